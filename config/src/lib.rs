@@ -1,0 +1,1 @@
+//! The switch's schema and desired state.

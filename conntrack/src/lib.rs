@@ -1,0 +1,1 @@
+//! Connection tracking, NAT and fragment reassembly.

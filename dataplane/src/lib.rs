@@ -1,0 +1,1 @@
+//! Poll threads, the megaflow cache and datapath actions.

@@ -1,0 +1,1 @@
+//! Linux ports and the host's network configuration.

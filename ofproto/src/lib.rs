@@ -1,0 +1,1 @@
+//! Bridges: flow tables, translation and controller sessions.

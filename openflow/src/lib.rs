@@ -1,0 +1,1 @@
+//! OpenFlow and the Nicira extensions as values, bytes and text.

@@ -1,0 +1,1 @@
+//! An RFC 7047 database, with its server, client and file format.

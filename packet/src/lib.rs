@@ -1,0 +1,1 @@
+//! Packets, their keys, and the ways to parse and rewrite them.
