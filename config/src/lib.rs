@@ -1,1 +1,5 @@
 //! The switch's schema and desired state.
+
+mod rundir;
+
+pub use rundir::RunDir;
