@@ -1,0 +1,62 @@
+//! What a kind of port implements. Ports copy frames in and out, and never block.
+
+use std::os::fd::BorrowedFd;
+
+use vswitch_packet::{Packet, Pool};
+
+use crate::Drops;
+
+/// The number of packets that a poll thread wants from a queue at a time.
+pub const BATCH: usize = 32;
+
+pub type Batch = Vec<Box<Packet>>;
+
+/// A source of packets, owned by one poll thread.
+pub trait RxQueue: Send {
+    /// Appends about [`BATCH`] packets at most, with their offload state and with any mark or
+    /// tunnel fields in their keys. It is called in a loop while the queue is busy, so finding
+    /// nothing should be cheap. Appending nothing must mean that nothing is waiting.
+    fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops);
+
+    /// Readable while packets are waiting.
+    fn readiness(&self) -> BorrowedFd<'_>;
+
+    /// Adds what the kernel has dropped since the last call, which was about a second ago.
+    fn collect_drops(&mut self, _drops: &Drops) {}
+}
+
+/// A sink of packets, used by one poll thread at a time.
+pub trait TxQueue: Send {
+    /// Sends `packets` in order, counts each failure in `drops`, and returns what was sent.
+    /// The packets fit the MTU and use only the port's [`Offloads`]. They may be overwritten.
+    fn transmit(&mut self, packets: &mut [Box<Packet>], pool: &mut Pool, drops: &Drops) -> Tally;
+}
+
+/// The work that a port takes over; the data plane does the rest before it transmits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Offloads {
+    pub checksum: bool,
+    pub segmentation: bool,
+}
+
+/// An open port. Dropping it closes the port, which may block.
+#[derive(Default)]
+pub struct PortIo {
+    pub rx: Vec<Box<dyn RxQueue>>,
+    pub tx: Vec<Box<dyn TxQueue>>,
+    pub offloads: Offloads,
+}
+
+/// An amount of traffic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    pub fn count(&mut self, packet: &Packet) {
+        self.packets += 1;
+        self.bytes += packet.bytes().len() as u64;
+    }
+}
