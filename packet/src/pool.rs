@@ -1,10 +1,10 @@
 //! A thread's spare packets.
 
-use crate::packet::{HEADROOM, Packet};
-use crate::{Key, Offload};
+use crate::layout::Layout;
+use crate::packet::{HEADROOM, LARGE, Packet};
+use crate::{Key, Offload, VlanLimit};
 
 const SMALL: usize = 2048;
-const LARGE: usize = HEADROOM + Pool::MAX_FRAME;
 const MAX_SPARE: [usize; 2] = [1024, 128];
 
 /// Hands out packets without allocating. A packet that is not recycled is simply freed.
@@ -19,26 +19,22 @@ impl Pool {
     pub const MAX_FRAME: usize = 65536 + 512;
 
     /// A packet of `len` bytes, at most [`Self::MAX_FRAME`], for the caller to overwrite.
+    #[inline]
     pub fn take(&mut self, len: usize) -> Box<Packet> {
+        let len = len.min(Self::MAX_FRAME);
         let large = HEADROOM + len > SMALL;
-        let mut packet = self.spare[usize::from(large)].pop().unwrap_or_else(|| {
-            Box::new(Packet {
-                key: Key::ZERO,
-                offload: Offload::default(),
-                tunnel_options: Vec::new(),
-                buffer: vec![0; if large { LARGE } else { SMALL }].into(),
-                head: 0,
-                tail: 0,
-            })
-        });
+        let mut packet = self.spare[usize::from(large)].pop().unwrap_or_else(|| allocate(large));
         packet.key = Key::ZERO;
         packet.offload = Offload::default();
+        (packet.fragment_size, packet.fragment_id) = (0, 0);
         packet.tunnel_options.clear();
-        (packet.head, packet.tail) = (HEADROOM, HEADROOM + len.min(Self::MAX_FRAME));
+        (packet.layout, packet.vlan_limit) = Default::default();
+        (packet.head, packet.tail) = (HEADROOM, HEADROOM + len);
         packet
     }
 
     /// A packet that holds `frame`.
+    #[inline]
     pub fn copy_in(&mut self, frame: &[u8]) -> Box<Packet> {
         let frame = &frame[..frame.len().min(Self::MAX_FRAME)];
         let mut packet = self.take(frame.len());
@@ -46,10 +42,45 @@ impl Pool {
         packet
     }
 
+    /// A copy of `original`, with all of its state.
+    pub fn duplicate(&mut self, original: &Packet) -> Box<Packet> {
+        let mut packet = self.take_like(original, original.bytes().len());
+        packet.bytes_mut().copy_from_slice(original.bytes());
+        packet.offload = original.offload;
+        (packet.fragment_size, packet.fragment_id) = (original.fragment_size, original.fragment_id);
+        packet
+    }
+
+    /// A packet of `len` bytes with the key, options and layout of `original`.
+    pub(crate) fn take_like(&mut self, original: &Packet, len: usize) -> Box<Packet> {
+        let mut packet = self.take(len);
+        packet.key = original.key;
+        packet.tunnel_options.clone_from(&original.tunnel_options);
+        (packet.layout, packet.vlan_limit) = (original.layout, original.vlan_limit);
+        packet
+    }
+
+    #[inline]
     pub fn recycle(&mut self, packet: Box<Packet>) {
         let class = usize::from(packet.buffer.len() > SMALL);
         if self.spare[class].len() < MAX_SPARE[class] {
             self.spare[class].push(packet);
         }
     }
+}
+
+#[cold]
+fn allocate(large: bool) -> Box<Packet> {
+    Box::new(Packet {
+        key: Key::ZERO,
+        offload: Offload::default(),
+        fragment_size: 0,
+        fragment_id: 0,
+        tunnel_options: Vec::new(),
+        layout: Layout::default(),
+        vlan_limit: VlanLimit::default(),
+        buffer: vec![0; if large { LARGE } else { SMALL }].into(),
+        head: 0,
+        tail: 0,
+    })
 }
