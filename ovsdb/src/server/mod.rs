@@ -1,0 +1,221 @@
+//! The OVSDB server, as a state machine that owns no socket and reads no clock.
+
+mod locks;
+mod methods;
+mod monitor;
+mod session;
+mod store;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use locks::Locks;
+use serde_json::Value;
+use session::{Blocked, Session};
+use store::{Outcome, Store};
+use uuid::Uuid;
+
+use crate::database::Database;
+use crate::edit::Changes;
+use crate::error::Error;
+use crate::jsonrpc::ProtocolError;
+use crate::schema::Schema;
+use crate::storage::{FileError, Storage};
+use crate::transaction::Transaction;
+
+/// The position of the served database in `Server::stores`. `_Server` follows it.
+const MAIN: usize = 0;
+
+/// Names a connection, from [`Server::connect`] until [`Server::disconnect`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(u64);
+
+/// Serves one database file, and `_Server`.
+///
+/// For each connection call [`connect`](Self::connect), pass what arrives to
+/// [`handle_input`](Self::handle_input), and send what [`take_output`](Self::take_output) returns.
+/// Take more only once that is sent: this is how the server notices a client that does not read.
+///
+/// Any `&mut self` call may leave output for any client, change the
+/// [`generation`](Self::generation) and move the [`deadline`](Self::deadline).
+#[derive(Debug)]
+pub struct Server {
+    id: Uuid,
+    stores: [Store; 2],
+    sessions: BTreeMap<ClientId, Session>,
+    last_client: u64,
+    locks: Locks,
+}
+
+impl Server {
+    /// Opens and locks the file at `path`, or creates it. If the file has another version of
+    /// `schema`, the database gets the tables and columns of both.
+    pub fn open(path: &Path, schema: Schema) -> Result<Self, FileError> {
+        let (storage, db) = Storage::open(path, schema)?;
+        let description = Store::describing(db.schema());
+        Ok(Self {
+            id: crate::random_uuid(),
+            stores: [Store { db, storage: Some(storage), generation: 0 }, description],
+            sessions: BTreeMap::new(),
+            last_client: 0,
+            locks: Locks::default(),
+        })
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.stores[MAIN].db
+    }
+
+    /// Grows with each change to the database, except those to ephemeral columns alone.
+    pub fn generation(&self) -> u64 {
+        self.stores[MAIN].generation
+    }
+
+    /// Runs a transaction for the process itself, and returns the result of each operation.
+    /// A `wait` that is not satisfied fails at once.
+    pub fn transact(
+        &mut self,
+        transaction: &Transaction,
+        now: Instant,
+    ) -> Result<Vec<Value>, Error> {
+        match self.stores[MAIN].transact(&transaction.to_json(), Duration::ZERO, &|_| false) {
+            Outcome::Blocked { .. } => Err(Error::timed_out()),
+            Outcome::Done(results, changes) => {
+                if self.publish(&changes) {
+                    self.retry_blocked(now, |_| true);
+                }
+                transaction.outcome(results)
+            }
+        }
+    }
+
+    /// Rewrites the file without its history. This also happens by itself as the file grows.
+    pub fn compact(&mut self) -> Result<(), FileError> {
+        let Store { db, storage, .. } = &mut self.stores[MAIN];
+        storage.as_mut().expect("the served database has a file").compact(db)
+    }
+
+    pub fn connect(&mut self) -> ClientId {
+        self.last_client += 1;
+        let client = ClientId(self.last_client);
+        self.sessions.insert(client, Session::new());
+        client
+    }
+
+    /// Forgets a client, with its monitors, locks and blocked transactions.
+    pub fn disconnect(&mut self, client: ClientId) {
+        for name in self.sessions.remove(&client).into_iter().flat_map(|session| session.locks) {
+            self.release_lock(client, &name);
+        }
+    }
+
+    /// Serves the requests that `bytes` completes. Bad input is reported by `take_output`.
+    pub fn handle_input(&mut self, client: ClientId, bytes: &[u8], now: Instant) {
+        if let Some(session) = self.sessions.get_mut(&client) {
+            session.feed(bytes);
+            self.serve(client, now);
+        }
+    }
+
+    /// The clients for which `take_output` has bytes or an error.
+    pub fn ready_clients(&self) -> impl Iterator<Item = ClientId> {
+        self.sessions.iter().filter(|(_, session)| session.has_output()).map(|(&client, _)| client)
+    }
+
+    /// The bytes to send next, possibly none. On an error the client has been disconnected.
+    pub fn take_output(
+        &mut self,
+        client: ClientId,
+        now: Instant,
+    ) -> Result<Vec<u8>, ProtocolError> {
+        let Some(session) = self.sessions.get_mut(&client) else { return Ok(Vec::new()) };
+        let output = session.take_output().inspect_err(|_| self.disconnect(client))?;
+        self.sessions.get_mut(&client).expect("it did not fail").send_updates(&self.stores);
+        self.serve(client, now);
+        Ok(output)
+    }
+
+    /// When to call `handle_timeout`.
+    pub fn deadline(&self) -> Option<Instant> {
+        let blocked = self.sessions.values().flat_map(|session| &session.blocked);
+        blocked.filter_map(|job| job.deadline).min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.retry_blocked(now, |job| job.deadline.is_some_and(|deadline| deadline <= now));
+    }
+
+    fn session(&mut self, client: ClientId) -> &mut Session {
+        self.sessions.get_mut(&client).expect("the client is connected")
+    }
+
+    fn serve(&mut self, client: ClientId, now: Instant) {
+        while let Some(message) = self.session(client).next_message() {
+            self.handle_message(client, message, now);
+        }
+    }
+
+    fn reply(&mut self, client: ClientId, id: Value, result: Result<Value, Value>) {
+        let session = self.sessions.get_mut(&client).expect("the client is connected");
+        session.reply(&self.stores, id, result);
+    }
+
+    /// Runs a client's transaction, and answers it or sets it aside. Returns whether rows changed.
+    fn attempt(&mut self, client: ClientId, job: Blocked, now: Instant) -> bool {
+        let owns_lock = |name: &str| self.locks.owner(name) == Some(client);
+        let waited = now.saturating_duration_since(job.since);
+        match self.stores[job.database].transact(&job.operations, waited, &owns_lock) {
+            Outcome::Done(results, changes) => {
+                let changed = self.publish(&changes);
+                self.reply(client, job.id, Ok(results.into()));
+                changed
+            }
+            Outcome::Blocked { timeout } => {
+                let deadline = timeout.and_then(|timeout| job.since.checked_add(timeout));
+                let blocked = &mut self.session(client).blocked;
+                match session::check_room(blocked.len(), "blocked transactions") {
+                    Ok(()) => blocked.push(Blocked { deadline, ..job }),
+                    Err(error) => self.reply(client, job.id, Err(error.into())),
+                }
+                false
+            }
+        }
+    }
+
+    /// Runs the blocked transactions that are `due` again, and then all while any changes rows.
+    fn retry_blocked(&mut self, now: Instant, due: impl Fn(&Blocked) -> bool) {
+        let mut changed = false;
+        loop {
+            let mut jobs = Vec::new();
+            for (&client, session) in &mut self.sessions {
+                let retried = session.blocked.extract_if(.., |job| changed || due(job));
+                jobs.extend(retried.map(|job| (client, job)));
+            }
+            jobs.sort_by_key(|(_, job)| job.since);
+            changed = false;
+            for (client, job) in jobs {
+                changed |= self.attempt(client, job, now);
+            }
+            if !changed {
+                return;
+            }
+        }
+    }
+
+    /// Tells the monitors of `changes`. Returns whether there are any.
+    fn publish(&mut self, changes: &Changes) -> bool {
+        if changes.is_empty() {
+            return false;
+        }
+        for session in self.sessions.values_mut() {
+            for monitor in session.monitors.iter_mut().filter(|monitor| monitor.database == MAIN) {
+                monitor.record(&self.stores[MAIN].db, changes);
+            }
+            if !session.is_congested() {
+                session.send_updates(&self.stores);
+            }
+        }
+        true
+    }
+}

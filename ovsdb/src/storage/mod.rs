@@ -1,0 +1,242 @@
+//! The database file, in OVS's standalone format: the schema, then a log of transactions.
+//!
+//! The first `len` bytes of the file are always whole, synced records. An append that fails is cut
+//! off again, and a rewrite replaces the file by renaming a complete copy over it.
+
+mod log;
+mod record;
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use tracing::warn;
+
+use crate::database::Database;
+use crate::edit::{Changes, Edit};
+use crate::error::Error;
+use crate::schema::Schema;
+
+/// The file is compacted when it has grown by this factor, and is at least this long.
+const GROWTH_FACTOR: u64 = 4;
+const MIN_COMPACTION_LEN: u64 = 1 << 20;
+
+const MODE: u32 = 0o600;
+
+/// Why a database file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct FileError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the database is in use; stop the vswitchd or ovsdb-server that has it open")]
+    Locked,
+    #[error("the database is clustered; convert it with `ovsdb-tool cluster-to-standalone`")]
+    Clustered,
+    #[error("the file holds the database {found}, not {wanted}")]
+    OtherDatabase { found: String, wanted: String },
+    #[error("damaged at byte {offset}, and left as it is: {fault}")]
+    Damaged { offset: usize, fault: String },
+    #[error("the rows break the rules of the schema: {0}")]
+    Rows(#[from] Error),
+}
+
+#[derive(Debug)]
+pub(crate) struct Storage {
+    path: PathBuf,
+    file: File,
+    len: u64,
+    compact_at: u64,
+    /// Bytes may lie past `len`, or the file's name may not be on disk yet.
+    needs_repair: bool,
+    _lock: File,
+}
+
+impl Storage {
+    /// Opens or creates the file. The database has every table and column of the file and of `schema`.
+    pub fn open(path: &Path, schema: Schema) -> Result<(Self, Database), FileError> {
+        Self::try_open(path, schema).map_err(|cause| FileError { path: path.to_owned(), cause })
+    }
+
+    fn try_open(path: &Path, schema: Schema) -> Result<(Self, Database), Cause> {
+        // The lock and the rename belong beside the real file, not beside a link to it.
+        let path = follow_links(path)?;
+        let _lock = lock(&path)?;
+        let file = open_private(&path)?;
+        let bytes = fs::read(&path)?;
+        let (db, len) = if bytes.is_empty() {
+            (Database::new(schema.clone()), 0)
+        } else {
+            load(&bytes, &schema)?
+        };
+        file.set_permissions(fs::Permissions::from_mode(MODE))?;
+        if len < bytes.len() {
+            let aside = path.with_added_extension("torn");
+            write_synced(&aside, &bytes[len..])?;
+            warn!("{}: moved an incomplete last record to {}", path.display(), aside.display());
+        }
+        let (len, compact_at) = (len as u64, MIN_COMPACTION_LEN);
+        let mut storage = Self { path, file, len, compact_at, needs_repair: true, _lock };
+        storage.repair()?;
+
+        let merged = db.schema().merge(&schema);
+        if len > 0 && merged == *db.schema() {
+            return Ok((storage, db));
+        }
+        let db = convert(&db, merged)?;
+        storage.rewrite(&db)?;
+        Ok((storage, db))
+    }
+
+    /// Puts `changes`, which `db` already holds, on disk. Returns whether there was any to store.
+    pub fn commit(
+        &mut self,
+        db: &Database,
+        changes: &Changes,
+        comment: &str,
+    ) -> Result<bool, Error> {
+        let Some(record) = record::of_changes(db, changes, comment) else { return Ok(false) };
+        self.append(&log::encode(&record))
+            .map_err(|error| Error::new("I/O error", self.blame(error)))?;
+        if self.len >= self.compact_at
+            && let Err(error) = self.compact(db)
+        {
+            warn!("cannot compact {error}");
+            self.compact_at = self.len + MIN_COMPACTION_LEN;
+        }
+        Ok(true)
+    }
+
+    pub fn compact(&mut self, db: &Database) -> Result<(), FileError> {
+        self.rewrite(db).map_err(|error| self.blame(error))
+    }
+
+    fn blame(&self, error: io::Error) -> FileError {
+        FileError { path: self.path.clone(), cause: error.into() }
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.repair()?;
+        let written = self.file.write_all_at(bytes, self.len).and_then(|()| self.file.sync_data());
+        if written.is_ok() {
+            self.len += bytes.len() as u64;
+        } else {
+            self.needs_repair = true;
+            // If this fails as well, the next append tries again before it writes.
+            self.repair().ok();
+        }
+        written
+    }
+
+    fn repair(&mut self) -> io::Result<()> {
+        if self.needs_repair {
+            self.file.set_len(self.len)?;
+            self.file.sync_all()?;
+            File::open(directory_of(&self.path))?.sync_all()?;
+            self.needs_repair = false;
+        }
+        Ok(())
+    }
+
+    fn rewrite(&mut self, db: &Database) -> io::Result<()> {
+        let mut bytes = log::encode(&db.schema().to_json());
+        bytes.extend(record::of_database(db).iter().flat_map(log::encode));
+        let copy = self.path.with_added_extension("tmp");
+        let replaced = write_synced(&copy, &bytes)
+            .and_then(|file| fs::rename(&copy, &self.path).map(|()| file));
+        self.file = replaced.inspect_err(|_| drop(fs::remove_file(&copy)))?;
+        self.len = bytes.len() as u64;
+        self.compact_at = MIN_COMPACTION_LEN.max(self.len * GROWTH_FACTOR);
+        self.needs_repair = true;
+        self.repair()
+    }
+}
+
+/// Replays a file under its own schema. Returns the database and the length of the whole records.
+fn load(bytes: &[u8], wanted: &Schema) -> Result<(Database, usize), Cause> {
+    if bytes.starts_with(b"OVSDB CLUSTER") {
+        return Err(Cause::Clustered);
+    }
+    let damaged =
+        |offset, fault: &dyn ToString| Cause::Damaged { offset, fault: fault.to_string() };
+    let (schema, mut offset) = log::decode(bytes).map_err(|fault| damaged(0, &fault))?;
+    let schema = Schema::parse(&schema).map_err(|error| damaged(0, &error))?;
+    if schema.name != wanted.name {
+        return Err(Cause::OtherDatabase { found: schema.name, wanted: wanted.name.clone() });
+    }
+    let mut db = Database::new(schema);
+    let mut edit = Edit::new(&mut db);
+    while offset < bytes.len() {
+        let (record, len) = match log::decode(&bytes[offset..]) {
+            Ok(decoded) => decoded,
+            Err(_) if log::is_last(&bytes[offset..]) => break,
+            Err(fault) => return Err(damaged(offset, &fault)),
+        };
+        record::replay(&mut edit, &record).map_err(|error| damaged(offset, &error))?;
+        offset += len;
+    }
+    edit.settle()?;
+    edit.keep();
+    Ok((db, offset))
+}
+
+fn convert(old: &Database, schema: Schema) -> Result<Database, Error> {
+    let mut db = Database::new(schema);
+    let mut edit = Edit::new(&mut db);
+    record::of_database(old).iter().try_for_each(|record| record::replay(&mut edit, record))?;
+    edit.settle()?;
+    edit.keep();
+    Ok(db)
+}
+
+/// Unlike `canonicalize`, this follows a link to a file that does not exist yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    const MAX_LINKS: usize = 40;
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path = directory_of(&path).join(target);
+    }
+    Err(Errno::ELOOP.into())
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// OVS takes a POSIX write lock on `.NAME.~lock~`. Ours conflicts with that one, but belongs to
+/// the open file and not to the process, so a second open in this process is refused too.
+fn lock(path: &Path) -> Result<File, Cause> {
+    let name = path.file_name().ok_or(io::Error::from(io::ErrorKind::IsADirectory))?;
+    let file = open_private(&path.with_file_name(format!(".{}.~lock~", name.display())))?;
+    let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+    let whole_file = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file)) {
+        Ok(_) => Ok(file),
+        Err(Errno::EAGAIN | Errno::EACCES) => Err(Cause::Locked),
+        Err(errno) => Err(Cause::Io(errno.into())),
+    }
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(MODE).open(path)
+}
+
+fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let mut file = open_private(path)?;
+    file.set_permissions(fs::Permissions::from_mode(MODE))?;
+    file.set_len(0)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    Ok(file)
+}
