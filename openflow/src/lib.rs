@@ -1,1 +1,21 @@
 //! OpenFlow and the Nicira extensions as values, bytes and text.
+//!
+//! Values belong to no protocol version: a version is named only to encode or decode them.
+
+pub mod action;
+mod error;
+pub mod field;
+mod ids;
+pub mod layout;
+mod matching;
+pub mod message;
+mod value;
+pub mod wire;
+
+pub use action::Action;
+pub use error::{Error, ErrorCode, Result, WireCode};
+pub use field::{Field, Prerequisite, Subfield};
+pub use ids::{GroupId, MeterId, OfPort, PacketInReason, TableId, Version};
+pub use matching::{Match, Term, TunnelMatch};
+pub use value::Value;
+pub use wire::{Put, Reader};
