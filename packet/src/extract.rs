@@ -66,6 +66,36 @@ impl Layout {
         Parser { key: &mut key, layout: &mut layout }.ethernet(frame, VlanLimit::Two);
         layout
     }
+
+    /// The layout of the IP packet in `frame`, also where tags or labels hid it from extraction.
+    #[inline]
+    pub(crate) fn find_ip(self, frame: &[u8]) -> Option<Self> {
+        if self.is_ip() { Some(self) } else { self.find_hidden_ip(frame) }
+    }
+
+    #[cold]
+    fn find_hidden_ip(self, frame: &[u8]) -> Option<Self> {
+        let mut l3 = Some(self.l3).filter(|&l3| l3 != 0)?;
+        while is_vlan(read16(frame.get(l3 - 2..l3)?, 0)) {
+            l3 += TAG_LEN;
+        }
+        match read16(frame, l3 - 2) {
+            eth_type::IPV4 | eth_type::IPV6 => {}
+            eth_type::MPLS | eth_type::MPLS_MULTICAST => {
+                let (stack, _) = frame[l3..].as_chunks::<TAG_LEN>();
+                l3 += (stack.iter().position(|entry| entry[2] & 1 != 0)? + 1) * TAG_LEN;
+            }
+            _ => return None,
+        }
+        let (mut key, mut layout) = (Key::ZERO, Self { l3, ..Self::default() });
+        let mut parser = Parser { key: &mut key, layout: &mut layout };
+        match frame.get(l3)? >> 4 {
+            4 => parser.ipv4(&frame[l3..]),
+            6 => parser.ipv6(&frame[l3..]),
+            _ => None,
+        }?;
+        Some(layout)
+    }
 }
 
 pub(crate) const fn is_vlan(eth_type: u16) -> bool {

@@ -18,6 +18,19 @@ pub(crate) const IPV4_CHECKSUM: usize = 10;
 pub(crate) const IPV6_LEN: usize = 40;
 pub(crate) const TCP_LEN: usize = 20;
 pub(crate) const UDP_LEN: usize = 8;
+pub(crate) const IPV4_ID: usize = 4;
+pub(crate) const MAX_IP_LEN: usize = 65535;
+
+/// Offsets in the TCP header, and flags.
+pub(crate) mod tcp {
+    pub const SEQUENCE: usize = 4;
+    pub const FLAGS: usize = 13;
+    pub const FIN: u8 = 0x01;
+    pub const PSH: u8 = 0x08;
+    pub const ACK: u8 = 0x10;
+    pub const ECE: u8 = 0x40;
+    pub const CWR: u8 = 0x80;
+}
 
 /// IPv6 extension headers.
 pub(crate) mod extension {
@@ -51,6 +64,13 @@ pub(crate) enum Transport {
 }
 
 impl Transport {
+    /// The checksum that is sent for `sum`.
+    #[inline]
+    pub const fn checksum(self, sum: u64) -> u16 {
+        let checksum = !checksum::fold(sum);
+        if matches!(self, Self::Udp) { checksum::for_udp(checksum) } else { checksum }
+    }
+
     pub const fn checksum_offset(self) -> usize {
         match self {
             Self::Tcp => 16,
@@ -108,6 +128,40 @@ impl Layout {
     #[inline]
     pub fn checksum_at(&self) -> usize {
         self.l4() + self.transport.checksum_offset()
+    }
+
+    /// Where the payload of a TCP or UDP packet begins.
+    #[inline]
+    pub fn payload(&self, frame: &[u8]) -> Option<usize> {
+        let header_len = match self.transport {
+            Transport::Tcp => usize::from(frame[self.l4() + 12] >> 4).max(TCP_LEN / 4) * 4,
+            Transport::Udp => UDP_LEN,
+            _ => return None,
+        };
+        Some(self.l4() + header_len).filter(|&at| at <= self.end() && !self.is_fragment)
+    }
+
+    /// Makes the IP header give this layout's length, and renews its checksum.
+    #[inline]
+    pub fn write_ip_length(&self, frame: &mut [u8]) {
+        let header = &mut frame[self.l3..self.l4()];
+        if self.network == Network::Ipv4 {
+            write::<2>(header, 2, self.l3_len as u16);
+            write::<2>(header, IPV4_CHECKSUM, 0u16);
+            write::<2>(header, IPV4_CHECKSUM, checksum::of(header));
+        } else {
+            write::<2>(header, 4, (self.l3_len - IPV6_LEN) as u16);
+        }
+    }
+
+    /// Makes the IP and UDP headers give this layout's lengths, and the checksum partial.
+    #[inline]
+    pub fn write_lengths(&self, frame: &mut [u8]) {
+        self.write_ip_length(frame);
+        if self.transport == Transport::Udp {
+            write::<2>(frame, self.l4() + 4, self.l4_range().len() as u16);
+        }
+        write::<2>(frame, self.checksum_at(), checksum::fold(self.pseudo_header(frame)));
     }
 
     /// The sum of the pseudo-header of an IP packet.

@@ -2,19 +2,26 @@
 
 mod bits;
 pub mod checksum;
+mod coalesce;
 mod extract;
+mod fragment;
+mod hash;
 pub mod key;
 mod layout;
 mod mac;
+pub mod neighbour;
 mod offload;
 mod packet;
 mod pool;
 mod prefetch;
 mod rewrite;
+mod segment;
 mod tags;
 mod time;
+pub mod tunnel;
 
 pub use bits::{Bits, Words};
+pub use coalesce::coalesce;
 pub use extract::{Shape, VlanLimit};
 pub use key::Key;
 pub use mac::Mac;
@@ -22,4 +29,5 @@ pub use offload::{Checksum, Offload};
 pub use packet::{Packet, TooLong, options_digest};
 pub use pool::Pool;
 pub use prefetch::prefetch;
+pub use segment::{CannotSegment, Segment};
 pub use time::{Clock, Time};

@@ -69,7 +69,7 @@ impl Packet {
         }
     }
 
-    fn finish_checksum_at(&mut self, start: usize, offset: usize) -> Option<()> {
+    pub(crate) fn finish_checksum_at(&mut self, start: usize, offset: usize) -> Option<()> {
         let end = if self.layout.is_ip() { self.layout.end() } else { self.bytes().len() };
         let covered = self.bytes_mut().get_mut(start..end)?;
         // Only the offset tells the protocol, which may be hidden behind labels or a tunnel.
@@ -111,7 +111,11 @@ impl Packet {
     /// not have been extracted. Mistaking a right checksum for one is harmless, since finishing it
     /// gives the same value.
     pub fn detect_partial_checksum(&mut self) {
-        let layout = Layout::of(self.bytes());
+        self.detect_partial_in(Layout::of(self.bytes()));
+    }
+
+    #[inline]
+    pub(crate) fn detect_partial_in(&mut self, layout: Layout) {
         if layout.looks_partial(self.bytes()) {
             self.offload.checksum = layout.partial().unwrap_or_default();
         }

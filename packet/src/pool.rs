@@ -60,6 +60,19 @@ impl Pool {
         packet
     }
 
+    /// Makes room for the frame in `packet` to grow to `len` bytes, at most [`Self::MAX_FRAME`].
+    #[inline]
+    pub(crate) fn reserve(&mut self, packet: &mut Packet, len: usize) {
+        if packet.head + len > packet.buffer.len() {
+            let mut large = self.take(Self::MAX_FRAME);
+            let tail = HEADROOM + packet.bytes().len();
+            large.buffer[HEADROOM..tail].copy_from_slice(packet.bytes());
+            std::mem::swap(&mut packet.buffer, &mut large.buffer);
+            (packet.head, packet.tail) = (HEADROOM, tail);
+            self.recycle(large);
+        }
+    }
+
     #[inline]
     pub fn recycle(&mut self, packet: Box<Packet>) {
         let class = usize::from(packet.buffer.len() > SMALL);

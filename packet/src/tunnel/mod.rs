@@ -1,0 +1,9 @@
+//! Geneve (RFC 8926) and VXLAN (RFC 7348).
+
+mod datagram;
+mod header;
+mod outer;
+
+pub use datagram::unpack;
+pub use header::{BadHeader, Kind, MAX_OPTIONS_LEN, options, push_option};
+pub use outer::Encapsulation;

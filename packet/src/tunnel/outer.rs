@@ -1,0 +1,181 @@
+//! Tunnels whose Ethernet, IP and UDP headers we write and check ourselves.
+
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use super::header::{BadHeader, Header, Kind, flags};
+use crate::fragment::DONT_FRAGMENT;
+use crate::key::{self, TunnelFlags, eth_type, ip_proto};
+use crate::layout::{
+    ETHERNET_LEN, IPV4_ID, IPV4_LEN, IPV6_LEN, Layout, MAX_IP_LEN, Network, Transport, UDP_LEN,
+    read16, write,
+};
+use crate::{Checksum, Key, Mac, Offload, Packet, Pool, TooLong, VlanLimit};
+
+/// The dynamic range, from which RFC 7348 takes source ports.
+const FIRST_SOURCE_PORT: u16 = 0xc000;
+
+/// All the headers that go in front of a tunnelled frame, ready but for what varies by packet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encapsulation {
+    headers: Box<[u8]>,
+    /// Of the headers alone.
+    layout: Layout,
+    flags: TunnelFlags,
+}
+
+impl Encapsulation {
+    /// Takes the rest from the [`key::TUNNEL_WORDS`] of `tunnel`, over IPv6 if that is what its
+    /// destination is.
+    pub fn new(
+        kind: Kind,
+        dst_port: u16,
+        eth_src: Mac,
+        eth_dst: Mac,
+        tunnel: &Key,
+        options: &[u8],
+    ) -> Self {
+        let mut headers = [eth_dst.0, eth_src.0].concat();
+        let (network, ip_header_len) = if tunnel.get(key::TUN_IPV6_DST) == 0 {
+            append_ipv4(tunnel, &mut headers);
+            (Network::Ipv4, IPV4_LEN)
+        } else {
+            append_ipv6(tunnel, &mut headers);
+            (Network::Ipv6, IPV6_LEN)
+        };
+        headers.extend([0, dst_port, 0, 0].map(u16::to_be_bytes).as_flattened());
+        kind.append_header(tunnel, options, &mut headers);
+        let (l3, l3_len, transport) = (ETHERNET_LEN, headers.len() - ETHERNET_LEN, Transport::Udp);
+        let layout = Layout { network, transport, l3, ip_header_len, l3_len, ..Layout::default() };
+        layout.write_lengths(&mut headers);
+        Self { headers: headers.into(), layout, flags: flags(tunnel) }
+    }
+
+    /// The header words of an encapsulated packet, with 0 for the source port.
+    pub fn outer_key(&self) -> Key {
+        let mut packet = Pool::default().copy_in(&self.headers);
+        packet.extract(VlanLimit::One);
+        packet.key
+    }
+
+    /// The number of bytes that it adds to a frame.
+    pub fn overhead(&self) -> usize {
+        self.headers.len()
+    }
+}
+
+fn append_ipv4(tunnel: &Key, out: &mut Vec<u8>) {
+    let byte = |field| tunnel.get(field) as u8;
+    let dont_fragment = u16::from(flags(tunnel).contains(TunnelFlags::DONT_FRAGMENT));
+    out.extend(eth_type::IPV4.to_be_bytes());
+    out.extend([0x45, byte(key::TUN_TOS), 0, 0, 0, 0]);
+    out.extend((dont_fragment * DONT_FRAGMENT).to_be_bytes());
+    out.extend([byte(key::TUN_TTL), ip_proto::UDP, 0, 0]);
+    for address in [key::TUN_IPV4_SRC, key::TUN_IPV4_DST] {
+        out.extend((tunnel.get(address) as u32).to_be_bytes());
+    }
+}
+
+fn append_ipv6(tunnel: &Key, out: &mut Vec<u8>) {
+    out.extend(eth_type::IPV6.to_be_bytes());
+    out.extend((6 << 28 | (tunnel.get(key::TUN_TOS) as u32) << 20).to_be_bytes());
+    out.extend([0, 0, ip_proto::UDP, tunnel.get(key::TUN_TTL) as u8]);
+    for address in [key::TUN_IPV6_SRC, key::TUN_IPV6_DST] {
+        out.extend(tunnel.get(address).to_be_bytes());
+    }
+}
+
+/// Tells apart the outer packets that a router may fragment.
+fn next_ip_id() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Packet {
+    /// Wraps this extracted frame, which must need no segmentation or fragmentation. It becomes
+    /// the outer packet: extracted, untracked, and with no tunnel fields.
+    pub fn encapsulate(&mut self, outer: &Encapsulation) -> Result<(), TooLong> {
+        let layout = Layout { l3_len: outer.layout.l3_len + self.bytes().len(), ..outer.layout };
+        if layout.l3_len > MAX_IP_LEN {
+            return Err(TooLong);
+        }
+        self.finish_checksum();
+        let source_port = FIRST_SOURCE_PORT | self.flow_hash() as u16;
+        let headers = self.insert(0, outer.headers.len())?;
+        headers.copy_from_slice(&outer.headers);
+        write::<2>(headers, layout.l4(), source_port);
+        if layout.network == Network::Ipv4 && !outer.flags.contains(TunnelFlags::DONT_FRAGMENT) {
+            write::<2>(headers, layout.l3 + IPV4_ID, next_ip_id());
+        }
+        layout.write_lengths(headers);
+
+        self.forget_history();
+        self.extract_again();
+        if outer.flags.contains(TunnelFlags::CHECKSUM) {
+            self.finish_checksum_at(layout.l4(), Transport::Udp.checksum_offset());
+        } else {
+            write::<2>(self.bytes_mut(), layout.checksum_at(), 0u16);
+        }
+        self.offload = Offload { checksum: Checksum::Verified, segment_size: 0 };
+        Ok(())
+    }
+
+    /// Unwraps this extracted UDP packet. It becomes the inner frame: extracted, untracked, and
+    /// with the outer headers in its tunnel fields. A frame that stands for several UDP packets
+    /// must be segmented first.
+    pub fn decapsulate(&mut self, kind: Kind) -> Result<(), BadHeader> {
+        let (outer, udp) = (self.layout, self.l4());
+        let payload = outer.payload(self.bytes()).filter(|_| outer.transport == Transport::Udp);
+        let payload =
+            payload.filter(|_| usize::from(read16(udp, 4)) == udp.len()).ok_or(BadHeader)?;
+        let (header, has_checksum) = (Header::parse(kind, &udp[UDP_LEN..])?, read16(udp, 6) != 0);
+        let inner_is_partial = matches!(self.offload.checksum, Checksum::Partial { .. })
+            && !self.transport_is_partial();
+        if self.offload.segment_size != 0 && !inner_is_partial
+            || !(self.verify_checksum() || self.verify_around_partial(payload + header.len))
+        {
+            return Err(BadHeader);
+        }
+
+        self.forget_history();
+        self.copy_outer_fields(has_checksum);
+        self.truncate(outer.end());
+        header.strip(self, payload);
+        self.extract_again();
+        if !inner_is_partial {
+            self.offload.checksum = Checksum::Unverified;
+            self.detect_partial_in(self.layout);
+        }
+        Ok(())
+    }
+
+    /// Linux computes the outer checksum as if the inner one were finished. Over a veth nothing
+    /// finishes it, and AF_XDP does not say so.
+    #[cold]
+    fn verify_around_partial(&mut self, inner_at: usize) -> bool {
+        let frame = &self.bytes()[inner_at..self.layout.end()];
+        let inner = Layout::of(frame);
+        if inner.looks_partial(frame) {
+            self.finish_checksum_at(inner_at + inner.l4(), inner.transport.checksum_offset());
+        }
+        self.verify_checksum()
+    }
+
+    /// What was known of a packet does not hold for the one inside or around it.
+    fn forget_history(&mut self) {
+        self.key.0[key::CT_WORDS].fill(0);
+        self.key.0[key::TUNNEL_WORDS].fill(0);
+        self.tunnel_options.clear();
+        (self.fragment_size, self.fragment_id) = (0, 0);
+    }
+
+    fn copy_outer_fields(&mut self, has_checksum: bool) {
+        let key = &mut self.key;
+        key.set(key::TUN_IPV4_SRC, key.get(key::IPV4_SRC));
+        key.set(key::TUN_IPV4_DST, key.get(key::IPV4_DST));
+        key.set(key::TUN_IPV6_SRC, key.get(key::IPV6_SRC));
+        key.set(key::TUN_IPV6_DST, key.get(key::IPV6_DST));
+        key.set(key::TUN_TOS, key.get(key::IP_TOS));
+        key.set(key::TUN_TTL, key.get(key::IP_TTL));
+        key.set(key::TUN_FLAGS, (u16::from(has_checksum) * TunnelFlags::CHECKSUM.bits()).into());
+    }
+}
