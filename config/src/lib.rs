@@ -1,5 +1,23 @@
 //! The switch's schema and desired state.
+//!
+//! The database is the one source of truth. [`Config`] is what its rows ask of the switch, and a
+//! [`ConfigFile`] reaches the switch only by becoming a transaction.
 
+mod file;
+mod keyword;
 mod rundir;
+mod schema;
+mod state;
+mod value;
 
+pub use file::{ConfigFile, FileError, Plan};
+pub use keyword::{
+    ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
+};
 pub use rundir::RunDir;
+pub use schema::{DATABASE, OpenError, open_database, root, schema};
+pub use state::{
+    Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind, Mirror,
+    Port, Tunnel, TunnelField,
+};
+pub use value::{Mac, check_bridge_name};

@@ -18,7 +18,7 @@ pub struct Row {
 impl Row {
     /// A row of default values.
     pub(crate) fn new(table: &Arc<Table>, uuid: Uuid) -> Self {
-        let values = table.columns.iter().map(|column| column.default.clone()).collect();
+        let values = table.columns.iter().map(|column| column.default_value().clone()).collect();
         Self { table: table.clone(), values }.with([(UUID, uuid.into())])
     }
 
@@ -39,7 +39,7 @@ impl Row {
     /// The declared columns that do not hold their default value.
     pub fn non_default(&self) -> impl Iterator<Item = (&Column, &Datum)> {
         let columns = self.table.declared().iter().zip(&self.values[DECLARED..]);
-        columns.filter(|(column, datum)| !datum.same(&column.default))
+        columns.filter(|(column, datum)| !datum.same(column.default_value()))
     }
 
     pub(crate) fn at(&self, column: usize) -> &Datum {
@@ -68,7 +68,7 @@ impl Row {
 
     /// Like `to_json`, without the columns that hold their default value.
     pub(crate) fn to_sparse_json(&self, columns: impl IntoIterator<Item = usize>) -> Value {
-        let is_set = |&at: &usize| !self.at(at).same(&self.table.columns[at].default);
+        let is_set = |&at: &usize| !self.at(at).same(self.table.columns[at].default_value());
         self.to_json(columns.into_iter().filter(is_set))
     }
 

@@ -20,6 +20,9 @@ use crate::error::{Error, Result};
 use crate::row::Row;
 use crate::schema::{Table, UUID, VERSION, is_identifier};
 
+/// A short request can select the whole database many times over.
+const MAX_SELECTED_LEN: usize = 64 << 20;
+
 type Object = Map<String, Value>;
 
 #[derive(Deserialize)]
@@ -109,12 +112,13 @@ pub(crate) struct Execution<'a> {
     context: &'a Context<'a>,
     names: Names,
     defined_names: HashSet<String>,
+    selected_len: usize,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(edit: Edit<'a>, context: &'a Context<'a>) -> Self {
         let (names, defined_names) = Default::default();
-        Self { edit, comments: Vec::new(), context, names, defined_names }
+        Self { edit, comments: Vec::new(), context, names, defined_names, selected_len: 0 }
     }
 
     /// Runs one operation and returns its result.
@@ -213,7 +217,13 @@ impl<'a> Execution<'a> {
             rows.retain(|row| seen.insert(row.project(&columns)));
         }
         let rows = rows.iter().map(|row| row.to_json(columns.iter().copied()));
-        Ok(Value::from_iter([("rows", Value::from_iter(rows))]))
+        let rows = Value::from_iter(rows);
+        self.selected_len += rows.to_string().len();
+        if self.selected_len > MAX_SELECTED_LEN {
+            let details = format!("a transaction may select at most {MAX_SELECTED_LEN} bytes");
+            return Err(Error::new("resources exhausted", details));
+        }
+        Ok(Value::from_iter([("rows", rows)]))
     }
 
     fn update(&mut self, table: &str, clauses: &[Value], row: &Object) -> Result<Value> {

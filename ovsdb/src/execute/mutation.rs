@@ -7,7 +7,7 @@ use crate::atom::{Atom, Names, Real};
 use crate::datum::Datum;
 use crate::error::{Error, Result};
 use crate::row::Row;
-use crate::schema::{AtomicType, BaseType, ColumnType, Table, UNLIMITED};
+use crate::schema::{AtomicType, BaseType, ColumnType, Table, UNLIMITED, scalar, set};
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,12 +40,12 @@ impl Mutator {
             }
             Self::Insert => Ok(kind.sized(0, kind.max)),
             Self::Delete if operand[0] == "map" => Ok(kind.sized(0, UNLIMITED)),
-            Self::Delete => Ok(ColumnType::set(kind.key.clone())),
+            Self::Delete => Ok(set(kind.key.clone())),
             Self::Arithmetic(Operator::Remainder) if kind.key.kind == AtomicType::Real => {
                 Err(Error::syntax("\"%=\" needs integers"))
             }
             Self::Arithmetic(_) if kind.value.is_none() && kind.key.kind.is_number() => {
-                Ok(ColumnType::scalar(BaseType::new(kind.key.kind)))
+                Ok(scalar(BaseType::new(kind.key.kind)))
             }
             Self::Arithmetic(_) => Err(Error::syntax("arithmetic needs a number or a set of them")),
         }

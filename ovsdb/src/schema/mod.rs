@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-pub use types::{AtomicType, BaseType, ColumnType, Reference, UNLIMITED};
+pub use types::{
+    AtomicType, BaseType, ColumnType, Reference, UNLIMITED, map, optional, scalar, set,
+};
 
 use crate::atom::Names;
 use crate::datum::Datum;
@@ -25,7 +27,7 @@ pub struct Column {
     pub mutable: bool,
     /// Not kept in the file.
     pub ephemeral: bool,
-    pub(crate) default: Datum,
+    default: Datum,
 }
 
 impl Column {
@@ -40,6 +42,10 @@ impl Column {
 
     pub fn ephemeral(self) -> Self {
         Self { ephemeral: true, ..self }
+    }
+
+    pub fn default_value(&self) -> &Datum {
+        &self.default
     }
 
     /// Losing a strong reference on restart would delete its target, so those are always stored.
@@ -84,7 +90,7 @@ pub struct Table {
 impl Table {
     pub fn new(name: &str, mut declared: Vec<Column>) -> Self {
         declared.sort_by(|a, b| a.name.cmp(&b.name));
-        let uuid = || ColumnType::scalar(BaseType::new(AtomicType::Uuid));
+        let uuid = || scalar(BaseType::new(AtomicType::Uuid));
         let builtin = ["_uuid", "_version"].map(|name| Column::new(name, uuid()));
         let builtin = builtin.map(|column| column.immutable().ephemeral());
         let columns = builtin.into_iter().chain(declared).collect();
@@ -195,7 +201,7 @@ impl Table {
     }
 
     /// This table, with the columns that only `other` has.
-    fn widened_by(&self, other: &Self) -> Self {
+    pub fn widened_by(&self, other: &Self) -> Self {
         let extra = other.declared().iter().filter(|column| self.column(&column.name).is_none());
         let all = self.declared().iter().chain(extra).cloned().collect();
         Self { columns: Self::new(&self.name, all).columns, ..self.clone() }

@@ -76,8 +76,7 @@ impl BaseType {
         let [min, max] = members.map(|name| json.get(name).map(|it| Atom::parse(kind, it, None)));
         (base.min, base.max) = (min.transpose()?, max.transpose()?);
         if let Some(choices) = json.get("enum") {
-            base.choices =
-                Some(Datum::parse(&ColumnType::set(Self::new(base.kind)), choices, None)?);
+            base.choices = Some(Datum::parse(&set(Self::new(base.kind)), choices, None)?);
         }
         base.reference = json["refTable"]
             .as_str()
@@ -141,23 +140,23 @@ pub struct ColumnType {
     pub max: usize,
 }
 
+pub fn scalar(key: BaseType) -> ColumnType {
+    ColumnType { key, value: None, min: 1, max: 1 }
+}
+
+pub fn optional(key: BaseType) -> ColumnType {
+    ColumnType { min: 0, ..scalar(key) }
+}
+
+pub fn set(key: BaseType) -> ColumnType {
+    ColumnType { max: UNLIMITED, ..optional(key) }
+}
+
+pub fn map(key: BaseType, value: BaseType) -> ColumnType {
+    ColumnType { value: Some(value), ..set(key) }
+}
+
 impl ColumnType {
-    pub fn scalar(key: BaseType) -> Self {
-        Self { key, value: None, min: 1, max: 1 }
-    }
-
-    pub fn optional(key: BaseType) -> Self {
-        Self { key, value: None, min: 0, max: 1 }
-    }
-
-    pub fn set(key: BaseType) -> Self {
-        Self { key, value: None, min: 0, max: UNLIMITED }
-    }
-
-    pub fn map(key: BaseType, value: BaseType) -> Self {
-        Self { key, value: Some(value), min: 0, max: UNLIMITED }
-    }
-
     /// The same elements in another number.
     pub fn sized(&self, min: usize, max: usize) -> Self {
         Self { min, max, ..self.clone() }
@@ -173,7 +172,7 @@ impl ColumnType {
 
     pub(super) fn parse(json: &Value) -> Result<Self> {
         if json.is_string() {
-            return BaseType::parse(json).map(Self::scalar);
+            return BaseType::parse(json).map(scalar);
         }
         let count = |member| match json.get(member) {
             None => Ok(1),

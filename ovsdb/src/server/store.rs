@@ -9,7 +9,7 @@ use crate::edit::{Changes, Edit};
 use crate::error::Result;
 use crate::execute::{Context, Execution, Halt};
 use crate::row::Row;
-use crate::schema::{AtomicType, BaseType, Column, ColumnType, Schema, Table};
+use crate::schema::{self, AtomicType, BaseType, Column, Schema, Table};
 use crate::storage::Storage;
 use crate::{Datum, random_uuid};
 
@@ -96,12 +96,12 @@ fn commit(mut edit: Edit, storage: Option<&mut Storage>, comment: &str) -> Resul
 
 fn server_schema() -> Schema {
     use AtomicType::{Boolean, Integer, String, Uuid};
-    let scalar = |name, kind| Column::new(name, ColumnType::scalar(BaseType::new(kind)));
-    let optional = |name, kind| Column::new(name, ColumnType::optional(BaseType::new(kind)));
+    let scalar = |name, kind| Column::new(name, schema::scalar(BaseType::new(kind)));
+    let optional = |name, kind| Column::new(name, schema::optional(BaseType::new(kind)));
     let choices = Some(Datum::set(["standalone", "clustered", "relay"]));
     let columns = vec![
         scalar("name", String),
-        Column::new("model", ColumnType::scalar(BaseType { choices, ..BaseType::new(String) })),
+        Column::new("model", schema::scalar(BaseType { choices, ..BaseType::new(String) })),
         scalar("connected", Boolean),
         scalar("leader", Boolean),
         optional("schema", String),

@@ -1,0 +1,206 @@
+//! The difference between the rows that a file asks for and those in the database.
+//!
+//! The file shares the database with controllers and people, so each row records in `external_ids`
+//! whether a file made it, and which of its settings a file gave. Only those are ever taken back.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
+
+use super::Fault;
+use super::rows::Wanted;
+use crate::DATABASE;
+use crate::state::name_of;
+
+const OWNER: &str = "vswitch-config-owner";
+const SETTINGS: &str = "vswitch-config-settings";
+
+/// What applying a file does.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Empty if the database already agrees with the file.
+    pub transaction: Transaction,
+    /// Where the result will differ from the file, for the user to read.
+    pub warnings: Vec<String>,
+}
+
+/// The columns through which a row holds the rows that a file can name, with their tables.
+fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
+    match table {
+        DATABASE => &[("bridges", "Bridge")],
+        // Ports come before the mirrors that refer to them.
+        "Bridge" => &[("ports", "Port"), ("mirrors", "Mirror"), ("controller", "Controller")],
+        "Port" => &[("interfaces", "Interface")],
+        _ => &[],
+    }
+}
+
+fn name_column(table: &str) -> &'static str {
+    if table == "Controller" { "target" } else { "name" }
+}
+
+fn is_ours(row: &Row) -> bool {
+    row.get("external_ids").get(OWNER).is_some()
+}
+
+pub(super) fn plan(db: &Database, root: &Wanted) -> Result<Plan, Fault> {
+    let movable =
+        root.ports_and_interfaces().map(|it| ((it.table, it.name.as_str()), it.at)).collect();
+    let mut planner = Planner { db, movable, port_uuids: HashMap::new(), plan: Plan::default() };
+    planner.sync(root, crate::root(db))?;
+    Ok(planner.plan)
+}
+
+struct Planner<'a> {
+    db: &'a Database,
+    /// Where the file names each port and interface. These keep their rows when they change parent.
+    movable: HashMap<(&'a str, &'a str), usize>,
+    port_uuids: HashMap<&'a str, Uuid>,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    /// Makes `existing`, or a new row, agree with `wanted`.
+    fn sync(&mut self, wanted: &'a Wanted, existing: Option<&'a Row>) -> Result<Uuid, Fault> {
+        let mut draft = Draft { row: existing, columns: BTreeMap::new() };
+        for &(column, table) in child_columns(wanted.table) {
+            let mut members = HashSet::new();
+            for child in wanted.children.iter().filter(|child| child.table == table) {
+                members.insert(self.sync(child, self.find(child, existing, column))?);
+            }
+            if let Some(parent) = existing {
+                members.extend(self.survivors(parent, column, &members)?);
+            }
+            draft.columns.insert(column, Datum::set(members));
+        }
+        let lists = wanted.port_lists.iter().map(|(column, names)| {
+            (*column, Datum::set(names.iter().map(|name| self.port_uuids[name.as_str()])))
+        });
+        let settings = wanted.settings.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        draft.apply(settings.chain(lists).collect());
+        if existing.is_none() && wanted.table != DATABASE {
+            draft.columns.insert(name_column(wanted.table), wanted.name.as_str().into());
+            draft.set_key("external_ids", OWNER, Some("file"));
+        }
+        let uuid = draft.write(wanted.table, &mut self.plan.transaction);
+        if wanted.table == "Port" {
+            self.port_uuids.insert(&wanted.name, uuid);
+        }
+        Ok(uuid)
+    }
+
+    /// The names of mirrors and controllers are unique only within their bridge.
+    fn find(&self, wanted: &Wanted, parent: Option<&'a Row>, column: &str) -> Option<&'a Row> {
+        let name = Some(wanted.name.as_str());
+        match wanted.table {
+            "Mirror" | "Controller" => self
+                .db
+                .follow(parent?, column)
+                .find(|it| it.get(name_column(wanted.table)).as_str() == name),
+            table => self.db.find(table, "name", &wanted.name),
+        }
+    }
+
+    /// Of the rows in `column` that the file does not put there, those that stay.
+    fn survivors(
+        &mut self,
+        parent: &'a Row,
+        column: &str,
+        wanted: &HashSet<Uuid>,
+    ) -> Result<Vec<Uuid>, Fault> {
+        let mut survivors = Vec::new();
+        for row in self.db.follow(parent, column).filter(|row| !wanted.contains(&row.uuid())) {
+            if self.stays(row, parent)? {
+                self.release(row)?;
+                survivors.push(row.uuid());
+            }
+        }
+        Ok(survivors)
+    }
+
+    fn stays(&mut self, row: &'a Row, parent: &Row) -> Result<bool, Fault> {
+        let (table, name) = (row.table().name.as_str(), name_of(row));
+        let is_local_port =
+            parent.table().name == "Bridge" && table == "Port" && name == name_of(parent);
+        let is_fixed = is_local_port || !is_ours(row);
+        if let Some(&at) = self.movable.get(&(table, name)) {
+            let owner = format!("{} {}", parent.table().name.to_lowercase(), name_of(parent));
+            let message = format!("{name} is already part of {owner}; delete it there first");
+            return if is_fixed { Err(Fault { at, message }) } else { Ok(false) };
+        }
+        if is_fixed || table != "Bridge" {
+            return Ok(is_fixed);
+        }
+        self.plan.transaction.verify(row, &["ports"]);
+        let guest = self.db.follow(row, "ports").find(|port| !is_ours(port));
+        if let Some(guest) = guest.map(|port| port.get("name")) {
+            self.plan.warnings.push(format!(
+                "bridge {name} is no longer in the file, but stays because someone else added port {guest}"
+            ));
+        }
+        Ok(guest.is_some())
+    }
+
+    /// Leaves a row that the file does not name as it is, but for the rows in it that a file made.
+    fn release(&mut self, row: &'a Row) -> Result<(), Fault> {
+        let mut draft = Draft { row: Some(row), columns: BTreeMap::new() };
+        if !is_ours(row) {
+            draft.set_key("external_ids", SETTINGS, None);
+        }
+        for &(column, table) in child_columns(&row.table().name) {
+            let survivors = self.survivors(row, column, &HashSet::new())?;
+            // A port cannot be empty.
+            if table != "Interface" || !survivors.is_empty() {
+                draft.columns.insert(column, Datum::set(survivors));
+            }
+        }
+        draft.columns.retain(|column, value| row.get(column) != value);
+        if !draft.columns.is_empty() {
+            draft.write(&row.table().name, &mut self.plan.transaction);
+        }
+        Ok(())
+    }
+}
+
+/// The columns to write to a row, or to a new one.
+struct Draft<'a> {
+    row: Option<&'a Row>,
+    columns: BTreeMap<&'a str, Datum>,
+}
+
+impl<'a> Draft<'a> {
+    /// Gives the row `settings`, and takes back those that only an earlier file gave.
+    fn apply(&mut self, settings: BTreeMap<&'a str, Datum>) {
+        let earlier = self.row.and_then(|row| row.get("external_ids").get(SETTINGS));
+        for setting in earlier.unwrap_or_default().split_whitespace() {
+            self.set(setting, None);
+        }
+        let names = settings.keys().copied().collect::<Vec<_>>().join(" ");
+        self.set_key("external_ids", SETTINGS, Some(names.as_str()).filter(|it| !it.is_empty()));
+        for (setting, value) in settings {
+            self.set(setting, Some(value));
+        }
+    }
+
+    fn set(&mut self, setting: &'a str, value: Option<Datum>) {
+        if let Some((column, key)) = setting.split_once(':') {
+            return self.set_key(column, key, value.as_ref().and_then(Datum::as_str));
+        }
+        let default = || Some(self.row?.table().column(setting)?.default_value().clone());
+        self.columns.extend(value.or_else(default).map(|value| (setting, value)));
+    }
+
+    fn set_key(&mut self, column: &'a str, key: &str, value: Option<&str>) {
+        let current = self.columns.get(column).or(self.row.map(|row| row.get(column)));
+        let others = current.into_iter().flat_map(Datum::string_pairs).filter(|it| it.0 != key);
+        let map = Datum::map(others.chain(value.map(|value| (key, value))));
+        self.columns.insert(column, map);
+    }
+
+    fn write(self, table: &str, transaction: &mut Transaction) -> Uuid {
+        let Some(row) = self.row else { return transaction.insert(table, self.columns) };
+        transaction.verify(row, &self.columns.keys().copied().collect::<Vec<_>>());
+        transaction.update(row, self.columns);
+        row.uuid()
+    }
+}

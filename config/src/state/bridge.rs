@@ -1,0 +1,164 @@
+//! Bridges, with their controllers, flow tables and mirrors.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use vswitch_ovsdb::{Atom, Database, Row, Uuid};
+
+use super::{Claimed, Port, Reader};
+use crate::keyword::{ControllerType, FailMode, OverflowPolicy, Protocol};
+use crate::value::{self, Mac};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bridge {
+    pub uuid: Uuid,
+    pub name: String,
+    pub datapath_type: String,
+    pub fail_mode: FailMode,
+    /// Oldest first; empty if every version is allowed.
+    pub protocols: Vec<Protocol>,
+    pub datapath_id: Option<u64>,
+    pub hwaddr: Option<Mac>,
+    /// `dp-desc`, for the OpenFlow description.
+    pub description: Option<String>,
+    pub mac_aging_time: Duration,
+    pub mac_table_size: usize,
+    pub forward_bpdu: bool,
+    /// The VLANs in which no address is learned.
+    pub flood_vlans: Vec<u16>,
+    pub flow_tables: BTreeMap<u8, FlowTable>,
+    pub controllers: Vec<Controller>,
+    pub mirrors: Vec<Mirror>,
+    /// In order of name. The local port is the one that has the bridge's name.
+    pub ports: Vec<Port>,
+    pub unsupported: Vec<String>,
+}
+
+impl Bridge {
+    pub(super) fn read(db: &Database, bridge: &Row, claimed: &mut Claimed) -> Self {
+        let mut row = Reader::new(db, bridge);
+        let positive = |text: &str| value::number(text, 1, u32::MAX);
+        let aging_secs = row.other("mac-aging-time", positive).unwrap_or(300).clamp(15, 3600);
+        let table_size = row.other("mac-table-size", positive).unwrap_or(8192).clamp(10, 1_000_000);
+        let flow_tables = row.children("flow_tables").map(|it| FlowTable::read(db, it));
+        let ports = claimed.take(&mut row, "ports");
+        Self {
+            uuid: bridge.uuid(),
+            name: row.text("name"),
+            datapath_type: row.text("datapath_type"),
+            fail_mode: row.keyword("fail_mode").unwrap_or(FailMode::Standalone),
+            protocols: row.keywords("protocols"),
+            datapath_id: row.other("datapath-id", value::datapath_id),
+            hwaddr: row.other("hwaddr", value::mac),
+            description: row.other_text("dp-desc"),
+            mac_aging_time: Duration::from_secs(aging_secs.into()),
+            mac_table_size: table_size as usize,
+            forward_bpdu: row.other_flag("forward-bpdu"),
+            flood_vlans: row.numbers("flood_vlans"),
+            flow_tables: row.numbers("flow_tables").into_iter().zip(flow_tables).collect(),
+            controllers: row.children("controller").map(|it| Controller::read(db, it)).collect(),
+            mirrors: row.children("mirrors").map(|it| Mirror::read(db, it)).collect(),
+            ports: ports.into_iter().map(|it| Port::read(db, it, claimed)).collect(),
+            unsupported: row.finish(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FlowTable {
+    pub uuid: Uuid,
+    pub name: Option<String>,
+    pub flow_limit: Option<usize>,
+    pub overflow_policy: OverflowPolicy,
+    /// The subfields, as text, that divide flows into groups for eviction.
+    pub groups: Vec<String>,
+    pub unsupported: Vec<String>,
+}
+
+impl FlowTable {
+    fn read(db: &Database, table: &Row) -> Self {
+        let mut row = Reader::new(db, table);
+        Self {
+            uuid: table.uuid(),
+            name: row.get("name").as_str().map(str::to_owned),
+            flow_limit: row.number("flow_limit"),
+            overflow_policy: row.keyword("overflow_policy").unwrap_or(OverflowPolicy::Refuse),
+            groups: row.get("groups").keys().filter_map(Atom::as_str).map(str::to_owned).collect(),
+            unsupported: row.finish(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Controller {
+    pub uuid: Uuid,
+    /// As written, such as `tcp:192.0.2.1:6653` or `ptcp:6653`.
+    pub target: String,
+    /// By default a target that listens is a service, and one that connects is primary.
+    pub kind: ControllerType,
+    pub max_backoff: Duration,
+    /// `None` turns probes off.
+    pub inactivity_probe: Option<Duration>,
+    pub enable_async_messages: bool,
+    pub unsupported: Vec<String>,
+}
+
+impl Controller {
+    fn read(db: &Database, controller: &Row) -> Self {
+        let mut row = Reader::new(db, controller);
+        let target = row.text("target");
+        let listens = target.starts_with('p');
+        let default_kind = if listens { ControllerType::Service } else { ControllerType::Primary };
+        let millis = |millis: u32| Duration::from_millis(millis.into());
+        let probe = row.number("inactivity_probe").unwrap_or(5000);
+        Self {
+            uuid: controller.uuid(),
+            target,
+            kind: row.keyword("type").unwrap_or(default_kind),
+            max_backoff: millis(row.number("max_backoff").unwrap_or(8000)),
+            inactivity_probe: (probe > 0).then(|| millis(probe)),
+            enable_async_messages: row.get("enable_async_messages").as_bool().unwrap_or(true),
+            unsupported: row.finish(),
+        }
+    }
+}
+
+/// Ports are named by their [`Port::uuid`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mirror {
+    pub uuid: Uuid,
+    pub name: String,
+    pub select_all: bool,
+    pub select_src_ports: Vec<Uuid>,
+    pub select_dst_ports: Vec<Uuid>,
+    /// Empty selects every VLAN.
+    pub select_vlans: Vec<u16>,
+    /// At most one of the two outputs is set. A mirror with neither does nothing.
+    pub output_port: Option<Uuid>,
+    pub output_vlan: Option<u16>,
+    pub snaplen: Option<u16>,
+    pub unsupported: Vec<String>,
+}
+
+impl Mirror {
+    fn read(db: &Database, mirror: &Row) -> Self {
+        let mut row = Reader::new(db, mirror);
+        let (output_port, output_vlan) =
+            (row.get("output_port").as_uuid(), row.number("output_vlan"));
+        if output_port.is_some() == output_vlan.is_some() {
+            row.report("a mirror needs one of output_port and output_vlan".to_owned());
+        }
+        Self {
+            uuid: mirror.uuid(),
+            name: row.text("name"),
+            select_all: row.flag("select_all"),
+            select_src_ports: row.get("select_src_port").uuids().collect(),
+            select_dst_ports: row.get("select_dst_port").uuids().collect(),
+            select_vlans: row.numbers("select_vlan"),
+            output_port,
+            output_vlan: output_vlan.filter(|_| output_port.is_none()),
+            snaplen: row.number("snaplen"),
+            unsupported: row.finish(),
+        }
+    }
+}

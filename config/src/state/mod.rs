@@ -1,0 +1,127 @@
+//! What the database asks of the switch, as typed values with OVS's defaults filled in.
+//!
+//! Reading never fails. Each value keeps its row's `uuid`, for writing status back, and lists in
+//! `unsupported` one sentence for each setting of the row that is invalid or has no field here.
+
+mod bridge;
+mod interface;
+mod port;
+mod reader;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+pub use bridge::{Bridge, Controller, FlowTable, Mirror};
+pub use interface::{Inheritable, Interface, InterfaceKind, Tunnel, TunnelField};
+pub use port::Port;
+pub(crate) use reader::Keys;
+use reader::Reader;
+use vswitch_ovsdb::{Database, Row, Uuid};
+
+use crate::value;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// The root row; `None` if a client has deleted it.
+    pub uuid: Option<Uuid>,
+    /// To be copied to `cur_cfg` once this configuration is in effect.
+    pub next_cfg: i64,
+    /// Forward nothing until a controller has restored the flows.
+    pub flow_restore_wait: bool,
+    /// The CPUs of `pmd-cpu-mask`, one for each poll thread; empty for one unpinned thread.
+    pub pmd_cpus: Vec<usize>,
+    /// Zero keeps idle poll threads spinning.
+    pub pmd_sleep_max: Option<Duration>,
+    /// How many VLAN headers can be matched: 1 or 2.
+    pub vlan_limit: u8,
+    /// In order of name.
+    pub bridges: Vec<Bridge>,
+    pub datapaths: Vec<Datapath>,
+    pub unsupported: Vec<String>,
+}
+
+/// A row that a client made in order to read the switch's `capabilities` from it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Datapath {
+    pub uuid: Uuid,
+    pub unsupported: Vec<String>,
+}
+
+const MAX_VLAN_HEADERS: u8 = 2;
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            uuid: None,
+            next_cfg: 0,
+            flow_restore_wait: false,
+            pmd_cpus: Vec::new(),
+            pmd_sleep_max: None,
+            vlan_limit: 1,
+            bridges: Vec::new(),
+            datapaths: Vec::new(),
+            unsupported: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn read(db: &Database) -> Self {
+        let Some(root) = crate::root(db) else { return Self::default() };
+        let mut row = Reader::new(db, root);
+        let datapath =
+            |it: &Row| Datapath { uuid: it.uuid(), unsupported: Reader::new(db, it).finish() };
+        Self {
+            uuid: Some(root.uuid()),
+            next_cfg: row.number("next_cfg").unwrap_or_default(),
+            flow_restore_wait: row.other_flag("flow-restore-wait"),
+            pmd_cpus: row.other("pmd-cpu-mask", value::cpu_mask).unwrap_or_default(),
+            pmd_sleep_max: row
+                .other("pmd-sleep-max", |text| value::number(text, 0, u32::MAX))
+                .map(|micros| Duration::from_micros(micros.into())),
+            vlan_limit: match row.other("vlan-limit", |text| value::number(text, 0, u32::MAX)) {
+                None | Some(1) => Self::default().vlan_limit,
+                Some(_) => MAX_VLAN_HEADERS,
+            },
+            bridges: read_bridges(db, &mut row),
+            datapaths: row.children("datapaths").map(datapath).collect(),
+            unsupported: row.finish(),
+        }
+    }
+}
+
+fn read_bridges(db: &Database, root: &mut Reader) -> Vec<Bridge> {
+    let mut claimed = Claimed::default();
+    let mut bridges = Vec::new();
+    for row in claimed.take(root, "bridges") {
+        match value::check_bridge_name(name_of(row)) {
+            Ok(()) => bridges.push(Bridge::read(db, row, &mut claimed)),
+            Err(fault) => root.report(fault),
+        }
+    }
+    bridges
+}
+
+pub(crate) fn name_of(row: &Row) -> &str {
+    row.get("name").as_str().unwrap_or_default()
+}
+
+/// The schema lets two bridges share a port, or two ports an interface. The first by name gets it.
+#[derive(Default)]
+struct Claimed(HashSet<Uuid>);
+
+impl Claimed {
+    /// The rows in `column` that no other parent has, in order of name.
+    fn take<'a>(&mut self, parent: &mut Reader<'a>, column: &'static str) -> Vec<&'a Row> {
+        let (mut free, taken): (Vec<_>, _) =
+            parent.children(column).partition(|row| self.0.insert(row.uuid()));
+        for row in taken {
+            parent.report(format!(
+                "{} is left out of {column}: it is in use elsewhere",
+                row.get("name")
+            ));
+        }
+        free.sort_by_key(|row| name_of(row));
+        free
+    }
+}

@@ -1,0 +1,58 @@
+//! Values that the database holds as text. Each error says what was expected.
+
+use std::fmt::Display;
+
+/// An Ethernet address.
+pub type Mac = [u8; 6];
+
+/// A bridge's name becomes part of its socket's path.
+pub fn check_bridge_name(name: &str) -> Result<(), String> {
+    if name.is_empty() || name.contains(['/', '\\']) {
+        return Err(format!("{name:?} cannot name a bridge: it is empty or contains a slash"));
+    }
+    Ok(())
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+    text.to_ascii_lowercase().parse().map_err(|_| "expected true or false".to_owned())
+}
+
+fn strip_hex_prefix(text: &str) -> Option<&str> {
+    text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
+}
+
+/// A decimal or `0x` number within `min..=max`.
+pub(crate) fn number<T>(text: &str, min: T, max: T) -> Result<T, String>
+where
+    T: TryFrom<u64> + PartialOrd + Display,
+{
+    let parsed =
+        strip_hex_prefix(text).map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
+    let number = parsed.ok().and_then(|number| T::try_from(number).ok());
+    number
+        .filter(|it| min <= *it && *it <= max)
+        .ok_or_else(|| format!("expected a number from {min} to {max}"))
+}
+
+/// The address of an interface: unicast, and not zero.
+pub(crate) fn mac(text: &str) -> Result<Mac, String> {
+    let octets: Option<Vec<_>> =
+        text.split(':').map(|it| u8::from_str_radix(it, 16).ok()).collect();
+    let mac = octets.and_then(|octets| Mac::try_from(octets).ok());
+    mac.filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
+        .ok_or_else(|| "expected a unicast Ethernet address, such as 02:00:00:00:00:01".to_owned())
+}
+
+pub(crate) fn datapath_id(text: &str) -> Result<u64, String> {
+    let digits = strip_hex_prefix(text).or((text.len() == 16).then_some(text));
+    let id = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    id.filter(|&id| id != 0)
+        .ok_or_else(|| "expected 16 hex digits, or 0x and up to 16, not all zero".to_owned())
+}
+
+/// The CPUs whose bits are set in a hexadecimal mask of any length, in order.
+pub(crate) fn cpu_mask(text: &str) -> Result<Vec<usize>, String> {
+    let digits = strip_hex_prefix(text).unwrap_or(text).chars().rev().map(|c| c.to_digit(16));
+    let digits: Vec<_> = digits.collect::<Option<_>>().ok_or("expected a hexadecimal mask")?;
+    Ok((0..digits.len() * 4).filter(|cpu| digits[cpu / 4] >> (cpu % 4) & 1 == 1).collect())
+}
