@@ -1,0 +1,9 @@
+#include "kernel.h"
+
+MAP(sockets, MAP_XSKMAP, 1024, u32);
+
+/* A frame on a queue that has no socket is dropped: it must not reach the host's stack. */
+SECTION("xdp.frags") int vswitch(struct xdp_md *frame)
+{
+    return redirect_map(&sockets, frame->rx_queue_index, XDP_DROP);
+}

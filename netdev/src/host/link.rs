@@ -1,0 +1,93 @@
+//! A network device.
+
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType};
+use vswitch_packet::Mac;
+
+use crate::ethtool;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinkKind {
+    /// Hardware, or a hypervisor's imitation of it.
+    #[default]
+    Nic,
+    Veth,
+    Tap,
+    /// Any other Ethernet device that the kernel makes up, such as a bond, VLAN or macvlan.
+    Virtual,
+    NotEthernet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Speed {
+    /// Per second.
+    pub megabits: u32,
+    pub full_duplex: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub kind: LinkKind,
+    pub mac: Mac,
+    pub mtu: u32,
+    /// The administrative state.
+    pub up: bool,
+    /// Up, and connected to something.
+    pub carrier: bool,
+    pub speed: Option<Speed>,
+    pub(crate) alias: Option<String>,
+    /// A veth's other end, if it is in this namespace.
+    pub(crate) peer: Option<u32>,
+    pub(crate) enslaved: bool,
+}
+
+impl Link {
+    pub(super) fn parse(message: Message) -> Option<Self> {
+        let Message::NewLink(message) = message else { return None };
+        let mut link = Self {
+            index: message.header.index,
+            up: message.header.flags.contains(LinkFlags::Up),
+            carrier: message.header.flags.contains(LinkFlags::LowerUp),
+            ..Self::default()
+        };
+        let mut peer_is_away = false;
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::IfAlias(alias) => link.alias = Some(alias),
+                LinkAttribute::Address(bytes) => {
+                    link.mac = Mac(bytes.try_into().unwrap_or_default())
+                }
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::LinkInfo(details) => link.kind = kind(&details),
+                LinkAttribute::Link(index) => link.peer = Some(index),
+                LinkAttribute::LinkNetNsId(_) => peer_is_away = true,
+                LinkAttribute::Controller(_) => link.enslaved = true,
+                _ => {}
+            }
+        }
+        if message.header.link_layer_type != LinkLayerType::Ether {
+            link.kind = LinkKind::NotEthernet;
+        }
+        link.peer = link.peer.filter(|_| link.kind == LinkKind::Veth && !peer_is_away);
+        link.speed = ethtool::speed(&link.name);
+        Some(link)
+    }
+
+    /// Whether the device discards frames for other addresses unless it is promiscuous.
+    pub(crate) fn filters_addresses(&self) -> bool {
+        !matches!(self.kind, LinkKind::Veth | LinkKind::Tap)
+    }
+}
+
+fn kind(details: &[LinkInfo]) -> LinkKind {
+    let kind = details.iter().find_map(|detail| match detail {
+        LinkInfo::Kind(InfoKind::Veth) => Some(LinkKind::Veth),
+        LinkInfo::Kind(InfoKind::Tun) => Some(LinkKind::Tap),
+        LinkInfo::Kind(_) => Some(LinkKind::Virtual),
+        _ => None,
+    });
+    kind.unwrap_or(LinkKind::Nic)
+}

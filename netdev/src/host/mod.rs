@@ -1,0 +1,31 @@
+//! The host's links, addresses, routes and neighbours, as plain values.
+
+mod link;
+mod netlink;
+mod routing;
+mod watch;
+
+use rtnetlink::LinkUnspec;
+use vswitch_packet::Mac;
+
+pub use link::{Link, LinkKind, Speed};
+pub(crate) use netlink::Netlink;
+pub use routing::{Address, Neighbour, Route};
+pub use watch::{Change, Snapshot, Watcher};
+
+use crate::error::{During, Error};
+
+pub async fn set_mtu(index: u32, mtu: u32) -> Result<(), Error> {
+    Netlink::connect()?.set_mtu(index, mtu).await
+}
+
+pub async fn set_mac(index: u32, mac: Mac) -> Result<(), Error> {
+    Netlink::connect()?.set_mac(index, mac).await
+}
+
+/// Sets the link's administrative state.
+pub async fn set_up(index: u32, up: bool) -> Result<(), Error> {
+    let link = LinkUnspec::new_with_index(index);
+    let link = if up { link.up() } else { link.down() };
+    Netlink::connect()?.set_link(link.build()).await.during("bring the device up or down")
+}

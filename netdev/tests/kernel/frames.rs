@@ -1,0 +1,192 @@
+//! Frames through ports on existing devices.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+
+use vswitch_dataplane::DropReason;
+use vswitch_netdev::PortKind;
+
+use crate::sandbox::{Pod, sandbox, sh};
+use crate::wiring::{Port, QUIET, VETH_KINDS, Wire, await_link, frame, frames};
+
+/// Runs `test` on each kind of port for a veth with `settings`, and checks that nothing is dropped.
+fn on_each_kind(settings: &str, test: impl Fn(&mut Port, &Pod) + Sync) {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::with("p0", settings);
+            let mut port = Port::open("p0", kind).await;
+            test(&mut port, &pod);
+            assert_eq!(port.drops(), [], "{kind:?}");
+        });
+    }
+}
+
+#[test]
+fn ports_say_which_io_they_picked() {
+    sandbox(async || {
+        let _pods =
+            [Pod::new("p0"), Pod::new("p1"), Pod::with("p2", "numrxqueues 4 numtxqueues 4")];
+        sh("ip link add base type veth; ip link add p3 link base type macvlan");
+        sh("ip link add p4 link base type macvlan");
+        for (name, kind, method) in [
+            ("p0", PortKind::System, "af_packet + afxdp tx"),
+            ("p1", PortKind::AfXdp, "afxdp (native, 1 queue)"),
+            ("p2", PortKind::AfXdp, "afxdp (native, 4 queues)"),
+            ("p3", PortKind::System, "af_packet"),
+            ("p4", PortKind::AfXdp, "afxdp (generic, 1 queue)"),
+        ] {
+            assert_eq!(Port::open(name, kind).await.attachment.method, method);
+        }
+    });
+}
+
+#[test]
+fn a_burst_leaves_whole_with_nothing_behind_it() {
+    on_each_kind("", |port, pod| {
+        let wire = Wire::in_pod(pod);
+        for count in [1, 31, 32, 33, 200] {
+            port.exchange(&wire, &frames(count, 60));
+        }
+        assert!(port.poll().is_empty() && !port.is_ready_within(QUIET));
+    });
+}
+
+#[test]
+fn buffers_are_used_many_times_over_without_loss() {
+    on_each_kind("", |port, pod| {
+        let wire = Wire::in_pod(pod);
+        let frames: Vec<_> = (0..900).map(|n| frame(n, 18 + n * 5 / 3)).collect();
+        (0..12).for_each(|_| port.exchange(&wire, &frames));
+    });
+}
+
+#[test]
+fn jumbo_and_ordinary_frames_keep_their_order() {
+    on_each_kind("mtu 9000", |port, pod| {
+        let wire = Wire::in_pod(pod);
+        let lengths = [9014, 60, 1792, 1793, 1972, 1973, 3840, 3841, 7680, 7681, 64];
+        let frames: Vec<_> = (0..200).map(|n| frame(n, lengths[n % lengths.len()])).collect();
+        (0..8).for_each(|_| port.exchange(&wire, &frames));
+    });
+}
+
+#[test]
+fn vlan_tags_arrive_as_they_were_sent() {
+    on_each_kind("mtu 9000", |port, pod| {
+        let tags: [&[u8]; 4] = [
+            &[0x81, 0, 0, 0],
+            &[0x81, 0, 0xb0, 5],
+            &[0x88, 0xa8, 0x0f, 0xfe],
+            &[0x88, 0xa8, 0, 7, 0x81, 0, 0, 9],
+        ];
+        let tagged = |len, tag| [&frame(0, len)[..12], tag, &frame(0, len)[12..]].concat();
+        let frames: Vec<_> =
+            tags.iter().flat_map(|tag| [tagged(60, tag), tagged(5000, tag)]).collect();
+        Wire::in_pod(pod).send(&frames);
+        assert!(port.receive(frames.len()).iter().map(|packet| packet.bytes()).eq(&frames));
+    });
+}
+
+#[test]
+fn every_queue_receives_and_sends() {
+    on_each_kind("numrxqueues 4 numtxqueues 4", |port, pod| {
+        pod.sh(
+            "ip addr add 10.0.0.1/24 dev eth0; ip neigh add 10.0.0.2 dev eth0 lladdr 2:0:0:0:0:2",
+        );
+        let socket = pod.enter(|| UdpSocket::bind("10.0.0.1:0").unwrap());
+        for flow in 1..=200 {
+            socket.send_to(b"spread by hash", ("10.0.0.2", flow)).unwrap();
+        }
+        assert!(port.is_ready_within(QUIET));
+        let ready =
+            port.readiness().filter(|fd| nix::poll::poll(&mut [fd.clone()], 100u8) == Ok(1));
+        assert_eq!(ready.count(), port.io.rx.len());
+        assert_eq!(port.receive(200).len(), 200);
+
+        let wire = Wire::in_pod(pod);
+        for queue in 0..port.io.tx.len() {
+            let mut packets = port.packets(&[frame(queue, 60)]);
+            port.transmit(queue, &mut packets);
+            assert_eq!(wire.receive(1), [frame(queue, 60)]);
+        }
+    });
+}
+
+#[test]
+fn frames_that_find_no_room_are_counted() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::new("p0");
+            let (mut port, wire) = (Port::open("p0", kind).await, Wire::in_pod(&pod));
+            wire.send(&frames(3000, 60));
+            let mut received = 0;
+            while port.is_ready_within(QUIET) {
+                received += port.poll().len() as u64;
+            }
+            assert_eq!(port.drops(), [(DropReason::RxOverflow, 3000 - received)], "{kind:?}");
+            port.exchange(&wire, &frames(10, 60));
+        });
+    }
+}
+
+#[test]
+fn frames_that_cannot_be_sent_are_counted() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::new("p0");
+            let (mut port, wire) = (Port::open("p0", kind).await, Wire::in_pod(&pod));
+            let sent = port.send(&[vec![], frame(0, 5), frame(1, 60), frame(2, 4000)]);
+            assert_eq!((sent.packets, wire.receive(1)), (1, vec![frame(1, 60)]));
+            assert_eq!(port.drops(), [(DropReason::Malformed, 2), (DropReason::OverMtu, 1)]);
+        });
+    }
+}
+
+#[test]
+fn a_stacked_device_is_promiscuous_while_open() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::new("base");
+            sh("ip link add p0 up link base type macvlan");
+            let mut port = Port::open("p0", kind).await;
+            assert!(sh("ip -d link show p0").contains("promiscuity 1"));
+            port.exchange(&Wire::in_pod(&pod), &frames(50, 200));
+            drop(port);
+            assert!(sh("ip -d link show p0").contains("promiscuity 0"));
+        });
+    }
+}
+
+/// Makes the tap device `name`, and returns the end that a virtual machine would hold.
+#[expect(unsafe_code)]
+fn tap(name: &str) -> File {
+    let file = File::options().read(true).write(true).open("/dev/net/tun").unwrap();
+    let mut request = [0u8; size_of::<libc::ifreq>()];
+    request[..name.len()].copy_from_slice(name.as_bytes());
+    let flags = (libc::IFF_TAP | libc::IFF_NO_PI) as u16;
+    request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
+    // SAFETY: `request` is as large as the structure that the kernel reads and writes.
+    assert_eq!(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) }, 0);
+    file
+}
+
+#[test]
+fn a_virtual_machine_tap_carries_frames() {
+    sandbox(async || {
+        let mut guest = tap("vm0");
+        sh("ip link set vm0 mtu 9000 up");
+        await_link("vm0");
+        let mut port = Port::open("vm0", PortKind::System).await;
+        assert_eq!(port.attachment.method, "af_packet + afxdp tx");
+        for frame in [frame(0, 60), frame(1, 9000)] {
+            guest.write_all(&frame).unwrap();
+            let mut packets = port.receive(1);
+            assert_eq!(port.transmit(0, &mut packets).packets, 1);
+            let mut echo = vec![0; 10_000];
+            let len = guest.read(&mut echo).unwrap();
+            assert_eq!(echo[..len], frame);
+        }
+    });
+}

@@ -1,0 +1,226 @@
+//! Ports that open, close, fail and lose their devices.
+
+use std::net::UdpSocket;
+use std::path::Path;
+use std::process::{self, Command};
+use std::{env, fs};
+
+use vswitch_dataplane::DropReason;
+use vswitch_netdev::host::Link;
+use vswitch_netdev::{Error, PortKind, Ports};
+
+use crate::sandbox::{Pod, sandbox, sh};
+use crate::wiring::{INTERNAL, Port, QUIET, VETH_KINDS, Wire, await_link, frames, ports};
+
+async fn refusal(ports: Ports, name: &str, kind: PortKind) -> Error {
+    ports.open(name, kind).await.err().expect("opening should fail")
+}
+
+/// Polls as a thread would that never gives up on a ready port, and checks that it gets to sleep.
+#[track_caller]
+fn assert_falls_quiet(port: &mut Port) {
+    for _ in 0..10_000 {
+        if !port.is_ready_within(QUIET) {
+            return;
+        }
+        port.poll();
+    }
+    panic!("the port stays ready");
+}
+
+/// Whether the process is one that runs only this test. If it is not, runs one that is.
+fn is_alone(test: &str) -> bool {
+    const FLAG: &str = "VSWITCH_TEST_ALONE";
+    if env::var_os(FLAG).is_some() {
+        return true;
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output = child.args(["--exact", test]).env(FLAG, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
+    false
+}
+
+#[test]
+fn the_host_is_cut_off_from_opening_until_release() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::with("p0", "address 2:0:0:0:0:2");
+            sh("ip addr add 10.0.0.2/24 dev p0");
+            pod.sh("ip addr add 10.0.0.1/24 dev eth0");
+            pod.sh("ip neigh add 10.0.0.2 dev eth0 lladdr 2:0:0:0:0:2");
+            let host = UdpSocket::bind("10.0.0.2:53").unwrap();
+            host.set_read_timeout(Some(QUIET)).unwrap();
+            let sender = pod.enter(|| UdpSocket::bind("10.0.0.1:0").unwrap());
+            let reaches_host = || {
+                pod.enter(|| await_link("eth0"));
+                sender.send_to(b"?", "10.0.0.2:53").unwrap();
+                host.recv(&mut [0]).is_ok()
+            };
+            assert!(reaches_host());
+
+            let mut port = Port::open("p0", kind).await;
+            assert!(!reaches_host());
+            assert_eq!(port.receive(1).len(), 1);
+            drop(port);
+            assert!(!reaches_host());
+
+            let other = Ports::new(Path::new("/run/other"));
+            other.release("p0").await.unwrap();
+            assert!(!reaches_host());
+            assert!(other.unreleased().await.unwrap().is_empty());
+            assert_eq!(ports().unreleased().await.unwrap(), ["p0"]);
+
+            ports().release("p0").await.unwrap();
+            assert!(reaches_host());
+            assert!(ports().unreleased().await.unwrap().is_empty());
+        });
+    }
+}
+
+#[test]
+fn a_device_reopens_at_once_and_leaks_nothing() {
+    sandbox(async || {
+        if !is_alone("lifecycle::a_device_reopens_at_once_and_leaks_nothing") {
+            return;
+        }
+        let pod = Pod::new("p0");
+        let wire = Wire::in_pod(&pod);
+        let mut held = Vec::new();
+        for _ in 0..10 {
+            for kind in VETH_KINDS {
+                Port::open("p0", kind).await.exchange(&wire, &frames(2, 60));
+            }
+            drop(Port::open("gw0", INTERNAL).await);
+            ports().release("gw0").await.unwrap();
+            // The runtime closes netlink connections when it next has a moment.
+            tokio::time::sleep(QUIET / 10).await;
+            let maps = fs::read_to_string("/proc/self/maps").unwrap();
+            let shared = maps.lines().filter(|line| line.contains(" rw-s ")).count();
+            held.push((fs::read_dir("/proc/self/fd").unwrap().count(), shared));
+        }
+        assert!(held.iter().all(|&now| now == (held[0].0, 0)), "{held:?}");
+        assert!(!sh("ip link show p0").contains("xdp"));
+        assert_eq!(sh("tc filter show dev p0 ingress").matches("bytecode").count(), 1);
+    });
+}
+
+#[test]
+fn a_port_survives_its_link_going_down() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::with("p0", "mtu 9000");
+            let mut port = Port::open("p0", kind).await;
+            Wire::in_pod(&pod).send(&frames(2, 9000));
+            assert!(port.is_ready_within(QUIET));
+            sh("ip link set p0 down");
+            assert_eq!(port.poll().len(), 2);
+            assert_falls_quiet(&mut port);
+            // The first batch finds out; it waits in the ring and leaves when the link is back.
+            assert_eq!(port.send(&frames(1, 60)).packets, 1);
+            assert_eq!(port.send(&frames(600, 60)).packets, 0);
+            assert_eq!(port.drops(), [(DropReason::TxFailed, 600)]);
+
+            sh("ip link set p0 up");
+            pod.enter(|| await_link("eth0"));
+            let wire = Wire::in_pod(&pod);
+            port.send(&frames(1, 70));
+            assert_eq!(wire.receive(2), [frames(1, 60), frames(1, 70)].concat());
+            port.exchange(&wire, &frames(600, 80));
+        });
+    }
+}
+
+#[test]
+fn a_deleted_device_leaves_a_quiet_port() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::new("p0");
+            let mut port = Port::open("p0", kind).await;
+            Wire::in_pod(&pod).send(&frames(100, 60));
+            sh("ip link del p0");
+            assert_falls_quiet(&mut port);
+            port.send(&frames(1, 60));
+            assert_eq!(port.send(&frames(1000, 60)).packets, 0);
+            assert_eq!(port.drops(), [(DropReason::TxFailed, 1000)]);
+            ports().release("p0").await.unwrap();
+
+            let pod = Pod::new("p0");
+            Port::open("p0", kind).await.exchange(&Wire::in_pod(&pod), &frames(2, 60));
+        });
+    }
+}
+
+#[test]
+fn only_afxdp_needs_reopening_for_jumbo_frames() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::new("p0");
+            let mut port = Port::open("p0", kind).await;
+            let mut link: Link = port.attachment.link.clone();
+            for (mtu, outgrown) in [(1770, false), (9000, kind == PortKind::AfXdp)] {
+                sh(&format!("ip link set p0 mtu {mtu}"));
+                pod.sh(&format!("ip link set eth0 mtu {mtu}"));
+                link.mtu = mtu;
+                assert_eq!(port.attachment.needs_reopen(&link), outgrown);
+                let (wire, frames) = (Wire::in_pod(&pod), frames(3, mtu as usize + 14));
+                if outgrown {
+                    wire.send(&frames);
+                    assert!(!port.is_ready_within(QUIET));
+                    assert_eq!(port.drops(), [(DropReason::RxTooLong, 3)]);
+                    drop(port);
+                    port = Port::open("p0", kind).await;
+                }
+                port.exchange(&wire, &frames);
+            }
+        });
+    }
+}
+
+#[test]
+fn one_running_switch_has_a_device() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let _pod = Pod::new("p0");
+            let other = Ports::new(Path::new("/run/other"));
+            let port = Port::open("p0", kind).await;
+            let error = refusal(other, "p0", PortKind::System).await;
+            assert!(matches!(error, Error::Claimed(pid) if pid as u32 == process::id()), "{error}");
+            drop(port);
+            other.open("p0", kind).await.unwrap();
+            assert!(ports().unreleased().await.unwrap().is_empty());
+        });
+    }
+}
+
+#[test]
+fn unsuitable_devices_are_refused_and_left_alone() {
+    sandbox(async || {
+        let _pod = Pod::new("p0");
+        sh("ip link add name br0 type bridge; ip link set p0 master br0");
+        for kind in VETH_KINDS {
+            assert!(matches!(refusal(ports(), "absent", kind).await, Error::NoDevice));
+            assert!(matches!(refusal(ports(), "lo", kind).await, Error::NotEthernet));
+            assert!(matches!(refusal(ports(), "p0", kind).await, Error::Enslaved));
+        }
+        for name in ["", "..", "a/b", "gw%d", "two words", "sixteen-letters!", "nul\0"] {
+            assert!(matches!(refusal(ports(), name, INTERNAL).await, Error::BadName), "{name}");
+        }
+        assert!(ports().unreleased().await.unwrap().is_empty());
+    });
+}
+
+#[test]
+fn missing_privilege_names_the_capabilities() {
+    sandbox(async || {
+        if !is_alone("lifecycle::missing_privilege_names_the_capabilities") {
+            return;
+        }
+        let _pod = Pod::new("p0");
+        nix::unistd::setuid(65534.into()).unwrap();
+        for (name, kind) in [("p0", PortKind::System), ("p0", PortKind::AfXdp), ("gw0", INTERNAL)] {
+            let message = refusal(ports(), name, kind).await.to_string();
+            assert!(message.contains("CAP_NET_ADMIN"), "{kind:?}: {message}");
+        }
+    });
+}
