@@ -1,0 +1,9 @@
+//! The crate against etherparse, against plain code, and against frames that Open vSwitch made.
+
+mod checksum;
+mod extract;
+mod frames;
+mod hostile;
+mod pieces;
+mod rewrite;
+mod tunnel;

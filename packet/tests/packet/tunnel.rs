@@ -1,0 +1,194 @@
+use std::collections::HashSet;
+
+use rand::Rng;
+use vswitch_packet::key::{self, TunnelFlags};
+use vswitch_packet::tunnel::{self, BadHeader, Encapsulation, Kind};
+use vswitch_packet::{Checksum, Key, Mac, Packet, Pool, TooLong, options_digest};
+
+use crate::frames::{
+    self, Protocol, UDP, assert_checksums, assert_fresh, bytes, extracted, repeat,
+};
+use crate::pieces::{large, wire_frames};
+
+/// As Open vSwitch accepts them around [`UDP`].
+const GENEVE: &str = "02000000aa01 02000000bb02 0800 45000068000100004011f680c0000202c0000201
+    c82217c100544328 0240655800000100 01048001aabbcc07";
+const VXLAN: &str = "02000000aa01 02000000bb02 0800 45000060000100004011f688c0000202c0000201
+    c82212b5004c3ca5 0800000000006400";
+
+fn tunnel_key(is_ipv6: bool, flags: TunnelFlags) -> Key {
+    let mut key = Key::ZERO;
+    key.set(if is_ipv6 { key::TUN_IPV6_SRC } else { key::TUN_IPV4_SRC }, 0xc000_0201);
+    key.set(if is_ipv6 { key::TUN_IPV6_DST } else { key::TUN_IPV4_DST }, 0xc000_0202);
+    key.set(key::TUN_ID, 0xab_cdef);
+    key.set(key::TUN_TOS, 0xba);
+    key.set(key::TUN_TTL, 64);
+    key.set(key::TUN_FLAGS, flags.bits().into());
+    key
+}
+
+fn encapsulation(kind: Kind, tunnel: &Key, options: &[u8]) -> Encapsulation {
+    Encapsulation::new(kind, kind.default_port(), Mac([2; 6]), Mac([4; 6]), tunnel, options)
+}
+
+fn unpack(datagrams: &[u8], stride: usize) -> (Vec<Packet>, u64) {
+    let (mut packets, pool) = (Vec::new(), &mut Pool::default());
+    let emit = |packet: Box<Packet>| packets.push(*packet);
+    let bad = tunnel::unpack(Kind::Vxlan, datagrams, stride, &Key::ZERO, pool, emit);
+    (packets, bad)
+}
+
+fn in_vxlan(frame: &[u8]) -> Vec<u8> {
+    [&bytes("0800000000006400"), frame].concat()
+}
+
+#[test]
+fn a_geneve_header_with_a_critical_option() {
+    let mut options = Vec::new();
+    tunnel::push_option(&mut options, 0x104, 0x80, &[0x11, 0x22, 0x33, 0x44]).unwrap();
+    let outer =
+        encapsulation(Kind::Geneve, &tunnel_key(false, TunnelFlags::DONT_FRAGMENT), &options);
+    let mut packet = extracted(&bytes(UDP));
+    packet.encapsulate(&outer).unwrap();
+    packet.set(key::TP_SRC, 0);
+    let headers = "040404040404 020202020202 0800 45ba0068000040004011b5c7c0000201c0000202
+        000017c100540000 02406558abcdef00 0104800111223344";
+    assert_eq!(hex::encode(packet.bytes()), hex::encode(bytes(&format!("{headers} {UDP}"))));
+    assert_eq!(packet.key, outer.outer_key());
+}
+
+#[test]
+fn decapsulation_fills_in_the_tunnel_fields() {
+    for (kind, outer, id, options) in
+        [(Kind::Geneve, GENEVE, 1, "01048001aabbcc07"), (Kind::Vxlan, VXLAN, 100, "")]
+    {
+        let mut packet = extracted(&bytes(&format!("{outer} {UDP} 00000000")));
+        packet.set(key::CT_MARK, 1);
+        packet.decapsulate(kind).unwrap();
+        assert_eq!(
+            (packet.bytes(), packet.tunnel_options()),
+            (&bytes(UDP)[..], &bytes(options)[..])
+        );
+        let fields = [key::TUN_ID, key::TUN_IPV4_SRC, key::CT_MARK, key::TUN_OPTIONS];
+        let digest = options_digest(&bytes(options)).into();
+        assert_eq!(fields.map(|field| packet.key.get(field)), [id, 0xc000_0202, 0, digest]);
+    }
+}
+
+#[test]
+fn bad_headers_are_refused() {
+    let (geneve, vxlan) = (GENEVE.replace("4328", "0000"), VXLAN.replace("3ca5", "0000"));
+    let decapsulate =
+        |kind, outer: &str| extracted(&bytes(&format!("{outer} {UDP}"))).decapsulate(kind);
+    assert_eq!(
+        (decapsulate(Kind::Geneve, &geneve), decapsulate(Kind::Vxlan, &vxlan)),
+        (Ok(()), Ok(()))
+    );
+    let damage = [
+        ("f680", "f681"),
+        ("00540000", "00544329"),
+        ("00540000", "00550000"),
+        ("02406558", "42406558"),
+        ("02406558", "3f406558"),
+        ("02406558", "02400800"),
+        ("01048001", "01048002"),
+    ];
+    for (right, wrong) in damage {
+        assert_eq!(
+            decapsulate(Kind::Geneve, &geneve.replace(right, wrong)),
+            Err(BadHeader),
+            "{wrong}"
+        );
+    }
+    assert_eq!(decapsulate(Kind::Vxlan, &vxlan.replace(" 08000000", " 00000000")), Err(BadHeader));
+}
+
+#[test]
+fn what_goes_in_comes_out() {
+    repeat(300, |rng| {
+        let (kind, options, oam) = match rng.random() {
+            true => (Kind::Geneve, bytes("ffff0101aabbccdd"), TunnelFlags::OAM),
+            false => (Kind::Vxlan, Vec::new(), TunnelFlags::empty()),
+        };
+        let mut tunnel = tunnel_key(rng.random(), oam | TunnelFlags::CHECKSUM);
+        tunnel.set(key::TUN_OPTIONS, options_digest(&options).into());
+        let frame = frames::any(rng);
+        let mut packet = frames::partial(&frame);
+        packet.encapsulate(&encapsulation(kind, &tunnel, &options)).unwrap();
+        assert_checksums(packet.bytes());
+        assert_fresh(&packet);
+
+        let mut packet = extracted(packet.bytes());
+        packet.decapsulate(kind).unwrap();
+        assert_eq!((packet.bytes(), packet.tunnel_options()), (&frame[..], &options[..]));
+        assert_eq!(packet.key.0[key::TUNNEL_WORDS], tunnel.0[key::TUNNEL_WORDS]);
+        assert_fresh(&packet);
+    });
+}
+
+#[test]
+fn an_inner_checksum_that_linux_left_unfinished_is_recognised() {
+    let inner = frames::partial(&bytes(UDP));
+    let told = Checksum::Partial { start: 50 + 34, offset: 6 };
+    let unsummed = VXLAN.replace("3ca5", "0000");
+    for (outer, state) in
+        [(VXLAN, told), (VXLAN, Checksum::Unverified), (&unsummed, Checksum::Unverified)]
+    {
+        let mut packet = extracted(&[&bytes(outer), inner.bytes()].concat());
+        packet.offload.checksum = state;
+        packet.decapsulate(Kind::Vxlan).unwrap();
+        packet.finish_checksum();
+        assert_eq!(packet.bytes(), bytes(UDP));
+    }
+}
+
+#[test]
+fn options_are_padded_and_bounded() {
+    let mut wire = Vec::new();
+    tunnel::push_option(&mut wire, 1, 2, &[3]).unwrap();
+    assert_eq!(tunnel::push_option(&mut wire, 4, 5, &[6; 125]), Err(TooLong));
+    tunnel::push_option(&mut wire, 4, 5, &[6; 124]).unwrap();
+    assert_eq!(tunnel::push_option(&mut wire, 7, 8, &[9; 116]), Err(TooLong));
+    assert!(tunnel::options(&wire).eq([(1, 2, &[3, 0, 0, 0][..]), (4, 5, &[6; 124])]));
+}
+
+#[test]
+fn the_flow_hash_spreads_flows_and_keeps_each_together() {
+    let hash_with = |field, value| {
+        let mut packet = extracted(&bytes(UDP));
+        packet.set(field, value);
+        packet.flow_hash()
+    };
+    for field in [key::TP_SRC, key::TP_DST, key::IPV4_SRC, key::IPV4_DST] {
+        let buckets: HashSet<_> = (0..256).map(|value| hash_with(field, value) % 32).collect();
+        assert_eq!(buckets.len(), 32);
+    }
+    assert_eq!(hash_with(key::IP_TTL, 1), hash_with(key::ETH_SRC, 2));
+}
+
+#[test]
+fn a_train_of_datagrams_is_joined_around_a_bad_one() {
+    repeat(10, |rng| {
+        let frames = wire_frames(&large(&frames::random(rng, Protocol::Tcp, 4500), 1000));
+        let mut datagrams: Vec<_> = frames.iter().map(|frame| in_vxlan(frame)).collect();
+        datagrams[2][0] = 0;
+        let (packets, bad) = unpack(&datagrams.concat(), datagrams[0].len());
+        assert_eq!((packets.len(), bad), (2, 1));
+        assert_eq!(wire_frames(&packets[0]), frames[..2]);
+        assert_eq!(wire_frames(&packets[1]), frames[3..]);
+    });
+}
+
+#[test]
+fn an_unsegmented_inner_frame_gets_a_segment_size() {
+    repeat(10, |rng| {
+        let tcp = in_vxlan(frames::partial(&frames::random(rng, Protocol::Tcp, 30_000)).bytes());
+        let (packets, _) = unpack(&tcp, tcp.len());
+        assert_eq!(packets[0].wire_len(), packets[0].l3_offset().unwrap() + 1280);
+        wire_frames(&packets[0]).iter().for_each(|frame| assert_checksums(frame));
+
+        let udp = large(&frames::random(rng, Protocol::Udp, 3000), 1000);
+        let (packets, _) = unpack(&in_vxlan(udp.bytes()), 1000);
+        assert_eq!(wire_frames(&packets[0]), wire_frames(&udp));
+    });
+}
