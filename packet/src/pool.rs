@@ -46,17 +46,17 @@ impl Pool {
     pub fn duplicate(&mut self, original: &Packet) -> Box<Packet> {
         let mut packet = self.take_like(original, original.bytes().len());
         packet.bytes_mut().copy_from_slice(original.bytes());
-        packet.offload = original.offload;
+        (packet.layout, packet.offload) = (original.layout, original.offload);
         (packet.fragment_size, packet.fragment_id) = (original.fragment_size, original.fragment_id);
         packet
     }
 
-    /// A packet of `len` bytes with the key, options and layout of `original`.
-    pub(crate) fn take_like(&mut self, original: &Packet, len: usize) -> Box<Packet> {
+    /// A packet of `len` bytes with the key, options and VLAN limit of `original`, not extracted.
+    pub fn take_like(&mut self, original: &Packet, len: usize) -> Box<Packet> {
         let mut packet = self.take(len);
         packet.key = original.key;
         packet.tunnel_options.clone_from(&original.tunnel_options);
-        (packet.layout, packet.vlan_limit) = (original.layout, original.vlan_limit);
+        packet.vlan_limit = original.vlan_limit;
         packet
     }
 

@@ -1,10 +1,18 @@
 //! Cache hints.
 
-/// Starts to load the cache line in which `value` begins.
+const CACHE_LINE: usize = 64;
+
+/// Starts to load `value`: a cache line for every 64 bytes of it.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
+        prefetch_line(std::ptr::from_ref(value).cast::<u8>().wrapping_add(offset));
+    }
+}
+
 #[inline(always)]
 #[allow(unsafe_code, unused_variables, reason = "what is used depends on the architecture")]
-pub fn prefetch<T>(value: &T) {
-    let address = std::ptr::from_ref(value);
+fn prefetch_line(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch neither faults nor changes memory, and every x86-64 processor has SSE.
     unsafe {

@@ -63,7 +63,7 @@ impl Segment<'_> {
         headers.copy_from_slice(self.headers);
         payload.copy_from_slice(self.payload);
         self.adapt(headers);
-        packet.layout.l3_len = self.frame_len() - packet.layout.l3;
+        packet.layout = Layout { l3_len: self.frame_len() - whole.layout.l3, ..whole.layout };
         packet.offload.checksum = self.layout.partial().unwrap_or_default();
         if packet.layout.transport == Transport::Tcp {
             packet.key.set(key::TCP_FLAGS, read16(packet.l4(), tcp::FLAGS - 1).into());
