@@ -15,7 +15,7 @@ typedef unsigned long long u64;
         value_type *value;                   \
     } name SECTION(".maps")
 
-enum { MAP_ARRAY = 2, MAP_DEVMAP = 14, MAP_XSKMAP = 17 };
+enum { MAP_DEVMAP = 14, MAP_XSKMAP = 17 };
 enum { XDP_DROP = 1, XDP_PASS = 2 };
 
 struct xdp_md {

@@ -57,7 +57,7 @@ fn a_burst_leaves_whole_with_nothing_behind_it() {
 fn buffers_are_used_many_times_over_without_loss() {
     on_each_kind("", |port, pod| {
         let wire = Wire::in_pod(pod);
-        let frames: Vec<_> = (0..900).map(|n| frame(n, 18 + n * 5 / 3)).collect();
+        let frames: Vec<_> = (0..900).map(|n| frame(n, 1514 - n * 5 / 3)).collect();
         (0..12).for_each(|_| port.exchange(&wire, &frames));
     });
 }
