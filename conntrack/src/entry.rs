@@ -1,0 +1,152 @@
+//! The state of one connection, and how packets move it on.
+
+use vswitch_packet::key::{CtState, ip_proto};
+
+use crate::sighting::{Kind, Sighting};
+use crate::tcp::{Segment, Tcp, Windows};
+use crate::tick::Tick;
+use crate::tuple::{Direction, Tuple, Wide};
+
+/// The end of a connection that NAT was asked to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+/// What a packet means to the connection that has its tuple.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Valid,
+    /// It may pass, but does not keep the connection alive: only an endpoint can judge it.
+    Doubtful,
+    Invalid,
+    /// The connection is over, and the packet starts another on the same ports.
+    Reopens,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    /// By direction: what packets look like before they are translated.
+    pub tuples: [Tuple; 2],
+    pub label: Wide,
+    pub mark: u32,
+    pub expires: Tick,
+    pub nat: Option<Side>,
+    pub tcp: Tcp,
+    replied: bool,
+    /// Only while sequence numbers are checked, so that other connections do not pay for it.
+    windows: Option<Box<Windows>>,
+}
+
+impl Entry {
+    /// The untranslated connection that a packet with the given transport bytes opens.
+    #[inline]
+    pub fn new(first: &Sighting, transport: &[u8], check_sequence: bool, now: Tick) -> Self {
+        let mut entry = Self {
+            tuples: [first.tuple, first.tuple.reversed()],
+            label: Wide::default(),
+            mark: 0,
+            expires: now,
+            nat: None,
+            tcp: Tcp::default(),
+            replied: false,
+            windows: None,
+        };
+        if let Kind::Tcp(kind) = first.kind {
+            let segment = Segment::new(kind, transport);
+            entry.tcp = Tcp::open(&segment);
+            entry.windows = check_sequence.then(|| Windows::open(&segment)).flatten().map(Box::new);
+        }
+        entry.expires = now.plus_seconds(entry.timeout());
+        entry
+    }
+
+    pub fn original(&self) -> &Tuple {
+        &self.tuples[Direction::Original as usize]
+    }
+
+    pub fn reply(&self) -> &Tuple {
+        &self.tuples[Direction::Reply as usize]
+    }
+
+    #[inline(always)]
+    pub fn direction_of(&self, tuple: &Tuple) -> Option<Direction> {
+        if self.original() == tuple {
+            Some(Direction::Original)
+        } else {
+            (self.reply() == tuple).then_some(Direction::Reply)
+        }
+    }
+
+    pub fn is_expired(&self, now: Tick) -> bool {
+        self.expires <= now
+    }
+
+    /// Takes account of a packet. An invalid one changes nothing.
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        kind: Kind,
+        transport: &[u8],
+        direction: Direction,
+        check_sequence: bool,
+        now: Tick,
+    ) -> Verdict {
+        let verdict = match kind {
+            Kind::Error => return Verdict::Doubtful,
+            Kind::Datagram | Kind::Answer => Verdict::Valid,
+            Kind::Tcp(kind) => {
+                if !check_sequence && self.windows.is_some() {
+                    // They would be stale by the time that checks are turned on again.
+                    self.windows = None;
+                }
+                self.tcp.advance(&Segment::new(kind, transport), direction, &mut self.windows)
+            }
+        };
+        if matches!(verdict, Verdict::Valid | Verdict::Doubtful) {
+            self.replied |= direction == Direction::Reply;
+        }
+        if verdict == Verdict::Valid {
+            self.expires = now.plus_seconds(self.timeout());
+        }
+        verdict
+    }
+
+    /// The state of a valid packet, before any translation.
+    #[inline(always)]
+    pub fn state(&self, kind: Kind, direction: Direction) -> CtState {
+        let relation = match (kind, direction) {
+            (Kind::Error, _) => CtState::RELATED,
+            (_, Direction::Original) if !self.replied => CtState::NEW,
+            _ => CtState::ESTABLISHED,
+        };
+        let reply = if direction == Direction::Reply { CtState::REPLY } else { CtState::empty() };
+        CtState::TRACKED | relation | reply
+    }
+
+    /// What a packet looks like once translated, and the flag that says so.
+    #[inline(always)]
+    pub fn translation(&self, direction: Direction) -> Option<(Tuple, CtState)> {
+        let flag = match (self.nat?, direction) {
+            (Side::Source, Direction::Original) | (Side::Destination, Direction::Reply) => {
+                CtState::SRC_NAT
+            }
+            _ => CtState::DST_NAT,
+        };
+        Some((self.tuples[direction.opposite() as usize].reversed(), flag))
+    }
+
+    /// Seconds of silence after which the connection is forgotten. These are Linux's.
+    #[inline(always)]
+    fn timeout(&self) -> u32 {
+        match self.original().protocol {
+            ip_proto::TCP => self.tcp.timeout(),
+            ip_proto::UDP if self.replied => 120,
+            ip_proto::SCTP if self.replied => 210,
+            ip_proto::UDP | ip_proto::SCTP => 30,
+            _ if self.original().is_icmp() => 30,
+            _ => 600,
+        }
+    }
+}

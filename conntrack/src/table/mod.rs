@@ -1,0 +1,234 @@
+//! The connection table, shared by all threads.
+//!
+//! A connection lives in a cell of the [`slab`], and the [`index`] has a slot for each of its two
+//! tuples. A lookup reads one bucket and locks one cell, so threads meet only on a connection that
+//! they share.
+//!
+//! - A connection exists exactly while its cell holds it. Insertion locks the stripes of both
+//!   tuples, checks that neither is taken, and fills both slots before it unlocks the cell. Removal
+//!   empties the cell first, then the slots, and only then gives the cell back.
+//! - Stripes are locked before cells, never the other way, and a thread holds one cell at a time.
+//!   A zone's lock is held with neither.
+//! - An expired connection is removed by whoever meets it: a lookup, the sweep, or a commit that
+//!   needs its place.
+
+mod chunks;
+mod expiry;
+mod index;
+mod slab;
+mod zones;
+
+use std::hash::BuildHasher;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
+use parking_lot::MutexGuard;
+
+pub use index::Hash;
+pub use zones::ZoneLimit;
+
+use crate::entry::Entry;
+use crate::tick::Tick;
+use crate::tuple::{Direction, Tuple};
+use crate::{Refusal, Zone};
+use expiry::Hand;
+use index::Index;
+use slab::{CellId, Page, Slab};
+use zones::Zones;
+
+pub const CAPACITY: usize = 1 << 24;
+
+/// A cache line of its own, so that writing a value does not slow the readers of its neighbours.
+#[derive(Default)]
+#[repr(align(64))]
+struct Line<T>(T);
+
+pub struct Table {
+    hasher: SeedableRandomState,
+    index: Index,
+    slab: Slab,
+    pub zones: Zones,
+    len: Line<AtomicUsize>,
+    max_len: AtomicUsize,
+    hand: Line<Hand>,
+}
+
+/// A connection, locked.
+pub struct Locked<'a> {
+    cell: CellId,
+    guard: MutexGuard<'a, Option<Entry>>,
+}
+
+const OCCUPIED: &str = "only a cell that holds a connection is handed out";
+
+impl Deref for Locked<'_> {
+    type Target = Entry;
+
+    #[inline(always)]
+    fn deref(&self) -> &Entry {
+        self.guard.as_ref().expect(OCCUPIED)
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Entry {
+        self.guard.as_mut().expect(OCCUPIED)
+    }
+}
+
+impl Table {
+    pub fn new(max_len: usize) -> Self {
+        Self {
+            hasher: SeedableRandomState::with_seed(rand::random(), SharedSeed::global_random()),
+            index: Index::new(),
+            slab: Slab::new(),
+            zones: Zones::new(),
+            len: Line::default(),
+            max_len: max_len.min(CAPACITY).into(),
+            hand: Line::default(),
+        }
+    }
+
+    pub fn max_len(&self) -> usize {
+        self.max_len.load(Relaxed)
+    }
+
+    pub fn set_max_len(&self, max_len: usize) {
+        self.max_len.store(max_len.min(CAPACITY), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn hash(&self, tuple: &Tuple) -> Hash {
+        Hash(self.hasher.hash_one(tuple))
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: Hash) {
+        self.index.prefetch(hash);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_cell(&self, hash: Hash) {
+        if let Some(cell) = self.index.find(hash, Some) {
+            vswitch_packet::prefetch(self.slab.cell(cell));
+        }
+    }
+
+    /// The live connection that has `tuple`, and in which direction.
+    #[inline(always)]
+    pub fn find(&self, tuple: &Tuple, now: Tick) -> Option<(Locked<'_>, Direction)> {
+        let (entry, direction) =
+            self.index.find(self.hash(tuple), |cell| self.holder(cell, tuple))?;
+        if entry.is_expired(now) {
+            self.remove(entry);
+            return None;
+        }
+        Some((entry, direction))
+    }
+
+    /// Adds a connection, unless one of its tuples is taken, be it by one that has expired.
+    pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, Refusal> {
+        let zone = entry.original().zone;
+        let hashes = [self.hash(entry.original()), self.hash(entry.reply())];
+        let cell = self.take_cell(zone, now)?;
+        let mut stripes = self.index.lock_pair(hashes);
+        let taken = hashes.into_iter().zip(&entry.tuples).any(|(hash, tuple)| {
+            stripes.stripe(hash).any(hash, |cell| self.holder(cell, tuple).is_some())
+        });
+        if taken {
+            drop(stripes);
+            self.return_cell(zone, cell);
+            return Ok(None);
+        }
+        let mut guard = self.slab.cell(cell).0.lock();
+        self.slab.note_expiry(cell, entry.expires);
+        *guard = Some(entry);
+        for hash in hashes {
+            stripes.stripe(hash).insert(hash, cell);
+        }
+        Ok(Some(Locked { cell, guard }))
+    }
+
+    /// Must follow any change that brings a connection's expiry forward.
+    pub fn note_expiry(&self, entry: &Locked) {
+        self.slab.note_expiry(entry.cell, entry.expires);
+    }
+
+    pub fn remove(&self, Locked { cell, mut guard }: Locked) {
+        let entry = guard.take().expect(OCCUPIED);
+        drop(guard);
+        let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
+        for hash in hashes {
+            self.index.lock(hash).remove(hash, cell);
+        }
+        self.return_cell(entry.original().zone, cell);
+    }
+
+    /// Removes the connection that has `tuple`, if `condition` holds for it.
+    pub fn remove_if(&self, tuple: &Tuple, condition: impl FnOnce(&Entry) -> bool) {
+        let found = self.index.find(self.hash(tuple), |cell| self.holder(cell, tuple));
+        if let Some((entry, _)) = found.filter(|(entry, _)| condition(entry)) {
+            self.remove(entry);
+        }
+    }
+
+    /// Visits the connections of one zone or of all, expired or not, one lock at a time.
+    pub fn retain(&self, zone: Option<Zone>, mut keep: impl FnMut(&Entry) -> bool) {
+        let pages = match zone {
+            Some(zone) => self.zones.pages(zone),
+            None => (0..self.slab.page_count()).map(Page).collect(),
+        };
+        for entry in pages.into_iter().flat_map(Page::cells).filter_map(|cell| self.lock(cell)) {
+            // The page may have gone to another zone since it was listed.
+            if zone.is_none_or(|zone| zone == entry.original().zone) && !keep(&entry) {
+                self.remove(entry);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn lock(&self, cell: CellId) -> Option<Locked<'_>> {
+        let guard = self.slab.cell(cell).0.lock();
+        guard.is_some().then_some(Locked { cell, guard })
+    }
+
+    #[inline(always)]
+    fn holder(&self, cell: CellId, tuple: &Tuple) -> Option<(Locked<'_>, Direction)> {
+        let entry = self.lock(cell)?;
+        let direction = entry.direction_of(tuple)?;
+        Some((entry, direction))
+    }
+
+    /// Counts a connection against both limits, making room if anything has expired.
+    fn take_cell(&self, zone: Zone, now: Tick) -> Result<CellId, Refusal> {
+        loop {
+            let refusal = match self.try_take_cell(zone) {
+                Ok(cell) => return Ok(cell),
+                Err(refusal) => refusal,
+            };
+            let due = match refusal {
+                Refusal::ZoneLimit => self.zones.next_due(zone, &self.slab, now),
+                _ => self.next_due(now),
+            };
+            self.expire(due.ok_or(refusal)?, now);
+        }
+    }
+
+    fn try_take_cell(&self, zone: Zone) -> Result<CellId, Refusal> {
+        let max = self.max_len();
+        let counted =
+            self.len.0.fetch_update(Relaxed, Relaxed, |len| (len < max).then_some(len + 1));
+        counted.map_err(|_| Refusal::TableFull)?;
+        self.zones.take_cell(zone, &self.slab).inspect_err(|_| {
+            self.len.0.fetch_sub(1, Relaxed);
+        })
+    }
+
+    fn return_cell(&self, zone: Zone, cell: CellId) {
+        self.zones.return_cell(zone, &self.slab, cell);
+        self.len.0.fetch_sub(1, Relaxed);
+    }
+}

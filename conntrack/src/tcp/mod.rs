@@ -1,0 +1,175 @@
+//! The state of a TCP connection, as seen from the middle.
+//!
+//! Each end has a state, as in OVS's dumps; which segments are valid, and the timeouts, follow
+//! Linux. A tracker cannot know what reached the ends, so a segment that one of them might take
+//! is let through, but moves nothing until the other end answers it.
+
+mod segment;
+mod window;
+
+pub use segment::{Kind, Segment};
+pub use window::Windows;
+
+use crate::entry::Verdict;
+use crate::tuple::Direction;
+use TcpState::{Closed, Closing, Established, FinWait2, SynSent, TimeWait};
+
+/// How far one end has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TcpState {
+    /// It has sent nothing.
+    #[default]
+    Closed,
+    SynSent,
+    /// Its SYN is acknowledged, or it was first seen in mid-stream.
+    Established,
+    /// It has sent a FIN.
+    Closing,
+    /// Its FIN is acknowledged.
+    FinWait2,
+    /// The connection was reset.
+    TimeWait,
+}
+
+/// One end of a TCP connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TcpPeer {
+    pub state: TcpState,
+    /// Unless either end's SYN went without the option.
+    pub window_scale: Option<u8>,
+}
+
+/// An `Option<u8>` in one byte.
+#[derive(Clone, Copy, Debug, Default)]
+struct Scale(u8);
+
+impl Scale {
+    fn offered_by(syn: &Segment) -> Self {
+        Self(syn.window_scale().map_or(0, |shift| shift + 1))
+    }
+
+    fn get(self) -> Option<u8> {
+        self.0.checked_sub(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tcp {
+    states: [TcpState; 2],
+    scales: [Scale; 2],
+    /// Who sent a SYN into the open connection. If it is answered, we missed the close.
+    stray_syn: Option<Direction>,
+}
+
+impl Tcp {
+    pub fn open(first: &Segment) -> Self {
+        let mut tcp = Self::default();
+        if first.kind == Kind::Syn {
+            (tcp.states[0], tcp.scales[0]) = (SynSent, Scale::offered_by(first));
+        } else {
+            tcp.states[0] = Established;
+        }
+        tcp
+    }
+
+    pub fn peer(&self, direction: Direction) -> TcpPeer {
+        let scale = |direction: Direction| self.scales[direction as usize].get();
+        let window_scale = scale(direction.opposite()).and(scale(direction));
+        TcpPeer { state: self.states[direction as usize], window_scale }
+    }
+
+    /// Whether it was reset, or closed by both ends.
+    pub fn is_over(&self) -> bool {
+        self.states.iter().all(|&state| state >= FinWait2)
+    }
+
+    #[inline(always)]
+    pub fn advance(
+        &mut self,
+        segment: &Segment,
+        direction: Direction,
+        windows: &mut Option<Box<Windows>>,
+    ) -> Verdict {
+        if segment.kind == Kind::Ack && self.states == [Established; 2] && windows.is_none() {
+            return Verdict::Valid;
+        }
+        self.advance_slowly(segment, direction, windows)
+    }
+
+    fn advance_slowly(
+        &mut self,
+        segment: &Segment,
+        direction: Direction,
+        windows: &mut Option<Box<Windows>>,
+    ) -> Verdict {
+        let (sender, receiver) = (self.peer(direction), self.peer(direction.opposite()));
+        match (segment.kind, sender.state, receiver.state) {
+            (Kind::Syn, ..) if self.is_over() => return Verdict::Reopens,
+            (Kind::Syn, Closed | SynSent, Closed | SynSent) => {}
+            (Kind::Syn, ..) => {
+                self.stray_syn = Some(direction);
+                return Verdict::Doubtful;
+            }
+            (Kind::SynAck, ..) if self.stray_syn == Some(direction.opposite()) => {
+                // The SYN's numbers were not kept, so the connection goes on unchecked.
+                (*self, *windows) = (Self { states: [SynSent; 2], ..Self::default() }, None);
+            }
+            (Kind::SynAck, _, Closed) => return Verdict::Invalid,
+            (Kind::SynAck, _, SynSent) | (Kind::SynAck, SynSent, Established) => {}
+            (Kind::SynAck, ..) => return Verdict::Doubtful,
+            // The answer to a SYN from an end that still has an older connection.
+            (Kind::Ack, Closed, SynSent) => return Verdict::Doubtful,
+            (Kind::Fin, Closed, SynSent) => return Verdict::Invalid,
+            // The SYN-ACK may have taken another path.
+            (Kind::Ack | Kind::Fin, SynSent, Closed) if windows.is_some() => {
+                return Verdict::Invalid;
+            }
+            (Kind::Ack | Kind::Fin | Kind::Reset, ..) => {}
+        }
+        let scale = sender.window_scale.unwrap_or(0);
+        if windows.as_mut().is_some_and(|windows| !windows.admit(segment, direction, scale)) {
+            return Verdict::Invalid;
+        }
+        self.step(segment, direction);
+        Verdict::Valid
+    }
+
+    fn step(&mut self, segment: &Segment, direction: Direction) {
+        let (sender, receiver) = direction.split(&mut self.states);
+        let reached = match segment.kind {
+            Kind::Syn | Kind::SynAck => {
+                self.scales[direction as usize] = Scale::offered_by(segment);
+                SynSent
+            }
+            Kind::Ack if *receiver == Established && *sender == SynSent => SynSent,
+            Kind::Ack => Established,
+            Kind::Fin => Closing,
+            Kind::Reset => TimeWait,
+        };
+        *sender = reached.max(*sender);
+        *receiver = match (segment.kind, *receiver) {
+            (Kind::Reset, _) => TimeWait,
+            (Kind::Syn, state) => state,
+            (_, SynSent) => Established,
+            (_, Closing) => FinWait2,
+            (_, state) => state,
+        };
+    }
+
+    /// In seconds.
+    #[inline(always)]
+    pub fn timeout(&self) -> u32 {
+        let [one, other] = self.states;
+        match (one.min(other), one.max(other)) {
+            (Established, Established) => 5 * 24 * 3600,
+            (_, TimeWait) => 10,
+            (FinWait2, _) => 120,
+            (Closing, _) => 30,
+            (_, FinWait2) => 60,
+            (_, Closing) => 120,
+            (Closed, Established) => 300,
+            (SynSent, Established) => 60,
+            _ => 120,
+        }
+    }
+}

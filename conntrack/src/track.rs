@@ -1,0 +1,277 @@
+//! The `ct` action.
+//!
+//! A pipeline may run `ct` on a packet several times in one zone. The words that the last run left
+//! in the key say so: such a packet finds its connection again, even if it now has its translated
+//! tuple, and neither moves the state nor is translated a second time.
+
+use vswitch_packet::key::{self, CT_WORDS, CtState};
+use vswitch_packet::{Key, Packet, Time};
+
+use crate::entry::{Entry, Side, Verdict};
+use crate::nat::Choices;
+use crate::sighting::{Kind, Sighting};
+use crate::table::{Hash, Locked};
+use crate::tick::Tick;
+use crate::translate::translate;
+use crate::tuple::{Direction, Tuple};
+use crate::{Conntrack, Refusal, Request, Zone};
+
+const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
+
+/// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::prefetch_connection`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hint(Option<Hash>);
+
+/// Clears what tracking left in the key, as `ct_clear` does.
+#[inline]
+pub fn untrack(packet: &mut Packet) {
+    packet.key.0[CT_WORDS].fill(0);
+}
+
+/// A packet's place in its connection.
+struct Member<'a> {
+    entry: Locked<'a>,
+    direction: Direction,
+    /// The flags of a translation that the packet has had already.
+    translated: CtState,
+}
+
+impl<'a> Member<'a> {
+    fn new(entry: Locked<'a>, direction: Direction) -> Self {
+        Self { entry, direction, translated: CtState::empty() }
+    }
+}
+
+enum Lookup<'a> {
+    Found(Member<'a>),
+    Unknown,
+    Invalid,
+}
+
+impl Conntrack {
+    /// Starts to fetch the bucket that [`Self::execute`] will read.
+    #[inline]
+    pub fn prefetch_bucket(&self, packet: &Packet, zone: Zone) -> Hint {
+        let hash = Tuple::from_key(&packet.key, zone).map(|tuple| self.table.hash(&tuple));
+        Hint(hash.inspect(|&hash| self.table.prefetch_bucket(hash)))
+    }
+
+    /// Reads that bucket, and starts to fetch the connection.
+    #[inline]
+    pub fn prefetch_connection(&self, hint: Hint) {
+        if let Hint(Some(hash)) = hint {
+            self.table.prefetch_cell(hash);
+        }
+    }
+
+    /// Tracks a packet: fills the key's [`CT_WORDS`], and commits and translates as requested.
+    pub fn execute(
+        &self,
+        packet: &mut Packet,
+        request: &Request,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        let now = Tick::from(now);
+        let Some(seen) = Sighting::of(packet, request.zone) else {
+            report_invalid(packet, request.zone);
+            return Ok(());
+        };
+        let member = loop {
+            match self.look_up(packet, &seen, request, now) {
+                Lookup::Found(member) => break member,
+                Lookup::Unknown if seen.may_open() => {}
+                Lookup::Unknown | Lookup::Invalid => {
+                    report_invalid(packet, request.zone);
+                    return Ok(());
+                }
+            }
+            if !request.commit {
+                report(&mut packet.key, CtState::TRACKED | CtState::NEW, &seen.tuple, 0, 0);
+                return Ok(());
+            }
+            // Fails only if another thread has just taken one of the tuples.
+            if let Some(entry) = self.commit(packet, &seen, request, now)? {
+                break Member::new(entry, Direction::Original);
+            }
+        };
+        apply(member, packet, &seen, request);
+        Ok(())
+    }
+
+    /// Finds the packet's connection and moves it on.
+    #[inline(always)]
+    fn look_up(
+        &self,
+        packet: &Packet,
+        seen: &Sighting,
+        request: &Request,
+        now: Tick,
+    ) -> Lookup<'_> {
+        let earlier = earlier_state(&packet.key, request.zone);
+        let again = earlier.and_then(|state| self.find_again(&packet.key, state, seen, now));
+        let is_repeat = again.is_some();
+        let first =
+            || self.table.find(&seen.tuple, now).map(|(entry, way)| Member::new(entry, way));
+        let Some(mut member) = again.or_else(first) else { return Lookup::Unknown };
+
+        let forced = request.force && request.commit && seen.kind != Kind::Error;
+        let verdict = if forced && member.direction == Direction::Reply {
+            Verdict::Reopens
+        } else if is_repeat {
+            Verdict::Valid
+        } else {
+            self.advance(&mut member, packet, seen, now)
+        };
+        match verdict {
+            Verdict::Valid | Verdict::Doubtful => Lookup::Found(member),
+            Verdict::Invalid => Lookup::Invalid,
+            Verdict::Reopens => {
+                self.table.remove(member.entry);
+                Lookup::Unknown
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&self, member: &mut Member, packet: &Packet, seen: &Sighting, now: Tick) -> Verdict {
+        let Member { entry, direction, .. } = member;
+        let (transport, expired) = (packet.l4(), entry.expires);
+        let verdict =
+            entry.advance(seen.kind, transport, *direction, self.tcp_sequence_check(), now);
+        if entry.expires < expired {
+            self.table.note_expiry(entry);
+        }
+        verdict
+    }
+
+    /// The connection that `key` describes, unless the headers have been changed since.
+    fn find_again(
+        &self,
+        key: &Key,
+        state: CtState,
+        seen: &Sighting,
+        now: Tick,
+    ) -> Option<Member<'_>> {
+        let translated = state & TRANSLATED;
+        let (entry, direction) = if translated.is_empty() {
+            self.table.find(&seen.tuple, now)?
+        } else {
+            // A translated packet is the mirror image of those that come the other way.
+            let (entry, other_way) = self.table.find(&seen.tuple.reversed(), now)?;
+            (entry, other_way.opposite())
+        };
+        let same_way = (direction == Direction::Reply) == state.contains(CtState::REPLY);
+        let same =
+            original_fields(entry.original()).iter().all(|&(bits, value)| key.get(bits) == value);
+        (same && same_way).then_some(Member { entry, direction, translated })
+    }
+
+    #[inline(never)]
+    fn commit(
+        &self,
+        packet: &Packet,
+        seen: &Sighting,
+        request: &Request,
+        now: Tick,
+    ) -> Result<Option<Locked<'_>>, Refusal> {
+        let Some((translated, side)) = self.choose(&seen.tuple, request, now) else {
+            // What is in the way may be this very connection, committed by another thread.
+            let raced = self.table.find(&seen.tuple, now).is_some();
+            return if raced { Ok(None) } else { Err(Refusal::NatExhausted) };
+        };
+        let transport = packet.l4();
+        let mut entry = Entry::new(seen, transport, self.tcp_sequence_check(), now);
+        entry.tuples[Direction::Reply as usize] = translated.reversed();
+        entry.nat = side;
+        self.table.insert(entry, now)
+    }
+
+    /// What a new connection's packets will look like when they leave.
+    fn choose(
+        &self,
+        original: &Tuple,
+        request: &Request,
+        now: Tick,
+    ) -> Option<(Tuple, Option<Side>)> {
+        let nat = request.nat.as_ref();
+        let choices = nat.and_then(|nat| Choices::new(original, nat, self.table.hash(original).0));
+        let search = |evict: bool| {
+            let is_free = |tuple: &Tuple| match self.table.find(&tuple.reversed(), now) {
+                Some((holder, _)) if evict && holder.tcp.is_over() => {
+                    self.table.remove(holder);
+                    true
+                }
+                holder => holder.is_none(),
+            };
+            match &choices {
+                Some(choices) => choices.find(is_free).map(|tuple| (tuple, choices.side(&tuple))),
+                None => is_free(original).then_some((*original, None)),
+            }
+        };
+        // A closed TCP connection gives up its tuple, but only as a last resort.
+        search(false).or_else(|| search(true))
+    }
+}
+
+/// Marks the connection, describes it in the key, and translates the packet.
+#[inline(always)]
+fn apply(member: Member, packet: &mut Packet, seen: &Sighting, request: &Request) {
+    let Member { mut entry, direction, translated } = member;
+    if request.commit {
+        entry.mark = request.mark.apply(entry.mark);
+        entry.label = request.label.apply(entry.label.get()).into();
+    }
+    let wanted = request.nat.is_some() && translated.is_empty();
+    let translation = if wanted { entry.translation(direction) } else { None };
+    let flags = translation.map_or(translated, |(_, flag)| flag);
+    let state = entry.state(seen.kind, direction) | flags;
+    report(&mut packet.key, state, entry.original(), entry.mark, entry.label.get());
+    drop(entry);
+    if let Some((target, _)) = translation {
+        translate(packet, seen, &target);
+    }
+}
+
+/// What an earlier `ct` in `zone` made of the packet, if it found it valid.
+#[inline(always)]
+fn earlier_state(key: &Key, zone: Zone) -> Option<CtState> {
+    let state = CtState::from_bits_retain(key.get(key::CT_STATE) as u8);
+    let valid = state & (CtState::TRACKED | CtState::INVALID) == CtState::TRACKED;
+    (valid && key.get(key::CT_ZONE) == zone.0.into()).then_some(state)
+}
+
+/// The key's description of a connection's original direction.
+#[inline(always)]
+fn original_fields(tuple: &Tuple) -> [(vswitch_packet::Bits, u128); 5] {
+    let [src_port, dst_port] = if tuple.is_icmp() {
+        tuple.dst_port.to_be_bytes().map(u16::from)
+    } else {
+        [tuple.src_port, tuple.dst_port]
+    };
+    [
+        (key::CT_PROTO, tuple.protocol.into()),
+        (key::CT_IPV6_SRC, tuple.src.get()),
+        (key::CT_IPV6_DST, tuple.dst.get()),
+        (key::CT_TP_SRC, src_port.into()),
+        (key::CT_TP_DST, dst_port.into()),
+    ]
+}
+
+#[inline(always)]
+fn report(key: &mut Key, state: CtState, original: &Tuple, mark: u32, label: u128) {
+    key.0[CT_WORDS].fill(0);
+    key.set(key::CT_STATE, state.bits().into());
+    key.set(key::CT_ZONE, original.zone.0.into());
+    key.set(key::CT_MARK, mark.into());
+    key.set(key::CT_LABEL, label);
+    for (bits, value) in original_fields(original) {
+        key.set(bits, value);
+    }
+}
+
+#[cold]
+fn report_invalid(packet: &mut Packet, zone: Zone) {
+    untrack(packet);
+    packet.key.set(key::CT_STATE, (CtState::TRACKED | CtState::INVALID).bits().into());
+    packet.key.set(key::CT_ZONE, zone.0.into());
+}
