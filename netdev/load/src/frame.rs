@@ -1,0 +1,37 @@
+//! The frames of the load: UDP, and 64 bytes long once a wire adds its check sequence.
+
+use std::net::Ipv4Addr;
+
+use etherparse::PacketBuilder;
+use vswitch_packet::Mac;
+
+// `bpf/frame.h` numbers connections in the same way.
+const FIRST_SOURCE_PORT: u32 = 10_000;
+const SOURCE_PORTS: u32 = 50_000;
+const FIRST_DESTINATION_PORT: u32 = 5000;
+
+#[derive(Clone, Copy)]
+pub struct Station {
+    pub mac: Mac,
+    pub ip: Ipv4Addr,
+}
+
+/// The source and destination ports of a connection's requests.
+pub fn ports(connection: u32) -> [u16; 2] {
+    let source = FIRST_SOURCE_PORT + connection % SOURCE_PORTS;
+    [source as u16, (FIRST_DESTINATION_PORT + connection / SOURCE_PORTS) as u16]
+}
+
+/// The payload starts with the ports' complements, so that every connection has the same checksum
+/// and a copy needs no arithmetic to become another's.
+pub fn build(from: Station, to: Station, ports: [u16; 2]) -> Vec<u8> {
+    let mut payload = ports.map(|port| (!port).to_be_bytes()).concat();
+    payload.resize(18, 0);
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(from.mac.0, to.mac.0)
+        .ipv4(from.ip.octets(), to.ip.octets(), 64)
+        .udp(ports[0], ports[1])
+        .write(&mut frame, &payload)
+        .expect("a short payload can be written to memory");
+    frame
+}
