@@ -32,6 +32,7 @@ reasons! {
     TxFull "tx_full",
     /// The device is down or gone, or refused the frame.
     TxFailed "tx_failed",
+    /// Longer than the output port allows, or too long to take another header.
     OverMtu "over_mtu",
     /// No flow matched.
     TableMiss "table_miss",

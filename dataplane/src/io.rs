@@ -55,8 +55,16 @@ pub struct Tally {
 }
 
 impl Tally {
+    #[inline]
     pub fn count(&mut self, packet: &Packet) {
         self.packets += 1;
         self.bytes += packet.bytes().len() as u64;
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
     }
 }

@@ -1,0 +1,94 @@
+//! What the data plane can do to a packet.
+
+use std::sync::Arc;
+
+use vswitch_conntrack::{Request, Zone};
+use vswitch_packet::tunnel::{Encapsulation, Kind};
+
+use crate::{DpPort, DropReason, Meter, Selector};
+
+/// Actions are plain data, so that they can be printed, or compiled for another target.
+///
+/// Those that send the packet somewhere send a copy, unless they come last.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Output(DpPort),
+    OutputTruncated {
+        port: DpPort,
+        max_len: u32,
+    },
+    /// Changes bits of one word of the key, and the header that they come from.
+    Set {
+        word: u8,
+        value: u64,
+        mask: u64,
+    },
+    SetTunnelOptions(Box<[u8]>),
+    PushVlan {
+        tpid: u16,
+        tci: u16,
+    },
+    PopVlan,
+    PushMpls {
+        eth_type: u16,
+        lse: u32,
+    },
+    PopMpls {
+        eth_type: u16,
+    },
+    Conntrack(Box<Request>),
+    Untrack,
+    /// Ends the list for a packet that exceeds the meter.
+    Meter(Arc<Meter>),
+    /// Sets the key's `BRANCH` to the chosen bucket.
+    Select(Arc<Selector>),
+    /// Sets the key's `BRANCH` to whether the frame, without VLAN tags, is longer than this.
+    CheckLength(u16),
+    /// Runs another pass, from the translation's child with this index.
+    Recirculate(u32),
+    /// Runs the actions on a copy.
+    Clone(Vec<Action>),
+    /// Shows the packet to the slow path, which gave this number a meaning.
+    Upcall(u32),
+    /// Adds the outer headers, segmenting first, and runs the actions on each result.
+    Encapsulate(Box<Encapsulation>, Vec<Action>),
+    /// Removes the outer headers, and receives the inner frame on the port.
+    Decapsulate(Kind, DpPort),
+    /// Ends the list.
+    Drop(DropReason),
+}
+
+impl Action {
+    /// Whether anything comes of the action once the packet is gone.
+    pub fn has_effect(&self) -> bool {
+        match self {
+            Self::Set { .. }
+            | Self::SetTunnelOptions(_)
+            | Self::PushVlan { .. }
+            | Self::PopVlan
+            | Self::PushMpls { .. }
+            | Self::PopMpls { .. }
+            | Self::Untrack
+            | Self::Select(_)
+            | Self::CheckLength(_) => false,
+            Self::Output(_)
+            | Self::OutputTruncated { .. }
+            | Self::Conntrack(_)
+            | Self::Meter(_)
+            | Self::Recirculate(_)
+            | Self::Clone(_)
+            | Self::Upcall(_)
+            | Self::Encapsulate(..)
+            | Self::Decapsulate(..)
+            | Self::Drop(_) => true,
+        }
+    }
+
+    /// The zone in which `actions` will first look the packet up.
+    pub(crate) fn first_zone(actions: &[Self]) -> Option<Zone> {
+        actions.iter().find_map(|action| match action {
+            Self::Conntrack(request) => Some(request.zone),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,309 @@
+//! One thread's megaflow cache.
+//!
+//! The cache is a tree of tables: one for each input port, and one for each place at which a pass
+//! can stop. An entry names its children directly, so a later pass probes only the masks that can
+//! follow, and a port that sprays headers slows only itself. A child's mask never relies on its
+//! parent's, which lets parents share a child.
+//!
+//! Valid entries may overlap, but then they agree: each is a pure function of its masked bits.
+
+mod table;
+mod tree;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use slab::Slab;
+use vswitch_conntrack::Zone;
+use vswitch_packet::{Key, Packet, Time, key};
+
+use self::table::Pattern;
+use self::tree::Tree;
+pub(crate) use self::tree::{Origin, TableId};
+use crate::epoch::{Epoch, Epochs};
+use crate::{Action, Dependency, DpPort, SlowPath, Tally, Translation, Usage};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The time in which the sweep visits every entry.
+const SWEEP_PERIOD: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EntryId(usize);
+
+/// The part of an entry that a packet holds on to while it runs, even if the entry is evicted.
+pub(crate) struct Program<S: SlowPath> {
+    pub input: DpPort,
+    pub actions: Vec<Action>,
+    pub children: Box<[TableId]>,
+    pub first_zone: Option<Zone>,
+    pub record: S::Record,
+}
+
+struct Entry<S: SlowPath> {
+    pattern: Pattern,
+    /// The options behind the key's digest, if the mask includes it.
+    tunnel_options: Option<Box<[u8]>>,
+    valid_in: Epoch,
+    uncredited: Usage,
+    credited: Tally,
+    program: Rc<Program<S>>,
+    table: TableId,
+    dependencies: Box<[Dependency]>,
+}
+
+/// A cache entry, for display.
+#[derive(Clone, Debug)]
+pub struct Megaflow {
+    pub input: DpPort,
+    /// The number of its table; none for a first pass.
+    pub table: Option<usize>,
+    pub key: Key,
+    pub mask: Key,
+    pub actions: Vec<Action>,
+    /// The tables that [`Action::Recirculate`] leads to.
+    pub children: Vec<usize>,
+    pub tally: Tally,
+    pub used: Time,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheStats {
+    pub hits: u64,
+    pub misses: u64,
+    pub entries: usize,
+    pub masks: usize,
+    pub tables: usize,
+}
+
+pub(crate) struct Cache<'a, S: SlowPath> {
+    slow_path: &'a S,
+    epochs: &'a Epochs,
+    limit: usize,
+    tree: Tree<S::Frozen>,
+    entries: Slab<Entry<S>>,
+    /// The number of entries of each input port.
+    shares: Vec<usize>,
+    /// Entries that may have uncredited packets.
+    dirty: Vec<EntryId>,
+    /// Where the sweep and the search for a victim go on.
+    hand: usize,
+    /// Goes up whenever an [`EntryId`] loses its meaning.
+    pub removals: u64,
+    hits: u64,
+    misses: u64,
+}
+
+impl<'a, S: SlowPath> Cache<'a, S> {
+    pub fn new(slow_path: &'a S, epochs: &'a Epochs, limit: usize) -> Self {
+        Self {
+            slow_path,
+            epochs,
+            limit,
+            tree: Tree::new(),
+            entries: Slab::new(),
+            shares: Vec::new(),
+            dirty: Vec::new(),
+            hand: 0,
+            removals: 0,
+            hits: 0,
+            misses: 0,
+        }
+    }
+
+    pub fn root(&mut self, input: DpPort) -> TableId {
+        self.tree.root(input)
+    }
+
+    pub fn origin(&self, table: TableId) -> &Origin<S::Frozen> {
+        &self.tree.tables[table.0].origin
+    }
+
+    /// An entry for `packet` that is valid in `epoch`. Stale ones met on the way are removed.
+    #[inline]
+    pub fn lookup(&mut self, table: TableId, packet: &Packet, epoch: Epoch) -> Option<EntryId> {
+        loop {
+            let matches = |id: EntryId| self.entries[id.0].matches(packet);
+            let id = self.tree.tables[table.0].entries.find(&packet.key, matches)?;
+            if self.entries[id.0].revalidate(self.epochs, epoch) {
+                return Some(id);
+            }
+            self.remove(id);
+        }
+    }
+
+    pub fn first_zone(&self, id: EntryId) -> Option<Zone> {
+        self.entries[id.0].program.first_zone
+    }
+
+    #[inline]
+    pub fn hit(&mut self, id: EntryId, packet: &Packet, now: Time) -> Rc<Program<S>> {
+        let entry = &mut self.entries[id.0];
+        if entry.uncredited.tally.packets == 0 {
+            self.dirty.push(id);
+        }
+        entry.uncredited.count(packet, now);
+        self.hits += 1;
+        Rc::clone(&entry.program)
+    }
+
+    /// Credits `packet` to its translation, which it keeps if `keep` names a table and the epoch
+    /// that was read before translating.
+    pub fn miss(
+        &mut self,
+        input: DpPort,
+        translation: Translation<S>,
+        keep: Option<(TableId, Epoch)>,
+        packet: &Packet,
+        now: Time,
+    ) -> Rc<Program<S>> {
+        let Translation { actions, children, mask, dependencies, record } = translation;
+        let mut usage = Usage::default();
+        usage.count(packet, now);
+        self.slow_path.credit(&record, &usage);
+        self.misses += 1;
+
+        let children = children.into_iter().map(|f| self.tree.adopt(input, Some(f))).collect();
+        let first_zone = Action::first_zone(&actions);
+        let program = Rc::new(Program { input, actions, children, first_zone, record });
+        let Some((table, valid_in)) = keep.filter(|_| self.limit > 0) else {
+            self.tree.abandon(&program.children);
+            return program;
+        };
+
+        if self.entries.len() >= self.limit {
+            self.evict();
+        }
+        let id = EntryId(self.entries.vacant_key());
+        let mask = self.tree.tables[table.0].entries.insert(&packet.key, &mask, id);
+        self.entries.insert(Entry {
+            pattern: Pattern::new(&packet.key, &mask),
+            tunnel_options: (mask.get(key::TUN_OPTIONS) != 0)
+                .then(|| packet.tunnel_options().into()),
+            valid_in,
+            uncredited: Usage { last: now, ..Usage::default() },
+            credited: usage.tally,
+            program: Rc::clone(&program),
+            table,
+            dependencies: dependencies.into(),
+        });
+        self.shares.resize(self.shares.len().max(input.index() + 1), 0);
+        self.shares[input.index()] += 1;
+        program
+    }
+
+    pub fn credit(&mut self) {
+        for id in self.dirty.drain(..) {
+            if let Some(entry) = self.entries.get_mut(id.0) {
+                entry.credit(self.slow_path);
+            }
+        }
+    }
+
+    /// Frees what is left over from a batch. No packet may be on its way.
+    pub fn tidy(&mut self) {
+        while let Some(orphan) = self.tree.next_orphan() {
+            let ids: Vec<_> = self.tree.tables[orphan.0].entries.ids().collect();
+            ids.into_iter().for_each(|id| self.remove(id));
+            self.tree.free(orphan);
+        }
+    }
+
+    /// Removes idle and stale entries from a share of the cache that suits the time `elapsed`.
+    pub fn sweep(&mut self, elapsed: Duration, epoch: Epoch, now: Time) {
+        self.credit();
+        let share = elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0);
+        for _ in 0..(self.entries.capacity() as f64 * share).ceil() as usize {
+            let id = self.advance_hand();
+            if let Some(entry) = self.entries.get_mut(id.0)
+                && (now - entry.uncredited.last > IDLE_TIMEOUT
+                    || !entry.revalidate(self.epochs, epoch))
+            {
+                self.remove(id);
+            }
+        }
+        self.tidy();
+        if self.entries.is_empty() {
+            self.entries.shrink_to_fit();
+        }
+    }
+
+    pub fn megaflows(&mut self, epoch: Epoch, now: Time) -> Vec<Megaflow> {
+        self.sweep(SWEEP_PERIOD, epoch, now);
+        let describe = |(_, entry): (usize, &Entry<S>)| {
+            let (key, mask) = entry.pattern.expand();
+            Megaflow {
+                input: entry.program.input,
+                table: self.origin(entry.table).1.as_ref().map(|_| entry.table.0),
+                key,
+                mask,
+                actions: entry.program.actions.clone(),
+                children: entry.program.children.iter().map(|child| child.0).collect(),
+                tally: entry.credited,
+                used: entry.uncredited.last,
+            }
+        };
+        self.entries.iter().map(describe).collect()
+    }
+
+    pub fn stats(&self) -> CacheStats {
+        CacheStats {
+            hits: self.hits,
+            misses: self.misses,
+            entries: self.entries.len(),
+            masks: self.tree.tables.iter().map(|(_, table)| table.entries.masks()).sum(),
+            tables: self.tree.tables.len(),
+        }
+    }
+
+    /// Takes an entry from the port that has the most, so that no port can push out another's.
+    fn evict(&mut self) {
+        let greediest = (0..self.shares.len()).max_by_key(|&port| self.shares[port]);
+        loop {
+            let id = self.advance_hand();
+            if self.entries.get(id.0).is_some_and(|e| Some(e.program.input.index()) == greediest) {
+                return self.remove(id);
+            }
+        }
+    }
+
+    fn advance_hand(&mut self) -> EntryId {
+        self.hand = (self.hand + 1) % self.entries.capacity();
+        EntryId(self.hand)
+    }
+
+    #[cold]
+    fn remove(&mut self, id: EntryId) {
+        let mut entry = self.entries.remove(id.0);
+        entry.credit(self.slow_path);
+        self.tree.tables[entry.table.0].entries.remove(&entry.pattern, id);
+        self.tree.abandon(&entry.program.children);
+        self.shares[entry.program.input.index()] -= 1;
+        self.removals += 1;
+    }
+}
+
+impl<S: SlowPath> Entry<S> {
+    #[inline]
+    fn matches(&self, packet: &Packet) -> bool {
+        self.pattern.matches(&packet.key)
+            && self.tunnel_options.as_deref().is_none_or(|own| own == packet.tunnel_options())
+    }
+
+    #[inline]
+    fn revalidate(&mut self, epochs: &Epochs, epoch: Epoch) -> bool {
+        let valid =
+            self.valid_in == epoch || epochs.unchanged_since(self.valid_in, &self.dependencies);
+        if valid {
+            self.valid_in = epoch;
+        }
+        valid
+    }
+
+    fn credit(&mut self, slow_path: &S) {
+        if self.uncredited.tally.packets > 0 {
+            slow_path.credit(&self.program.record, &self.uncredited);
+            self.credited += self.uncredited.tally;
+            self.uncredited = Usage { last: self.uncredited.last, ..Usage::default() };
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Carrying out datapath actions.
+
+use vswitch_conntrack::{Reassembly, Refusal, Request};
+use vswitch_packet::tunnel::{Encapsulation, Kind};
+use vswitch_packet::{Packet, key};
+
+use super::Engine;
+use crate::cache::{Program, TableId};
+use crate::egress::{lower, vlan_bytes};
+use crate::{Action, Batch, DpPort, DropReason, Offloads, SlowPath};
+
+/// A packet, and the table in which its next pass begins.
+type NextPass = Option<(TableId, Box<Packet>)>;
+
+impl<S: SlowPath> Engine<'_, S> {
+    /// Runs `actions`, which belong to `program`. If the last asks for another pass, that is left
+    /// to the caller, so that the usual chain of passes is a loop and needs no copy.
+    #[inline]
+    pub(super) fn run(
+        &mut self,
+        program: &Program<S>,
+        mut actions: &[Action],
+        mut packet: Box<Packet>,
+        passes: u32,
+    ) -> NextPass {
+        while let [action, rest @ ..] = actions {
+            actions = rest;
+            let result = match action {
+                Action::Output(port) if rest.is_empty() => {
+                    self.output(*port, packet);
+                    return None;
+                }
+                Action::Recirculate(child) if rest.is_empty() => {
+                    return Some((program.children[*child as usize], packet));
+                }
+                Action::Conntrack(request) => {
+                    if packet.key.get(key::IP_FRAG) != 0 {
+                        packet = self.reassemble(program.input, request, packet)?;
+                    }
+                    self.track(request, &mut packet)
+                }
+                &Action::Set { word, value, mask } => {
+                    packet.rewrite(word.into(), value, mask);
+                    Ok(())
+                }
+                _ => self.run_rare(program, action, &mut packet, passes),
+            };
+            if let Err(reason) = result {
+                self.count_drop(program.input, reason);
+                break;
+            }
+        }
+        self.pool.recycle(packet);
+        None
+    }
+
+    pub(super) fn run_to_end(
+        &mut self,
+        program: &Program<S>,
+        actions: &[Action],
+        packet: Box<Packet>,
+        passes: u32,
+    ) {
+        if let Some((table, packet)) = self.run(program, actions, packet, passes) {
+            self.run_passes(table, None, packet, passes);
+        }
+    }
+
+    /// The actions that [`Self::run`] keeps out of its loop.
+    #[inline(never)]
+    fn run_rare(
+        &mut self,
+        program: &Program<S>,
+        action: &Action,
+        packet: &mut Packet,
+        passes: u32,
+    ) -> Result<(), DropReason> {
+        let too_long = |_| DropReason::OverMtu;
+        match action {
+            Action::Output(_)
+            | Action::Recirculate(_)
+            | Action::Conntrack(_)
+            | Action::Set { .. } => {
+                self.run_on_copy(program, std::slice::from_ref(action), packet, passes);
+            }
+            Action::Clone(actions) => self.run_on_copy(program, actions, packet, passes),
+            &Action::OutputTruncated { port, max_len } => {
+                for mut frame in self.wire_frames(packet, Offloads::default())? {
+                    frame.truncate(max_len as usize);
+                    self.output(port, frame);
+                }
+            }
+            Action::SetTunnelOptions(options) => packet.set_tunnel_options(options),
+            &Action::PushVlan { tpid, tci } => packet.push_vlan(tpid, tci).map_err(too_long)?,
+            Action::PopVlan => packet.pop_vlan(),
+            &Action::PushMpls { eth_type, lse } => {
+                packet.push_mpls(eth_type, lse).map_err(too_long)?
+            }
+            &Action::PopMpls { eth_type } => packet.pop_mpls(eth_type),
+            Action::Untrack => vswitch_conntrack::untrack(packet),
+            Action::Meter(meter) if meter.admit(packet, self.now) => {}
+            Action::Meter(_) => return Err(DropReason::Meter),
+            Action::Select(selector) => {
+                packet.key.set(key::BRANCH, selector.choose(&packet.key).into());
+            }
+            &Action::CheckLength(limit) => {
+                let larger = packet.wire_len() > usize::from(limit) + vlan_bytes(packet);
+                packet.key.set(key::BRANCH, larger.into());
+            }
+            &Action::Upcall(index) => self.upcall(program, index, packet)?,
+            Action::Encapsulate(header, actions) => {
+                self.encapsulate(program, header, actions, packet, passes)?;
+            }
+            &Action::Decapsulate(kind, port) => self.decapsulate(kind, port, packet, passes)?,
+            &Action::Drop(reason) => return Err(reason),
+        }
+        Ok(())
+    }
+
+    fn run_on_copy(
+        &mut self,
+        program: &Program<S>,
+        actions: &[Action],
+        packet: &Packet,
+        passes: u32,
+    ) {
+        let copy = self.pool.duplicate(packet);
+        self.run_to_end(program, actions, copy, passes);
+    }
+
+    #[inline]
+    fn output(&mut self, port: DpPort, packet: Box<Packet>) {
+        if self.egress.push(port, packet) {
+            self.flush();
+        }
+    }
+
+    #[inline]
+    fn track(&mut self, request: &Request, packet: &mut Packet) -> Result<(), DropReason> {
+        self.dataplane.conntrack.execute(packet, request, self.now).map_err(|refusal| match refusal
+        {
+            Refusal::TableFull => DropReason::ConntrackFull,
+            Refusal::ZoneLimit => DropReason::ZoneLimit,
+            Refusal::NatExhausted => DropReason::NatExhausted,
+        })
+    }
+
+    /// The whole packet, if `fragment` completes one.
+    #[cold]
+    fn reassemble(
+        &mut self,
+        input: DpPort,
+        request: &Request,
+        fragment: Box<Packet>,
+    ) -> Option<Box<Packet>> {
+        let conntrack = &self.dataplane.conntrack;
+        match conntrack.reassemble(fragment, request.zone, input.0, &mut self.pool, self.now) {
+            Reassembly::Whole(packet) => return Some(packet),
+            Reassembly::Held => {}
+            Reassembly::Rejected => self.count_drop(input, DropReason::Reassembly),
+        }
+        None
+    }
+
+    /// Copies of `packet` as a port with `offloads` would be given it.
+    fn wire_frames(&mut self, packet: &Packet, offloads: Offloads) -> Result<Batch, DropReason> {
+        let (copy, mut frames) = (self.pool.duplicate(packet), Batch::new());
+        lower(copy, offloads, &mut self.pool, &mut frames).map(|()| frames)
+    }
+
+    fn upcall(
+        &mut self,
+        program: &Program<S>,
+        index: u32,
+        packet: &Packet,
+    ) -> Result<(), DropReason> {
+        for frame in self.wire_frames(packet, Offloads::default())? {
+            if let Err(reason) = self.slow_path.upcall(&program.record, index, &frame, self.now) {
+                self.count_drop(program.input, reason);
+            }
+            self.pool.recycle(frame);
+        }
+        Ok(())
+    }
+
+    fn encapsulate(
+        &mut self,
+        program: &Program<S>,
+        header: &Encapsulation,
+        actions: &[Action],
+        packet: &Packet,
+        passes: u32,
+    ) -> Result<(), DropReason> {
+        for mut frame in self.wire_frames(packet, Offloads::default())? {
+            frame.encapsulate(header).map_err(|_| DropReason::OverMtu)?;
+            self.run_to_end(program, actions, frame, passes);
+        }
+        Ok(())
+    }
+
+    fn decapsulate(
+        &mut self,
+        kind: Kind,
+        port: DpPort,
+        packet: &Packet,
+        passes: u32,
+    ) -> Result<(), DropReason> {
+        let root = self.cache.root(port);
+        for mut frame in
+            self.wire_frames(packet, Offloads { checksum: true, segmentation: false })?
+        {
+            match frame.decapsulate(kind) {
+                Ok(()) => self.run_passes(root, None, frame, passes),
+                Err(_) => self.count_drop(port, DropReason::BadTunnelHeader),
+            }
+        }
+        Ok(())
+    }
+}

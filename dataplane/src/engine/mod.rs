@@ -1,0 +1,221 @@
+//! One thread's way from received packets to transmitted ones.
+//!
+//! Each packet of a batch runs to its end before the next begins. That keeps a flow in order
+//! whether its packets hit or miss and however many passes they take, and makes a batch behave
+//! exactly as its packets would one by one. What batching can still hide is memory latency: the
+//! first lookups are done ahead, and the connections that they lead to are prefetched.
+
+mod execute;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use vswitch_conntrack::Hint;
+use vswitch_packet::{Packet, Pool, Shape, Time};
+
+use crate::cache::{Cache, EntryId, Program, TableId};
+use crate::dataplane::Snapshot;
+use crate::egress::Egress;
+use crate::epoch::Epoch;
+use crate::{
+    Batch, CacheStats, Dataplane, DpPort, DropReason, Megaflow, Port, RxQueue, SlowPath, Tally,
+    Translation,
+};
+
+/// The most passes that a packet may take.
+pub const MAX_PASSES: u32 = 32;
+/// The most passes that a packet and all its copies may take together.
+const PASS_BUDGET: u32 = 4096;
+
+pub struct Engine<'a, S: SlowPath> {
+    dataplane: &'a Dataplane,
+    slow_path: &'a S,
+    cache: Cache<'a, S>,
+    pool: Pool,
+    egress: Egress,
+    epoch: Epoch,
+    snapshot: Arc<Snapshot>,
+    now: Time,
+    budget: u32,
+    batch: Batch,
+    ahead: Vec<Option<EntryId>>,
+    hints: Vec<Hint>,
+}
+
+impl<'a, S: SlowPath> Engine<'a, S> {
+    /// An engine that caches at most `flow_limit` translations.
+    pub fn new(dataplane: &'a Dataplane, slow_path: &'a S, flow_limit: usize) -> Self {
+        Self {
+            dataplane,
+            slow_path,
+            cache: Cache::new(slow_path, &dataplane.epochs, flow_limit),
+            pool: Pool::default(),
+            egress: Egress::default(),
+            epoch: dataplane.epochs.current(),
+            snapshot: dataplane.snapshot(),
+            now: dataplane.clock.now(),
+            budget: 0,
+            batch: Batch::new(),
+            ahead: Vec::new(),
+            hints: Vec::new(),
+        }
+    }
+
+    /// Transmits on this queue of each port, or the one that it wraps around to.
+    pub(crate) fn on_queue(mut self, queue: usize) -> Self {
+        self.egress.queue = queue;
+        self
+    }
+
+    pub(crate) fn dataplane(&self) -> &'a Dataplane {
+        self.dataplane
+    }
+
+    /// Forwards a batch from `queue`, up to [`Self::flush`], and returns its size. `real` is a
+    /// recent reading of the clock's real time.
+    pub fn receive(&mut self, port: &Port, queue: &mut dyn RxQueue, real: Time) -> usize {
+        queue.receive(&mut self.pool, &mut self.batch, &port.drops);
+        let received = self.batch.len();
+        if received == 0 {
+            return 0;
+        }
+        // Only now, so that a change made before these packets arrived is seen.
+        self.catch_up();
+        self.now = self.dataplane.clock.switch_time(real);
+
+        let mut batch = std::mem::take(&mut self.batch);
+        let root = self.cache.root(port.number);
+        self.extract(port, &mut batch);
+        let before = (self.epoch, self.cache.removals);
+        self.look_ahead(root, &batch);
+        for (index, packet) in batch.drain(..).enumerate() {
+            let found = self.ahead[index].filter(|_| (self.epoch, self.cache.removals) == before);
+            self.budget = PASS_BUDGET;
+            self.run_passes(root, found, packet, 0);
+        }
+        self.batch = batch;
+        self.cache.tidy();
+        received
+    }
+
+    /// Forwards and transmits a packet that the caller has extracted and translated.
+    pub fn inject(&mut self, input: DpPort, translation: Translation<S>, packet: Box<Packet>) {
+        self.catch_up();
+        self.budget = PASS_BUDGET;
+        let program = self.cache.miss(input, translation, None, &packet, self.now);
+        self.run_to_end(&program, &program.actions, packet, 1);
+        self.flush();
+        self.cache.tidy();
+    }
+
+    pub fn flush(&mut self) {
+        self.egress.flush(&self.snapshot, &mut self.pool);
+    }
+
+    /// Tells the slow path of every packet that has hit the cache.
+    pub fn credit(&mut self) {
+        self.cache.credit();
+    }
+
+    pub fn cache_stats(&self) -> CacheStats {
+        self.cache.stats()
+    }
+
+    pub(crate) fn sweep(&mut self, elapsed: Duration) {
+        self.catch_up();
+        self.cache.sweep(elapsed, self.epoch, self.dataplane.clock.now());
+    }
+
+    pub(crate) fn megaflows(&mut self) -> Vec<Megaflow> {
+        self.catch_up();
+        self.cache.megaflows(self.epoch, self.dataplane.clock.now())
+    }
+
+    #[inline]
+    fn catch_up(&mut self) {
+        let epoch = self.dataplane.epochs.current();
+        if epoch != self.epoch {
+            self.epoch = epoch;
+            let snapshot = self.dataplane.snapshot();
+            if !Arc::ptr_eq(&snapshot, &self.snapshot) {
+                // What is waiting was addressed by the old numbers.
+                self.flush();
+                self.snapshot = snapshot;
+            }
+        }
+    }
+
+    fn extract(&mut self, port: &Port, batch: &mut Batch) {
+        let mut received = Tally::default();
+        batch.retain_mut(|packet| {
+            received.count(packet);
+            let shape = packet.extract(self.snapshot.vlan_limit);
+            match shape {
+                Shape::Sound => {}
+                Shape::Malformed => _ = port.malformed.fetch_add(1, Ordering::Relaxed),
+                Shape::Runt => port.drops.add(DropReason::Malformed, 1),
+            }
+            shape != Shape::Runt
+        });
+        port.received.add(received);
+    }
+
+    fn look_ahead(&mut self, root: TableId, batch: &Batch) {
+        let conntrack = &self.dataplane.conntrack;
+        self.ahead.clear();
+        for packet in batch {
+            let found = self.cache.lookup(root, packet, self.epoch);
+            let zone = found.and_then(|id| self.cache.first_zone(id));
+            self.hints.extend(zone.map(|zone| conntrack.prefetch_bucket(packet, zone)));
+            self.ahead.push(found);
+        }
+        self.hints.drain(..).for_each(|hint| conntrack.prefetch_connection(hint));
+    }
+
+    /// Takes a packet that has had `passes` through `table`, where it may have been `found`
+    /// already, and through all that follows.
+    #[inline]
+    fn run_passes(
+        &mut self,
+        mut table: TableId,
+        mut found: Option<EntryId>,
+        mut packet: Box<Packet>,
+        mut passes: u32,
+    ) {
+        while passes < MAX_PASSES && self.budget > 0 {
+            passes += 1;
+            self.budget -= 1;
+            let program =
+                match found.take().or_else(|| self.cache.lookup(table, &packet, self.epoch)) {
+                    Some(id) => self.cache.hit(id, &packet, self.now),
+                    None => self.translate(table, &packet),
+                };
+            match self.run(&program, &program.actions, packet, passes) {
+                Some(next) => (table, packet) = next,
+                None => return,
+            }
+        }
+        self.count_drop(self.cache.origin(table).0, DropReason::TooManyPasses);
+    }
+
+    #[cold]
+    fn translate(&mut self, table: TableId, packet: &Packet) -> Rc<Program<S>> {
+        let (input, ref frozen) = **self.cache.origin(table);
+        let translation = self.slow_path.translate(input, frozen.as_ref(), packet, self.now);
+        let program =
+            self.cache.miss(input, translation, Some((table, self.epoch)), packet, self.now);
+        // What the packet taught the switch holds for the next one, and the translation may name
+        // a port that is newer than the snapshot.
+        self.catch_up();
+        program
+    }
+
+    #[cold]
+    fn count_drop(&self, input: DpPort, reason: DropReason) {
+        if let Some(port) = self.snapshot.port(input) {
+            port.drops.add(reason, 1);
+        }
+    }
+}

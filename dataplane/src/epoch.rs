@@ -1,0 +1,64 @@
+//! Exact invalidation without touching the caches.
+//!
+//! Whoever changes something that translation reads stamps that thing's slot with the next epoch,
+//! and then publishes the epoch. A cache entry remembers an epoch that was read *before* it was
+//! translated or last checked. While the published epoch equals it, the entry is good; otherwise it
+//! is good if none of its slots has a later stamp. A translation that raced with a change is
+//! therefore always found stale. Things that share a slot cost a needless translation, no more.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+
+/// Something that a translation relied on, or on the absence of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dependency(u16);
+
+impl Dependency {
+    pub fn on(name: impl Hash) -> Self {
+        // Keyed, since traffic chooses MAC addresses and could aim them at a flow table's slot.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        Self(HASHER.hash_one(name) as u16)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Epoch(u64);
+
+pub(crate) struct Epochs {
+    current: AtomicU64,
+    stamps: Box<[AtomicU64]>,
+    /// Keeps a later epoch from being published before an earlier one's stamps.
+    writer: Mutex<()>,
+}
+
+impl Default for Epochs {
+    fn default() -> Self {
+        let stamps = (0..=u16::MAX).map(|_| AtomicU64::new(0)).collect();
+        Self { current: AtomicU64::new(0), stamps, writer: Mutex::new(()) }
+    }
+}
+
+impl Epochs {
+    #[inline]
+    pub fn current(&self) -> Epoch {
+        Epoch(self.current.load(Ordering::Acquire))
+    }
+
+    pub fn invalidate(&self, changed: impl IntoIterator<Item = Dependency>) {
+        let _writer = self.writer.lock();
+        let next = self.current.load(Ordering::Relaxed) + 1;
+        for Dependency(slot) in changed {
+            self.stamps[usize::from(slot)].store(next, Ordering::Relaxed);
+        }
+        self.current.store(next, Ordering::SeqCst);
+    }
+
+    pub fn unchanged_since(&self, epoch: Epoch, dependencies: &[Dependency]) -> bool {
+        let stamp = |slot: &Dependency| self.stamps[usize::from(slot.0)].load(Ordering::Relaxed);
+        dependencies.iter().all(|slot| stamp(slot) <= epoch.0)
+    }
+}

@@ -1,0 +1,92 @@
+//! Token buckets that drop what exceeds them.
+
+use parking_lot::Mutex;
+use vswitch_packet::{Packet, Time};
+
+use crate::Tally;
+
+/// Tokens are billionths of a unit, so a nanosecond adds `rate` of them.
+const TOKENS_PER_UNIT: i128 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MeterUnit {
+    Packets,
+    Kilobits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Band {
+    /// Units a second.
+    pub rate: u32,
+    /// Units that may pass at once.
+    pub burst: u32,
+}
+
+#[derive(Debug)]
+pub struct Meter {
+    /// The name that its owner knows it by.
+    pub id: u32,
+    unit: MeterUnit,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    refilled: Time,
+    seen: Tally,
+    buckets: Vec<Bucket>,
+}
+
+#[derive(Debug)]
+struct Bucket {
+    band: Band,
+    tokens: i128,
+    dropped: Tally,
+}
+
+impl Band {
+    fn capacity(self) -> i128 {
+        i128::from(self.burst) * TOKENS_PER_UNIT
+    }
+}
+
+impl Meter {
+    pub fn new(id: u32, unit: MeterUnit, bands: impl IntoIterator<Item = Band>, now: Time) -> Self {
+        let full = |band: Band| Bucket { band, tokens: band.capacity(), dropped: Tally::default() };
+        let buckets = bands.into_iter().map(full).collect();
+        Self { id, unit, state: State { refilled: now, seen: Tally::default(), buckets }.into() }
+    }
+
+    /// What the meter has seen, and what each band has dropped.
+    pub fn statistics(&self) -> (Tally, Vec<Tally>) {
+        let state = self.state.lock();
+        (state.seen, state.buckets.iter().map(|bucket| bucket.dropped).collect())
+    }
+
+    /// A frame that stands for many is let in whole if its first segment would be, and leaves a
+    /// debt: otherwise a burst size below 64 KiB would never admit it.
+    pub(crate) fn admit(&self, packet: &Packet, now: Time) -> bool {
+        let (len, segment_len) = (packet.bytes().len(), packet.wire_len().max(1));
+        let (needed, cost) = match self.unit {
+            MeterUnit::Packets => (1000, 1000 * len.div_ceil(segment_len)),
+            MeterUnit::Kilobits => (8 * segment_len, 8 * len),
+        };
+        let tokens = |thousandths: usize| thousandths as i128 * (TOKENS_PER_UNIT / 1000);
+
+        let state = &mut *self.state.lock();
+        let elapsed = (now - state.refilled).as_nanos() as i128;
+        state.refilled = state.refilled.max(now);
+        state.seen.count(packet);
+        let mut exceeded: Option<&mut Bucket> = None;
+        for bucket in &mut state.buckets {
+            let refill = elapsed * i128::from(bucket.band.rate);
+            bucket.tokens = (bucket.tokens + refill).min(bucket.band.capacity());
+            if bucket.tokens >= tokens(needed) {
+                bucket.tokens -= tokens(cost);
+            } else if exceeded.as_ref().is_none_or(|other| other.band.rate < bucket.band.rate) {
+                exceeded = Some(bucket);
+            }
+        }
+        exceeded.map(|bucket| bucket.dropped.count(packet)).is_none()
+    }
+}

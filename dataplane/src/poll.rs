@@ -1,0 +1,208 @@
+//! A poll thread's loop.
+//!
+//! Queues that had packets lately are *active*, and are scanned every round. The others wait in an
+//! epoll set, which a busy thread checks now and then and an idle thread sleeps in. So the cost of
+//! a round follows the number of busy ports, not the number of ports.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use slab::Slab;
+use vswitch_packet::Time;
+
+use crate::{BATCH, CacheStats, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath};
+
+/// How often a busy thread looks at its quiet queues and its commands.
+const CHECK_INTERVAL: Duration = Duration::from_micros(50);
+/// How long a queue stays active after its last packet.
+const LINGER: Duration = Duration::from_micros(200);
+const LINGER_WHEN_SPINNING: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
+const MAILBOX: Token = Token(usize::MAX);
+
+pub(crate) enum Command {
+    Poll(Source),
+    Withdraw(DpPort, mpsc::Sender<Vec<Source>>),
+    Sync(mpsc::Sender<()>),
+    Megaflows(mpsc::Sender<Vec<Megaflow>>),
+    CacheStats(mpsc::Sender<CacheStats>),
+    Stop,
+}
+
+pub(crate) struct Mailbox {
+    commands: mpsc::Sender<Command>,
+    waker: Waker,
+}
+
+impl Mailbox {
+    pub fn send(&self, command: Command) {
+        self.commands.send(command).expect("poll threads run until they are stopped");
+        self.waker.wake().expect("an eventfd can be written");
+    }
+}
+
+/// A receive queue.
+pub(crate) struct Source {
+    pub port: Arc<Port>,
+    pub queue: Box<dyn RxQueue>,
+    /// When it last had packets, while it is active.
+    active: Option<Time>,
+    /// Packets received since it became active.
+    streak: usize,
+    /// Whether it is in the epoll set. A busy queue is taken out, because being there costs the
+    /// sender a callback for each packet.
+    watched: bool,
+}
+
+impl Source {
+    pub fn new(port: Arc<Port>, queue: Box<dyn RxQueue>) -> Self {
+        Self { port, queue, active: None, streak: 0, watched: false }
+    }
+
+    fn watch(&mut self, poll: &Poll, id: usize, watched: bool) {
+        if self.watched == watched {
+            return;
+        }
+        let fd = &mut SourceFd(&self.queue.readiness().as_raw_fd());
+        let result = match watched {
+            true => poll.registry().register(fd, Token(id), Interest::READABLE),
+            false => poll.registry().deregister(fd),
+        };
+        // After a failure to register, the queue stays active and is tried again.
+        if result.is_ok() {
+            self.watched = watched;
+        }
+    }
+}
+
+pub(crate) struct PollLoop {
+    poll: Poll,
+    events: Events,
+    commands: mpsc::Receiver<Command>,
+    sources: Slab<Source>,
+    active: Vec<usize>,
+    spin: bool,
+}
+
+impl PollLoop {
+    pub fn new(spin: bool) -> io::Result<(Self, Mailbox)> {
+        let poll = Poll::new()?;
+        let (sender, commands) = mpsc::channel();
+        let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
+        let events = Events::with_capacity(1024);
+        Ok((Self { poll, events, commands, sources: Slab::new(), active: vec![], spin }, mailbox))
+    }
+
+    /// Forwards packets until told to stop, then gives the queues back.
+    pub fn run<S: SlowPath>(mut self, mut engine: Engine<'_, S>) -> Vec<Source> {
+        let clock = &engine.dataplane().clock;
+        let [mut checked, mut swept, mut collected] = [clock.real(); 3];
+        loop {
+            let real = clock.real();
+            self.round(&mut engine, real);
+            let sleep = self.active.is_empty() && !self.spin;
+            if !sleep && real - checked < CHECK_INTERVAL {
+                continue;
+            }
+            checked = real;
+            if real - swept >= SWEEP_INTERVAL {
+                engine.sweep(real - swept);
+                swept = real;
+            }
+            if real - collected >= COLLECT_INTERVAL {
+                self.sources.iter_mut().for_each(|(_, s)| s.queue.collect_drops(&s.port.drops));
+                collected = real;
+            }
+            if sleep {
+                engine.credit();
+            }
+            self.wait(if sleep { COLLECT_INTERVAL } else { Duration::ZERO }, &engine);
+            while let Ok(command) = self.commands.try_recv() {
+                if !self.obey(command, &mut engine) {
+                    engine.credit();
+                    return self.withdraw(|_| true);
+                }
+            }
+        }
+    }
+
+    /// Takes a batch from each active queue, then flushes each output once.
+    fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) {
+        let linger = if self.spin { LINGER_WHEN_SPINNING } else { LINGER };
+        self.active.retain(|&id| {
+            let source = &mut self.sources[id];
+            let received = engine.receive(&source.port, &mut *source.queue, real);
+            if received > 0 {
+                source.active = Some(real);
+                source.streak += received;
+                if source.streak >= BATCH {
+                    source.watch(&self.poll, id, false);
+                }
+            } else if source.active.is_some_and(|last| real - last > linger) {
+                source.watch(&self.poll, id, true);
+                if source.watched {
+                    (source.active, source.streak) = (None, 0);
+                }
+            }
+            source.active.is_some()
+        });
+        engine.flush();
+    }
+
+    /// Activates the queues that have become readable.
+    fn wait<S: SlowPath>(&mut self, timeout: Duration, engine: &Engine<'_, S>) {
+        // The only failure is an interruption, after which the caller comes back anyway.
+        let _ = self.poll.poll(&mut self.events, Some(timeout));
+        for Token(id) in self.events.iter().map(|event| event.token()) {
+            if let Some(source) = self.sources.get_mut(id)
+                && source.active.replace(engine.dataplane().clock.real()).is_none()
+            {
+                self.active.push(id);
+            }
+        }
+    }
+
+    /// Returns whether to go on. A reply fails only if nobody waits for it.
+    fn obey<S: SlowPath>(&mut self, command: Command, engine: &mut Engine<'_, S>) -> bool {
+        let real = engine.dataplane().clock.real();
+        match command {
+            Command::Poll(source) => {
+                self.active.push(self.sources.insert(Source { active: Some(real), ..source }));
+            }
+            Command::Withdraw(port, reply) => {
+                let _ = reply.send(self.withdraw(|source| source.port.number == port));
+            }
+            Command::Sync(reply) => {
+                self.wait(Duration::ZERO, engine);
+                self.round(engine, real);
+                engine.credit();
+                let _ = reply.send(());
+            }
+            Command::Megaflows(reply) => {
+                let _ = reply.send(engine.megaflows());
+            }
+            Command::CacheStats(reply) => {
+                let _ = reply.send(engine.cache_stats());
+            }
+            Command::Stop => return false,
+        }
+        true
+    }
+
+    fn withdraw(&mut self, wanted: impl Fn(&Source) -> bool) -> Vec<Source> {
+        let matching = self.sources.iter().filter(|(_, source)| wanted(source));
+        let ids: Vec<usize> = matching.map(|(id, _)| id).collect();
+        self.active.retain(|id| !ids.contains(id));
+        let take = |id| {
+            let mut source = self.sources.remove(id);
+            source.watch(&self.poll, id, false);
+            source
+        };
+        ids.into_iter().map(take).collect()
+    }
+}

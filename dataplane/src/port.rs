@@ -1,0 +1,81 @@
+//! A port's identity and counters, which outlast the opening and closing of its device.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::{Drops, Offloads, Tally, TxQueue};
+
+/// The data plane's number for a port. Numbers are small, and are used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DpPort(pub u32);
+
+impl DpPort {
+    /// Where packets come from that the switch or a controller made.
+    pub const NONE: Self = Self(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub struct Port {
+    pub number: DpPort,
+    pub name: String,
+    pub received: SharedTally,
+    pub sent: SharedTally,
+    /// Packets with a broken network or transport header. They are switched on what is sound.
+    pub malformed: AtomicU64,
+    /// What was dropped on the way out of this port, or at any later point after coming in by it.
+    pub drops: Drops,
+    mtu: AtomicU32,
+    pub(crate) transmitter: RwLock<Transmitter>,
+}
+
+#[derive(Default)]
+pub(crate) struct Transmitter {
+    pub queues: Vec<Mutex<Box<dyn TxQueue>>>,
+    pub offloads: Offloads,
+}
+
+impl Port {
+    pub(crate) fn new(number: DpPort, name: &str) -> Self {
+        Self {
+            number,
+            name: name.into(),
+            received: SharedTally::default(),
+            sent: SharedTally::default(),
+            malformed: AtomicU64::new(0),
+            drops: Drops::default(),
+            mtu: AtomicU32::new(1500),
+            transmitter: RwLock::default(),
+        }
+    }
+
+    pub fn mtu(&self) -> u32 {
+        self.mtu.load(Ordering::Relaxed)
+    }
+
+    pub fn set_mtu(&self, mtu: u32) {
+        self.mtu.store(mtu, Ordering::Relaxed);
+    }
+}
+
+/// A [`Tally`] that several threads add to.
+#[derive(Debug, Default)]
+pub struct SharedTally {
+    packets: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl SharedTally {
+    pub fn add(&self, tally: Tally) {
+        self.packets.fetch_add(tally.packets, Ordering::Relaxed);
+        self.bytes.fetch_add(tally.bytes, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> Tally {
+        let (packets, bytes) = (&self.packets, &self.bytes);
+        Tally { packets: packets.load(Ordering::Relaxed), bytes: bytes.load(Ordering::Relaxed) }
+    }
+}
