@@ -13,6 +13,7 @@ mod internal;
 mod isolation;
 mod ports;
 mod sys;
+pub mod tunnel;
 
 pub use error::Error;
 pub use ports::{Attachment, PortKind, Ports};
