@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vswitch_packet::{Packet, Pool, Time, VlanLimit, checksum, key};
+use vswitch_packet::{Packet, Pool, Time, checksum, key};
 
 use super::fragment::{DatagramId, Fragment};
 use crate::ip::{IPV4_CHECKSUM, IPV6_LEN};
@@ -90,17 +90,14 @@ impl Datagram {
             return None;
         }
         self.finish_headers(id)?;
-        let mut whole = pool.take(len);
-        whole.key = last.key;
-        whole.set_tunnel_options(last.tunnel_options());
+        let mut whole = pool.take_like(last, len);
         let data = self.pieces.values().map(|piece| &*piece.data);
         let mut at = 0;
         for part in [link, &self.headers].into_iter().chain(data) {
             whole.bytes_mut()[at..at + part.len()].copy_from_slice(part);
             at += part.len();
         }
-        let is_double_tagged = last.key.get(key::INNER_VLAN_TCI) != 0;
-        whole.extract(if is_double_tagged { VlanLimit::Two } else { VlanLimit::One });
+        whole.extract_again();
         if self.ecn & 1 << CONGESTION != 0 {
             whole.set(key::IP_ECN, CONGESTION.into());
         }
