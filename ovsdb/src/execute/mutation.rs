@@ -98,8 +98,11 @@ impl Mutation {
     pub fn parse(table: &Table, json: &Value, names: &mut Names) -> Result<Self> {
         let (column, mutator, operand) = super::parse_triple(table, json, "mutator")?;
         table.check_mutable(column)?;
+        // To OVS, pairs to delete that are bad in any way are a malformed set of keys.
+        let deletes_pairs = mutator == Mutator::Delete && operand[0] == "map";
         let operand = Mutator::operand_type(mutator, &table.columns[column].kind, operand)
             .and_then(|kind| Datum::parse(&kind, operand, Some(names)))
+            .map_err(|error| if deletes_pairs { Error::syntax(error.details) } else { error })
             .map_err(|error| table.blame(column, error))?;
         Ok(Self { column, mutator, operand })
     }

@@ -1,0 +1,6 @@
+//! The server alone, and beside Open vSwitch's own server and tools.
+
+mod differential;
+mod file;
+mod harness;
+mod server;
