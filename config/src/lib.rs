@@ -20,4 +20,4 @@ pub use state::{
     Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind, Mirror,
     Port, Tunnel, TunnelField,
 };
-pub use value::{Mac, check_bridge_name};
+pub use value::{Mac, check_bridge_name, parse_controller_target};

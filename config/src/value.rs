@@ -13,6 +13,19 @@ pub fn check_bridge_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Checks a controller's connection method, and returns the target with that in lower case.
+pub fn parse_controller_target(target: &str) -> Result<String, String> {
+    let (method, address) = target.split_once(':').unwrap_or_default();
+    match method.to_ascii_lowercase().as_str() {
+        method @ ("tcp" | "ptcp" | "unix" | "punix" | "ssl" | "pssl") => {
+            Ok(format!("{method}:{address}"))
+        }
+        _ => Err(format!(
+            "expected a target such as tcp:192.0.2.1:6653 or ptcp:6653, found {target:?}"
+        )),
+    }
+}
+
 pub(crate) fn boolean(text: &str) -> Result<bool, String> {
     text.to_ascii_lowercase().parse().map_err(|_| "expected true or false".to_owned())
 }

@@ -151,17 +151,9 @@ fn datapath_id(id: &Spanned<Scalar>) -> Result<String, Fault> {
 }
 
 fn controller(target: &Name) -> Result<Wanted, Fault> {
-    let mut row = Wanted::named("Controller", target)?;
-    let (method, address) = row.name.split_once(':').unwrap_or_default();
-    let method = method.to_ascii_lowercase();
-    if !matches!(method.as_str(), "tcp" | "ptcp" | "unix" | "punix" | "ssl" | "pssl") {
-        return Err(fault(
-            target,
-            "expected a target such as \"tcp:192.0.2.1:6653\" or \"ptcp:6653\"",
-        ));
-    }
-    row.name = format!("{method}:{address}");
-    Ok(row)
+    let name =
+        value::parse_controller_target(target.get_ref()).map_err(|why| fault(target, why))?;
+    Ok(Wanted { name, ..Wanted::named("Controller", target)? })
 }
 
 fn port(name: &Name, port: &syntax::Port, is_local: bool) -> Result<Wanted, Fault> {

@@ -1,0 +1,95 @@
+//! Reading and applying configuration files.
+
+use std::path::Path;
+use std::time::Instant;
+
+use vswitch_config::ConfigFile;
+use vswitch_ovsdb::Datum;
+
+use crate::Host;
+
+const HOST: &str = include_str!("host.toml");
+
+#[test]
+fn the_way_a_file_was_saved_does_not_matter() {
+    let mut host = Host::new(HOST);
+    let generation = host.server.generation();
+    let words = ["secure", "OpenFlow13", "afxdp", "flow", "trunk", "0x6", "tcp:127"];
+    let shouted = words.iter().fold(HOST.to_owned(), |text, word| {
+        text.replace(&format!("\"{word}"), &format!("\"{}", word.to_uppercase()))
+    });
+    host.apply(&format!("\u{feff}{}", shouted.replace('\n', "\r\n"))).unwrap();
+    assert_eq!(host.server.generation(), generation);
+}
+
+#[test]
+fn an_error_names_its_place_and_cause() {
+    let mut host = Host::new("");
+    for (text, expected) in [
+        ("[bridge.b]\nfail_mod = 1", "f:2:1: unknown field `fail_mod`"),
+        ("\u{feff}bridge = ", "f:1:10:"),
+        ("[bridge.b]\r\nfail_mode = 'x'", "f:2:13: expected one of standalone, secure"),
+        ("[bridge.b]\ndatapath_id = 0", "f:2:15: expected 16 hex digits"),
+        ("[bridge.b]\ncontrollers = ['10.0.0.1']", "f:2:16: expected a target"),
+        ("[bridge.'a/b']", "f:1:9: \"a/b\" cannot name a bridge"),
+        ("[bridge.b.port.p]\ntag = 4096", "f:2:7: expected a number from 0 to 4095"),
+        ("[bridge.b.port.p]\nmac = 'ff:0:0:0:0:1'", "f:2:7: expected a unicast"),
+        ("[bridge.b.port.p]\npeer = 'q'", "f:2:8: peer does not apply to a port of type system"),
+        ("[bridge.b.port.p]\ntype = 'vxlan'", "f:1:16: remote_ip is required"),
+        ("[bridge.b.port.p]\ntype = 'vxlan'\nremote_ip = 'x'", "f:3:13: remote_ip=x is invalid"),
+        ("[bridge.b.port.p]\nofport = 1\n[bridge.b.port.q]\nofport = 1", "f:4:10: another port"),
+        ("[bridge.a.port.p]\n[bridge.b.port.p]", "f:2:16: port p is named twice"),
+        (
+            "[bridge.b.port.p]\n[bridge.b.port.q]\nbond = ['p', 'r']",
+            "f:3:9: interface p is named twice",
+        ),
+        ("[bridge.b.port.b]\ntype = 'tap'", "f:1:16: a bridge's local port is internal"),
+        ("[bridge.b.mirror.m]\noutput_port = 'p'", "f:2:15: this file gives the bridge no port p"),
+    ] {
+        let error = host.apply(text).unwrap_err();
+        assert!(error.starts_with(expected), "{text}: {error}");
+    }
+}
+
+#[test]
+fn rows_keep_their_identity_when_they_change_or_move() {
+    let mut host = Host::new(HOST);
+    host.set("Interface", "eth2", "ofport", 7);
+    let uuids =
+        |host: &Host| [("Port", "eth1"), ("Interface", "eth2")].map(|(t, n)| host.row(t, n).uuid());
+    let before = uuids(&host);
+    host.apply("[bridge.br1.port.eth1]\n[bridge.br1.port.eth2]").unwrap();
+    assert_eq!(uuids(&host), before);
+    assert_eq!(host.row("Interface", "eth2").get("ofport").as_integer(), Some(7));
+    assert!(host.row("Port", "eth1").get("tag").is_empty());
+    assert_eq!(host.names("Interface"), ["br1", "eth1", "eth2"]);
+    assert_eq!((host.config().vlan_limit, host.names("Mirror").len()), (1, 0));
+}
+
+#[test]
+fn what_others_made_is_left_alone() {
+    let mut host = Host::new(HOST);
+    let pod = host.add_port("br0", "pod");
+    host.set("Bridge", "br0", "other_config", Datum::map([("dp-desc", "theirs")]));
+    host.set("Port", "pod", "tag", 3);
+    host.apply("[bridge.br0.port.pod]\nmtu = 1400").unwrap();
+    host.apply("[bridge.br0]").unwrap();
+    assert_eq!(host.names("Port"), ["br0", "pod"]);
+    let bridge = &host.config().bridges[0];
+    assert_eq!((bridge.description.as_deref(), bridge.controllers.len()), (Some("theirs"), 0));
+    assert_eq!((bridge.ports[1].uuid, bridge.ports[1].tag), (pod, Some(3)));
+
+    for text in ["[bridge.br1.port.pod]", "[bridge.br0.port.bond]\nbond = ['pod', 'x']"] {
+        assert!(host.apply(text).unwrap_err().contains("pod is already part of"), "{text}");
+    }
+    assert!(host.apply("").unwrap()[0].contains("someone else added port pod"));
+    assert_eq!(host.names("Port"), ["br0", "pod"]);
+}
+
+#[test]
+fn a_plan_fails_if_its_rows_changed_meanwhile() {
+    let mut host = Host::new(HOST);
+    let plan = ConfigFile::parse(Path::new("f"), "").unwrap().plan(host.server.database()).unwrap();
+    host.add_port("br0", "pod");
+    assert!(host.server.transact(&plan.transaction, Instant::now()).unwrap_err().is_timeout());
+}

@@ -1,0 +1,112 @@
+//! From rows to the typed state.
+
+use std::time::Duration;
+
+use vswitch_config::*;
+use vswitch_ovsdb::{Datum, Transaction};
+
+use crate::Host;
+
+#[test]
+fn a_file_reaches_the_typed_state() {
+    let config = Host::new(include_str!("host.toml")).config();
+    assert_eq!((config.pmd_cpus, config.vlan_limit), (vec![1, 2], 2));
+    let [bridge] = &config.bridges[..] else { panic!("one bridge") };
+    assert_eq!((bridge.fail_mode, bridge.datapath_id), (FailMode::Secure, Some(0xab)));
+    assert_eq!(bridge.protocols, [Protocol::OpenFlow13, Protocol::OpenFlow15]);
+    let listener = bridge.controllers.iter().find(|it| it.target == "ptcp:6654").unwrap();
+    assert_eq!(listener.kind, ControllerType::Service);
+
+    let [local, eth1, tun0, uplink] = &bridge.ports[..] else { panic!("four ports") };
+    assert_eq!(local.interfaces[0].kind, Ok(InterfaceKind::Internal));
+    assert_eq!((eth1.vlan_mode, eth1.tag), (VlanMode::Access, Some(10)));
+    let interface = &eth1.interfaces[0];
+    assert_eq!((interface.ofport_request, interface.mtu_request), (Some(1), Some(9000)));
+    let tunnel = Tunnel {
+        remote_ip: TunnelField::Flow,
+        local_ip: None,
+        in_key: TunnelField::Fixed(42),
+        out_key: TunnelField::Fixed(42),
+        csum: true,
+        dst_port: 6081,
+        tos: Inheritable::Fixed(0),
+        ttl: Inheritable::Fixed(64),
+        df_default: true,
+    };
+    assert_eq!(tun0.interfaces[0].kind, Ok(InterfaceKind::Geneve(tunnel)));
+    assert_eq!((uplink.interfaces.len(), uplink.bond_primary.as_deref()), (2, Some("eth2")));
+    let mirror = &bridge.mirrors[0];
+    assert_eq!((mirror.select_src_ports[0], mirror.output_port), (eth1.uuid, Some(tun0.uuid)));
+    assert!(!format!("{bridge:?}").contains("not supported") && config.unsupported.is_empty());
+}
+
+#[test]
+fn what_is_invalid_or_not_implemented_is_listed() {
+    let mut host = Host::new("[bridge.br0]");
+    let other =
+        [("mac-aging-time", "1"), ("hwaddr", "x"), ("disable-in-band", "true"), ("new", "1")];
+    host.set("Bridge", "br0", "other_config", Datum::map(other));
+    host.set("Bridge", "br0", "stp_enable", true);
+    host.set("Port", "br0", "lacp", "off");
+    host.set("Port", "br0", "bond_mode", "balance-slb");
+    host.set("Interface", "br0", "options", Datum::map([("n_rxq", "2")]));
+    host.set("Interface", "br0", "bfd", Datum::map([("enable", "true")]));
+    host.set("Interface", "br0", "ofport", -1);
+
+    let bridge = &host.config().bridges[0];
+    assert_eq!((bridge.mac_aging_time, bridge.hwaddr), (Duration::from_secs(15), None));
+    assert!(bridge.unsupported[0].starts_with("other_config:hwaddr=x is invalid"));
+    assert_eq!(
+        bridge.unsupported[1..],
+        ["other_config:new is not supported", "stp_enable is not supported"]
+    );
+    assert_eq!(bridge.ports[0].unsupported, ["bond_mode is not supported"]);
+    let interface = &bridge.ports[0].interfaces[0];
+    assert_eq!(
+        interface.unsupported,
+        ["bfd:enable is not supported", "options:n_rxq is not supported"]
+    );
+    assert_eq!(interface.last_ofport, None);
+}
+
+#[test]
+fn a_bad_interface_says_why() {
+    let mut host = Host::new("[bridge.b.port.p]");
+    for (kind, options, cause) in [
+        ("gre", "", "unknown interface type \"gre\""),
+        ("patch", "", "options:peer is required"),
+        ("vxlan", "remote_ip=224.0.0.1", "expected a unicast IP address"),
+        ("vxlan", "remote_ip=::1 local_ip=10.0.0.1", "remote_ip's family"),
+        ("vxlan", "remote_ip=flow key=0x1000000", "from 0 to 16777215"),
+        ("geneve", "remote_ip=flow tos=1", "ECN"),
+        ("geneve", "remote_ip=flow psk=secret", "IPsec"),
+    ] {
+        host.set("Interface", "p", "type", kind);
+        host.set(
+            "Interface",
+            "p",
+            "options",
+            Datum::map(options.split(' ').filter_map(|it| it.split_once('='))),
+        );
+        let error = host.config().bridges[0].ports[1].interfaces[0].kind.clone().unwrap_err();
+        assert!(error.contains(cause) && !error.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn rows_that_the_switch_cannot_honour_are_left_out() {
+    let mut host = Host::new("[bridge.a.port.p]\n[bridge.b]");
+    let mut transaction = Transaction::default();
+    let escaping = transaction.insert("Bridge", [("name", "../x".into())]);
+    transaction.mutate(root(host.server.database()).unwrap(), "bridges", "insert", escaping);
+    transaction.mutate(host.row("Bridge", "b"), "ports", "insert", host.row("Port", "p").uuid());
+    let table = transaction.insert("Flow_Table", [("flow_limit", 5.into())]);
+    transaction.update(host.row("Bridge", "b"), [("flow_tables", Datum::map([(7, table)]))]);
+    host.commit(&transaction);
+
+    let config = host.config();
+    assert!(config.unsupported[0].contains("slash"));
+    let [a, b] = &config.bridges[..] else { panic!("two bridges") };
+    assert_eq!((a.ports.len(), b.ports.len(), b.unsupported.len()), (2, 1, 1));
+    assert_eq!(b.flow_tables[&7].flow_limit, Some(5));
+}
