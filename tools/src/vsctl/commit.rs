@@ -1,0 +1,96 @@
+//! Changing the database beside other clients, and waiting for the switch to follow.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::json;
+use vswitch_config::{DATABASE, RunDir, root};
+use vswitch_ovsdb::{Client, ClientError, Database, Transaction};
+
+use super::edits::Edit;
+
+/// How long a command waits.
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Waiting {
+    /// Return once the database has the change, before the switch has acted on it
+    #[arg(long)]
+    no_wait: bool,
+    /// Give up after this many seconds; 0 waits for ever
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u32>,
+}
+
+/// Commits what `compose` asks for, and returns the warnings that result. If the rows that it
+/// relied on change before the commit, `compose` runs again on fresh ones.
+pub(super) fn commit(
+    rundir: &RunDir,
+    waiting: Waiting,
+    compose: impl Fn(&mut Edit) -> Result<()>,
+) -> Result<Vec<String>> {
+    let mut client = Client::connect(&rundir.db_socket())?;
+    let timeout = waiting.timeout.filter(|&seconds| seconds > 0);
+    client
+        .set_deadline(timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())));
+    loop {
+        let before = client.snapshot(DATABASE)?;
+        let Some(root) = root(&before) else {
+            initialise(&mut client)?;
+            continue;
+        };
+        let mut edit = Edit::new(&before, root);
+        compose(&mut edit)?;
+        let Edit { mut transaction, mut warnings, .. } = edit;
+        if transaction.is_empty() {
+            return Ok(warnings);
+        }
+        transaction.verify(root, &[]);
+        transaction.mutate(root, "next_cfg", "+=", 1);
+        transaction.select(root, &["next_cfg"]);
+        let results = match client.transact(DATABASE, &transaction) {
+            Err(ClientError::Database(error)) if error.is_timeout() => continue,
+            other => other?,
+        };
+        if !waiting.no_wait {
+            let next_cfg = results.last().and_then(|it| it["rows"][0]["next_cfg"].as_i64());
+            let after = await_switch(&mut client, next_cfg.context("the server sent no next_cfg")?)
+                .context("the change is in the database, but the switch has not confirmed it")?;
+            warnings.extend(new_errors(&before, &after));
+        }
+        return Ok(warnings);
+    }
+}
+
+/// A database that ovsdb-tool has just created has no root row.
+fn initialise(client: &mut Client) -> Result<(), ClientError> {
+    let mut transaction = Transaction::default();
+    transaction.push(json!({
+        "op": "wait", "timeout": 0, "table": DATABASE, "where": [], "until": "==", "rows": [],
+    }));
+    transaction.insert(DATABASE, []);
+    match client.transact(DATABASE, &transaction) {
+        Err(ClientError::Database(error)) if error.is_timeout() => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+/// Returns the database as it is once the switch has reached `next_cfg`.
+fn await_switch(client: &mut Client, next_cfg: i64) -> Result<Database, ClientError> {
+    let mut transaction = Transaction::default();
+    transaction.push(json!({
+        "op": "wait", "table": DATABASE, "where": [["cur_cfg", ">=", next_cfg]],
+        "columns": [], "until": "!=", "rows": [],
+    }));
+    client.transact(DATABASE, &transaction)?;
+    client.snapshot(DATABASE)
+}
+
+fn new_errors<'a>(before: &'a Database, after: &'a Database) -> impl Iterator<Item = String> + 'a {
+    after.rows("Interface").filter_map(|interface| {
+        let error = interface.get("error");
+        let is_old =
+            before.row("Interface", interface.uuid()).is_some_and(|it| it.get("error") == error);
+        let (name, cause) = (interface.get("name"), error.as_str()?.replace(char::is_control, " "));
+        (!is_old).then(|| format!("could not set up {name}: {cause}"))
+    })
+}

@@ -1,0 +1,109 @@
+//! The commands that work on the database, as ovs-vsctl's do.
+
+mod commit;
+mod edits;
+mod settings;
+mod show;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+pub use commit::Waiting;
+use commit::commit;
+pub use show::show;
+use vswitch_config::{ConfigFile, RunDir};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Create a bridge
+    AddBr {
+        bridge: String,
+        /// Columns of the bridge, such as fail_mode=secure or other_config:hwaddr=02:00:00:00:00:01
+        #[arg(value_name = "COLUMN[:KEY]=VALUE")]
+        settings: Vec<String>,
+        /// Do nothing if the bridge exists
+        #[arg(long)]
+        may_exist: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Delete a bridge with its ports
+    DelBr {
+        bridge: String,
+        /// Do nothing if there is no such bridge
+        #[arg(long)]
+        if_exists: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Add a port to a bridge
+    AddPort {
+        bridge: String,
+        port: String,
+        /// Columns of the port or its interface, such as tag=10, type=geneve or options:key=flow
+        #[arg(value_name = "COLUMN[:KEY]=VALUE")]
+        settings: Vec<String>,
+        /// Do nothing if the bridge has the port
+        #[arg(long)]
+        may_exist: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Delete a port
+    #[command(allow_missing_positional = true)]
+    DelPort {
+        /// The bridge that the port must be on
+        bridge: Option<String>,
+        port: String,
+        /// Do nothing if there is no such port
+        #[arg(long)]
+        if_exists: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Replace a bridge's controllers
+    SetController {
+        bridge: String,
+        /// Such as tcp:192.0.2.1:6653 or ptcp:6653; none removes them all
+        targets: Vec<String>,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Make the switch agree with a configuration file
+    Apply {
+        file: PathBuf,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+}
+
+/// Runs `command`, and writes to `out` what the user should know although it succeeded, such as
+/// why a new interface could not be opened.
+pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+    let warnings = match command {
+        Command::AddBr { bridge, settings, may_exist, waiting } => {
+            commit(rundir, waiting, |edit| edit.add_bridge(&bridge, &settings, may_exist))
+        }
+        Command::DelBr { bridge, if_exists, waiting } => {
+            commit(rundir, waiting, |edit| edit.delete_bridge(&bridge, if_exists))
+        }
+        Command::AddPort { bridge, port, settings, may_exist, waiting } => {
+            commit(rundir, waiting, |edit| edit.add_port(&bridge, &port, &settings, may_exist))
+        }
+        Command::DelPort { bridge, port, if_exists, waiting } => {
+            commit(rundir, waiting, |edit| edit.delete_port(bridge.as_deref(), &port, if_exists))
+        }
+        Command::SetController { bridge, targets, waiting } => {
+            commit(rundir, waiting, |edit| edit.set_controllers(&bridge, &targets))
+        }
+        Command::Apply { file, waiting } => {
+            let file = ConfigFile::load(&file)?;
+            commit(rundir, waiting, |edit| edit.apply(&file))
+        }
+    }?;
+    warnings.iter().try_for_each(|warning| Ok(writeln!(out, "warning: {warning}")?))
+}
