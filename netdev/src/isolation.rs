@@ -59,7 +59,10 @@ pub(crate) async fn lift(netlink: &Netlink, index: u32) -> io::Result<()> {
 pub(crate) async fn is_owned_by(netlink: &Netlink, index: u32, owner: u32) -> io::Result<bool> {
     let request = Message::GetTrafficFilter(filter(index, Direction::Ingress));
     let signature = signature(owner);
-    let signed = |attribute: &TcAttribute| matches!(attribute, TcAttribute::Options(options) if options.contains(&signature));
+    let signed = |attribute: &TcAttribute| match attribute {
+        TcAttribute::Options(options) => options.contains(&signature),
+        _ => false,
+    };
     Ok(netlink.request(request, NLM_F_DUMP).await?.iter().any(|reply| {
         matches!(reply, Message::NewTrafficFilter(filter)
             if filter.header.handle == HANDLE.into() && filter.attributes.iter().any(signed))

@@ -34,13 +34,14 @@ pub struct Attachment {
     pub link: Link,
     /// The I/O that was picked, such as "afxdp (native, 4 queues)".
     pub method: String,
-    max_mtu: u32,
+    suits: fn(&Link) -> bool,
 }
 
 impl Attachment {
     /// Whether the port must be closed and opened again to serve `link`, the device as it is now.
+    /// A larger MTU or a new qdisc can call for other I/O.
     pub fn needs_reopen(&self, link: &Link) -> bool {
-        link.index != self.link.index || link.mtu > self.max_mtu
+        link.index != self.link.index || !(self.suits)(link)
     }
 }
 
@@ -48,12 +49,13 @@ impl Attachment {
 pub(crate) struct Opened {
     pub io: PortIo,
     pub method: String,
-    pub max_mtu: u32,
+    /// Whether the I/O is still right for the device after a change.
+    pub suits: fn(&Link) -> bool,
 }
 
 impl Opened {
     fn attached_to(self, link: Link) -> (PortIo, Attachment) {
-        (self.io, Attachment { link, method: self.method, max_mtu: self.max_mtu })
+        (self.io, Attachment { link, method: self.method, suits: self.suits })
     }
 }
 

@@ -37,8 +37,7 @@ pub(crate) enum Role {
 
 pub(crate) fn open(link: &Link, claim: Claim, role: Role) -> Result<Opened, Error> {
     let rx = PacketRx::open(link, role, claim).during(ACTION)?;
-    // Other virtual devices are stacked on real ones, whose queues AF_XDP would not respect.
-    let xdp = (!link.filters_addresses()).then(|| afxdp::open_tx_only(link)).and_then(|xdp| {
+    let xdp = link.allows_direct_transmit().then(|| afxdp::open_tx_only(link)).and_then(|xdp| {
         xdp.inspect_err(|error| tracing::warn!("{}: sending without AF_XDP: {error}", link.name))
             .ok()
     });
@@ -46,7 +45,12 @@ pub(crate) fn open(link: &Link, claim: Claim, role: Role) -> Result<Opened, Erro
     let tx = PacketTx::open(link, role, xdp).during(ACTION)?;
     let offloads = Offloads { checksum: true, segmentation: true };
     let io = PortIo { rx: vec![Box::new(rx)], tx: vec![Box::new(tx)], offloads };
-    Ok(Opened { io, method, max_mtu: u32::MAX })
+    let suits: fn(&Link) -> bool = match role {
+        Role::Internal => |_| true,
+        Role::Existing if link.allows_direct_transmit() => Link::allows_direct_transmit,
+        Role::Existing => |link| !link.allows_direct_transmit(),
+    };
+    Ok(Opened { io, method, suits })
 }
 
 /// A socket that keeps the device promiscuous for as long as it is open.

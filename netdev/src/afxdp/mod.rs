@@ -67,7 +67,9 @@ pub(crate) fn open(link: &Link, claim: Claim) -> Result<Opened, Error> {
             _lease: Arc::clone(&lease),
         }));
     }
-    Ok(Opened { io, method, max_mtu: if layout.multi_buffer { u32::MAX } else { ORDINARY_MTU } })
+    let suits: fn(&Link) -> bool =
+        if layout.multi_buffer { |_| true } else { |link| link.mtu <= ORDINARY_MTU };
+    Ok(Opened { io, method, suits })
 }
 
 /// A transmitter for ordinary frames, which needs no program on the device.

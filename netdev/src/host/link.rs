@@ -41,6 +41,8 @@ pub struct Link {
     /// A veth's other end, if it is in this namespace.
     pub(crate) peer: Option<u32>,
     pub(crate) enslaved: bool,
+    qdisc: String,
+    tx_queues: u32,
 }
 
 impl Link {
@@ -65,6 +67,8 @@ impl Link {
                 LinkAttribute::Link(index) => link.peer = Some(index),
                 LinkAttribute::LinkNetNsId(_) => peer_is_away = true,
                 LinkAttribute::Controller(_) => link.enslaved = true,
+                LinkAttribute::Qdisc(qdisc) => link.qdisc = qdisc,
+                LinkAttribute::NumTxQueues(queues) => link.tx_queues = queues,
                 _ => {}
             }
         }
@@ -79,6 +83,16 @@ impl Link {
     /// Whether the device discards frames for other addresses unless it is promiscuous.
     pub(crate) fn filters_addresses(&self) -> bool {
         !matches!(self.kind, LinkKind::Veth | LinkKind::Tap)
+    }
+
+    /// Whether a frame may go straight to the first queue, past any qdisc, without overtaking
+    /// others or escaping a limit.
+    pub(crate) fn allows_direct_transmit(&self) -> bool {
+        match self.kind {
+            LinkKind::Veth => matches!(&*self.qdisc, "noqueue" | "noop"),
+            LinkKind::Tap => self.tx_queues == 1,
+            _ => false,
+        }
     }
 }
 

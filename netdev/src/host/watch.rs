@@ -23,6 +23,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 const GROUPS: &[Group] = &[
     Group::Link,
+    Group::Tc,
     Group::Neigh,
     Group::Ipv4Ifaddr,
     Group::Ipv6Ifaddr,
@@ -123,6 +124,9 @@ impl Stale {
             Message::NewLink(link) | Message::DelLink(link) => {
                 self.links.insert(link.header.index);
                 self.routes = true;
+            }
+            Message::NewQueueDiscipline(qdisc) | Message::DelQueueDiscipline(qdisc) => {
+                self.links.insert(qdisc.header.index as u32);
             }
             Message::NewAddress(_) | Message::DelAddress(_) => {
                 (self.addresses, self.routes) = (true, true);

@@ -18,7 +18,7 @@ fn ip(text: &str) -> IpAddr {
 }
 
 /// Collects changes until the snapshot satisfies `done`.
-async fn until(watcher: &mut Watcher, done: impl Fn(&Snapshot) -> bool) -> Vec<Change> {
+pub async fn until(watcher: &mut Watcher, done: impl Fn(&Snapshot) -> bool) -> Vec<Change> {
     let mut changes = Vec::new();
     while !done(watcher.snapshot()) {
         let Ok(more) = timeout(DEADLINE, watcher.changes()).await else {

@@ -1,15 +1,19 @@
 //! Ports that open, close, fail and lose their devices.
 
 use std::net::UdpSocket;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{self, Command};
+use std::process::{self, Command, Output};
 use std::{env, fs};
 
+use aya::programs::{Xdp, XdpMode};
 use vswitch_dataplane::DropReason;
-use vswitch_netdev::host::Link;
+use vswitch_netdev::host::{Link, Watcher};
 use vswitch_netdev::{Error, PortKind, Ports};
+use xsk_rs::config::{LibxdpFlags, SocketConfig};
 
-use crate::sandbox::{Pod, sandbox, sh};
+use crate::host::until;
+use crate::sandbox::{Pod, runtime, sandbox, sh};
 use crate::wiring::{INTERNAL, Port, QUIET, VETH_KINDS, Wire, await_link, frames, ports};
 
 async fn refusal(ports: Ports, name: &str, kind: PortKind) -> Error {
@@ -28,14 +32,24 @@ fn assert_falls_quiet(port: &mut Port) {
     panic!("the port stays ready");
 }
 
+const CHILD_FLAG: &str = "VSWITCH_TEST_CHILD";
+
+fn is_child() -> bool {
+    env::var_os(CHILD_FLAG).is_some()
+}
+
+/// Runs one test in a process of its own, in the calling thread's namespace.
+fn run_child(test: &str) -> Output {
+    let mut child = Command::new(env::current_exe().unwrap());
+    child.args(["--exact", test]).env(CHILD_FLAG, "1").output().unwrap()
+}
+
 /// Whether the process is one that runs only this test. If it is not, runs one that is.
 fn is_alone(test: &str) -> bool {
-    const FLAG: &str = "VSWITCH_TEST_ALONE";
-    if env::var_os(FLAG).is_some() {
+    if is_child() {
         return true;
     }
-    let mut child = Command::new(env::current_exe().unwrap());
-    let output = child.args(["--exact", test]).env(FLAG, "1").output().unwrap();
+    let output = run_child(test);
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("ok. 1 passed"), "{report}");
     false
@@ -222,5 +236,71 @@ fn missing_privilege_names_the_capabilities() {
             let message = refusal(ports(), name, kind).await.to_string();
             assert!(message.contains("CAP_NET_ADMIN"), "{kind:?}: {message}");
         }
+    });
+}
+
+#[test]
+fn a_killed_switch_leaves_only_the_filter() {
+    if is_child() {
+        let _port = runtime().block_on(Port::open("p0", PortKind::AfXdp));
+        sh(&format!("ip link show p0 | grep xdp; kill -KILL {}", process::id()));
+    }
+    sandbox(async || {
+        let pod = Pod::new("p0");
+        let child = run_child("lifecycle::a_killed_switch_leaves_only_the_filter");
+        assert_eq!(child.status.signal(), Some(libc::SIGKILL), "{child:?}");
+        assert!(!sh("ip link show p0").contains("xdp"));
+        assert_eq!(ports().unreleased().await.unwrap(), ["p0"]);
+        Port::open("p0", PortKind::AfXdp).await.exchange(&Wire::in_pod(&pod), &frames(2, 60));
+    });
+}
+
+#[test]
+fn another_xdp_program_is_left_in_place() {
+    sandbox(async || {
+        let _pod = Pod::new("p0");
+        let object = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/redirect.o"));
+        let mut object = aya::Ebpf::load(object).unwrap();
+        let program: &mut Xdp = object.program_mut("vswitch").unwrap().try_into().unwrap();
+        program.load().unwrap();
+        program.attach("p0", XdpMode::Skb).unwrap();
+        assert!(matches!(refusal(ports(), "p0", PortKind::AfXdp).await, Error::XdpBusy));
+        assert!(sh("ip link show p0").contains("xdpgeneric"));
+    });
+}
+
+#[test]
+#[expect(unsafe_code)]
+fn a_busy_queue_is_named_and_nothing_is_left_attached() {
+    sandbox(async || {
+        let _pod = Pod::with("p0", "numrxqueues 2 numtxqueues 2");
+        let (umem, _) =
+            xsk_rs::Umem::new(Default::default(), 8.try_into().unwrap(), false).unwrap();
+        let no_program = LibxdpFlags::XSK_LIBXDP_FLAGS_INHIBIT_PROG_LOAD;
+        let config = SocketConfig::builder().libxdp_flags(no_program).build();
+        // SAFETY: the memory has no other socket, and libxdp is told to load no program.
+        let _socket =
+            unsafe { xsk_rs::Socket::new(config, &umem, &"p0".parse().unwrap(), 1) }.unwrap();
+        assert!(matches!(refusal(ports(), "p0", PortKind::AfXdp).await, Error::QueueBusy(1)));
+        assert!(!sh("ip link show p0").contains("xdp"));
+        assert!(ports().unreleased().await.unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_shaped_veth_is_reopened_to_send_through_its_qdisc() {
+    sandbox(async || {
+        let pod = Pod::new("p0");
+        let direct = Port::open("p0", PortKind::System).await.attachment;
+        let (watcher, index) = (&mut Watcher::start().await.unwrap(), direct.link.index);
+        assert!(!direct.needs_reopen(&watcher.snapshot().links[&index]));
+        sh("tc qdisc add dev p0 root pfifo");
+        until(watcher, |host| direct.needs_reopen(&host.links[&index])).await;
+
+        let mut port = Port::open("p0", PortKind::System).await;
+        port.exchange(&Wire::in_pod(&pod), &frames(5, 100));
+        assert!(sh("tc -s qdisc show dev p0 root").contains("Sent 500 bytes 5 pkt"));
+        sh("tc qdisc del dev p0 root");
+        until(watcher, |host| port.attachment.needs_reopen(&host.links[&index])).await;
     });
 }

@@ -17,9 +17,12 @@ pub fn sandbox(test: impl AsyncFnOnce() + Send) {
             // Straight to the terminal, since the harness hides what a passing test prints.
             return writeln!(stderr(), "SKIPPED {name}: it needs root ({error})").unwrap();
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(test());
+        runtime().block_on(test());
     });
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 /// The namespace has no IPv6 until a test asks, so that its devices send nothing of their own.

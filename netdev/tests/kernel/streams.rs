@@ -8,10 +8,10 @@ use nix::poll::poll;
 use nix::sys::socket::{setsockopt, sockopt};
 use vswitch_dataplane::{Batch, Offloads};
 use vswitch_netdev::PortKind::{self, AfXdp, System};
-use vswitch_packet::{Checksum, Pool};
+use vswitch_packet::{Checksum, Offload, Pool, VlanLimit};
 
 use crate::sandbox::{Pod, sandbox, sh};
-use crate::wiring::{DEADLINE, INTERNAL, Port, frame};
+use crate::wiring::{DEADLINE, INTERNAL, Port, await_link, frame};
 
 /// Does what the data plane does for a port that lacks offloads.
 fn adapt(batch: Batch, offloads: Offloads) -> Batch {
@@ -137,5 +137,30 @@ fn a_large_datagram_keeps_its_offload_state() {
             let len = receiver.recv(&mut datagram).unwrap();
             assert_eq!(&datagram[..len], expected);
         }
+    });
+}
+
+#[test]
+fn a_tagged_large_segment_keeps_its_offload_state() {
+    sandbox(async || {
+        sh("ip link add p0 up type veth peer name p1; ip link set p1 up");
+        await_link("p0");
+        let (mut from, mut to) = (Port::open("p0", System).await, Port::open("p1", System).await);
+        let mut bytes = Vec::new();
+        etherparse::PacketBuilder::ethernet2([2; 6], [4; 6])
+            .single_vlan(7.try_into().unwrap())
+            .ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64)
+            .tcp(1000, 80, 1, 1000)
+            .write(&mut bytes, &frame(0, 60_000))
+            .unwrap();
+        let checksum = Checksum::Partial { start: 38, offset: 16 };
+        let offload = Offload { checksum, segment_size: 1448 };
+        let mut packets = from.packets(std::slice::from_ref(&bytes));
+        packets[0].offload = offload;
+        packets[0].extract(VlanLimit::One);
+        assert_eq!(from.transmit(0, &mut packets).packets, 1);
+        let packet = &to.receive(1)[0];
+        assert!(packet.bytes() == bytes);
+        assert_eq!(packet.offload, offload);
     });
 }
