@@ -21,12 +21,6 @@ pub struct Segment<'a> {
 }
 
 impl Segment<'_> {
-    /// The length of the frame.
-    #[inline]
-    pub fn frame_len(&self) -> usize {
-        self.layout.end()
-    }
-
     /// Appends the headers that go in front of the payload, with complete checksums.
     pub fn append_headers(&self, out: &mut Vec<u8>) {
         let start = out.len();
@@ -58,12 +52,12 @@ impl Segment<'_> {
     }
 
     fn to_packet(self, whole: &Packet, pool: &mut Pool) -> Box<Packet> {
-        let mut packet = pool.take_like(whole, self.frame_len());
+        let mut packet = pool.take_like(whole, self.layout.end());
         let (headers, payload) = packet.bytes_mut().split_at_mut(self.headers.len());
         headers.copy_from_slice(self.headers);
         payload.copy_from_slice(self.payload);
         self.adapt(headers);
-        packet.layout = Layout { l3_len: self.frame_len() - whole.layout.l3, ..whole.layout };
+        packet.layout = Layout { l3_len: self.layout.end() - whole.layout.l3, ..whole.layout };
         packet.offload.checksum = self.layout.partial().unwrap_or_default();
         if packet.layout.transport == Transport::Tcp {
             packet.key.set(key::TCP_FLAGS, read16(packet.l4(), tcp::FLAGS - 1).into());

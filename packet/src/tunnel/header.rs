@@ -14,7 +14,7 @@ const OPTION_HEADER_LEN: usize = 4;
 const OPTION_IS_CRITICAL: u8 = 0x80;
 const MAX_OPTION_DATA_LEN: usize = 124;
 /// The room for options in a Geneve header.
-pub const MAX_OPTIONS_LEN: usize = 252;
+const MAX_OPTIONS_LEN: usize = 252;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {

@@ -5,5 +5,5 @@ mod header;
 mod outer;
 
 pub use datagram::unpack;
-pub use header::{BadHeader, Kind, MAX_OPTIONS_LEN, options, push_option};
+pub use header::{BadHeader, Kind, options, push_option};
 pub use outer::Encapsulation;

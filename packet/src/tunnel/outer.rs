@@ -56,11 +56,6 @@ impl Encapsulation {
         packet.extract(VlanLimit::One);
         packet.key
     }
-
-    /// The number of bytes that it adds to a frame.
-    pub fn overhead(&self) -> usize {
-        self.headers.len()
-    }
 }
 
 fn append_ipv4(tunnel: &Key, out: &mut Vec<u8>) {
