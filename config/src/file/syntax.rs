@@ -112,17 +112,18 @@ pub(super) struct Mirror {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "i64")]
+#[serde(try_from = "toml::Value")]
 pub(super) struct Number<const MIN: u32, const MAX: u32>(pub u32);
 
-impl<const MIN: u32, const MAX: u32> TryFrom<i64> for Number<MIN, MAX> {
+impl<const MIN: u32, const MAX: u32> TryFrom<toml::Value> for Number<MIN, MAX> {
     type Error = String;
 
-    fn try_from(number: i64) -> Result<Self, String> {
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let expected = |found| format!("expected a number from {MIN} to {MAX}, found {found}");
+        let number =
+            value.as_integer().ok_or_else(|| expected(format!("a TOML {}", value.type_str())))?;
         let in_range = u32::try_from(number).ok().filter(|it| (MIN..=MAX).contains(it));
-        in_range
-            .map(Self)
-            .ok_or_else(|| format!("expected a number from {MIN} to {MAX}, found {number}"))
+        in_range.map(Self).ok_or_else(|| expected(number.to_string()))
     }
 }
 

@@ -33,6 +33,10 @@ fn an_error_names_its_place_and_cause() {
         ("[bridge.b]\ncontrollers = ['10.0.0.1']", "f:2:16: expected a target"),
         ("[bridge.'a/b']", "f:1:9: \"a/b\" cannot name a bridge"),
         ("[bridge.b.port.p]\ntag = 4096", "f:2:7: expected a number from 0 to 4095"),
+        (
+            "[bridge.b.port.p]\nmtu = '1500'",
+            "f:2:7: expected a number from 68 to 65535, found a TOML string",
+        ),
         ("[bridge.b.port.p]\nmac = 'ff:0:0:0:0:1'", "f:2:7: expected a unicast"),
         ("[bridge.b.port.p]\npeer = 'q'", "f:2:8: peer does not apply to a port of type system"),
         ("[bridge.b.port.p]\ntype = 'vxlan'", "f:1:16: remote_ip is required"),
