@@ -15,7 +15,8 @@ pub fn sandbox(test: impl AsyncFnOnce() + Send) {
         if let Err(error) = enter_new_namespace() {
             assert!(env::var_os("CI").is_none(), "cannot make a network namespace: {error}");
             // Straight to the terminal, since the harness hides what a passing test prints.
-            return writeln!(stderr(), "SKIPPED {name}: it needs root ({error})").unwrap();
+            let _ = writeln!(stderr(), "SKIPPED {name}: it needs root ({error})");
+            return;
         }
         runtime().block_on(test());
     });
