@@ -58,7 +58,7 @@ pub struct Detail {
 
 impl Connection {
     pub(crate) fn new(entry: &Entry, now: Tick) -> Self {
-        let Tuple { zone, protocol, .. } = *entry.original();
+        let (zone, protocol) = (entry.original().zone(), entry.original().protocol());
         let peers = || [Direction::Original, Direction::Reply].map(|end| entry.tcp.peer(end));
         Self {
             zone,
@@ -113,10 +113,10 @@ impl Display for Connection {
 impl Flow {
     pub(crate) fn new(tuple: &Tuple) -> Self {
         let transport = if tuple.is_icmp() {
-            let [kind, code] = tuple.dst_port.to_be_bytes();
-            Transport::Icmp { id: tuple.src_port, kind, code }
+            let [kind, code] = tuple.dst_port().to_be_bytes();
+            Transport::Icmp { id: tuple.src_port(), kind, code }
         } else {
-            Transport::Ports { src: tuple.src_port, dst: tuple.dst_port }
+            Transport::Ports { src: tuple.src_port(), dst: tuple.dst_port() }
         };
         Self { src: tuple.ip(tuple.src), dst: tuple.ip(tuple.dst), transport }
     }

@@ -140,7 +140,7 @@ impl Entry {
     /// Seconds of silence after which the connection is forgotten. These are Linux's.
     #[inline(always)]
     fn timeout(&self) -> u32 {
-        match self.original().protocol {
+        match self.original().protocol() {
             ip_proto::TCP => self.tcp.timeout(),
             ip_proto::UDP if self.replied => 120,
             ip_proto::SCTP if self.replied => 210,

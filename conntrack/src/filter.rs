@@ -76,13 +76,13 @@ impl Filter {
             (flow.icmp_id?, u16::from_be_bytes([flow.icmp_type?, flow.icmp_code?]))
         };
         let (src, dst, zone) = (flow.src?, flow.dst?, self.zone.unwrap_or_default());
-        let ipv6 = src.is_ipv6();
-        Some(Tuple { src: src.into(), dst: dst.into(), src_port, dst_port, zone, protocol, ipv6 })
+        let tuple = Tuple::new(zone, src.is_ipv6(), protocol, src.into(), dst.into());
+        Some(tuple.with_ports(src_port, dst_port))
     }
 
     /// Leaves the zone to the caller, who visits no other.
     pub(crate) fn matches(&self, entry: &Entry) -> bool {
-        agrees(self.protocol, entry.original().protocol)
+        agrees(self.protocol, entry.original().protocol())
             && self.original.matches(Flow::new(entry.original()))
             && self.reply.matches(Flow::new(entry.reply()))
     }

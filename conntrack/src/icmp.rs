@@ -33,9 +33,9 @@ pub fn is_error(kind: u8, ipv6: bool) -> bool {
 /// `tuple`, with the id, type and code of `message` if that is a request or a reply.
 pub fn query(tuple: Tuple, message: &[u8]) -> Option<Tuple> {
     let &[kind, code, _, _, id_high, id_low, _, _] = message.first_chunk()?;
-    counterpart(kind, tuple.ipv6)?;
-    let src_port = u16::from_be_bytes([id_high, id_low]);
-    Some(Tuple { src_port, dst_port: u16::from_be_bytes([kind, code]), ..tuple })
+    counterpart(kind, tuple.ipv6())?;
+    let id = u16::from_be_bytes([id_high, id_low]);
+    Some(tuple.with_ports(id, u16::from_be_bytes([kind, code])))
 }
 
 /// The packet that an error complains of.
@@ -47,21 +47,20 @@ pub struct Quote {
 
 impl Quote {
     /// Parses the body of an error that has the addresses of `outer`.
-    pub fn parse(outer: &Tuple, body: &[u8]) -> Option<Self> {
-        let header = Header::parse(body, outer.ipv6)?;
+    pub fn parse(outer: Tuple, body: &[u8]) -> Option<Self> {
+        let header = Header::parse(body, outer.ipv6())?;
         // An error goes to the sender of the packet. Any other could cross a firewall as related.
         if header.src != outer.dst || header.fragment.is_some_and(|piece| piece.offset > 0) {
             return None;
         }
         let (src, dst, protocol) = (header.src, header.dst, header.protocol);
-        let mut tuple = Tuple { src, dst, protocol, src_port: 0, dst_port: 0, ..*outer };
+        let mut tuple = Tuple::new(outer.zone(), outer.ipv6(), protocol, src, dst);
         let transport = body.get(header.len..)?;
         if tuple.is_icmp() {
             tuple = query(tuple, transport)?;
         } else if has_ports(protocol) {
             let &[a, b, c, d] = transport.first_chunk()?;
-            tuple.src_port = u16::from_be_bytes([a, b]);
-            tuple.dst_port = u16::from_be_bytes([c, d]);
+            tuple = tuple.with_ports(u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
         }
         Some(Self { tuple, transport: header.len })
     }

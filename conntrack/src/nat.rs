@@ -45,13 +45,14 @@ impl<'a> Choices<'a> {
 
     /// The best translation of the original tuple that `is_free` accepts.
     pub fn find(&self, mut is_free: impl FnMut(&Tuple) -> bool) -> Option<Tuple> {
+        let Tuple { src, dst, .. } = *self.original;
         self.addresses().find_map(|address| match self.side {
             Side::Source => {
                 let ports = self.range.ports.as_ref();
-                self.vary_source(Tuple { src: address, ..*self.original }, ports, &mut is_free)
+                self.vary_source(self.original.with_addresses(address, dst), ports, &mut is_free)
             }
             Side::Destination => {
-                self.vary_destination(Tuple { dst: address, ..*self.original }, &mut is_free)
+                self.vary_destination(self.original.with_addresses(src, address), &mut is_free)
             }
         })
     }
@@ -62,8 +63,8 @@ impl<'a> Choices<'a> {
         ports: Option<&RangeInclusive<u16>>,
         is_free: impl FnMut(&Tuple) -> bool,
     ) -> Option<Tuple> {
-        let own = tuple.src_port;
-        let (range, keep) = if has_ports(tuple.protocol) {
+        let own = tuple.src_port();
+        let (range, keep) = if has_ports(tuple.protocol()) {
             let range = ports.cloned().unwrap_or_else(|| ports_like(own));
             let keep = ports.is_none_or(|ports| ports.contains(&own));
             (range, keep && !(self.range.random && self.side == Side::Source))
@@ -73,7 +74,7 @@ impl<'a> Choices<'a> {
             return std::iter::once(tuple).find(is_free);
         };
         let ports = keep.then_some(own).into_iter().chain(self.scatter(&range));
-        ports.map(|src_port| Tuple { src_port, ..tuple }).find(is_free)
+        ports.map(|port| tuple.with_ports(port, tuple.dst_port())).find(is_free)
     }
 
     /// Two services may lead one client port to one server; then the source port has to give.
@@ -82,12 +83,12 @@ impl<'a> Choices<'a> {
         tuple: Tuple,
         mut is_free: impl FnMut(&Tuple) -> bool,
     ) -> Option<Tuple> {
-        let Some(range) = self.range.ports.as_ref().filter(|_| has_ports(tuple.protocol)) else {
+        let Some(range) = self.range.ports.as_ref().filter(|_| has_ports(tuple.protocol())) else {
             return self.vary_source(tuple, None, is_free);
         };
-        let own = Some(tuple.dst_port).filter(|own| range.contains(own) && !self.range.random);
+        let own = Some(tuple.dst_port()).filter(|own| range.contains(own) && !self.range.random);
         let ports = own.into_iter().chain(self.scatter(range));
-        let mut tuples = ports.map(|dst_port| Tuple { dst_port, ..tuple }).peekable();
+        let mut tuples = ports.map(|port| tuple.with_ports(tuple.src_port(), port)).peekable();
         let best = *tuples.peek()?;
         tuples.find(&mut is_free).or_else(|| self.vary_source(best, None, is_free))
     }
@@ -114,7 +115,7 @@ impl<'a> Choices<'a> {
                 let ends = [*range.start(), *range.end()];
                 let [first, last] = ends.map(|end| Wide::from(end).get());
                 let usable =
-                    first <= last && ends.iter().all(|end| end.is_ipv6() == self.original.ipv6);
+                    first <= last && ends.iter().all(|end| end.is_ipv6() == self.original.ipv6());
                 (first, if usable { (last - first).saturating_add(1) } else { 0 })
             }
         };

@@ -31,27 +31,15 @@ impl Sighting {
         if !is_whole_ip || !packet.verify_checksum() {
             return None;
         }
-        let tuple = Tuple::from_key(&packet.key, zone)?;
-        let transport = packet.l4();
-        let kind = match tuple.protocol {
+        let (mut tuple, transport) = (Tuple::from_key(&packet.key, zone), packet.l4());
+        let kind = match tuple.protocol() {
             ip_proto::TCP => Kind::Tcp(tcp::Kind::of(transport)?),
             ip_proto::UDP => is_udp(transport).then_some(Kind::Datagram)?,
             ip_proto::SCTP => (transport.len() >= 12).then_some(Kind::Datagram)?,
-            _ if tuple.is_icmp() => return Self::of_icmp(tuple, transport),
+            _ if tuple.is_icmp() => read_icmp(&mut tuple, transport)?,
             _ => Kind::Datagram,
         };
         Some(Self { tuple, kind })
-    }
-
-    /// Neighbour discovery and the like are neither queries nor errors: invalid, as in OVS.
-    fn of_icmp(outer: Tuple, message: &[u8]) -> Option<Self> {
-        let (&[kind, ..], body) = message.split_first_chunk::<{ icmp::HEADER_LEN }>()?;
-        if icmp::is_error(kind, outer.ipv6) {
-            let tuple = Quote::parse(&outer, body)?.tuple.reversed();
-            return Some(Self { tuple, kind: Kind::Error });
-        }
-        let kind = if icmp::is_request(kind, outer.ipv6) { Kind::Datagram } else { Kind::Answer };
-        Some(Self { tuple: icmp::query(outer, message)?, kind })
     }
 
     pub fn may_open(&self) -> bool {
@@ -63,4 +51,17 @@ fn is_udp(datagram: &[u8]) -> bool {
     datagram.first_chunk::<8>().is_some_and(|header| {
         (8..=datagram.len()).contains(&u16::from_be_bytes([header[4], header[5]]).into())
     })
+}
+
+/// Completes `tuple` from the message. Neighbour discovery and the like are neither queries nor
+/// errors: invalid, as in OVS.
+#[inline(always)]
+fn read_icmp(tuple: &mut Tuple, message: &[u8]) -> Option<Kind> {
+    let (&[kind, ..], body) = message.split_first_chunk::<{ icmp::HEADER_LEN }>()?;
+    if icmp::is_error(kind, tuple.ipv6()) {
+        *tuple = Quote::parse(*tuple, body)?.tuple.reversed();
+        return Some(Kind::Error);
+    }
+    *tuple = icmp::query(*tuple, message)?;
+    Some(if icmp::is_request(kind, tuple.ipv6()) { Kind::Datagram } else { Kind::Answer })
 }

@@ -20,7 +20,7 @@ const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
 
 /// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::prefetch_connection`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Hint(Option<Hash>);
+pub struct Hint(Hash);
 
 /// Clears what tracking left in the key, as `ct_clear` does.
 #[inline]
@@ -52,16 +52,15 @@ impl Conntrack {
     /// Starts to fetch the bucket that [`Self::execute`] will read.
     #[inline]
     pub fn prefetch_bucket(&self, packet: &Packet, zone: Zone) -> Hint {
-        let hash = Tuple::from_key(&packet.key, zone).map(|tuple| self.table.hash(&tuple));
-        Hint(hash.inspect(|&hash| self.table.prefetch_bucket(hash)))
+        let hash = self.table.hash(&Tuple::from_key(&packet.key, zone));
+        self.table.prefetch_bucket(hash);
+        Hint(hash)
     }
 
     /// Reads that bucket, and starts to fetch the connection.
     #[inline]
     pub fn prefetch_connection(&self, hint: Hint) {
-        if let Hint(Some(hash)) = hint {
-            self.table.prefetch_cell(hash);
-        }
+        self.table.prefetch_cell(hint.0);
     }
 
     /// Tracks a packet: fills the key's [`CT_WORDS`], and commits and translates as requested.
@@ -110,9 +109,13 @@ impl Conntrack {
         let earlier = earlier_state(&packet.key, request.zone);
         let again = earlier.and_then(|state| self.find_again(&packet.key, state, seen, now));
         let is_repeat = again.is_some();
-        let first =
-            || self.table.find(&seen.tuple, now).map(|(entry, way)| Member::new(entry, way));
-        let Some(mut member) = again.or_else(first) else { return Lookup::Unknown };
+        let mut member = match again {
+            Some(member) => member,
+            None => match self.table.find(&seen.tuple, now) {
+                Some((entry, direction)) => Member::new(entry, direction),
+                None => return Lookup::Unknown,
+            },
+        };
 
         let forced = request.force && request.commit && seen.kind != Kind::Error;
         let verdict = if forced && member.direction == Direction::Reply {
@@ -135,16 +138,17 @@ impl Conntrack {
     #[inline(always)]
     fn advance(&self, member: &mut Member, packet: &Packet, seen: &Sighting, now: Tick) -> Verdict {
         let Member { entry, direction, .. } = member;
-        let (transport, expired) = (packet.l4(), entry.expires);
+        let (transport, expiry) = (packet.l4(), entry.expires);
         let verdict =
             entry.advance(seen.kind, transport, *direction, self.tcp_sequence_check(), now);
-        if entry.expires < expired {
+        if entry.expires < expiry {
             self.table.note_expiry(entry);
         }
         verdict
     }
 
     /// The connection that `key` describes, unless the headers have been changed since.
+    #[inline(never)]
     fn find_again(
         &self,
         key: &Key,
@@ -244,12 +248,12 @@ fn earlier_state(key: &Key, zone: Zone) -> Option<CtState> {
 #[inline(always)]
 fn original_fields(tuple: &Tuple) -> [(vswitch_packet::Bits, u128); 5] {
     let [src_port, dst_port] = if tuple.is_icmp() {
-        tuple.dst_port.to_be_bytes().map(u16::from)
+        tuple.dst_port().to_be_bytes().map(u16::from)
     } else {
-        [tuple.src_port, tuple.dst_port]
+        [tuple.src_port(), tuple.dst_port()]
     };
     [
-        (key::CT_PROTO, tuple.protocol.into()),
+        (key::CT_PROTO, tuple.protocol().into()),
         (key::CT_IPV6_SRC, tuple.src.get()),
         (key::CT_IPV6_DST, tuple.dst.get()),
         (key::CT_TP_SRC, src_port.into()),
@@ -261,7 +265,7 @@ fn original_fields(tuple: &Tuple) -> [(vswitch_packet::Bits, u128); 5] {
 fn report(key: &mut Key, state: CtState, original: &Tuple, mark: u32, label: u128) {
     key.0[CT_WORDS].fill(0);
     key.set(key::CT_STATE, state.bits().into());
-    key.set(key::CT_ZONE, original.zone.0.into());
+    key.set(key::CT_ZONE, original.zone().0.into());
     key.set(key::CT_MARK, mark.into());
     key.set(key::CT_LABEL, label);
     for (bits, value) in original_fields(original) {

@@ -14,20 +14,20 @@ pub fn translate(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
     let from = &seen.tuple;
     if from.is_icmp() || seen.kind == Kind::Error {
         translate_icmp(packet, seen, to);
-    } else if (from.src_port, from.dst_port) != (to.src_port, to.dst_port) {
+    } else if (from.src_port(), from.dst_port()) != (to.src_port(), to.dst_port()) {
         let ([src, _], [dst, _]) =
-            (key::TP_SRC.place(to.src_port.into()), key::TP_DST.place(to.dst_port.into()));
+            (key::TP_SRC.place(to.src_port().into()), key::TP_DST.place(to.dst_port().into()));
         packet.rewrite(key::TP_SRC.word(), src | dst, u64::MAX << 32);
     }
     // An error from a router keeps its source, unless the far end's address is being hidden.
     if from.src != to.src {
-        match to.ipv6 {
+        match to.ipv6() {
             true => packet.set(key::IPV6_SRC, to.src.get()),
             false => packet.set(key::IPV4_SRC, to.src.get()),
         }
     }
     if from.dst != to.dst {
-        match to.ipv6 {
+        match to.ipv6() {
             true => packet.set(key::IPV6_DST, to.dst.get()),
             false => packet.set(key::IPV4_DST, to.dst.get()),
         }
@@ -40,12 +40,12 @@ fn translate_icmp(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
     packet.finish_checksum();
     let message = packet.l4_mut();
     if seen.kind != Kind::Error {
-        let change = overwrite(message, icmp::ID, &to.src_port.to_be_bytes());
+        let change = overwrite(message, icmp::ID, &to.src_port().to_be_bytes());
         return change.update(message, icmp::CHECKSUM);
     }
     let body = &mut message[icmp::HEADER_LEN..];
     let old = checksum::sum(body);
-    if let Some(quote) = Quote::parse(&seen.tuple, body) {
+    if let Some(quote) = Quote::parse(seen.tuple, body) {
         translate_quote(body, &quote, &to.reversed());
     }
     Change { old, new: checksum::sum(body) }.update(message, icmp::CHECKSUM);
@@ -53,19 +53,19 @@ fn translate_icmp(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
 
 fn translate_quote(quoted: &mut [u8], quote: &Quote, to: &Tuple) {
     let (header, transport) = quoted.split_at_mut(quote.transport);
-    let (at, len) = if to.ipv6 { (8, 16) } else { (12, 4) };
+    let (at, len) = if to.ipv6() { (8, 16) } else { (12, 4) };
     let addresses = overwrite(header, at, &to.src.get().to_be_bytes()[16 - len..])
         + overwrite(header, at + len, &to.dst.get().to_be_bytes()[16 - len..]);
-    if !to.ipv6 {
+    if !to.ipv6() {
         addresses.update(header, IPV4_CHECKSUM);
     }
-    let (src_port, dst_port) = (to.src_port.to_be_bytes(), to.dst_port.to_be_bytes());
+    let (src_port, dst_port) = (to.src_port().to_be_bytes(), to.dst_port().to_be_bytes());
     let (change, at) = if to.is_icmp() {
         let id = overwrite(transport, icmp::ID, &src_port);
-        (if to.ipv6 { id + addresses } else { id }, icmp::CHECKSUM)
-    } else if has_ports(to.protocol) {
+        (if to.ipv6() { id + addresses } else { id }, icmp::CHECKSUM)
+    } else if has_ports(to.protocol()) {
         let change = addresses + overwrite(transport, 0, [src_port, dst_port].as_flattened());
-        match to.protocol {
+        match to.protocol() {
             ip_proto::TCP => (change, 16),
             ip_proto::UDP => return update_udp(change, transport),
             // SCTP's CRC cannot be updated without the rest of the packet.

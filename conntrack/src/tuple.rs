@@ -56,87 +56,114 @@ impl From<IpAddr> for Wide {
     }
 }
 
-/// An ICMP query has its id in `src_port`, and its type and code in `dst_port`. Other protocols
-/// without ports have zeros.
+/// An ICMP query has its id as its source port, and its type and code as its destination port.
+/// Other protocols without ports have zeros.
 #[derive(Clone, Copy, Debug, Eq)]
-#[repr(C)]
 pub struct Tuple {
     pub src: Wide,
     pub dst: Wide,
-    pub src_port: u16,
-    pub dst_port: u16,
-    pub zone: Zone,
-    pub protocol: u8,
-    pub ipv6: bool,
+    /// From the top: family, protocol, zone, source port and destination port. Separate fields
+    /// would be written one by one and read as a word, which stalls the processor.
+    rest: u64,
 }
 
 impl Tuple {
+    /// A tuple whose ports are zero.
+    #[inline(always)]
+    pub fn new(zone: Zone, ipv6: bool, protocol: u8, src: Wide, dst: Wide) -> Self {
+        let rest = u64::from(ipv6) << 56 | u64::from(protocol) << 48 | u64::from(zone.0) << 32;
+        Self { src, dst, rest }
+    }
+
     /// The tuple of an IP packet. For ICMP only the addresses are right: the key lacks the id.
     #[inline(always)]
-    pub fn from_key(key: &Key, zone: Zone) -> Option<Self> {
-        let (ipv6, src, dst) = match key.get(key::ETH_TYPE) as u16 {
-            eth_type::IPV4 => (false, key.get(key::IPV4_SRC), key.get(key::IPV4_DST)),
-            eth_type::IPV6 => (true, key.get(key::IPV6_SRC), key.get(key::IPV6_DST)),
-            _ => return None,
+    pub fn from_key(key: &Key, zone: Zone) -> Self {
+        let ipv6 = key.get(key::ETH_TYPE) == eth_type::IPV6.into();
+        let (src, dst) = match ipv6 {
+            true => (key.get(key::IPV6_SRC), key.get(key::IPV6_DST)),
+            false => (key.get(key::IPV4_SRC), key.get(key::IPV4_DST)),
         };
         let protocol = key.get(key::IP_PROTO) as u8;
         let port = |bits| if has_ports(protocol) { key.get(bits) as u16 } else { 0 };
-        let (src_port, dst_port) = (port(key::TP_SRC), port(key::TP_DST));
-        Some(Self { src: src.into(), dst: dst.into(), src_port, dst_port, zone, protocol, ipv6 })
+        let tuple = Self::new(zone, ipv6, protocol, src.into(), dst.into());
+        tuple.with_ports(port(key::TP_SRC), port(key::TP_DST))
+    }
+
+    #[inline(always)]
+    pub fn with_ports(self, src: u16, dst: u16) -> Self {
+        Self { rest: self.rest >> 32 << 32 | u64::from(src) << 16 | u64::from(dst), ..self }
+    }
+
+    pub fn with_addresses(self, src: Wide, dst: Wide) -> Self {
+        Self { src, dst, ..self }
+    }
+
+    pub fn ipv6(&self) -> bool {
+        self.rest >> 56 != 0
+    }
+
+    pub fn protocol(&self) -> u8 {
+        (self.rest >> 48) as u8
+    }
+
+    pub fn zone(&self) -> Zone {
+        Zone((self.rest >> 32) as u16)
+    }
+
+    pub fn src_port(&self) -> u16 {
+        (self.rest >> 16) as u16
+    }
+
+    pub fn dst_port(&self) -> u16 {
+        self.rest as u16
     }
 
     pub fn is_icmp(&self) -> bool {
-        self.protocol == if self.ipv6 { ip_proto::ICMPV6 } else { ip_proto::ICMP }
+        self.protocol() == if self.ipv6() { ip_proto::ICMPV6 } else { ip_proto::ICMP }
     }
 
     /// The tuple of an answer.
     #[inline(always)]
     pub fn reversed(&self) -> Self {
         let (src_port, dst_port) = if self.is_icmp() {
-            let [kind, code] = self.dst_port.to_be_bytes();
-            let answer = icmp::counterpart(kind, self.ipv6).unwrap_or(kind);
-            (self.src_port, u16::from_be_bytes([answer, code]))
+            let [kind, code] = self.dst_port().to_be_bytes();
+            let answer = icmp::counterpart(kind, self.ipv6()).unwrap_or(kind);
+            (self.src_port(), u16::from_be_bytes([answer, code]))
         } else {
-            (self.dst_port, self.src_port)
+            (self.dst_port(), self.src_port())
         };
-        Self { src: self.dst, dst: self.src, src_port, dst_port, ..*self }
+        self.with_addresses(self.dst, self.src).with_ports(src_port, dst_port)
     }
 
     /// `address`, in this tuple's family.
     pub fn ip(&self, address: Wide) -> IpAddr {
-        if self.ipv6 {
+        if self.ipv6() {
             Ipv6Addr::from_bits(address.get()).into()
         } else {
             Ipv4Addr::from_bits(address.get() as u32).into()
         }
     }
-
-    /// All but the addresses.
-    #[inline(always)]
-    fn rest(&self) -> u64 {
-        u64::from(self.src_port)
-            | u64::from(self.dst_port) << 16
-            | u64::from(self.zone.0) << 32
-            | u64::from(self.protocol) << 48
-            | u64::from(self.ipv6) << 56
-    }
 }
 
 impl PartialEq for Tuple {
+    /// Without a branch for each field.
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.rest() == other.rest()
-            && self.src.get() == other.src.get()
-            && self.dst.get() == other.dst.get()
+        let addresses = (self.src.get() ^ other.src.get()) | (self.dst.get() ^ other.dst.get());
+        addresses | u128::from(self.rest ^ other.rest) == 0
     }
 }
 
+/// Both directions hash alike, so a connection that is not translated needs only one bucket.
 impl Hash for Tuple {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u128(self.src.get());
-        state.write_u128(self.dst.get());
-        state.write_u64(self.rest());
+        let (src, dst) = (self.src.get(), self.dst.get());
+        let lower = std::hint::select_unpredictable(src < dst, src, dst);
+        let (src_port, dst_port) = (self.src_port(), self.dst_port());
+        state.write_u128(lower);
+        state.write_u128(src ^ dst);
+        state.write_u64(self.with_ports(src_port.min(dst_port), src_port ^ dst_port).rest);
     }
 }
 

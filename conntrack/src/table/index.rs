@@ -28,7 +28,7 @@ const MAX_LEVEL: u8 = (2 * CAPACITY / MAX_LOAD / STRIPES).ilog2() as u8;
 const GROWING: u8 = 0x80;
 
 /// The hash of a tuple.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hash(pub u64);
 
 impl Hash {
@@ -95,11 +95,11 @@ impl Index {
 
     /// The first candidate for `hash` of which `check` makes something.
     #[inline(always)]
-    pub fn find<T>(&self, hash: Hash, mut check: impl FnMut(CellId) -> Option<T>) -> Option<T> {
+    pub fn find<T>(&self, hash: Hash, check: impl Fn(CellId) -> Option<T> + Copy) -> Option<T> {
         let level = &self.levels.0[hash.stripe()];
         loop {
             let before = level.load(Acquire);
-            if let Some(found) = self.probe(hash, before & !GROWING, &mut check) {
+            if let Some(found) = self.probe(hash, before & !GROWING, check) {
                 return Some(found);
             }
             fence(Acquire);
@@ -134,12 +134,7 @@ impl Index {
     }
 
     #[inline(always)]
-    fn probe<T>(
-        &self,
-        hash: Hash,
-        level: u8,
-        mut check: impl FnMut(CellId) -> Option<T>,
-    ) -> Option<T> {
+    fn probe<T>(&self, hash: Hash, level: u8, check: impl Fn(CellId) -> Option<T>) -> Option<T> {
         for position in path(hash.stripe(), hash.tag(), level) {
             let bucket = self.buckets.get(position)?;
             let mut matches = bucket.matches(hash.tag());
@@ -179,7 +174,7 @@ pub struct Stripe<'a> {
 }
 
 impl Stripe<'_> {
-    pub fn any(&self, hash: Hash, mut check: impl FnMut(CellId) -> bool) -> bool {
+    pub fn any(&self, hash: Hash, check: impl Fn(CellId) -> bool) -> bool {
         self.index.probe(hash, self.level(), |cell| check(cell).then_some(())).is_some()
     }
 
@@ -199,7 +194,7 @@ impl Stripe<'_> {
             }
             bucket.count_overflow(-1);
         }
-        unreachable!("a connection has its two slots until it is removed");
+        unreachable!("a connection has its slots until it is removed");
     }
 
     fn place(&self, slot: u64, level: u8) {

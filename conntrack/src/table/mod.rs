@@ -1,11 +1,11 @@
 //! The connection table, shared by all threads.
 //!
 //! A connection lives in a cell of the [`slab`], and the [`index`] has a slot for each of its two
-//! tuples. A lookup reads one bucket and locks one cell, so threads meet only on a connection that
-//! they share.
+//! tuples, or one for both if they hash alike. A lookup reads one bucket and locks one cell, so
+//! threads meet only on a connection that they share.
 //!
 //! - A connection exists exactly while its cell holds it. Insertion locks the stripes of both
-//!   tuples, checks that neither is taken, and fills both slots before it unlocks the cell. Removal
+//!   tuples, checks that neither is taken, and fills the slots before it unlocks the cell. Removal
 //!   empties the cell first, then the slots, and only then gives the cell back.
 //! - Stripes are locked before cells, never the other way, and a thread holds one cell at a time.
 //!   A zone's lock is held with neither.
@@ -120,8 +120,7 @@ impl Table {
     /// The live connection that has `tuple`, and in which direction.
     #[inline(always)]
     pub fn find(&self, tuple: &Tuple, now: Tick) -> Option<(Locked<'_>, Direction)> {
-        let (entry, direction) =
-            self.index.find(self.hash(tuple), |cell| self.holder(cell, tuple))?;
+        let (entry, direction) = self.holder(tuple)?;
         if entry.is_expired(now) {
             self.remove(entry);
             return None;
@@ -131,12 +130,12 @@ impl Table {
 
     /// Adds a connection, unless one of its tuples is taken, be it by one that has expired.
     pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, Refusal> {
-        let zone = entry.original().zone;
+        let zone = entry.original().zone();
         let hashes = [self.hash(entry.original()), self.hash(entry.reply())];
         let cell = self.take_cell(zone, now)?;
         let mut stripes = self.index.lock_pair(hashes);
         let taken = hashes.into_iter().zip(&entry.tuples).any(|(hash, tuple)| {
-            stripes.stripe(hash).any(hash, |cell| self.holder(cell, tuple).is_some())
+            stripes.stripe(hash).any(hash, |cell| self.lock_if_holder(cell, tuple).is_some())
         });
         if taken {
             drop(stripes);
@@ -146,7 +145,7 @@ impl Table {
         let mut guard = self.slab.cell(cell).0.lock();
         self.slab.note_expiry(cell, entry.expires);
         *guard = Some(entry);
-        for hash in hashes {
+        for hash in distinct(hashes) {
             stripes.stripe(hash).insert(hash, cell);
         }
         Ok(Some(Locked { cell, guard }))
@@ -161,16 +160,15 @@ impl Table {
         let entry = guard.take().expect(OCCUPIED);
         drop(guard);
         let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
-        for hash in hashes {
+        for hash in distinct(hashes) {
             self.index.lock(hash).remove(hash, cell);
         }
-        self.return_cell(entry.original().zone, cell);
+        self.return_cell(entry.original().zone(), cell);
     }
 
     /// Removes the connection that has `tuple`, if `condition` holds for it.
     pub fn remove_if(&self, tuple: &Tuple, condition: impl FnOnce(&Entry) -> bool) {
-        let found = self.index.find(self.hash(tuple), |cell| self.holder(cell, tuple));
-        if let Some((entry, _)) = found.filter(|(entry, _)| condition(entry)) {
+        if let Some((entry, _)) = self.holder(tuple).filter(|(entry, _)| condition(entry)) {
             self.remove(entry);
         }
     }
@@ -183,7 +181,7 @@ impl Table {
         };
         for entry in pages.into_iter().flat_map(Page::cells).filter_map(|cell| self.lock(cell)) {
             // The page may have gone to another zone since it was listed.
-            if zone.is_none_or(|zone| zone == entry.original().zone) && !keep(&entry) {
+            if zone.is_none_or(|zone| zone == entry.original().zone()) && !keep(&entry) {
                 self.remove(entry);
             }
         }
@@ -196,7 +194,16 @@ impl Table {
     }
 
     #[inline(always)]
-    fn holder(&self, cell: CellId, tuple: &Tuple) -> Option<(Locked<'_>, Direction)> {
+    fn holder(&self, tuple: &Tuple) -> Option<(Locked<'_>, Direction)> {
+        self.index.find(
+            self.hash(tuple),
+            #[inline(always)]
+            |cell| self.lock_if_holder(cell, tuple),
+        )
+    }
+
+    #[inline(always)]
+    fn lock_if_holder(&self, cell: CellId, tuple: &Tuple) -> Option<(Locked<'_>, Direction)> {
         let entry = self.lock(cell)?;
         let direction = entry.direction_of(tuple)?;
         Some((entry, direction))
@@ -231,4 +238,8 @@ impl Table {
         self.zones.return_cell(zone, &self.slab, cell);
         self.len.0.fetch_sub(1, Relaxed);
     }
+}
+
+fn distinct([one, other]: [Hash; 2]) -> impl Iterator<Item = Hash> {
+    std::iter::once(one).chain((other != one).then_some(other))
 }
