@@ -9,13 +9,15 @@ mod ids;
 pub mod layout;
 mod matching;
 pub mod message;
+pub mod text;
 mod value;
 pub mod wire;
 
-pub use action::Action;
+pub use action::{Action, FlowFormat};
 pub use error::{Error, ErrorCode, Result, WireCode};
 pub use field::{Field, Prerequisite, Subfield};
 pub use ids::{GroupId, MeterId, OfPort, PacketInReason, TableId, Version};
-pub use matching::{Match, Term, TunnelMatch};
+pub use matching::{Match, MatchBuilder, Term, TunnelMatch};
+pub use text::{Names, ParseError};
 pub use value::Value;
 pub use wire::{Put, Reader};

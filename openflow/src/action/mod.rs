@@ -2,19 +2,41 @@
 //!
 //! A list keeps just enough of how it was spelled to be dumped as it was written, in any version.
 
+mod check;
+mod code;
+mod controller;
+mod copy;
 mod ct;
 mod hash;
+mod header;
+mod instruction;
 mod learn;
+mod nat;
 mod output;
+mod pipeline;
+mod sample;
 mod set;
+mod structure;
+mod text;
+mod wire;
 
-pub use ct::{Ct, Nat, NatFlags, Zone};
+pub use check::{FlowFormat, check};
+pub use controller::Controller;
+pub use ct::{Ct, Zone};
 pub use hash::{Bundle, BundleAlgorithm, HashFields, Multipath, MultipathAlgorithm};
+pub use instruction::{decode_instructions, encode_instructions};
 pub use learn::{Learn, LearnSource, LearnSpec, LearnTarget};
-pub use output::{Controller, Sample, SampleDirection};
+pub use nat::{Nat, NatFlags};
+pub use sample::{Sample, SampleDirection};
 pub use set::{SetField, Spelling};
+pub use structure::check_list;
+pub use text::{display, parse};
+pub use wire::{decode_list, encode_list};
 
 use crate::{Field, GroupId, MeterId, OfPort, Subfield, TableId};
+
+/// How deep lists may lie within lists.
+pub const MAX_DEPTH: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {

@@ -1,42 +1,112 @@
-//! Actions that send the packet somewhere.
+//! Actions that send the packet to a port.
 
-use crate::{MeterId, OfPort, PacketInReason};
+use super::{Action, code::*, copy::put_roomy, wire::encode_list};
+use crate::{
+    Field, OfPort, Put, Reader, Result, Subfield, Version,
+    error::ensure,
+    text::{Names, Pair, Parsed, Span},
+    wire::BufMut,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Controller {
-    pub max_len: u16,
-    /// Only connections with this controller id get the packet.
-    pub id: u16,
-    pub reason: PacketInReason,
-    pub userdata: Vec<u8>,
-    /// Stop the pipeline here, until the controller resumes it.
-    pub pause: bool,
-    pub meter: Option<MeterId>,
+pub fn port16(body: &mut Reader) -> Result<OfPort> {
+    body.u16().map(OfPort::from_u16)
 }
 
-impl Default for Controller {
-    fn default() -> Self {
-        let reason = PacketInReason::Action;
-        Self { max_len: u16::MAX, id: 0, reason, userdata: Vec::new(), pause: false, meter: None }
+/// Checks that a packet can be sent to `port`.
+pub fn check_port(port: OfPort) -> Result<()> {
+    let valid = !port.is_reserved() || (OfPort::IN_PORT..=OfPort::LOCAL).contains(&port);
+    ensure!(valid, OFPBAC_BAD_OUT_PORT, "cannot output to {}", Names::default().show_port(port));
+    Ok(())
+}
+
+/// Checks that `port` stands for one device.
+pub fn check_single_port(port: OfPort) -> Result<()> {
+    let valid = !port.is_reserved() || [OfPort::IN_PORT, OfPort::LOCAL].contains(&port);
+    ensure!(valid, OFPBAC_BAD_OUT_PORT, "{} is not one port", Names::default().show_port(port));
+    Ok(())
+}
+
+pub fn encode(port: OfPort, max_len: u16, version: Version, out: &mut Vec<u8>) {
+    OF10_OUTPUT.or(OUTPUT, version).put(out, |out| {
+        out.put_uint(port.0.into(), if version == Version::V10 { 2 } else { 4 });
+        out.put_u16(max_len);
+    });
+}
+
+pub fn decode(body: &mut Reader) -> Result<Action> {
+    Ok(Action::Output { port: OfPort(body.u32()?), max_len: body.u16()? })
+}
+
+/// A port, a subfield, or `port=PORT,max_len=BYTES`.
+pub fn parse(text: Span, names: &Names) -> Parsed<Action> {
+    let port = names.port(text);
+    if port.is_err() && text.contains('=') {
+        return parse_truncated(text, names);
     }
+    if port.is_err() && (text.contains('[') || Field::from_name(&text).is_some()) {
+        return Ok(Action::OutputField { src: Subfield::parse(text)?, max_len: u16::MAX });
+    }
+    port.map(Action::output)
 }
 
-/// Sends some packets to an IPFIX collector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sample {
-    /// Out of 65535.
-    pub probability: u16,
-    pub collector_set: u32,
-    pub obs_domain: u32,
-    pub obs_point: u32,
-    /// [`OfPort::ANY`] if there is none.
-    pub port: OfPort,
-    pub direction: SampleDirection,
+fn parse_truncated(text: Span, names: &Names) -> Parsed<Action> {
+    let (mut port, mut max_len) = (None, None);
+    for Pair { key, value } in text.pairs() {
+        match key.to_ascii_lowercase().as_str() {
+            "port" => port = Some(names.port(value)?),
+            "max_len" => max_len = Some(value.number()?),
+            _ => return Err(key.unknown("argument", ["port", "max_len"])),
+        }
+    }
+    let (port, max_len) = port.zip(max_len).ok_or_else(|| text.expected("a port and a max_len"))?;
+    Ok(Action::OutputTruncated { port, max_len })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SampleDirection {
-    Default,
-    Ingress,
-    Egress,
+pub fn encode_by_field(src: Subfield, max_len: u16, out: &mut Vec<u8>) {
+    if src.has_short_header() {
+        return put_roomy(NX_OUTPUT_REG, out, |out| {
+            src.encode_packed(out);
+            out.put_u16(max_len);
+        });
+    }
+    put_roomy(NX_OUTPUT_REG2, out, |out| {
+        out.put_u16(src.packed());
+        out.put_u16(max_len);
+        src.encode_field(out);
+    });
+}
+
+pub fn decode_by_field(code: Code, body: &mut Reader) -> Result<Action> {
+    let place = body.u16()?;
+    let action = if code == NX_OUTPUT_REG {
+        Action::OutputField { src: Subfield::decode_packed(body, place)?, max_len: body.u16()? }
+    } else {
+        Action::OutputField { max_len: body.u16()?, src: Subfield::decode_packed(body, place)? }
+    };
+    zero_tail(body).map(|()| action)
+}
+
+pub fn encode_enqueue(port: OfPort, queue: u32, version: Version, out: &mut Vec<u8>) {
+    if version > Version::V10 {
+        let steps = [Action::SetQueue(queue), Action::output(port), Action::PopQueue];
+        return encode_list(&steps, version, out);
+    }
+    OF10_ENQUEUE.put(out, |out| {
+        out.put_u16(port.to_u16());
+        out.put_zeros(6);
+        out.put_u32(queue);
+    });
+}
+
+pub fn decode_enqueue(body: &mut Reader) -> Result<Action> {
+    let port = port16(body)?;
+    body.skip(6)?;
+    Ok(Action::Enqueue { port, queue: body.u32()? })
+}
+
+/// `PORT:QUEUE` or `PORT,QUEUE`.
+pub fn parse_enqueue(text: Span, names: &Names) -> Parsed<Action> {
+    let at = text.rfind([':', ',']).ok_or_else(|| text.expected("PORT:QUEUE"))?;
+    let (port, queue) = (text.slice(..at).trim(), text.slice(at + 1..).trim());
+    Ok(Action::Enqueue { port: names.port(port)?, queue: queue.number()? })
 }

@@ -1,15 +1,21 @@
 //! Fields: what is known of each, and their forms on the wire and in text.
 
+mod entry;
+mod id;
 mod prerequisite;
+mod subfield;
 mod table;
+mod text;
 
 use std::fmt;
 
+pub use entry::Entry;
+pub(crate) use id::Header;
+pub use id::{Class, Id};
 pub use prerequisite::Prerequisite;
+pub use subfield::Subfield;
 pub use table::Field;
 use vswitch_packet::Bits;
-
-use crate::Version;
 
 /// A row of the table of fields.
 #[derive(Debug)]
@@ -55,27 +61,6 @@ pub enum Access {
     Rw,
 }
 
-/// One of a field's NXM or OXM identities.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id {
-    pub class: Class,
-    pub number: u8,
-    /// What follows the class's prefix.
-    pub name: &'static str,
-    /// The first version that prefers this id.
-    pub since: Version,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Class {
-    NxmOf = 0x0000,
-    NxmNx = 0x0001,
-    Basic = 0x8000,
-    PacketRegs = 0x8001,
-    /// The experimenter class, with the Open Networking Foundation's id.
-    Onf = 0xffff,
-}
-
 impl Field {
     /// The length of a value in bytes.
     pub const fn bytes(self) -> usize {
@@ -115,22 +100,5 @@ impl fmt::Display for Field {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.info().names[0])?;
         self.index().map_or(Ok(()), |index| write!(out, "{index}"))
-    }
-}
-
-/// The `len` bits of a field above its lowest `offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Subfield {
-    pub field: Field,
-    pub offset: u16,
-    pub len: u16,
-}
-
-impl Subfield {
-    /// The part that lives in the flow, if any does. The bits above it read as zero.
-    pub fn bits(self) -> Option<Bits> {
-        let (bits, offset) = (self.field.bits()?, u32::from(self.offset));
-        let len = bits.width().saturating_sub(offset).min(self.len.into());
-        (len > 0).then(|| bits.slice(offset, len))
     }
 }

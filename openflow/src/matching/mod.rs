@@ -4,9 +4,18 @@
 //! them, or in what order, so two matches are equal exactly when they are spelled with the same
 //! bits. Encoding and printing find the fields again from the prerequisites.
 
-use vswitch_packet::{Bits, key};
+mod builder;
+mod display;
+mod of10;
+mod oxm;
 
-use crate::{ErrorCode, Field, OfPort, Result, Value, error::ensure, layout};
+pub use builder::MatchBuilder;
+use vswitch_packet::{
+    Bits,
+    key::{self, CtState},
+};
+
+use crate::{ErrorCode, Field, OfPort, Prerequisite, Result, Value, error::ensure, layout};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Match {
@@ -57,6 +66,27 @@ impl Match {
     pub fn get(&self, bits: Bits) -> (u128, u128) {
         let [first, second] = [0, 1].map(|next| self.word(bits.word() + next));
         (bits.pick([first.0, second.0]), bits.pick([first.1, second.1]))
+    }
+
+    pub fn in_port(&self) -> Option<OfPort> {
+        let (port, mask) = self.get(layout::IN_PORT);
+        (mask != 0).then_some(OfPort(port as u32))
+    }
+
+    /// Whether nothing is asked of the packet's headers.
+    pub fn pipeline_only(&self) -> bool {
+        self.terms.iter().all(|term| !key::HEADER_WORDS.contains(&term.word.into()))
+    }
+
+    /// Whether the match admits only packets that meet `prerequisite`.
+    pub fn implies(&self, prerequisite: Prerequisite) -> bool {
+        if prerequisite != Prerequisite::Connection {
+            return prerequisite.holds(&mut |bits| self.get(bits).0);
+        }
+        let (state, mask) = self.get(key::CT_STATE);
+        let [set, clear] = [state, mask & !state].map(|bits| CtState::from_bits_retain(bits as u8));
+        set.intersects(!(CtState::TRACKED | CtState::INVALID))
+            || set.contains(CtState::TRACKED) && clear.contains(CtState::INVALID)
     }
 
     /// Replaces whatever was asked of `bits`; a zero mask asks nothing.
