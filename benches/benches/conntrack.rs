@@ -11,7 +11,7 @@ use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use etherparse::PacketBuilder;
-use vswitch_conntrack::{Conntrack, Hint, Nat, NatRange, Request, untrack};
+use vswitch_conntrack::{Conntrack, Guess, Hint, Nat, NatRange, Request, untrack};
 use vswitch_packet::key::{self, CtState};
 use vswitch_packet::{Checksum, Packet, Pool, Time, VlanLimit};
 
@@ -50,7 +50,7 @@ impl Traffic {
         mut clients: impl Iterator<Item = u32>,
         expected: CtState,
     ) {
-        let mut hints = [Hint::default(); BATCH];
+        let (mut hints, mut guesses) = ([Hint::default(); BATCH], [Guess::default(); BATCH]);
         loop {
             let mut len = 0;
             for (packet, client) in self.packets.iter_mut().zip(&mut clients) {
@@ -59,11 +59,11 @@ impl Traffic {
                 hints[len] = ct.prefetch_bucket(packet, request.zone);
                 len += 1;
             }
-            for &hint in &hints[..len] {
-                ct.prefetch_connection(hint);
+            for (guess, &hint) in guesses.iter_mut().zip(&hints[..len]) {
+                *guess = ct.guess_connection(hint);
             }
-            for packet in &mut self.packets[..len] {
-                ct.execute(packet, request, Time(0)).unwrap();
+            for (packet, &guess) in self.packets[..len].iter_mut().zip(&guesses) {
+                ct.execute_guessed(packet, request, guess, Time(0)).unwrap();
                 let state = CtState::from_bits_retain(packet.key.get(key::CT_STATE) as u8);
                 assert!(state.contains(expected));
             }

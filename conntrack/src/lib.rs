@@ -30,7 +30,7 @@ pub use reassembly::Reassembly;
 pub use request::{Masked, Nat, NatRange, Refusal, Request, Zone};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};
-pub use track::{Hint, untrack};
+pub use track::{Guess, Hint, untrack};
 
 use reassembly::Reassembler;
 use table::Table;

@@ -10,7 +10,7 @@ use vswitch_packet::{Key, Packet, Time};
 use crate::entry::{Entry, Side, Verdict};
 use crate::nat::Choices;
 use crate::sighting::{Kind, Sighting};
-use crate::table::{Hash, Locked};
+use crate::table::{CellId, Hash, Locked};
 use crate::tick::Tick;
 use crate::translate::translate;
 use crate::tuple::{Direction, Tuple};
@@ -21,6 +21,10 @@ const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
 /// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::prefetch_connection`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hint(Hash);
+
+/// Where a packet's connection probably is. A wrong or stale guess only costs time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Guess(Option<CellId>);
 
 /// Clears what tracking left in the key, as `ct_clear` does.
 #[inline]
@@ -60,7 +64,13 @@ impl Conntrack {
     /// Reads that bucket, and starts to fetch the connection.
     #[inline]
     pub fn prefetch_connection(&self, hint: Hint) {
-        self.table.prefetch_cell(hint.0);
+        self.guess_connection(hint);
+    }
+
+    /// As [`Self::prefetch_connection`], and keeps the result for [`Self::execute_guessed`].
+    #[inline]
+    pub fn guess_connection(&self, hint: Hint) -> Guess {
+        Guess(self.table.prefetch_cell(hint.0))
     }
 
     /// Tracks a packet: fills the key's [`CT_WORDS`], and commits and translates as requested.
@@ -70,13 +80,24 @@ impl Conntrack {
         request: &Request,
         now: Time,
     ) -> Result<(), Refusal> {
+        self.execute_guessed(packet, request, Guess::default(), now)
+    }
+
+    /// As [`Self::execute`], but without a search if the guess is right.
+    pub fn execute_guessed(
+        &self,
+        packet: &mut Packet,
+        request: &Request,
+        guess: Guess,
+        now: Time,
+    ) -> Result<(), Refusal> {
         let now = Tick::from(now);
         let Some(seen) = Sighting::of(packet, request.zone) else {
             report_invalid(packet, request.zone);
             return Ok(());
         };
         let member = loop {
-            match self.look_up(packet, &seen, request, now) {
+            match self.look_up(packet, &seen, request, guess, now) {
                 Lookup::Found(member) => break member,
                 Lookup::Unknown if seen.may_open() => {}
                 Lookup::Unknown | Lookup::Invalid => {
@@ -104,6 +125,7 @@ impl Conntrack {
         packet: &Packet,
         seen: &Sighting,
         request: &Request,
+        guess: Guess,
         now: Tick,
     ) -> Lookup<'_> {
         let earlier = earlier_state(&packet.key, request.zone);
@@ -111,7 +133,7 @@ impl Conntrack {
         let is_repeat = again.is_some();
         let mut member = match again {
             Some(member) => member,
-            None => match self.table.find(&seen.tuple, now) {
+            None => match self.table.find_guessed(guess.0, &seen.tuple, now) {
                 Some((entry, direction)) => Member::new(entry, direction),
                 None => return Lookup::Unknown,
             },

@@ -27,6 +27,7 @@ use foldhash::quality::SeedableRandomState;
 use parking_lot::MutexGuard;
 
 pub use index::Hash;
+pub use slab::CellId;
 pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
@@ -35,7 +36,7 @@ use crate::tuple::{Direction, Tuple};
 use crate::{Refusal, Zone};
 use expiry::Hand;
 use index::Index;
-use slab::{CellId, Page, Slab};
+use slab::{Page, Slab};
 use zones::Zones;
 
 pub const CAPACITY: usize = 1 << 24;
@@ -111,10 +112,25 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn prefetch_cell(&self, hash: Hash) {
-        if let Some(cell) = self.index.find(hash, Some) {
-            vswitch_packet::prefetch(self.slab.cell(cell));
+    pub fn prefetch_cell(&self, hash: Hash) -> Option<CellId> {
+        self.index.find(hash, Some).inspect(|&cell| vswitch_packet::prefetch(self.slab.cell(cell)))
+    }
+
+    /// Like [`Self::find`], but looks in the cell of `guess` first.
+    #[inline(always)]
+    pub fn find_guessed(
+        &self,
+        guess: Option<CellId>,
+        tuple: &Tuple,
+        now: Tick,
+    ) -> Option<(Locked<'_>, Direction)> {
+        if let Some(cell) = guess
+            && let Some(found) = self.lock_if_holder(cell, tuple)
+            && !found.0.is_expired(now)
+        {
+            return Some(found);
         }
+        self.find(tuple, now)
     }
 
     /// The live connection that has `tuple`, and in which direction.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use vswitch_conntrack::{Filter, Refusal, Request, Transport, Zone};
+use vswitch_conntrack::{Filter, Guess, Refusal, Request, Transport, Zone};
 use vswitch_packet::key;
 
 use crate::frames::udp;
@@ -83,6 +83,7 @@ fn the_table_agrees_with_a_map() {
     // Between two ports of one address, so that a tuple may be its own reverse.
     let mut packet = packet(&udp("10.0.0.1:1", "10.0.0.1:2"));
     let (mut rng, mut refusals) = (StdRng::seed_from_u64(2), Vec::new());
+    let mut guess = Guess::default();
     for _ in 0..100_000 {
         let (zone, src, dst) =
             (rng.random_range(0..ZONES), rng.random_range(0..90), rng.random_range(0..90));
@@ -105,7 +106,13 @@ fn the_table_agrees_with_a_map() {
                 vswitch_conntrack::untrack(&mut packet);
                 packet.set(key::TP_SRC, src.into());
                 packet.set(key::TP_DST, dst.into());
-                let result = tracker.ct.execute(&mut packet, &request, tracker.now);
+                // Half of the guesses are left over from other packets, and may be stale.
+                if rng.random() {
+                    guess = tracker
+                        .ct
+                        .guess_connection(tracker.ct.prefetch_bucket(&packet, request.zone));
+                }
+                let result = tracker.ct.execute_guessed(&mut packet, &request, guess, tracker.now);
                 let expected = model.send((zone, src, dst), &request);
                 assert_eq!(result.map(|()| state(&packet)), expected.map(String::from));
                 refusals.extend(result.err());
