@@ -1,0 +1,36 @@
+//! Matches as messages embed them.
+
+use super::CookieFilter;
+use crate::wire::Put;
+use crate::{ErrorCode, Match, Reader, Result, Version};
+
+pub(super) fn get_standard(body: &mut Reader, version: Version) -> Result<Match> {
+    if version == Version::V10 { Match::decode_of10(body) } else { Match::decode_oxm(body) }
+}
+
+pub(super) fn put_standard(matches: &Match, version: Version, out: &mut Vec<u8>) {
+    if version == Version::V10 {
+        matches.encode_of10(out)
+    } else {
+        matches.encode_oxm(version, out)
+    }
+}
+
+/// `len` bytes of NXM entries, without the padding that follows them.
+pub(super) fn nxm_entries<'a>(body: &mut Reader<'a>, len: u16) -> Result<&'a [u8]> {
+    let len = usize::from(len);
+    body.take(len.next_multiple_of(8), ErrorCode::OFPBMC_BAD_LEN)?.bytes(len)
+}
+
+pub(super) fn get_nxm(body: &mut Reader, len: u16) -> Result<(Match, CookieFilter)> {
+    let (matches, value, mask) = Match::decode_nxm_with_cookie(nxm_entries(body, len)?)?;
+    Ok((matches, CookieFilter { value, mask }))
+}
+
+/// Writes NXM entries and their padding, and their length at `len_at`.
+pub(super) fn put_nxm(matches: &Match, cookie: CookieFilter, len_at: usize, out: &mut Vec<u8>) {
+    let start = out.len();
+    matches.encode_nxm_with_cookie(cookie.value, cookie.mask, out);
+    out.patch_len(len_at, start);
+    out.pad_from(start);
+}
