@@ -1,0 +1,117 @@
+//! `vswitchctl`'s command line.
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::{self, ExitCode};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use vswitch_config::RunDir;
+
+use crate::{daemon, ofctl, printable, vsctl};
+
+/// Inspect and change a running vswitchd: its flows, groups, ports and bridges
+#[derive(Debug, Parser)]
+#[command(name = "vswitchctl", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Where the switch keeps its sockets [default: $OVS_RUNDIR, else /var/run/openvswitch]
+    #[arg(long, global = true, value_name = "DIR")]
+    rundir: Option<PathBuf>,
+    /// Give up after this long; 0 waits for ever
+    #[arg(short, long, global = true, value_name = "SECONDS")]
+    timeout: Option<u32>,
+    #[command(flatten)]
+    openflow: ofctl::Options,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print a bridge's features and ports, or with no bridge the whole configuration
+    Show {
+        /// A bridge's name, unix:PATH or tcp:HOST[:PORT]
+        bridge: Option<String>,
+    },
+    #[command(flatten)]
+    OpenFlow(ofctl::Command),
+    #[command(flatten)]
+    Database(vsctl::Command),
+    /// Print the tracked connections
+    DumpConntrack {
+        /// Only those of one zone
+        #[arg(value_name = "zone=N", value_parser = parse_zone)]
+        zone: Option<u16>,
+    },
+    /// Print how many packets were dropped, by reason
+    Drops,
+}
+
+fn parse_zone(text: &str) -> Result<u16, &'static str> {
+    let zone = text.strip_prefix("zone=").and_then(|number| number.parse().ok());
+    zone.ok_or("expected zone= and a number from 0 to 65535")
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // The database commands keep their own time, so as to say how far they got.
+    let timed = !matches!(cli.command, Command::Database(_));
+    if let Some(seconds) = cli.timeout.filter(|&seconds| timed && seconds > 0) {
+        thread::spawn(move || {
+            thread::sleep(Duration::from_secs(seconds.into()));
+            complain(&format!("gave up after {seconds} s"));
+            process::exit(1);
+        });
+    }
+    match run(cli) {
+        Err(error) if !is_closed_pipe(&error) => {
+            complain(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let rundir = &RunDir::resolve(cli.rundir);
+    let terminal = io::stdout().is_terminal();
+    let out = &mut BufWriter::new(io::stdout().lock());
+    match cli.command {
+        Command::Show { bridge: Some(bridge) } => ofctl::show(&bridge, &cli.openflow, rundir, out),
+        Command::Show { bridge: None } => defused(out, |out| vsctl::show(rundir, out)),
+        Command::OpenFlow(command) => ofctl::run(command, &cli.openflow, rundir, terminal, out),
+        Command::Database(command) => {
+            defused(&mut io::stderr(), |out| vsctl::run(command, rundir, out))
+        }
+        Command::DumpConntrack { zone } => daemon::call(
+            rundir,
+            "dpctl/dump-conntrack",
+            zone.map(|zone| format!("zone={zone}")),
+            out,
+        ),
+        Command::Drops => daemon::call(rundir, "dpctl/show-drops", [], out),
+    }?;
+    Ok(out.flush()?)
+}
+
+/// Runs a command whose output may hold any name in the database.
+fn defused(out: &mut impl Write, run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+    let mut text = Vec::new();
+    run(&mut text)?;
+    Ok(out.write_all(printable(&String::from_utf8_lossy(&text)).as_bytes())?)
+}
+
+/// Whether the reader of our output has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+pub(crate) fn complain(message: &str) {
+    for line in printable(message).lines() {
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(io::stderr(), "vswitchctl: {line}");
+    }
+}

@@ -1,0 +1,44 @@
+//! Reaching the daemon, and the commands of its control socket.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use vswitch_config::RunDir;
+use vswitch_ovsdb::{Client, ClientError};
+
+use crate::printable;
+
+/// Runs an `ovs-appctl` command and prints its answer.
+pub fn call(
+    rundir: &RunDir,
+    command: &str,
+    arguments: impl IntoIterator<Item = String>,
+    out: &mut impl Write,
+) -> Result<()> {
+    let pid_file = rundir.vswitchd_pid_file();
+    let pid = fs::read_to_string(&pid_file).map_err(|error| unreachable(&pid_file, error))?;
+    let pid = pid.trim().parse().with_context(|| format!("{} holds no pid", pid_file.display()))?;
+    let mut client = Client::connect(&rundir.control_socket(pid)).map_err(|error| match error {
+        ClientError::Connect { path, cause } => unreachable(&path, cause),
+        other => other.into(),
+    })?;
+    let answer = client.call(command, arguments.into_iter().map(Into::into).collect())?;
+    Ok(write!(out, "{}", printable(answer.as_str().unwrap_or_default()))?)
+}
+
+/// Explains why one of the daemon's sockets or files could not be opened, and what to do.
+pub fn unreachable(path: &Path, error: io::Error) -> anyhow::Error {
+    let path = path.display();
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("no permission to use {path}; run as root, or as a user who may write to it")
+        }
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
+            "the switch is not running: nothing answers at {path}; start vswitchd, or name its \
+             run directory with --rundir"
+        ),
+        _ => anyhow!("cannot open {path}: {error}"),
+    }
+}

@@ -1,0 +1,151 @@
+//! A blocking OpenFlow connection.
+
+use std::io::{BufReader, Read, Write};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, bail};
+use vswitch_openflow::Version;
+use vswitch_openflow::message::{
+    Codec, Dialect, ErrorMessage, FromSwitch, Reply, Request, Versions, Xid, encode_hello, frame,
+};
+
+use super::target::Target;
+
+const HELLO_XID: Xid = Xid(1);
+
+/// A connection on which only the switch has spoken, so that we can choose among its versions.
+pub struct Greeting {
+    pub offered: Versions,
+    incoming: Incoming,
+    outgoing: Box<dyn Write + Send>,
+}
+
+impl Greeting {
+    pub fn receive(target: &Target) -> Result<Self> {
+        let (reader, outgoing) = target.connect()?;
+        let mut incoming = Incoming(BufReader::new(reader));
+        let offered = Versions::offered_by(&incoming.message()?);
+        Ok(Self {
+            offered: offered.context("the peer does not speak OpenFlow")?,
+            incoming,
+            outgoing,
+        })
+    }
+
+    pub fn agree(self, version: Version) -> Result<Connection> {
+        let Self { incoming, outgoing, .. } = self;
+        let mut connection =
+            Connection { codec: Codec::new(version), last_xid: HELLO_XID, incoming, outgoing };
+        let mut hello = Vec::new();
+        encode_hello(Versions::from_iter([version]), HELLO_XID, &mut hello);
+        send(&mut connection.outgoing, &hello)?;
+        Ok(connection)
+    }
+}
+
+struct Incoming(BufReader<Box<dyn Read + Send>>);
+
+impl Incoming {
+    fn message(&mut self) -> Result<Vec<u8>> {
+        let mut message = vec![0; 4];
+        self.fill(&mut message)?;
+        frame(&message)?;
+        message.resize(u16::from_be_bytes([message[2], message[3]]).into(), 0);
+        self.fill(&mut message[4..])?;
+        Ok(message)
+    }
+
+    fn fill(&mut self, buffer: &mut [u8]) -> Result<()> {
+        self.0.read_exact(buffer).map_err(lost)
+    }
+
+    fn decode(&mut self, codec: &Codec) -> Result<(Xid, FromSwitch)> {
+        let message = self.message()?;
+        let decoded = codec.decode_from_switch(&message);
+        Ok((Xid::of(&message), decoded.context("cannot read the switch's reply")?))
+    }
+}
+
+fn send(outgoing: &mut impl Write, bytes: &[u8]) -> Result<()> {
+    outgoing.write_all(bytes).map_err(lost)
+}
+
+/// Drops the cause's type, so that it is not taken for a closed standard output.
+fn lost(error: std::io::Error) -> anyhow::Error {
+    anyhow!("lost the connection to the switch ({}); its log may say why", error.kind())
+}
+
+pub type Refusals = Vec<(Xid, ErrorMessage)>;
+
+pub struct Connection {
+    pub codec: Codec,
+    last_xid: Xid,
+    incoming: Incoming,
+    outgoing: Box<dyn Write + Send>,
+}
+
+impl Connection {
+    pub fn next_xid(&mut self) -> Xid {
+        self.last_xid.0 += 1;
+        self.last_xid
+    }
+
+    /// Sends a request, and returns its xid and the parts of its reply.
+    pub fn ask(&mut self, request: &Request) -> Result<(Xid, Vec<Reply>)> {
+        let (asked, mut parts) = (self.next_xid(), Vec::new());
+        self.send(asked, request)?;
+        loop {
+            match self.incoming.decode(&self.codec)? {
+                (xid, FromSwitch::Echo(payload)) => self.send(xid, &Request::EchoReply(payload))?,
+                (_, FromSwitch::Error(error)) => bail!("the switch refused the request: {error}"),
+                (xid, FromSwitch::Reply { reply, more }) if xid == asked => {
+                    parts.push(reply);
+                    if !more {
+                        return Ok((xid, parts));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn set_dialect(&mut self, dialect: Dialect) -> Result<()> {
+        let xid = self.next_xid();
+        self.send(xid, &Request::SetDialect(dialect))?;
+        self.ask(&Request::Barrier).context("the switch lacks the Nicira extensions")?;
+        self.codec.apply(dialect);
+        Ok(())
+    }
+
+    /// Sends `messages` and then `last` without waiting, and collects the errors that come before
+    /// the answer to `last`. A second thread writes, for a switch stops reading while its errors
+    /// go unread.
+    pub fn pipeline(&mut self, mut messages: Vec<u8>, last: &Request) -> Result<Refusals> {
+        let last_xid = self.next_xid();
+        self.codec.encode_request(last_xid, last, &mut messages)?;
+        let Self { codec, incoming, outgoing, .. } = self;
+        thread::scope(|scope| {
+            // If writing fails then so does reading, which reports it.
+            scope.spawn(|| send(outgoing, &messages));
+            let mut refusals = Vec::new();
+            loop {
+                match incoming.decode(codec)? {
+                    (xid, FromSwitch::Error(error)) => {
+                        refusals.push((xid, error));
+                        if xid == last_xid {
+                            return Ok(refusals);
+                        }
+                    }
+                    (xid, FromSwitch::Reply { .. }) if xid == last_xid => return Ok(refusals),
+                    _ => {}
+                }
+            }
+        })
+    }
+
+    fn send(&mut self, xid: Xid, request: &Request) -> Result<()> {
+        let mut message = Vec::new();
+        self.codec.encode_request(xid, request, &mut message)?;
+        send(&mut self.outgoing, &message)
+    }
+}

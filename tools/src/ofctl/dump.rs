@@ -1,0 +1,192 @@
+//! The commands that print what a switch holds.
+
+use std::io::Write;
+
+use anyhow::{Result, bail, ensure};
+use vswitch_openflow::Version::{V10, V13, V14, V15};
+use vswitch_openflow::message::text;
+use vswitch_openflow::message::{
+    Dialect, Features, FlowEncoding, FlowFilter, FlowStats, Group, PortDesc, Reply, Request, Xid,
+};
+use vswitch_openflow::text::Names;
+use vswitch_openflow::{OfPort, Version};
+
+use super::connection::Connection;
+use super::input::parse_argument;
+use super::switch::Switch;
+
+pub fn show(switch: &Switch, out: &mut impl Write) -> Result<()> {
+    let connection = &mut switch.connect()?;
+    let answer = Answer::get(connection, &Request::Features)?;
+    answer.print(None, out)?;
+    let lists_ports = matches!(&answer.parts[..],
+        [Reply::Features(features)] if answer.version == V10 && features.ports.len() < Features::MAX_PORTS);
+    if !lists_ports {
+        Answer::get(connection, &Request::PortDescs(None))?.print(None, out)?;
+    }
+    Answer::get(connection, &Request::Config)?.print(None, out)
+}
+
+pub fn flows(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> Result<()> {
+    let answer = ask_about_flows(switch, filter, Request::Flows)?;
+    let (names, options) = (switch.names_to_print()?, switch.options);
+    if names.is_none() && options.sort.is_empty() && !options.no_stats {
+        return answer.print(None, out);
+    }
+    let mut flows = flows_in(answer.parts);
+    if answer.version == V10 {
+        // `ovs-ofctl` prints Nicira's ages only under a heading.
+        flows.iter_mut().for_each(|flow| (flow.idle_age, flow.hard_age) = (None, None));
+    }
+    flows.sort_by(|left, right| options.sort.compare(left, right));
+    print_flows(&flows, names.unwrap_or(&Names::default()), !options.no_stats, out)
+}
+
+pub fn aggregate(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> Result<()> {
+    ask_about_flows(switch, filter, Request::Aggregate)?.print(None, out)
+}
+
+fn ask_about_flows(
+    switch: &Switch,
+    filter: Option<String>,
+    request: fn(FlowFilter) -> Request,
+) -> Result<Answer> {
+    let filter = parse_argument(switch, &filter.unwrap_or_default(), text::parse_filter)?;
+    let by_group = filter.out_group.is_some();
+    let mut connection =
+        if by_group { switch.connect_in(&[V15, V14, V13]) } else { switch.connect() }?;
+    if connection.codec.version == V10 {
+        ensure!(!by_group, "out_group needs OpenFlow13 or later");
+        connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
+    }
+    Answer::get(&mut connection, &request(filter))
+}
+
+pub fn groups(switch: &Switch, group: Option<String>, out: &mut impl Write) -> Result<()> {
+    let group = parse_argument(switch, group.as_deref().unwrap_or("all"), |id, _| {
+        text::parse_group_id(id.into())
+    })?;
+    let mut answer = Answer::get(&mut switch.connect()?, &Request::Groups(group))?;
+    let repeats = |pair: &[Reply]| match pair {
+        [Reply::Groups(first), Reply::Groups(second)] => {
+            first.last().zip(second.first()).is_some_and(|(last, next)| last.id == next.id)
+        }
+        _ => false,
+    };
+    if answer.parts.windows(2).any(repeats) {
+        answer.parts = vec![Reply::Groups(groups_in(answer.parts))];
+    }
+    answer.print(switch.names_to_print()?, out)
+}
+
+pub fn port_stats(switch: &Switch, port: Option<String>, out: &mut impl Write) -> Result<()> {
+    let request = Request::PortStats(parse_port(switch, port)?);
+    Answer::get(&mut switch.connect()?, &request)?.print(switch.names_to_print()?, out)
+}
+
+pub fn port_descs(switch: &Switch, port: Option<String>, out: &mut impl Write) -> Result<()> {
+    let request = Request::PortDescs(parse_port(switch, port)?);
+    Answer::get(&mut switch.connect()?, &request)?.print(None, out)
+}
+
+fn parse_port(switch: &Switch, port: Option<String>) -> Result<Option<OfPort>> {
+    port.map(|port| parse_argument(switch, &port, |text, names| names.port(text.into())))
+        .transpose()
+}
+
+pub fn flows_in(parts: Vec<Reply>) -> Vec<FlowStats<'static>> {
+    let flows = |part| if let Reply::Flows(flows) = part { flows } else { Vec::new() };
+    parts.into_iter().flat_map(flows).collect()
+}
+
+/// The groups of a reply, with those that were too large for one message made whole.
+pub fn groups_in(parts: Vec<Reply>) -> Vec<Group> {
+    let groups = |part| if let Reply::Groups(groups) = part { groups } else { Vec::new() };
+    let mut groups: Vec<_> = parts.into_iter().flat_map(groups).collect();
+    groups.dedup_by(|rest, group| {
+        let same = rest.id == group.id;
+        if same {
+            group.buckets.append(&mut rest.buckets);
+        }
+        same
+    });
+    groups
+}
+
+struct Answer {
+    version: Version,
+    xid: Xid,
+    parts: Vec<Reply>,
+}
+
+impl Answer {
+    fn get(connection: &mut Connection, request: &Request) -> Result<Self> {
+        let (xid, parts) = connection.ask(request)?;
+        Ok(Self { version: connection.codec.version, xid, parts })
+    }
+
+    /// Prints each message under its heading.
+    fn print(&self, names: Option<&Names>, out: &mut impl Write) -> Result<()> {
+        let no_names = Names::default();
+        for (index, part) in self.parts.iter().enumerate() {
+            write!(out, "{}", self.title(part)?)?;
+            if self.version > V10 {
+                write!(out, " (OF1.{})", self.version.wire() - 1)?;
+            }
+            let more = if index + 1 < self.parts.len() { " flags=[more]" } else { "" };
+            write!(out, " (xid={:#x}):{more}", self.xid.0)?;
+            self.print_body(part, names.unwrap_or(&no_names), out)?;
+        }
+        Ok(())
+    }
+
+    fn title(&self, part: &Reply) -> Result<String> {
+        let family = if self.version == V10 { "NXST" } else { "OFPST" };
+        Ok(match part {
+            Reply::Features(_) => "OFPT_FEATURES_REPLY".into(),
+            Reply::Config(_) => "OFPT_GET_CONFIG_REPLY".into(),
+            Reply::PortDescs(_) => "OFPST_PORT_DESC reply".into(),
+            Reply::PortStats(_) => "OFPST_PORT reply".into(),
+            Reply::Flows(_) => format!("{family}_FLOW reply"),
+            Reply::Aggregate(_) => format!("{family}_AGGREGATE reply"),
+            Reply::Groups(_) => format!("{family}_GROUP_DESC reply"),
+            _ => bail!("the switch's reply is to another request"),
+        })
+    }
+
+    fn print_body(&self, part: &Reply, names: &Names, out: &mut impl Write) -> Result<()> {
+        match part {
+            Reply::Features(features) => write!(out, " {features}")?,
+            Reply::Config(config) => writeln!(out, " {config}")?,
+            Reply::Aggregate(totals) => writeln!(out, " {totals}")?,
+            Reply::PortStats(ports) => writeln!(out, " {} ports", ports.len())?,
+            _ => writeln!(out)?,
+        }
+        match part {
+            Reply::Features(Features { ports, .. }) | Reply::PortDescs(ports) => {
+                let mut ports: Vec<&PortDesc> = ports.iter().collect();
+                ports.sort_by_key(|port| port.port);
+                ports.iter().try_for_each(|port| write!(out, "{port}"))?;
+            }
+            Reply::PortStats(ports) => {
+                ports.iter().try_for_each(|port| write!(out, "{}", port.display(names)))?;
+            }
+            Reply::Groups(groups) => {
+                let mut lines = groups.iter().map(|group| group.display(names, self.version));
+                lines.try_for_each(|line| writeln!(out, " {line}"))?;
+            }
+            Reply::Flows(flows) => print_flows(flows, names, true, out)?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn print_flows(
+    flows: &[FlowStats],
+    names: &Names,
+    stats: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    Ok(flows.iter().try_for_each(|flow| writeln!(out, " {}", flow.display(names, stats)))?)
+}

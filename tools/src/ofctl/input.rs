@@ -1,0 +1,74 @@
+//! The text that a command was given: an argument, a file or standard input.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use vswitch_openflow::message::text::{self, FileError, Numbered};
+use vswitch_openflow::text::{Names, ParseError};
+
+use super::switch::Switch;
+
+/// Millions of flows, but not an endless stream.
+const MAX_FILE_LEN: u64 = 1 << 30;
+
+pub struct Input {
+    /// `None` for an argument.
+    file: Option<String>,
+    text: String,
+}
+
+impl Input {
+    /// The argument itself, or for `-` standard input.
+    pub fn argument(text: String) -> Result<Self> {
+        if text == "-" { Self::file("-") } else { Ok(Self { file: None, text }) }
+    }
+
+    pub fn file(path: &str) -> Result<Self> {
+        let (name, text) = match path {
+            "-" => ("standard input", read(io::stdin())),
+            _ => (path, File::open(path).map_err(Into::into).and_then(read)),
+        };
+        Ok(Self {
+            text: text.with_context(|| format!("cannot read {name}"))?,
+            file: Some(name.into()),
+        })
+    }
+
+    pub fn parse<T>(
+        &self,
+        switch: &Switch,
+        parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
+    ) -> Result<Vec<Numbered<T>>> {
+        let Some(file) = &self.file else {
+            let value = parse_argument(switch, &self.text, parse)?;
+            return Ok(vec![Numbered { line: 1, value }]);
+        };
+        let parsed =
+            switch.parse(|names| text::parse_file(&self.text, |line| parse(line, names)))?;
+        parsed.map_err(|error| anyhow!("{file}:{error}"))
+    }
+
+    /// What to put before a message about `line`.
+    pub fn place(&self, line: usize) -> String {
+        self.file.as_ref().map(|file| format!("{file}:{line}: ")).unwrap_or_default()
+    }
+}
+
+pub fn parse_argument<T>(
+    switch: &Switch,
+    text: &str,
+    parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
+) -> Result<T> {
+    switch.parse(|names| parse(text, names))?.map_err(|error| {
+        let FileError { column, message, .. } = FileError::new(1, text, error);
+        anyhow!("column {column}: {message}")
+    })
+}
+
+fn read(source: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_LEN, "it is larger than the limit of 1 GiB");
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,0 +1,210 @@
+//! Applying flows and groups: all of them, or none.
+
+use anyhow::{Context, Result, anyhow, bail};
+use vswitch_openflow::ErrorCode;
+use vswitch_openflow::Version::{self, V10, V13, V14, V15};
+use vswitch_openflow::message::text::Numbered;
+use vswitch_openflow::message::{
+    BundleCommand, BundleControl, BundleFlags, Change, Codec, Dialect, ErrorMessage, FlowEncoding,
+    Request, Versions, Xid,
+};
+use vswitch_openflow::text::{Names, ParseError};
+
+use super::connection::{Connection, Refusals};
+use super::input::Input;
+use super::switch::Switch;
+use super::translate;
+use super::undo::Snapshot;
+use crate::cli::complain;
+
+const BUNDLE: u32 = 0;
+/// How many refused lines are listed.
+const MAX_REPORTED: usize = 10;
+
+pub fn load(
+    switch: &Switch,
+    input: Input,
+    parse: impl Fn(&str, &Names) -> Result<Change, ParseError>,
+) -> Result<()> {
+    let mut load = Load { lines: input.parse(switch, parse)?, input };
+    let greeting = switch.greet()?;
+    let allowed = switch.versions(greeting.offered, &Version::ALL)?;
+    let codec = translate::codec_for(load.choose_version(&allowed)?, load.changes());
+    load.split_large_groups(&codec);
+
+    if load.lines.len() <= 1 && !switch.options.bundle {
+        return load.send(greeting.agree(codec.version)?, &codec);
+    }
+    let bundled = if codec.version > V10 {
+        load.send_bundle(greeting.agree(codec.version)?, |_| codec)?
+    } else {
+        load.take_old_meaning(&codec)?;
+        match load.version_for_bundle(allowed.into_iter().collect()) {
+            Some(version) => {
+                let codec = |change: &Change| translate::with_old_meaning(version, change);
+                load.send_bundle(greeting.agree(version)?, codec)?
+            }
+            None => false,
+        }
+    };
+    match bundled {
+        true => Ok(()),
+        false if switch.options.bundle => bail!("the switch does not support bundles"),
+        false => load.send_or_undo(switch, &codec),
+    }
+}
+
+struct Load {
+    input: Input,
+    lines: Vec<Numbered<Change>>,
+}
+
+impl Load {
+    fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.lines.iter().map(|line| &line.value)
+    }
+
+    /// The first allowed version that can say everything, or failing that, everything essential.
+    fn choose_version(&self, allowed: &[Version]) -> Result<Version> {
+        let lost = |version| {
+            let detail =
+                |l: &Numbered<_>| Some((l.line, translate::lost_detail(&l.value, version)?));
+            self.lines.iter().find_map(detail)
+        };
+        let check = |version: Version| {
+            self.lines.iter().try_for_each(|Numbered { line, value }| {
+                let place =
+                    || format!("{}cannot be said in {}", self.input.place(*line), version.name());
+                translate::check(value, version).with_context(place)
+            })
+        };
+        let mut ranked = allowed.to_vec();
+        ranked.sort_by_cached_key(|&version| lost(version).is_some());
+        let Some(&version) = ranked.iter().find(|&&version| check(version).is_ok()) else {
+            return check(allowed[0]).map(|()| allowed[0]);
+        };
+        if let Some((line, detail)) = lost(version) {
+            let (place, version) = (self.input.place(line), version.name());
+            complain(&format!("warning: {place}{version} cannot carry {detail}"));
+        }
+        Ok(version)
+    }
+
+    fn split_large_groups(&mut self, codec: &Codec) {
+        let split = |Numbered { line, value }| {
+            translate::fit(value, codec).into_iter().map(move |value| Numbered { line, value })
+        };
+        self.lines = std::mem::take(&mut self.lines).into_iter().flat_map(split).collect();
+    }
+
+    fn take_old_meaning(&mut self, codec: &Codec) -> Result<()> {
+        for Numbered { line, value } in &mut self.lines {
+            *value = translate::as_received(codec, value)
+                .map_err(|error| anyhow!("{}{error}", self.input.place(*line)))?;
+        }
+        Ok(())
+    }
+
+    /// OpenFlow 1.5 comes last, because it respells `load`.
+    fn version_for_bundle(&self, allowed: Versions) -> Option<Version> {
+        let mut versions = [V14, V13, V15].into_iter().filter(|&version| allowed.contains(version));
+        versions.find(|&version| self.changes().all(|change| translate::survives(change, version)))
+    }
+
+    /// Returns false, having done nothing, if the switch has no bundles.
+    fn send_bundle(
+        &self,
+        mut connection: Connection,
+        codec: impl Fn(&Change) -> Codec,
+    ) -> Result<bool> {
+        let flags = BundleFlags::ATOMIC | BundleFlags::ORDERED;
+        let control =
+            |command| Request::BundleControl(BundleControl { bundle: BUNDLE, command, flags });
+        if !connection.pipeline(Vec::new(), &control(BundleCommand::Open))?.is_empty() {
+            return Ok(false);
+        }
+        let (first, adds) = self.encode(&mut connection, |xid, change, out| {
+            codec(change).encode_bundled(xid, BUNDLE, flags, change, out)
+        })?;
+        // A refused addition does not spoil the bundle. Closing the connection discards it.
+        let mut refusals = connection.pipeline(adds, &Request::Barrier)?;
+        if refusals.is_empty() {
+            refusals = connection.pipeline(Vec::new(), &control(BundleCommand::Commit))?;
+        }
+        self.report(first, &refusals).map_err(|error| anyhow!("{error}\nnothing was changed"))?;
+        Ok(true)
+    }
+
+    fn send(&self, mut connection: Connection, codec: &Codec) -> Result<()> {
+        if codec.flow_format == FlowEncoding::Nxm {
+            connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
+        }
+        if codec.flow_mod_table_id != connection.codec.flow_mod_table_id {
+            connection.set_dialect(Dialect::FlowModTableId(true))?;
+        }
+        let encode = |xid, change: &_, out: &mut _| codec.encode_change(xid, change, out);
+        let (first, messages) = self.encode(&mut connection, encode)?;
+        self.report(first, &connection.pipeline(messages, &Request::Barrier)?)
+    }
+
+    fn send_or_undo(&self, switch: &Switch, codec: &Codec) -> Result<()> {
+        let before = Snapshot::take(switch)?;
+        let Err(error) = self.send(switch.greet()?.agree(codec.version)?, codec) else {
+            return Ok(());
+        };
+        match before.restore(switch, self.changes()) {
+            Ok(()) => bail!("{error}\nthe other lines were undone"),
+            Err(cause) => bail!("{error}\nthe other lines could not be undone: {cause:#}"),
+        }
+    }
+
+    /// Encodes the changes under consecutive xids, and returns the first with the messages.
+    fn encode(
+        &self,
+        connection: &mut Connection,
+        encode: impl Fn(Xid, &Change, &mut Vec<u8>) -> vswitch_openflow::Result<()>,
+    ) -> Result<(Xid, Vec<u8>)> {
+        let (first, mut messages) = (Xid(connection.next_xid().0 + 1), Vec::new());
+        for Numbered { line, value } in &self.lines {
+            encode(connection.next_xid(), value, &mut messages)
+                .map_err(|error| anyhow!("{}{}", self.input.place(*line), error.detail))?;
+        }
+        Ok((first, messages))
+    }
+
+    fn report(&self, first: Xid, refusals: &Refusals) -> Result<()> {
+        // A failed commit follows the error of the line that caused it, and adds nothing.
+        let telling = |error: &ErrorMessage| {
+            refusals.len() == 1 || error.code != Ok(ErrorCode::OFPBFC_MSG_FAILED)
+        };
+        let mut refusals = refusals.iter().filter(|(_, error)| telling(error));
+        let describe = |(xid, error): &(Xid, _)| {
+            let line = self.lines.get(xid.0.wrapping_sub(first.0) as usize);
+            let place = line.map(|line| self.input.place(line.line)).unwrap_or_default();
+            format!("{place}the switch refused it: {error}{}", advice(error))
+        };
+        let mut report: Vec<_> = refusals.by_ref().take(MAX_REPORTED).map(describe).collect();
+        report.extend(
+            Some(refusals.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")),
+        );
+        if report.is_empty() { Ok(()) } else { Err(anyhow!(report.join("\n"))) }
+    }
+}
+
+/// Plain words for the errors that a well-formed line can meet.
+fn advice(error: &ErrorMessage) -> &'static str {
+    match error.code {
+        Ok(ErrorCode::OFPBAC_BAD_OUT_GROUP) => " (add the group before the flows that use it)",
+        Ok(ErrorCode::OFPMMFC_INVALID_METER) => " (add the meter before the flows that use it)",
+        Ok(ErrorCode::OFPGMFC_GROUP_EXISTS) => " (mod-group changes a group that exists)",
+        Ok(ErrorCode::OFPGMFC_UNKNOWN_GROUP) => " (there is no such group)",
+        Ok(ErrorCode::OFPFMFC_OVERLAP) => {
+            " (a flow of the same priority can match the same packets)"
+        }
+        Ok(ErrorCode::OFPFMFC_TABLE_FULL) => " (the table has reached its flow limit)",
+        Ok(ErrorCode::NXFMFC_INVALID_TLV_FIELD) => {
+            " (map the tun_metadata field to an option first)"
+        }
+        _ => "",
+    }
+}

@@ -1,0 +1,208 @@
+//! The commands that `vswitchctl` shares with `ovs-ofctl`. They speak OpenFlow, to any switch.
+
+mod connection;
+mod dump;
+mod input;
+mod load;
+mod sort;
+mod switch;
+mod target;
+mod translate;
+mod undo;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use vswitch_config::RunDir;
+use vswitch_openflow::Version;
+use vswitch_openflow::message::text::{self, GroupCommand};
+use vswitch_openflow::message::{Change, FlowCommand};
+
+use input::Input;
+use switch::Switch;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "OpenFlow options")]
+pub struct Options {
+    /// The versions that may be spoken [default: OpenFlow10, or a later one where it is needed]
+    #[arg(short = 'O', long, global = true, value_name = "VERSION,...")]
+    #[arg(value_delimiter = ',', value_parser = parse_version)]
+    protocols: Vec<Version>,
+    /// Change or delete only the flow with exactly this match and priority
+    #[arg(long, global = true)]
+    strict: bool,
+    /// Insist on a bundle, in OpenFlow 1.4 unless -O allows another version that has them
+    #[arg(long, global = true)]
+    bundle: bool,
+    /// Let mod-group add a group that does not exist
+    #[arg(long, global = true)]
+    may_create: bool,
+    /// Print ports and tables by name [default on a terminal]
+    #[arg(long, global = true, overrides_with = "no_names")]
+    names: bool,
+    /// Neither print nor accept names of ports and tables
+    #[arg(long, global = true, overrides_with = "names")]
+    no_names: bool,
+    /// Print flows with their durations and counters [default]
+    #[arg(long, global = true, overrides_with = "no_stats")]
+    stats: bool,
+    /// Print flows without their durations and counters
+    #[arg(long, global = true, overrides_with = "stats")]
+    no_stats: bool,
+    #[command(flatten)]
+    sort: sort::Sort,
+}
+
+fn parse_version(name: &str) -> Result<Version, &'static str> {
+    Version::from_name(name.trim()).ok_or("use OpenFlow10, OpenFlow13, OpenFlow14 or OpenFlow15")
+}
+
+#[derive(Debug, Args)]
+pub struct On {
+    /// A bridge's name, unix:PATH or tcp:HOST[:PORT]
+    bridge: String,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Add a flow
+    AddFlow {
+        #[command(flatten)]
+        on: On,
+        /// The flow, or - to read flows from standard input
+        flow: String,
+    },
+    /// Apply a file of flows: all of it, or none
+    AddFlows {
+        #[command(flatten)]
+        on: On,
+        /// The file, or - for standard input
+        file: String,
+    },
+    /// Change the actions of the flows that match
+    ModFlows {
+        #[command(flatten)]
+        on: On,
+        /// A match and new actions, or - to read them from standard input
+        flow: String,
+    },
+    /// Delete the flows that match, or all of them
+    DelFlows {
+        #[command(flatten)]
+        on: On,
+        /// A match, or - to read matches from standard input
+        flow: Option<String>,
+    },
+    /// Print the flows that match, or all of them
+    DumpFlows {
+        #[command(flatten)]
+        on: On,
+        flow: Option<String>,
+    },
+    /// Print totals over the flows that match, or all of them
+    DumpAggregate {
+        #[command(flatten)]
+        on: On,
+        flow: Option<String>,
+    },
+    /// Add a group
+    AddGroup {
+        #[command(flatten)]
+        on: On,
+        /// The group, or - to read groups from standard input
+        group: String,
+    },
+    /// Apply a file of groups: all of it, or none
+    AddGroups {
+        #[command(flatten)]
+        on: On,
+        /// The file, or - for standard input
+        file: String,
+    },
+    /// Replace a group's type and buckets
+    ModGroup {
+        #[command(flatten)]
+        on: On,
+        /// The group, or - to read groups from standard input
+        group: String,
+    },
+    /// Delete a group or all of them, and the flows that use them
+    DelGroups {
+        #[command(flatten)]
+        on: On,
+        /// group_id=N, or - to read such lines from standard input
+        group: Option<String>,
+    },
+    /// Print a group, or all of them
+    DumpGroups {
+        #[command(flatten)]
+        on: On,
+        /// The group's number
+        group: Option<String>,
+    },
+    /// Print the counters of a port, or of all of them
+    DumpPorts {
+        #[command(flatten)]
+        on: On,
+        /// The port's name or number
+        port: Option<String>,
+    },
+    /// Print the address and state of a port, or of all of them
+    DumpPortsDesc {
+        #[command(flatten)]
+        on: On,
+        /// The port's name or number
+        port: Option<String>,
+    },
+}
+
+/// `terminal` says whether `out` is one, which decides whether names are printed by default.
+pub fn run(
+    command: Command,
+    options: &Options,
+    rundir: &RunDir,
+    terminal: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let switch = |on: On| Switch::new(&on.bridge, rundir, options, terminal);
+    let flows = |on, input, command| {
+        let parse =
+            |line: &str, names: &_| text::parse_flow(line, command, names).map(Change::Flow);
+        load::load(&switch(on)?, input, parse)
+    };
+    let groups = |on, input, command| {
+        let parse =
+            |line: &str, names: &_| text::parse_group(line, command, names).map(Change::Group);
+        load::load(&switch(on)?, input, parse)
+    };
+    let (modify, delete) = match options.strict {
+        true => (FlowCommand::ModifyStrict, FlowCommand::DeleteStrict),
+        false => (FlowCommand::Modify, FlowCommand::Delete),
+    };
+    let modify_group =
+        if options.may_create { GroupCommand::AddOrModify } else { GroupCommand::Modify };
+    let argument = |text: Option<String>| Input::argument(text.unwrap_or_default());
+    match command {
+        Command::AddFlow { on, flow } => flows(on, Input::argument(flow)?, None),
+        Command::AddFlows { on, file } => flows(on, Input::file(&file)?, None),
+        Command::ModFlows { on, flow } => flows(on, Input::argument(flow)?, Some(modify)),
+        Command::DelFlows { on, flow } => flows(on, argument(flow)?, Some(delete)),
+        Command::AddGroup { on, group } => groups(on, Input::argument(group)?, None),
+        Command::AddGroups { on, file } => groups(on, Input::file(&file)?, None),
+        Command::ModGroup { on, group } => groups(on, Input::argument(group)?, Some(modify_group)),
+        Command::DelGroups { on, group } => {
+            groups(on, argument(group)?, Some(GroupCommand::Delete))
+        }
+        Command::DumpFlows { on, flow } => dump::flows(&switch(on)?, flow, out),
+        Command::DumpAggregate { on, flow } => dump::aggregate(&switch(on)?, flow, out),
+        Command::DumpGroups { on, group } => dump::groups(&switch(on)?, group, out),
+        Command::DumpPorts { on, port } => dump::port_stats(&switch(on)?, port, out),
+        Command::DumpPortsDesc { on, port } => dump::port_descs(&switch(on)?, port, out),
+    }
+}
+
+/// Prints a bridge's features, ports and configuration.
+pub fn show(bridge: &str, options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+    dump::show(&Switch::new(bridge, rundir, options, false)?, out)
+}

@@ -1,0 +1,113 @@
+//! The switch that a command is about: which version to speak to it, and its names.
+
+use std::cell::OnceCell;
+
+use anyhow::{Result, bail};
+use vswitch_config::RunDir;
+use vswitch_openflow::Version::{self, V10, V13, V14, V15};
+use vswitch_openflow::message::{Reply, Request, TableFeatures, Versions};
+use vswitch_openflow::text::Names;
+
+use super::Options;
+use super::connection::{Connection, Greeting};
+use super::target::Target;
+
+pub struct Switch<'a> {
+    pub options: &'a Options,
+    target: Target,
+    prints_names: bool,
+    names: OnceCell<Names>,
+}
+
+impl<'a> Switch<'a> {
+    pub fn new(name: &str, rundir: &RunDir, options: &'a Options, terminal: bool) -> Result<Self> {
+        let prints_names = options.names || (terminal && !options.no_names);
+        Ok(Self {
+            options,
+            target: Target::parse(name, rundir)?,
+            prints_names,
+            names: OnceCell::new(),
+        })
+    }
+
+    pub fn greet(&self) -> Result<Greeting> {
+        Greeting::receive(&self.target)
+    }
+
+    /// The versions that both the switch and the options allow, best first and never none.
+    /// `unasked` is the order in which to try them when the options say nothing.
+    pub fn versions(&self, offered: Versions, unasked: &[Version]) -> Result<Vec<Version>> {
+        let Options { protocols, bundle, .. } = self.options;
+        let asked = Versions::from_iter(protocols.iter().copied());
+        let mut allowed: Vec<_> = asked.iter().rev().filter(|&v| !bundle || v > V10).collect();
+        if allowed.is_empty() {
+            allowed.extend(if *bundle { &[V14, V15, V13] } else { unasked });
+        }
+        let ours = Versions::from_iter(allowed.iter().copied());
+        allowed.retain(|&version| offered.contains(version));
+        if allowed.is_empty() {
+            bail!("the bridge speaks {offered}, not {ours}; change -O, or the bridge's protocols");
+        }
+        Ok(allowed)
+    }
+
+    /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else in the version that shows most.
+    pub fn connect(&self) -> Result<Connection> {
+        self.connect_in(&[V10, V15, V14, V13])
+    }
+
+    pub fn connect_in(&self, unasked: &[Version]) -> Result<Connection> {
+        let greeting = self.greet()?;
+        let version = self.versions(greeting.offered, unasked)?[0];
+        greeting.agree(version)
+    }
+
+    /// Runs a parser, asking the switch for its names only if the text needs them.
+    pub fn parse<T, E>(&self, parse: impl Fn(&Names) -> Result<T, E>) -> Result<Result<T, E>> {
+        Ok(match parse(&Names::default()) {
+            Err(_) if !self.options.no_names => parse(self.names()?),
+            parsed => parsed,
+        })
+    }
+
+    /// The names to print, if any are to be.
+    pub fn names_to_print(&self) -> Result<Option<&Names>> {
+        self.prints_names.then(|| self.names()).transpose()
+    }
+
+    fn names(&self) -> Result<&Names> {
+        if let Some(names) = self.names.get() {
+            return Ok(names);
+        }
+        let names = fetch_names(&mut self.connect()?)?;
+        Ok(self.names.get_or_init(|| names))
+    }
+}
+
+fn fetch_names(connection: &mut Connection) -> Result<Names> {
+    let tables = match connection.codec.version {
+        V10 => Request::TableStats,
+        _ => Request::TableFeatures(Default::default()),
+    };
+    // A name with control characters could drive the terminal, so its owner goes by number.
+    let printable = |name: &str| !name.is_empty() && !name.contains(char::is_control);
+    let (mut names, mut features) = (Names::default(), Vec::<TableFeatures>::new());
+    for request in [Request::PortDescs(None), tables] {
+        for part in connection.ask(&request)?.1 {
+            match part {
+                Reply::PortDescs(ports) => {
+                    let named = ports.into_iter().filter(|port| printable(&port.name));
+                    named.for_each(|port| names.add_port(port.port, &port.name));
+                }
+                Reply::TableStats(tables) => {
+                    features.extend(tables.into_iter().map(|t| t.features))
+                }
+                Reply::TableFeatures(tables) => features.extend(tables),
+                _ => {}
+            }
+        }
+    }
+    let named = features.iter().filter(|table| printable(&table.name));
+    named.for_each(|table| names.add_table(table.table, &table.name));
+    Ok(names)
+}

@@ -1,0 +1,61 @@
+//! Finding a switch's OpenFlow socket.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use vswitch_config::RunDir;
+
+use crate::daemon;
+
+const DEFAULT_PORT: u16 = 6653;
+
+/// The two halves of a stream, which different threads can use.
+pub type Halves = (Box<dyn Read + Send>, Box<dyn Write + Send>);
+
+pub enum Target {
+    Bridge(String, RunDir),
+    Unix(PathBuf),
+    Tcp(String),
+}
+
+impl Target {
+    pub fn parse(name: &str, rundir: &RunDir) -> Result<Self> {
+        Ok(match name.split_once(':') {
+            Some(("unix", path)) => Self::Unix(rundir.path().join(path)),
+            Some(("tcp", host)) if host.ends_with(']') || !host.contains(':') => {
+                Self::Tcp(format!("{host}:{DEFAULT_PORT}"))
+            }
+            Some(("tcp", address)) => Self::Tcp(address.into()),
+            Some(_) => bail!("{name} is not a bridge's name, unix:PATH or tcp:HOST[:PORT]"),
+            None if name.contains('/') => Self::Unix(name.into()),
+            None => Self::Bridge(name.into(), rundir.clone()),
+        })
+    }
+
+    pub fn connect(&self) -> Result<Halves> {
+        let unix = match self {
+            Self::Tcp(address) => {
+                let context = || format!("cannot connect to tcp:{address}");
+                let stream = TcpStream::connect(address).with_context(context)?;
+                stream.set_nodelay(true)?;
+                return Ok((Box::new(stream.try_clone()?), Box::new(stream)));
+            }
+            Self::Unix(path) => {
+                UnixStream::connect(path).map_err(|e| daemon::unreachable(path, e))?
+            }
+            Self::Bridge(name, rundir) => UnixStream::connect(rundir.mgmt_socket(name))
+                .map_err(|error| missing_bridge(name, rundir, error))?,
+        };
+        Ok((Box::new(unix.try_clone()?), Box::new(unix)))
+    }
+}
+
+fn missing_bridge(name: &str, rundir: &RunDir, error: io::Error) -> anyhow::Error {
+    if error.kind() == ErrorKind::NotFound && UnixStream::connect(rundir.db_socket()).is_ok() {
+        return anyhow!("there is no bridge {name}; `vswitchctl show` lists the bridges");
+    }
+    daemon::unreachable(&rundir.mgmt_socket(name), error)
+}

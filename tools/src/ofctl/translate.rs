@@ -1,0 +1,132 @@
+//! Saying a change in one version or another.
+//!
+//! `ovs-ofctl` speaks OpenFlow 1.0 unless told otherwise, and a switch remembers that: the flows
+//! dump with `reset_counts`, `goto_table` has become `resubmit`, and so on. 1.0 has no bundles. To
+//! load atomically and still leave the same flows, we work out what a switch would make of each 1.0
+//! message, and say *that* in a later version, provided that nothing is lost on the way.
+
+use vswitch_openflow::Version::{self, V10, V14};
+use vswitch_openflow::message::{
+    BucketPosition, Change, Codec, FlowCommand, FlowEncoding, GroupMod, MAX_LEN, Request, Xid,
+    has_bucket_ids,
+};
+use vswitch_openflow::{Result, action};
+
+/// The most that a bundle adds to a message.
+const BUNDLE_OVERHEAD: usize = 24;
+
+/// The plainest form of OpenFlow 1.0 that can say all of `changes`, or else plain `version`.
+pub fn codec_for<'a>(version: Version, changes: impl Iterator<Item = &'a Change>) -> Codec {
+    let mut codec = Codec::new(version);
+    for change in changes.filter(|_| version == V10) {
+        if let Change::Flow(flow) = change {
+            codec.flow_mod_table_id |= flow.filter.table.is_some();
+            if flow.filter.cookie.mask != 0 || !flow.filter.matches.fits_of10() {
+                codec.flow_format = FlowEncoding::Nxm;
+            }
+        }
+    }
+    codec
+}
+
+/// The form in which `version` gives a change its OpenFlow 1.0 meaning. Only Nicira's flow mod can
+/// modify every table, set a cookie, or add a flow that is missing.
+pub fn with_old_meaning(version: Version, change: &Change) -> Codec {
+    let modifies = matches!(change, Change::Flow(flow)
+        if matches!(flow.command, FlowCommand::Modify | FlowCommand::ModifyStrict));
+    let flow_format =
+        if modifies || version == V10 { FlowEncoding::Nxm } else { FlowEncoding::Standard };
+    Codec { flow_format, flow_mod_table_id: true, ..Codec::new(version) }
+}
+
+/// What a switch would make of `change`.
+pub fn as_received(codec: &Codec, change: &Change) -> Result<Change> {
+    match codec.decode_request(&encode(codec, change)?)? {
+        (_, Request::Change(received)) => Ok(received),
+        (_, other) => unreachable!("a change was decoded as {other:?}"),
+    }
+}
+
+/// Whether `change`, sent in `version`, would act and dump as it does when sent in OpenFlow 1.0.
+pub fn survives(change: &Change, version: Version) -> bool {
+    let Ok(received) = as_received(&with_old_meaning(version, change), change) else {
+        return false;
+    };
+    let dumps_alike = |version| {
+        let codec = with_old_meaning(version, change);
+        encode(&codec, change).ok() == encode(&codec, &received).ok()
+    };
+    // An action that became several, such as `mod_vlan_vid`, may dump alike but act differently.
+    received == *change
+        || action_count(&received) == action_count(change)
+            && Version::ALL.into_iter().all(dumps_alike)
+}
+
+fn action_count(change: &Change) -> usize {
+    let count = |actions| action::walk(actions).count();
+    match change {
+        Change::Flow(flow) => count(&flow.actions),
+        Change::Group(group) => group.buckets().iter().map(|bucket| count(&bucket.actions)).sum(),
+        Change::Port(_) | Change::PacketOut(_) => 0,
+    }
+}
+
+/// Fails if `version` cannot say `change`.
+pub fn check(change: &Change, version: Version) -> Result<()> {
+    match change {
+        Change::Flow(flow) => flow.check_version(version),
+        Change::Group(group) => group.check_version(version),
+        Change::Port(_) | Change::PacketOut(_) => Ok(()),
+    }
+}
+
+/// A detail of `change` that `version` has no room for, and that `ovs-ofctl` drops in silence.
+pub fn lost_detail(change: &Change, version: Version) -> Option<&'static str> {
+    match change {
+        Change::Flow(flow) if flow.importance != 0 && version < V14 => Some("importance"),
+        Change::Flow(flow) if flow.command != FlowCommand::Add && version > V10 => {
+            flow.cookie.is_some_and(|cookie| cookie != 0).then_some("a modified flow's new cookie")
+        }
+        Change::Group(group) if !has_bucket_ids(version) => {
+            let in_order = group.buckets().iter().zip(0..).all(|(bucket, id)| bucket.id == id);
+            (!in_order).then_some("bucket ids")
+        }
+        _ => None,
+    }
+}
+
+/// `change` itself, or for a group too large for a message, a smaller one and then insertions.
+pub fn fit(mut change: Change, codec: &Codec) -> Vec<Change> {
+    let splittable = matches!(change, Change::Group(_)) && has_bucket_ids(codec.version);
+    let fits = |change| encode(codec, change).is_ok_and(|m| m.len() <= MAX_LEN - BUNDLE_OVERHEAD);
+    if splittable
+        && !fits(&change)
+        && let Change::Group(group) = &mut change
+        && let Some(rest) = split_off_half(group)
+    {
+        return [fit(change, codec), fit(Change::Group(rest), codec)].concat();
+    }
+    vec![change]
+}
+
+/// Leaves `change` with half of its buckets, and returns the insertion that must follow it.
+fn split_off_half(change: &mut GroupMod) -> Option<GroupMod> {
+    let (group, at, buckets) = match change {
+        GroupMod::Add(group) | GroupMod::Modify(group) | GroupMod::AddOrModify(group) => {
+            (group.id, BucketPosition::Last, &mut group.buckets)
+        }
+        GroupMod::InsertBuckets { group, at, buckets } => (*group, *at, buckets),
+        GroupMod::Delete(_) | GroupMod::RemoveBuckets { .. } => return None,
+    };
+    let half = Some(buckets.len() / 2).filter(|&half| half > 0)?;
+    let buckets = match at {
+        BucketPosition::First => buckets.drain(..half).collect(),
+        BucketPosition::Last | BucketPosition::Id(_) => buckets.split_off(half),
+    };
+    Some(GroupMod::InsertBuckets { group, at, buckets })
+}
+
+fn encode(codec: &Codec, change: &Change) -> Result<Vec<u8>> {
+    let mut message = Vec::new();
+    codec.encode_change(Xid::default(), change, &mut message).map(|()| message)
+}

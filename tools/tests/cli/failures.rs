@@ -1,0 +1,28 @@
+//! When the switch cannot be reached, the message says what to do.
+
+use std::os::unix::net::UnixListener;
+
+use crate::ovs::Ovs;
+
+#[test]
+fn a_stopped_daemon() {
+    let ovs = Ovs::stopped();
+    for command in ["dump-flows br0", "add-flow br0 actions=drop", "dump-conntrack", "drops"] {
+        assert!(ovs.refused(command, "").contains("start vswitchd"), "{command}");
+    }
+}
+
+#[test]
+fn a_missing_bridge_or_file() {
+    let ovs = Ovs::stopped();
+    let _database = UnixListener::bind(ovs.dir.path().join("db.sock")).unwrap();
+    assert!(ovs.refused("show br9", "").contains("there is no bridge br9"));
+    assert!(ovs.refused("add-flows br9 nothing", "").contains("cannot read nothing"));
+}
+
+#[test]
+fn a_switch_that_never_answers() {
+    let ovs = Ovs::stopped();
+    let _silent = UnixListener::bind(ovs.dir.path().join("br0.mgmt")).unwrap();
+    assert_eq!(ovs.refused("--timeout 1 dump-flows br0", ""), "vswitchctl: gave up after 1 s\n");
+}

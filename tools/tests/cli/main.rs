@@ -1,0 +1,6 @@
+//! `vswitchctl` beside `ovs-ofctl`, on a private Open vSwitch with dummy ports.
+
+mod dumps;
+mod failures;
+mod loads;
+mod ovs;
