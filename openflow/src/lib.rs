@@ -5,6 +5,8 @@
 pub mod action;
 mod error;
 pub mod field;
+#[cfg(feature = "generate")]
+pub mod generate;
 mod ids;
 pub mod layout;
 mod matching;

@@ -62,7 +62,9 @@ impl Controller {
         NX_CONTROLLER2.put(out, |out| {
             out.put_zeros(6);
             for (kind, _, value) in properties.into_iter().filter(|property| property.1) {
-                out.put_property(kind, |out| out.put_slice(value));
+                let body = |out: &mut Vec<u8>| out.put_slice(value);
+                // The 16-bit properties count their padding, as Open vSwitch has them.
+                if kind <= ID { out.put_padded(kind, body) } else { out.put_property(kind, body) }
             }
         });
     }

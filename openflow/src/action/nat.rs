@@ -100,8 +100,15 @@ impl Nat {
         let ipv6 = decode_range::<_, 16>(present >> IPV6_RANGE, body, IpAddr::from)?;
         let ports = decode_range(present >> PORT_RANGE, body, u16::from_be_bytes)?;
         ensure!(ipv4.and(ipv6).is_none(), OFPBAC_BAD_ARGUMENT, "nat has ranges of both families");
-        // Controllers that always send a port send zero for none.
-        Ok(Self { flags, addresses: ipv4.or(ipv6), ports: ports.filter(|ports| ports.1 != 0) })
+        Ok(Self { flags, addresses: ipv4.or(ipv6), ports }.without_zeros())
+    }
+
+    /// A range of zeros asks for no change, as no range does.
+    fn without_zeros(self) -> Self {
+        let ports = self.ports.filter(|&ports| ports != (0, 0));
+        let is_zero = |(first, last): (IpAddr, IpAddr)| first == last && first.is_unspecified();
+        let addresses = self.addresses.filter(|&range| ports.is_some() || !is_zero(range));
+        Self { addresses, ports, ..self }
     }
 
     pub(super) fn parse(text: Span) -> Parsed<Self> {
@@ -115,7 +122,7 @@ impl Nat {
                 pair.flag()?;
             }
         }
-        Ok(nat)
+        Ok(nat.without_zeros())
     }
 
     /// `ADDRESS[-ADDRESS][:PORT[-PORT]]`, where an IPv6 address before a port is in brackets.
@@ -126,8 +133,8 @@ impl Nat {
             text.trim_matches(['[', ']']).parse().map_err(|_| text.expected("an IP address"))
         };
         self.addresses = Some(parse_range(text.slice(..colon.unwrap_or(text.len())), address)?);
-        let ports = colon.map(|at| parse_range(text.slice(at + 1..), Span::number)).transpose()?;
-        self.ports = ports.filter(|&ports| ports != (0, 0));
+        self.ports = colon.map(|at| parse_range(text.slice(at + 1..), Span::number)).transpose()?;
+
         Ok(())
     }
 

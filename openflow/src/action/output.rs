@@ -88,7 +88,8 @@ pub fn decode_by_field(code: Code, body: &mut Reader) -> Result<Action> {
 
 pub fn encode_enqueue(port: OfPort, queue: u32, version: Version, out: &mut Vec<u8>) {
     if version > Version::V10 {
-        let steps = [Action::SetQueue(queue), Action::output(port), Action::PopQueue];
+        let output = Action::Output { port, max_len: u16::MAX };
+        let steps = [Action::SetQueue(queue), output, Action::PopQueue];
         return encode_list(&steps, version, out);
     }
     OF10_ENQUEUE.put(out, |out| {

@@ -16,9 +16,6 @@ pub fn optional_table(number: u8) -> Option<TableId> {
 }
 
 pub fn encode_resubmit(port: OfPort, table: Option<TableId>, ct: bool, out: &mut Vec<u8>) {
-    if table.is_none() && !ct {
-        return NX_RESUBMIT.put_value(out, &port.to_u16().to_be_bytes());
-    }
     if ct { NX_RESUBMIT_CT } else { NX_RESUBMIT_TABLE }.put(out, |out| {
         out.put_u16(port.to_u16());
         out.put_u8(table.unwrap_or(TableId::ALL).0);

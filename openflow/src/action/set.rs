@@ -148,11 +148,12 @@ impl SetField {
 
     pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
         let loaded = matches!(self.spelling, Spelling::Load | Spelling::Load2);
+        let whole = self.field.own_bits() & !self.mask.to_u128() == 0;
+        if version == Version::V10 && whole && !loaded {
+            return self.encode_of10(out);
+        }
         if version < Version::V15 && (loaded || !self.mask.is_ones()) {
             return self.encode_loads(out);
-        }
-        if version == Version::V10 {
-            return self.encode_of10(out);
         }
         let entry = match (self.spelling, self.field, self.row()) {
             (Spelling::Dedicated, Field::IpTtl | Field::MplsTtl, Some((.., Some(code)))) => {

@@ -28,9 +28,7 @@ impl Entry {
         let (id, masked) = (self.field.id(version), !self.is_exact());
         // An option of unknown length must not look longer than it may be.
         let len = match self.value.len() {
-            Value::MAX_LEN => {
-                if masked { &self.mask } else { &self.value }.width().max(1).div_ceil(8)
-            }
+            Value::MAX_LEN => if masked { &self.mask } else { &self.value }.width().div_ceil(8),
             len => len,
         };
         Header::new(id.class, id.number, masked, len).encode(out);

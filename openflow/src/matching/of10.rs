@@ -97,8 +97,12 @@ impl Match {
         Ok(pattern)
     }
 
-    /// Whether [`Self::encode_of10`] loses nothing.
+    /// Whether [`Self::encode_of10`] loses nothing, to a switch for which IP means IPv4.
     pub fn fits_of10(&self) -> bool {
+        let of_ipv6 = |bits| self.implies(Prerequisite::Ipv6) && self.get(bits).1 != 0;
+        if of_ipv6(key::IP_PROTO) || of_ipv6(key::IP_TOS) {
+            return false;
+        }
         let mut bytes = Vec::new();
         self.encode_of10(&mut bytes);
         Self::decode_of10(&mut Reader::new(&bytes, ErrorCode::OFPBMC_BAD_LEN)).as_ref() == Ok(self)

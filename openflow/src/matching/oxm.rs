@@ -19,7 +19,7 @@ const OXM_PACKET_TYPE: u8 = 44;
 const NETWORK_FIELDS: [Field; 33] = {
     use Field::*;
     [
-        MplsTc, MplsBos, MplsLabel, MplsTtl, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpFrag, IpDscp,
+        MplsTc, MplsBos, MplsTtl, MplsLabel, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpFrag, IpDscp,
         IpEcn, IpTtl, Ipv6Label, IpProto, TcpSrc, TcpDst, TcpFlags, UdpSrc, UdpDst, SctpSrc,
         SctpDst, IcmpType, IcmpCode, Icmpv6Type, Icmpv6Code, NdTarget, NdSll, NdTll, ArpOp, ArpSpa,
         ArpTpa, ArpSha, ArpTha,
@@ -89,7 +89,7 @@ impl Match {
             .into_iter()
             .chain(vlan.iter().copied())
             .chain(network)
-            .chain([TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, TunFlags])
+            .chain([TunId, TunFlags, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst])
             .chain(self.options.iter().map(|option| TunMetadata(option.index)))
             .chain((0..registers).map(register))
             .chain([PktMark, CtState, CtZone, CtMark, CtLabel, CtNwSrc, CtNwDst])
