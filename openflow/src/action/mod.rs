@@ -33,7 +33,9 @@ pub use structure::check_list;
 pub use text::{display, parse};
 pub use wire::{decode_list, encode_list};
 
-use crate::{Field, GroupId, MeterId, OfPort, Subfield, TableId};
+use crate::{
+    Field, GroupId, MeterId, OfPort, Result, Subfield, TableId, error::ensure, matching::option_len,
+};
 
 /// How deep lists may lie within lists.
 pub const MAX_DEPTH: usize = 100;
@@ -172,6 +174,14 @@ impl Action {
         }
     }
 
+    fn nested_mut(&mut self) -> &mut [Self] {
+        match self {
+            Self::Clone(actions) | Self::WriteActions(actions) => actions,
+            Self::Ct(ct) => &mut ct.actions,
+            _ => &mut [],
+        }
+    }
+
     /// The bits that the action names as a source.
     pub fn sources(&self) -> Vec<Subfield> {
         match self {
@@ -224,4 +234,32 @@ pub fn subfields(actions: &[Action]) -> impl Iterator<Item = Subfield> {
         let learned = specs.iter().filter_map(LearnSpec::target_field);
         action.sources().into_iter().chain(action.destination()).chain(learned)
     })
+}
+
+/// Checks `tun_metadata` fields against the lengths that the TLV table gives, by index, and cuts
+/// the constants for them to those lengths.
+pub fn fit_tunnel_options(
+    actions: &mut [Action],
+    len_of: &impl Fn(u8) -> Option<usize>,
+) -> Result<()> {
+    for bits in subfields(actions) {
+        if let Field::TunMetadata(index) = bits.field {
+            let len = option_len(index, len_of)?;
+            let fits = usize::from(bits.offset + bits.len) <= len * 8;
+            ensure!(fits, OFPBAC_BAD_SET_LEN, "{bits} goes beyond the option's {len} bytes");
+        }
+    }
+    let mut lists = vec![actions];
+    while let Some(list) = lists.pop() {
+        for action in list {
+            if let Action::SetField(set) = action
+                && let Field::TunMetadata(index) = set.field
+            {
+                let len = option_len(index, len_of)?;
+                (set.value, set.mask) = (set.value.resized(len), set.mask.resized(len));
+            }
+            lists.push(action.nested_mut());
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use super::{
     text::arrow,
 };
 use crate::{
-    ErrorCode, Field, Reader, Result, Subfield, Value, Version,
+    Error, ErrorCode, Field, Reader, Result, Subfield, Value, Version,
     error::ensure,
     field::Entry,
     text::{Commas, Names, Parsed, Span},
@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SetField {
     pub field: Field,
-    /// As long as the field, and within `mask`.
+    /// As long as the field (or, once fitted, its option), and within `mask`.
     pub value: Value,
     pub mask: Value,
     pub spelling: Spelling,
@@ -148,7 +148,7 @@ impl SetField {
 
     pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
         let loaded = matches!(self.spelling, Spelling::Load | Spelling::Load2);
-        let whole = self.field.own_bits() & !self.mask.to_u128() == 0;
+        let whole = self.mask.is_ones() || self.field.own_bits() & !self.mask.to_u128() == 0;
         if version == Version::V10 && whole && !loaded {
             return self.encode_of10(out);
         }
@@ -205,8 +205,8 @@ impl SetField {
     }
 
     pub(super) fn decode_entry(code: Code, version: Version, body: &mut Reader) -> Result<Self> {
-        let entry = Entry::decode(body)?;
-        entry.check_value()?;
+        let entry = Entry::decode(body).map_err(as_action_error)?;
+        entry.check_value().map_err(as_action_error)?;
         body.zeros(body.len(), ErrorCode::OFPBAC_BAD_SET_ARGUMENT)?;
         if code == NX_REG_LOAD2 {
             return Ok(Self::from_entry(entry, Spelling::Load2));
@@ -279,4 +279,15 @@ impl SetField {
 
 fn value_len(code: Code, field: Field) -> usize {
     if code == NX_SET_TUNNEL { 4 } else { field.bytes() }
+}
+
+/// An entry is read alike in matches and in `set_field`, but its faults have different codes.
+fn as_action_error(error: Error) -> Error {
+    let code = match error.code {
+        ErrorCode::OFPBMC_BAD_FIELD => ErrorCode::OFPBAC_BAD_SET_TYPE,
+        ErrorCode::OFPBMC_BAD_LEN => ErrorCode::OFPBAC_BAD_SET_LEN,
+        ErrorCode::OFPBMC_BAD_VALUE => ErrorCode::OFPBAC_BAD_SET_ARGUMENT,
+        code => code,
+    };
+    Error { code, ..error }
 }

@@ -5,8 +5,7 @@ use super::{
     copy, header, output, pipeline, structure,
 };
 use crate::{
-    Error, ErrorCode, GroupId, MeterId, OfPort, Put, Reader, Result, Version, error::ensure,
-    wire::BufMut,
+    ErrorCode, GroupId, MeterId, OfPort, Put, Reader, Result, Version, error::ensure, wire::BufMut,
 };
 
 /// Writes actions, as near as `version` can say them. Instructions other than those that
@@ -130,7 +129,7 @@ impl Decoder {
         let (mut list, mut actions) = (Reader::new(bytes, ErrorCode::OFPBAC_BAD_LEN), Vec::new());
         while !list.is_empty() {
             let (code, mut body) = Code::take(&mut list, self.version)?;
-            let action = inner.action(code, &mut body).map_err(as_action_error)?;
+            let action = inner.action(code, &mut body)?;
             ensure!(body.len() < 8, OFPBAC_BAD_LEN, "`{}` is too long", action.quoted());
             action.validate()?;
             actions.push(action);
@@ -208,15 +207,4 @@ impl Decoder {
             _ => SetField::decode_dedicated(code, body)?.into(),
         })
     }
-}
-
-/// A field's header is read alike in matches and actions, but its faults have different codes.
-fn as_action_error(error: Error) -> Error {
-    let code = match error.code {
-        ErrorCode::OFPBMC_BAD_FIELD => ErrorCode::OFPBAC_BAD_SET_TYPE,
-        ErrorCode::OFPBMC_BAD_LEN => ErrorCode::OFPBAC_BAD_SET_LEN,
-        ErrorCode::OFPBMC_BAD_VALUE => ErrorCode::OFPBAC_BAD_SET_ARGUMENT,
-        code => code,
-    };
-    Error { code, ..error }
 }

@@ -3,7 +3,7 @@
 use rand::Rng;
 
 use super::{GROUPS, Generator, METERS, width};
-use crate::{Field, Names, Subfield, TableId, Version, action, text::dotted};
+use crate::{Action, Field, Names, Subfield, TableId, Version, action, text::dotted};
 
 /// Each `<name>` is filled in by [`Generator::fill`].
 const TEMPLATES: &str = "<port> output:<port> normal flood all output:<source> \
@@ -30,7 +30,7 @@ const TEMPLATES: &str = "<port> output:<port> normal flood all output:<source> \
     multipath(<hash>,<u16>,<spread>,1<u8>,<u8>,<zone>) bundle(<hash>,<u16>,hrw,ofport,members:4<?,8>) \
     bundle_load(<hash>,<u16>,active_backup,ofport,<zone>,members:<port><?,2,3,4,5>)";
 
-const NAT: &str = "src dst=<ip_dst> src=10.0.0.1-10.0.0.9<?,persistent> dst=10.1.2.3:1<u8><?,hash> \
+const NAT: &str = "src dst=10.9.8.7 src=10.0.0.1-10.0.0.9<?,persistent> dst=10.1.2.3:1<u8><?,hash> \
     src=192.0.2.1:1000-2000<?,random> dst=fe80::1 src=[fe80::1]-[fe80::ff]:80<?-90><?,persistent>";
 const EXEC: &str = "set_field:<ct_mark>->ct_mark set_field:0x10/0xf0->ct_label \
     load:<u8>->ct_mark[8..15],move:reg3[]->ct_label[64..95]";
@@ -72,20 +72,30 @@ impl Generator {
         let Ok(mut actions) = action::parse(&longer, &Names::default()) else { return };
         let sendable = version > Version::V10 || !longer.contains("push_vlan");
         let wanted = !self.omitted.iter().any(|keyword| longer.contains(keyword));
-        let check = action::check(&mut actions, &self.pattern, TableId::ALL, Version::V13);
-        if sendable && wanted && check.is_ok() && self.survives_dumps(&actions) {
+        if sendable && wanted && self.suits(&mut actions) && self.survives_dumps(&actions) {
             *list = longer;
         }
     }
 
+    /// Holds the action set to the match too, which a switch does only in part.
+    fn suits(&self, actions: &mut [Action]) -> bool {
+        let check = |actions: &mut [Action]| {
+            action::check(actions, &self.pattern, TableId::ALL, Version::V13).is_ok()
+        };
+        check(actions)
+            && actions.iter().all(|action| match action {
+                Action::WriteActions(set) => check(&mut set.clone()),
+                _ => true,
+            })
+    }
+
     /// Translation between versions can add or lose a tag, after which actions no longer fit.
-    fn survives_dumps(&self, actions: &[action::Action]) -> bool {
+    fn survives_dumps(&self, actions: &[Action]) -> bool {
         [Version::V10, Version::V13].into_iter().all(|version| {
             let mut bytes = Vec::new();
             action::encode_instructions(actions, version, &mut bytes);
-            action::decode_instructions(&bytes, version).is_ok_and(|mut actions| {
-                action::check(&mut actions, &self.pattern, TableId::ALL, Version::V13).is_ok()
-            })
+            action::decode_instructions(&bytes, version)
+                .is_ok_and(|mut actions| self.suits(&mut actions))
         })
     }
 

@@ -139,10 +139,7 @@ impl Match {
     /// Cuts `tun_metadata` matches to the lengths that the TLV table gives, by index.
     pub fn fit_tunnel_options(&mut self, len_of: impl Fn(u8) -> Option<usize>) -> Result<()> {
         for TunnelMatch { index, value, mask } in &mut self.options {
-            let len = len_of(*index).ok_or_else(|| {
-                let detail = format!("tun_metadata{index} is not in the TLV table");
-                ErrorCode::NXFMFC_INVALID_TLV_FIELD.because(detail)
-            })?;
+            let len = option_len(*index, &len_of)?;
             ensure!(
                 value.width() <= len * 8,
                 OFPBMC_BAD_VALUE,
@@ -227,4 +224,11 @@ impl Match {
         options.sort_by_key(|option| option.index);
         self.options = options.into();
     }
+}
+
+pub(crate) fn option_len(index: u8, len_of: &impl Fn(u8) -> Option<usize>) -> Result<usize> {
+    len_of(index).ok_or_else(|| {
+        let detail = format!("tun_metadata{index} is not in the TLV table");
+        ErrorCode::NXFMFC_INVALID_TLV_FIELD.because(detail)
+    })
 }
