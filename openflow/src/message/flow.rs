@@ -229,7 +229,8 @@ impl FlowMod {
         Ok(self)
     }
 
-    pub(super) fn check_actions(&self, actions: &mut [Action], version: Version) -> Result<()> {
+    /// Checks `actions` against this mod's match and table, as a switch speaking `version` does.
+    pub fn check_actions(&self, actions: &mut [Action], version: Version) -> Result<()> {
         let FlowFilter { table, matches, .. } = &self.filter;
         action::check(actions, matches, table.unwrap_or(TableId::ALL), version)
     }
@@ -244,7 +245,8 @@ impl FlowMod {
                 OFPFMFC_UNSUPPORTED,
                 "out_group needs OpenFlow13"
             );
-            let format = FlowFormat::lowest(&self.filter.matches, &self.actions);
+            // NXM can say any match.
+            let format = FlowFormat::lowest(&Match::default(), &self.actions);
             ensure!(format < FlowFormat::Oxm, OFPFMFC_UNSUPPORTED, "an action needs OpenFlow13");
         }
         self.check_actions(&mut self.actions.to_vec(), version)

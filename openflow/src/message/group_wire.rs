@@ -258,6 +258,7 @@ impl GroupMod {
         ensure!(edits || at.is_none(), OFPGMFC_BAD_BUCKET, "this command takes no bucket id");
         let whole = matches!(command, ADD | MODIFY | ADD_OR_MODIFY);
         let plain = group.selection == Selection::Default;
+        ensure!(whole || edits || command == DELETE, OFPGMFC_BAD_COMMAND, "unknown command {command}");
         ensure!(whole || plain, OFPBPC_BAD_VALUE, "this command takes no selection method");
         match command {
             ADD => group.check().map(|()| Self::Add(group)),
@@ -268,17 +269,16 @@ impl GroupMod {
                 ensure!(empty, OFPGMFC_INVALID_GROUP, "a deletion takes no buckets");
                 Ok(Self::Delete(Some(group.id).filter(|&id| id != GroupId::ALL)))
             }
-            INSERT_BUCKET if edits => {
+            INSERT_BUCKET => {
                 let at = at.ok_or_else(|| {
                     ErrorCode::OFPGMFC_BAD_BUCKET.because("an insertion needs a position")
                 })?;
                 Ok(Self::InsertBuckets { group: group.id, at, buckets: group.buckets })
             }
-            REMOVE_BUCKET if edits => {
+            _ => {
                 ensure!(group.buckets.is_empty(), OFPGMFC_BAD_BUCKET, "a removal takes no buckets");
                 Ok(Self::RemoveBuckets { group: group.id, at })
             }
-            _ => Err(ErrorCode::OFPGMFC_BAD_COMMAND.because(format!("unknown command {command}"))),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{ErrorCode, MeterId, Reader, Result};
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct MeterFlags: u16 {
-        /// Rates are in kilobits a second. Never set with `PKTPS`.
+        /// Rates are in kilobits a second. A meter has either this or `PKTPS`.
         const KBPS = 1 << 0;
         const PKTPS = 1 << 1;
         /// The bands' burst sizes apply.
@@ -91,12 +91,13 @@ impl MeterMod {
 impl Meter {
     fn decode(id: MeterId, bits: u16, body: &mut Reader) -> Result<Self> {
         let flags = MeterFlags::from_bits(bits)
-            .filter(|flags| !flags.contains(MeterFlags::KBPS | MeterFlags::PKTPS))
+            .filter(|flags| flags.contains(MeterFlags::KBPS) != flags.contains(MeterFlags::PKTPS))
             .ok_or_else(|| ErrorCode::OFPMMFC_BAD_FLAGS.because(format!("bad flags {bits:#x}")))?;
         let bands = body.list(Band::decode)?;
         let ordinary = (1..=MeterId::MAX.0).contains(&id.0);
         let named = ordinary || id == MeterId::SLOWPATH || id == MeterId::CONTROLLER;
         ensure!(named, OFPMMFC_INVALID_METER, "no meter can have the number {}", id.0);
+        ensure!(!bands.is_empty(), OFPMMFC_OUT_OF_BANDS, "a meter needs a band");
         Ok(Self { id, flags, bands })
     }
 
@@ -125,6 +126,7 @@ impl Band {
         body.skip(4)?;
         ensure!(len == BAND_LEN, OFPBRC_BAD_LEN, "a band has {len} bytes, not {BAND_LEN}");
         ensure!(kind == DROP, OFPMMFC_BAD_BAND, "a band can only drop");
+        ensure!(band.rate != 0, OFPMMFC_BAD_RATE, "a band's rate cannot be zero");
         Ok(band)
     }
 }

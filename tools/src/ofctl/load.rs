@@ -37,6 +37,8 @@ pub fn load(
     }
     let bundled = if codec.version > V10 {
         load.send_bundle(greeting.agree(codec.version)?, |_| codec)?
+    } else if allowed.len() == 1 {
+        false
     } else {
         load.take_old_meaning(&codec)?;
         match load.version_for_bundle(allowed.into_iter().collect()) {

@@ -10,7 +10,7 @@ use vswitch_openflow::message::{
     BucketPosition, Change, Codec, FlowCommand, FlowEncoding, GroupMod, MAX_LEN, Request, Xid,
     has_bucket_ids,
 };
-use vswitch_openflow::{Result, action};
+use vswitch_openflow::{Action, Result, action};
 
 /// The most that a bundle adds to a message.
 const BUNDLE_OVERHEAD: usize = 24;
@@ -21,7 +21,8 @@ pub fn codec_for<'a>(version: Version, changes: impl Iterator<Item = &'a Change>
     for change in changes.filter(|_| version == V10) {
         if let Change::Flow(flow) = change {
             codec.flow_mod_table_id |= flow.filter.table.is_some();
-            if flow.filter.cookie.mask != 0 || !flow.filter.matches.fits_of10() {
+            let plain = || flow.filter.cookie.mask == 0 && flow.filter.matches.fits_of10();
+            if codec.flow_format == FlowEncoding::Standard && !plain() {
                 codec.flow_format = FlowEncoding::Nxm;
             }
         }
@@ -35,8 +36,8 @@ pub fn with_old_meaning(version: Version, change: &Change) -> Codec {
     let modifies = matches!(change, Change::Flow(flow)
         if matches!(flow.command, FlowCommand::Modify | FlowCommand::ModifyStrict));
     let flow_format =
-        if modifies || version == V10 { FlowEncoding::Nxm } else { FlowEncoding::Standard };
-    Codec { flow_format, flow_mod_table_id: true, ..Codec::new(version) }
+        if modifies { FlowEncoding::Nxm } else { FlowEncoding::Standard };
+    Codec { flow_format, ..Codec::new(version) }
 }
 
 /// What a switch would make of `change`.
@@ -49,27 +50,36 @@ pub fn as_received(codec: &Codec, change: &Change) -> Result<Change> {
 
 /// Whether `change`, sent in `version`, would act and dump as it does when sent in OpenFlow 1.0.
 pub fn survives(change: &Change, version: Version) -> bool {
-    let Ok(received) = as_received(&with_old_meaning(version, change), change) else {
-        return false;
+    let survives = |actions: &[Action], encode: Encode, received: &dyn Fn(&[u8]) -> Result<Vec<_>>| {
+        let bytes = |actions: &[Action], version| {
+            let mut out = Vec::new();
+            encode(actions, version, &mut out);
+            out
+        };
+        received(&bytes(actions, version)).is_ok_and(|received| {
+            // An action that became several, as `mod_vlan_vid` can, may dump alike but act otherwise.
+            let as_many = || action::walk(&received).count() == action::walk(actions).count();
+            let dumps_alike = |version| bytes(&received, version) == bytes(actions, version);
+            received == actions || as_many() && Version::ALL.into_iter().all(dumps_alike)
+        })
     };
-    let dumps_alike = |version| {
-        let codec = with_old_meaning(version, change);
-        encode(&codec, change).ok() == encode(&codec, &received).ok()
-    };
-    // An action that became several, such as `mod_vlan_vid`, may dump alike but act differently.
-    received == *change
-        || action_count(&received) == action_count(change)
-            && Version::ALL.into_iter().all(dumps_alike)
-}
-
-fn action_count(change: &Change) -> usize {
-    let count = |actions| action::walk(actions).count();
     match change {
-        Change::Flow(flow) => count(&flow.actions),
-        Change::Group(group) => group.buckets().iter().map(|bucket| count(&bucket.actions)).sum(),
-        Change::Port(_) | Change::PacketOut(_) => 0,
+        Change::Flow(flow) => survives(&flow.actions, action::encode_instructions, &|bytes| {
+            let mut actions = action::decode_instructions(bytes, version)?;
+            flow.check_actions(&mut actions, version).map(|()| actions)
+        }),
+        Change::Group(group) => {
+            let decode = |bytes: &[u8]| action::decode_list(bytes, version);
+            let mut buckets = group.buckets().iter();
+            group.check_version(version).is_ok()
+                && lost_detail(change, version).is_none()
+                && buckets.all(|bucket| survives(&bucket.actions, action::encode_list, &decode))
+        }
+        Change::Port(_) | Change::PacketOut(_) => false,
     }
 }
+
+type Encode = fn(&[Action], Version, &mut Vec<u8>);
 
 /// Fails if `version` cannot say `change`.
 pub fn check(change: &Change, version: Version) -> Result<()> {
