@@ -162,6 +162,10 @@ impl SetField {
             (Spelling::Dedicated, Field::IpTos, _) => {
                 Entry::number(Field::IpDscp, self.value.to_u128() >> 2)
             }
+            // Only `load` may name the 32-bit port.
+            (_, Field::InPortOxm, _) if self.mask.is_ones() => {
+                Entry::number(Field::InPort, self.value.to_u128())
+            }
             _ => self.entry(),
         };
         SET_FIELD.put(out, |out| entry.encode(version, out));

@@ -124,7 +124,7 @@ impl Decoder {
     /// Reads actions one level further in. Each is valid in itself; the list may not be.
     pub fn list(self, bytes: &[u8]) -> Result<Vec<Action>> {
         ensure!(self.depth < MAX_DEPTH, OFPBAC_TOO_MANY, "actions nest over {MAX_DEPTH} deep");
-        ensure!(bytes.len() % 8 == 0, OFPBRC_BAD_LEN, "actions of {} bytes", bytes.len());
+        ensure!(bytes.len().is_multiple_of(8), OFPBRC_BAD_LEN, "actions of {} bytes", bytes.len());
         let inner = Self { depth: self.depth + 1, ..self };
         let (mut list, mut actions) = (Reader::new(bytes, ErrorCode::OFPBAC_BAD_LEN), Vec::new());
         while !list.is_empty() {

@@ -18,7 +18,8 @@ struct Reference {
 fn reference(lines: &[String], options: &[&str]) -> Option<Vec<Reference>> {
     if Command::new("ovs-ofctl").arg("--version").output().is_err() {
         assert!(std::env::var_os("CI").is_none(), "ovs-ofctl is not installed");
-        writeln!(std::io::stderr(), "SKIPPED: ovs-ofctl is not installed").unwrap();
+        // Written directly, because the test harness hides what a passing test prints.
+        std::io::stderr().write_all(b"SKIPPED: ovs-ofctl is not installed\n").unwrap();
         return None;
     }
     let mut file = tempfile::NamedTempFile::new().unwrap();

@@ -101,6 +101,7 @@ fn a_flow_added_in_one_version_is_dumped_in_another() {
         (V10, "actions=enqueue:1:2", V14, "actions=set_queue:2,output:1,pop_queue"),
         (V13, "actions=load:1->reg0[4]", V15, "actions=set_field:0x10/0x10->reg0"),
         (V13, "actions=meter:1,write_actions(1),goto_table:2", V10, "actions=resubmit(,2)"),
+        (V13, "actions=load:3->OXM_OF_IN_PORT[]", V15, "actions=set_field:3->in_port"),
         (V15, "actions=1,meter:1", V13, "actions=meter:1,output:1"),
         (V15, "ip,actions=load:1->ip_src[0..7]", V10, "ip actions=load:0x1->NXM_OF_IP_SRC[0..7]"),
     ] {
