@@ -56,7 +56,7 @@ pub enum GroupMod {
     AddOrModify(Group),
     /// `None` deletes every group.
     Delete(Option<GroupId>),
-    /// Inserts at the front, at the back, or before the bucket with an id.
+    /// Inserts at the front, at the back, or after the bucket with an id.
     InsertBuckets {
         group: GroupId,
         at: BucketPosition,

@@ -258,7 +258,11 @@ impl GroupMod {
         ensure!(edits || at.is_none(), OFPGMFC_BAD_BUCKET, "this command takes no bucket id");
         let whole = matches!(command, ADD | MODIFY | ADD_OR_MODIFY);
         let plain = group.selection == Selection::Default;
-        ensure!(whole || edits || command == DELETE, OFPGMFC_BAD_COMMAND, "unknown command {command}");
+        ensure!(
+            whole || edits || command == DELETE,
+            OFPGMFC_BAD_COMMAND,
+            "unknown command {command}"
+        );
         ensure!(whole || plain, OFPBPC_BAD_VALUE, "this command takes no selection method");
         match command {
             ADD => group.check().map(|()| Self::Add(group)),

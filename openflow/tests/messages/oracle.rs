@@ -1,13 +1,14 @@
 //! Running `ovs-ofctl`.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::Command;
 
 /// What it prints, or `None` if it is not installed, which only CI takes for a failure.
 pub fn ofctl(arguments: &[&str]) -> Option<String> {
     match Command::new("ovs-ofctl").arg("--timeout=60").args(arguments).output() {
         Err(error) if error.kind() == ErrorKind::NotFound && std::env::var_os("CI").is_none() => {
-            eprintln!("SKIPPED: ovs-ofctl is not installed");
+            // Unlike `eprintln!`, this gets past the test harness.
+            let _ = writeln!(std::io::stderr(), "SKIPPED: ovs-ofctl is not installed");
             None
         }
         output => {

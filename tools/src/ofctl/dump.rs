@@ -19,8 +19,8 @@ pub fn show(switch: &Switch, out: &mut impl Write) -> Result<()> {
     let connection = &mut switch.connect()?;
     let answer = Answer::get(connection, &Request::Features)?;
     answer.print(None, out)?;
-    let lists_ports = matches!(&answer.parts[..],
-        [Reply::Features(features)] if answer.version == V10 && features.ports.len() < Features::MAX_PORTS);
+    let lists_ports = answer.version == V10
+        && matches!(&answer.parts[..], [Reply::Features(f)] if f.ports.len() < Features::MAX_PORTS);
     if !lists_ports {
         Answer::get(connection, &Request::PortDescs(None))?.print(None, out)?;
     }

@@ -51,7 +51,7 @@ impl<'a> Switch<'a> {
         Ok(allowed)
     }
 
-    /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else in the version that shows most.
+    /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else in the newest version.
     pub fn connect(&self) -> Result<Connection> {
         self.connect_in(&[V10, V15, V14, V13])
     }

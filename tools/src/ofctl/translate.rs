@@ -35,8 +35,7 @@ pub fn codec_for<'a>(version: Version, changes: impl Iterator<Item = &'a Change>
 pub fn with_old_meaning(version: Version, change: &Change) -> Codec {
     let modifies = matches!(change, Change::Flow(flow)
         if matches!(flow.command, FlowCommand::Modify | FlowCommand::ModifyStrict));
-    let flow_format =
-        if modifies { FlowEncoding::Nxm } else { FlowEncoding::Standard };
+    let flow_format = if modifies { FlowEncoding::Nxm } else { FlowEncoding::Standard };
     Codec { flow_format, ..Codec::new(version) }
 }
 
@@ -50,19 +49,20 @@ pub fn as_received(codec: &Codec, change: &Change) -> Result<Change> {
 
 /// Whether `change`, sent in `version`, would act and dump as it does when sent in OpenFlow 1.0.
 pub fn survives(change: &Change, version: Version) -> bool {
-    let survives = |actions: &[Action], encode: Encode, received: &dyn Fn(&[u8]) -> Result<Vec<_>>| {
-        let bytes = |actions: &[Action], version| {
-            let mut out = Vec::new();
-            encode(actions, version, &mut out);
-            out
+    let survives =
+        |actions: &[Action], encode: Encode, received: &dyn Fn(&[u8]) -> Result<Vec<_>>| {
+            let bytes = |actions: &[Action], version| {
+                let mut out = Vec::new();
+                encode(actions, version, &mut out);
+                out
+            };
+            received(&bytes(actions, version)).is_ok_and(|received| {
+                // One that became several, as `mod_vlan_vid` can, may dump alike but act otherwise.
+                let as_many = || action::walk(&received).count() == action::walk(actions).count();
+                let dumps_alike = |version| bytes(&received, version) == bytes(actions, version);
+                received == actions || as_many() && Version::ALL.into_iter().all(dumps_alike)
+            })
         };
-        received(&bytes(actions, version)).is_ok_and(|received| {
-            // An action that became several, as `mod_vlan_vid` can, may dump alike but act otherwise.
-            let as_many = || action::walk(&received).count() == action::walk(actions).count();
-            let dumps_alike = |version| bytes(&received, version) == bytes(actions, version);
-            received == actions || as_many() && Version::ALL.into_iter().all(dumps_alike)
-        })
-    };
     match change {
         Change::Flow(flow) => survives(&flow.actions, action::encode_instructions, &|bytes| {
             let mut actions = action::decode_instructions(bytes, version)?;
@@ -130,8 +130,8 @@ fn split_off_half(change: &mut GroupMod) -> Option<GroupMod> {
     };
     let half = Some(buckets.len() / 2).filter(|&half| half > 0)?;
     let buckets = match at {
-        BucketPosition::First => buckets.drain(..half).collect(),
-        BucketPosition::Last | BucketPosition::Id(_) => buckets.split_off(half),
+        BucketPosition::First | BucketPosition::Id(_) => buckets.drain(..half).collect(),
+        BucketPosition::Last => buckets.split_off(half),
     };
     Some(GroupMod::InsertBuckets { group, at, buckets })
 }

@@ -108,3 +108,18 @@ fn a_group_too_large_for_a_message_is_sent_in_pieces() {
     let stats = ovs.ok(STOCK, "-OOpenFlow15 dump-group-stats br0", "");
     assert_eq!(stats.matches(",bucket").count(), 3000);
 }
+
+#[test]
+fn a_large_insertion_keeps_its_order() {
+    let Some(ovs) = Ovs::start() else { return };
+    let buckets: String = (2..3000).map(|id| format!(",bucket=bucket_id:{id},output:1")).collect();
+    let removals: String =
+        (3..2999).map(|id| format!("remove_bucket group_id=1,command_bucket_id={id}\n")).collect();
+    let insertion = format!("insert_bucket group_id=1,command_bucket_id=0{buckets}");
+    let file = format!("group_id=1,type=all,bucket=drop,bucket=drop\n{insertion}\n{removals}");
+    ovs.ok(OURS, "add-groups br0 -", &file);
+    let dump = ovs.ok(OURS, "dump-groups br0", "");
+    let ids: Vec<_> =
+        dump.split("bucket_id:").skip(1).flat_map(|rest| rest.split(',').next()).collect();
+    assert_eq!(ids, ["0", "2", "2999", "1"]);
+}

@@ -27,7 +27,8 @@ impl Ovs {
         let mut ovs = Self::stopped();
         if ovs.command("ovsdb-tool", "create conf.db").status().is_err() {
             assert!(std::env::var_os("CI").is_none(), "CI must have Open vSwitch installed");
-            eprintln!("SKIPPED: Open vSwitch is not installed");
+            // Unlike `eprintln!`, this gets past the test harness.
+            let _ = writeln!(std::io::stderr(), "SKIPPED: Open vSwitch is not installed");
             return None;
         }
         ovs.spawn("ovsdb-server", "conf.db --remote=punix:db.sock");
