@@ -18,7 +18,7 @@ use crate::{Conntrack, Refusal, Request, Zone};
 
 const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
 
-/// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::prefetch_connection`].
+/// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::guess_connection`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hint(Hash);
 
@@ -61,13 +61,7 @@ impl Conntrack {
         Hint(hash)
     }
 
-    /// Reads that bucket, and starts to fetch the connection.
-    #[inline]
-    pub fn prefetch_connection(&self, hint: Hint) {
-        self.guess_connection(hint);
-    }
-
-    /// As [`Self::prefetch_connection`], and keeps the result for [`Self::execute_guessed`].
+    /// Reads that bucket, and starts to fetch the connection, for [`Self::execute_guessed`].
     #[inline]
     pub fn guess_connection(&self, hint: Hint) -> Guess {
         Guess(self.table.prefetch_cell(hint.0))

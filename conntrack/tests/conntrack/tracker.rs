@@ -20,7 +20,7 @@ impl Tracker {
     pub fn run(&self, frame: &[u8], requests: &[Request]) -> Box<Packet> {
         let mut packet = packet(frame);
         for request in requests {
-            self.ct.prefetch_connection(self.ct.prefetch_bucket(&packet, request.zone));
+            self.ct.guess_connection(self.ct.prefetch_bucket(&packet, request.zone));
             self.ct.execute(&mut packet, request, self.now).unwrap();
         }
         packet

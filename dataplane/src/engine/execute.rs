@@ -137,12 +137,13 @@ impl<S: SlowPath> Engine<'_, S> {
 
     #[inline]
     fn track(&mut self, request: &Request, packet: &mut Packet) -> Result<(), DropReason> {
-        self.dataplane.conntrack.execute(packet, request, self.now).map_err(|refusal| match refusal
-        {
-            Refusal::TableFull => DropReason::ConntrackFull,
-            Refusal::ZoneLimit => DropReason::ZoneLimit,
-            Refusal::NatExhausted => DropReason::NatExhausted,
-        })
+        self.dataplane.conntrack.execute_guessed(packet, request, self.guess, self.now).map_err(
+            |refusal| match refusal {
+                Refusal::TableFull => DropReason::ConntrackFull,
+                Refusal::ZoneLimit => DropReason::ZoneLimit,
+                Refusal::NatExhausted => DropReason::NatExhausted,
+            },
+        )
     }
 
     /// The whole packet, if `fragment` completes one.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use vswitch_conntrack::Hint;
+use vswitch_conntrack::{Guess, Hint};
 use vswitch_packet::{Packet, Pool, Shape, Time};
 
 use crate::cache::{Cache, EntryId, Program, TableId};
@@ -40,8 +40,17 @@ pub struct Engine<'a, S: SlowPath> {
     now: Time,
     budget: u32,
     batch: Batch,
-    ahead: Vec<Option<EntryId>>,
-    hints: Vec<Hint>,
+    ahead: Vec<Ahead>,
+    /// Where the connection of the running packet probably is.
+    guess: Guess,
+}
+
+/// What was found out about a packet before its turn.
+#[derive(Clone, Copy)]
+struct Ahead {
+    entry: Option<EntryId>,
+    hint: Option<Hint>,
+    guess: Guess,
 }
 
 impl<'a, S: SlowPath> Engine<'a, S> {
@@ -59,7 +68,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             budget: 0,
             batch: Batch::new(),
             ahead: Vec::new(),
-            hints: Vec::new(),
+            guess: Guess::default(),
         }
     }
 
@@ -91,8 +100,9 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         let before = (self.epoch, self.cache.removals);
         self.look_ahead(root, &batch);
         for (index, packet) in batch.drain(..).enumerate() {
-            let found = self.ahead[index].filter(|_| (self.epoch, self.cache.removals) == before);
-            self.budget = PASS_BUDGET;
+            let Ahead { entry, guess, .. } = self.ahead[index];
+            let found = entry.filter(|_| (self.epoch, self.cache.removals) == before);
+            (self.budget, self.guess) = (PASS_BUDGET, guess);
             self.run_passes(root, found, packet, 0);
         }
         self.batch = batch;
@@ -166,12 +176,14 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         let conntrack = &self.dataplane.conntrack;
         self.ahead.clear();
         for packet in batch {
-            let found = self.cache.lookup(root, packet, self.epoch);
-            let zone = found.and_then(|id| self.cache.first_zone(id));
-            self.hints.extend(zone.map(|zone| conntrack.prefetch_bucket(packet, zone)));
-            self.ahead.push(found);
+            let entry = self.cache.lookup(root, packet, self.epoch);
+            let zone = entry.and_then(|id| self.cache.first_zone(id));
+            let hint = zone.map(|zone| conntrack.prefetch_bucket(packet, zone));
+            self.ahead.push(Ahead { entry, hint, guess: Guess::default() });
         }
-        self.hints.drain(..).for_each(|hint| conntrack.prefetch_connection(hint));
+        for Ahead { hint, guess, .. } in &mut self.ahead {
+            *guess = hint.map(|hint| conntrack.guess_connection(hint)).unwrap_or_default();
+        }
     }
 
     /// Takes a packet that has had `passes` through `table`, where it may have been `found`
