@@ -23,6 +23,9 @@ pub struct AsyncConfig([u32; MASKS]);
 pub struct AsyncUpdate([Option<u32>; MASKS]);
 
 impl AsyncConfig {
+    /// Asks for no event at all.
+    pub const SILENT: Self = Self([0; MASKS]);
+
     /// What a new connection gets: OVS's defaults.
     pub fn new(version: Version) -> Self {
         let mut masks = [0; MASKS];

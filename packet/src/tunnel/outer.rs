@@ -50,6 +50,11 @@ impl Encapsulation {
         Self { headers: headers.into(), layout, flags: flags(tunnel) }
     }
 
+    /// The number of bytes that it adds to a frame.
+    pub fn overhead(&self) -> usize {
+        self.headers.len()
+    }
+
     /// The header words of an encapsulated packet, with 0 for the source port.
     pub fn outer_key(&self) -> Key {
         let mut packet = Pool::default().copy_in(&self.headers);

@@ -1,0 +1,180 @@
+//! A bridge's flow tables, and the index that finds rules by what they use.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use vswitch_openflow::message::{FlowFilter, FlowMod, TABLE_COUNT, TableConfig};
+use vswitch_openflow::{Action, Error, ErrorCode, Field, GroupId, Match, MeterId, TableId, action};
+
+use crate::classifier::Classifier;
+use crate::counters::Counters;
+use crate::rule::{Rule, TablesVersion};
+use crate::tlv::TlvTable;
+
+/// The most flows in a table whose `flow_limit` says nothing else.
+pub(crate) const DEFAULT_FLOW_LIMIT: u32 = 1_000_000;
+
+/// Something by which rules must be found without reading them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tag {
+    Cookie(TableId, u64),
+    /// Has a timeout, or may get one.
+    Mortal,
+    Group(GroupId),
+    Meter(MeterId),
+    TunnelOption(u8),
+    /// Keeps alive the flows that it learns into this table with this cookie.
+    Teaches(TableId, u64),
+}
+
+impl Tag {
+    /// The tags that a match and its actions call for. They may repeat.
+    pub fn all_in<'a>(
+        matches: &'a Match,
+        actions: &'a [Action],
+    ) -> impl Iterator<Item = Self> + 'a {
+        let by_action = action::walk(actions).filter_map(|action| match action {
+            Action::Group(id) => Some(Self::Group(*id)),
+            Action::Meter(id) => Some(Self::Meter(*id)),
+            Action::Controller(controller) => controller.meter.map(Self::Meter),
+            Action::FinTimeout { .. } => Some(Self::Mortal),
+            Action::Learn(learn) if learn.delete_learned => {
+                Some(Self::Teaches(learn.table, learn.cookie))
+            }
+            _ => None,
+        });
+        let named = action::subfields(actions).filter_map(|subfield| match subfield.field {
+            Field::TunMetadata(index) => Some(index),
+            _ => None,
+        });
+        let matched = matches.tunnel_options().iter().map(|option| option.index);
+        by_action.chain(named.chain(matched).map(Self::TunnelOption))
+    }
+
+    fn all_of(rule: &Rule) -> impl Iterator<Item = Self> {
+        let mortal = rule.deadlines().next().map(|_| Self::Mortal);
+        let own = [Self::Cookie(rule.table, rule.cookie)].into_iter().chain(mortal);
+        own.chain(Self::all_in(&rule.matches, &rule.actions))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct FlowTable {
+    pub classifier: Classifier,
+    /// The number of rules once any open transaction commits.
+    pub active: u32,
+    pub matched: Arc<Counters>,
+    pub missed: Arc<Counters>,
+    /// What controllers have set. The database's settings come first.
+    pub name: String,
+    pub config: TableConfig,
+}
+
+#[derive(Debug)]
+pub(crate) struct FlowTables {
+    tables: Box<[FlowTable]>,
+    /// The address tells a rule from its successor.
+    index: BTreeMap<(Tag, usize), Arc<Rule>>,
+    pub tlv: TlvTable,
+    pub next_serial: u64,
+}
+
+impl Default for FlowTables {
+    fn default() -> Self {
+        let tables = (0..TABLE_COUNT).map(|_| FlowTable::default()).collect();
+        Self { tables, index: BTreeMap::new(), tlv: TlvTable::default(), next_serial: 0 }
+    }
+}
+
+impl FlowTables {
+    pub fn get(&self, table: TableId) -> Option<&FlowTable> {
+        self.tables.get(usize::from(table.0))
+    }
+
+    pub fn get_mut(&mut self, table: TableId) -> Option<&mut FlowTable> {
+        self.tables.get_mut(usize::from(table.0))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TableId, &FlowTable)> {
+        (0..TABLE_COUNT).map(TableId).zip(&self.tables)
+    }
+
+    /// The tables that a request names.
+    pub fn named(
+        &self,
+        table: Option<TableId>,
+    ) -> Result<impl Iterator<Item = (TableId, &FlowTable)>, Error> {
+        let ids = match table {
+            None => 0..TABLE_COUNT,
+            Some(TableId(id)) if id < TABLE_COUNT => id..id + 1,
+            Some(TableId(id)) => {
+                let detail = format!("there is no table {id}; the last is {}", TABLE_COUNT - 1);
+                return Err(ErrorCode::OFPBRC_BAD_TABLE_ID.because(detail));
+            }
+        };
+        Ok(ids.map(|id| (TableId(id), &self.tables[usize::from(id)])))
+    }
+
+    /// Adds a rule, which stays invisible until its version comes.
+    pub fn link(&mut self, rule: &Arc<Rule>) {
+        let address = Arc::as_ptr(rule).addr();
+        self.index.extend(Tag::all_of(rule).map(|tag| ((tag, address), Arc::clone(rule))));
+        let pattern = self.tlv.pattern(&rule.matches);
+        self.tables[usize::from(rule.table.0)].classifier.insert(pattern, Arc::clone(rule));
+    }
+
+    /// Removes a rule that is no longer visible, or never was.
+    pub fn unlink(&mut self, rule: &Arc<Rule>) {
+        for tag in Tag::all_of(rule) {
+            self.index.remove(&(tag, Arc::as_ptr(rule).addr()));
+        }
+        let pattern = self.tlv.pattern(&rule.matches);
+        self.tables[usize::from(rule.table.0)].classifier.remove(&pattern, rule);
+    }
+
+    pub fn tagged(&self, tag: Tag, version: TablesVersion) -> impl Iterator<Item = &Arc<Rule>> {
+        let rules = self.index.range((tag, 0)..=(tag, usize::MAX)).map(|(_, rule)| rule);
+        rules.filter(move |rule| rule.is_visible(version))
+    }
+
+    /// The rule that has the table, match and priority of `flow`.
+    pub fn twin_of(&self, flow: &FlowMod, version: TablesVersion) -> Option<&Arc<Rule>> {
+        let pattern = self.tlv.pattern(&flow.filter.matches);
+        self.get(flow.table())?.classifier.find(&pattern, flow.priority, version)
+    }
+
+    /// Whether learning `flow` would leave at most `limit` rules with its cookie. 0 is no limit.
+    pub fn may_learn(&self, flow: &FlowMod, limit: u32, version: TablesVersion) -> bool {
+        let mut siblings =
+            self.tagged(Tag::Cookie(flow.table(), flow.cookie.unwrap_or(0)), version);
+        limit == 0
+            || self.twin_of(flow, version).is_some()
+            || siblings.nth(limit as usize - 1).is_none()
+    }
+
+    /// The rules that `filter` selects, whose match must [fit](TlvTable::fit). With a `priority`
+    /// the selection is strict.
+    pub fn select(
+        &self,
+        filter: &FlowFilter,
+        priority: Option<u16>,
+        version: TablesVersion,
+    ) -> Result<Vec<Arc<Rule>>, Error> {
+        let pattern = self.tlv.pattern(&filter.matches);
+        let mut rules = Vec::new();
+        for (id, FlowTable { classifier, .. }) in self.named(filter.table)? {
+            if let Some(priority) = priority {
+                rules.extend(classifier.find(&pattern, priority, version).cloned());
+            } else if filter.cookie.mask == u64::MAX {
+                let same_cookie = self.tagged(Tag::Cookie(id, filter.cookie.value), version);
+                let start = rules.len();
+                rules.extend(same_cookie.filter(|r| filter.matches.covers(&r.matches)).cloned());
+                rules[start..].sort_unstable_by_key(|rule| rule.serial);
+            } else {
+                classifier.covered_by(&pattern, version, &mut rules);
+            }
+        }
+        rules.retain(|rule| rule.passes(filter));
+        Ok(rules)
+    }
+}

@@ -1,0 +1,208 @@
+//! Getting events from any thread to the sessions that want them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role, RoleRequest, RoleStatus};
+use vswitch_openflow::{Error, ErrorCode, Version};
+use vswitch_packet::Time;
+
+/// Packet-ins that would exceed this are dropped.
+const MAX_PACKET_BYTES: usize = 4 << 20;
+/// What a packet-in costs besides its packet, roughly.
+const PACKET_OVERHEAD: usize = 512;
+/// Other events must not be lost, so a session that lets this many wait is closed.
+const MAX_EVENTS: usize = 1 << 20;
+
+/// What a session wants to hear.
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    pub version: Version,
+    pub role: Role,
+    pub config: AsyncConfig,
+    pub controller_id: u16,
+    /// A service connection hears nothing until it asks.
+    pub enabled: bool,
+}
+
+pub(crate) struct Mailbox {
+    contents: Mutex<Contents>,
+    wake: Box<dyn Fn() + Send + Sync>,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// None before the handshake.
+    subscription: Option<Subscription>,
+    events: VecDeque<Arc<Event>>,
+    packet_bytes: usize,
+    closed: Option<Closed>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Closed {
+    Dismissed,
+    Overflowed,
+}
+
+impl Mailbox {
+    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { contents: Mutex::default(), wake: Box::new(wake) })
+    }
+
+    pub fn subscription(&self) -> Option<Subscription> {
+        self.contents.lock().subscription.clone()
+    }
+
+    pub fn subscribe(&self, subscription: Subscription) {
+        self.contents.lock().subscription = Some(subscription);
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Subscription)) {
+        self.contents.lock().subscription.as_mut().map(change);
+    }
+
+    pub fn wake(&self) {
+        (self.wake)();
+    }
+
+    pub fn len(&self) -> usize {
+        self.contents.lock().events.len()
+    }
+
+    pub fn closed(&self) -> Option<Closed> {
+        self.contents.lock().closed
+    }
+
+    pub fn take(&self) -> Option<Arc<Event>> {
+        let mut contents = self.contents.lock();
+        let event = contents.events.pop_front()?;
+        contents.packet_bytes -= packet_bytes(&event);
+        Some(event)
+    }
+
+    /// Returns whether the event was wanted, but found no room.
+    fn offer(&self, event: &Arc<Event>, controller_id: Option<u16>) -> bool {
+        let mut contents = self.contents.lock();
+        if !contents.subscription.as_ref().is_some_and(|own| own.wants(event, controller_id)) {
+            return false;
+        }
+        let bytes = packet_bytes(event);
+        if contents.packet_bytes + bytes > MAX_PACKET_BYTES {
+            return true;
+        }
+        if contents.events.len() >= MAX_EVENTS {
+            *contents = Contents { closed: Some(Closed::Overflowed), ..Contents::default() };
+        } else {
+            contents.packet_bytes += bytes;
+            contents.events.push_back(Arc::clone(event));
+        }
+        if contents.events.len() <= 1 {
+            self.wake();
+        }
+        false
+    }
+}
+
+impl Subscription {
+    fn wants(&self, event: &Event, controller_id: Option<u16>) -> bool {
+        self.enabled
+            && controller_id.is_none_or(|id| id == self.controller_id)
+            && self.config.wants(event, self.version, self.role)
+    }
+}
+
+fn packet_bytes(event: &Event) -> usize {
+    match event {
+        Event::PacketIn(packet_in) => {
+            PACKET_OVERHEAD + packet_in.packet.len() + packet_in.continuation.len()
+        }
+        _ => 0,
+    }
+}
+
+/// A bridge's sessions.
+#[derive(Default)]
+pub(crate) struct Listeners {
+    mailboxes: Mutex<Vec<Arc<Mailbox>>>,
+    /// The latest election among the controllers.
+    generation: Mutex<Option<u64>>,
+    last_logged: AtomicU64,
+}
+
+impl Listeners {
+    pub fn join(&self, mailbox: &Arc<Mailbox>) {
+        self.mailboxes.lock().push(Arc::clone(mailbox));
+    }
+
+    pub fn leave(&self, mailbox: &Arc<Mailbox>) {
+        self.mailboxes.lock().retain(|other| !Arc::ptr_eq(other, mailbox));
+    }
+
+    /// Logs why a request was refused, at most once a second: a peer decides how often that is.
+    pub fn log_refusal(&self, error: &Error, now: Time) {
+        let second = (now - Time(0)).as_secs() + 1;
+        if self.last_logged.swap(second, Ordering::Relaxed) != second {
+            tracing::info!("refused an OpenFlow request: {error}");
+        }
+    }
+
+    /// Closes every session.
+    pub fn dismiss(&self) {
+        for mailbox in self.mailboxes.lock().drain(..) {
+            mailbox.contents.lock().closed = Some(Closed::Dismissed);
+            mailbox.wake();
+        }
+    }
+
+    pub fn post(&self, event: Event) {
+        self.deliver(event, None);
+    }
+
+    /// Returns whether a session missed it for want of room.
+    pub fn post_packet(&self, packet_in: PacketIn, controller_id: u16) -> bool {
+        self.deliver(Event::PacketIn(packet_in), Some(controller_id))
+    }
+
+    /// Only OpenFlow 1.0 sends the controller what matches no flow.
+    pub fn want_misses(&self) -> bool {
+        let wants = |own: Subscription| own.enabled && own.version == Version::V10;
+        self.mailboxes.lock().iter().any(|mailbox| mailbox.subscription().is_some_and(wants))
+    }
+
+    /// Changes the role of the session with `mailbox`. A new primary demotes the old.
+    pub fn elect(&self, mailbox: &Arc<Mailbox>, request: RoleRequest) -> Result<RoleStatus, Error> {
+        let mut generation = self.generation.lock();
+        if let (Some(Role::Primary | Role::Secondary), Some(new)) =
+            (request.role, request.generation)
+        {
+            // Generations wrap around.
+            if let Some(old) = generation.filter(|&old| (new.wrapping_sub(old) as i64) < 0) {
+                let detail = format!("generation {new} is older than {old}");
+                return Err(ErrorCode::OFPRRFC_STALE.because(detail));
+            }
+            *generation = Some(new);
+        }
+        let status = |role| RoleStatus { role, generation: *generation };
+        for other in self.mailboxes.lock().iter() {
+            let role = other.subscription().map(|own| own.role);
+            let new_role = match request.role {
+                Some(role) if Arc::ptr_eq(other, mailbox) => role,
+                Some(Role::Primary) if role == Some(Role::Primary) => {
+                    other.offer(&Arc::new(Event::RoleStatus(status(Role::Secondary))), None);
+                    Role::Secondary
+                }
+                _ => continue,
+            };
+            other.update(|own| own.role = new_role);
+        }
+        Ok(status(mailbox.subscription().map(|own| own.role).unwrap_or_default()))
+    }
+
+    fn deliver(&self, event: Event, controller_id: Option<u16>) -> bool {
+        let (event, mailboxes) = (Arc::new(event), self.mailboxes.lock());
+        mailboxes.iter().filter(|mailbox| mailbox.offer(&event, controller_id)).count() > 0
+    }
+}

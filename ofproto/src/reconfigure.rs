@@ -1,0 +1,128 @@
+//! Making the bridges what a specification says, by changing only the difference.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use vswitch_openflow::message::{Event, FlowCommand, FlowMod, GroupMod, MeterMod};
+use vswitch_openflow::{Action, Error, OfPort};
+use vswitch_packet::Mac;
+
+use crate::bridge::{Bridge, BridgeId};
+use crate::ports::Ports;
+use crate::state::Part;
+use crate::{BridgeSpec, Controllers, FailMode, MirrorSpec, Routing, Switch, SwitchSpec};
+
+impl Switch {
+    /// Once this returns, no packet uses a data plane port that `spec` does not name.
+    pub fn configure(&self, spec: &SwitchSpec) {
+        let writer = self.writer.lock();
+        let mut state = self.state.write();
+        let unwanted =
+            |_: &_, old: &mut Bridge| spec.bridges.iter().all(|b| b.name != old.spec.name);
+        let deleted: Vec<_> = state.bridges.extract_if(.., unwanted).collect();
+        let mut changed = !deleted.is_empty() || state.restore_wait != spec.restore_wait;
+        state.restore_wait = spec.restore_wait;
+
+        let (mut to_reset, mut failovers) = (Vec::new(), Vec::new());
+        for wanted in &spec.bridges {
+            let id = state.named(&wanted.name).map(|bridge| bridge.id).unwrap_or_else(|_| {
+                state.bridges_made += 1;
+                let id = BridgeId(state.bridges_made);
+                state.bridges.insert(id, Bridge::new(id, wanted.clone()));
+                to_reset.push(id);
+                id
+            });
+            let bridge = state.bridges.get_mut(&id).expect("it was found or made");
+            if bridge.spec != *wanted {
+                changed = true;
+                to_reset.extend(loses_flows(&bridge.spec, wanted).then_some(id));
+                let ports = bridge.ports.respecified(&wanted.ports, self.now());
+                bridge.respecify(wanted);
+                failovers.extend(bridge.replace_ports(ports).into_iter().map(|port| (id, port)));
+            }
+        }
+        if changed {
+            state.rebuild_directory();
+            self.changed([Part::Topology]);
+        }
+        drop((state, writer));
+
+        deleted.iter().for_each(|(_, bridge)| bridge.listeners.dismiss());
+        for id in to_reset {
+            self.reset(id).unwrap_or_else(|error| tracing::warn!("cannot reset flows: {error}"));
+        }
+        failovers.into_iter().for_each(|place| self.announce_stations(place));
+    }
+
+    pub fn set_routing(&self, routing: Routing) {
+        if self.state.read().routing != routing {
+            self.state.write().routing = routing;
+            self.changed([Part::Routing]);
+        }
+    }
+
+    /// Notes a neighbour that the host or an operator knows on `device`. Returns whether that is
+    /// an interface of the switch.
+    pub fn set_neighbour(&self, device: &str, address: IpAddr, mac: Mac) -> bool {
+        let place = self.state.read().directory.by_name.get(device).copied();
+        place.inspect(|&(bridge, _)| self.learn_neighbour(bridge, address, mac)).is_some()
+    }
+
+    /// Empties the tables, but for the flow that makes a lone standalone bridge a learning switch.
+    fn reset(&self, bridge: BridgeId) -> Result<(), Error> {
+        self.transact(bridge, |transaction| {
+            transaction.flow_mod(FlowMod::new(FlowCommand::Delete))?;
+            transaction.group_mod(GroupMod::Delete(None))?;
+            transaction.meter_mod(MeterMod::Delete(None))?;
+            let mode = transaction.read(|bridge| (bridge.spec.fail_mode, bridge.spec.controllers));
+            if mode != (FailMode::Standalone, Controllers::None) {
+                return Ok(());
+            }
+            let actions = Arc::new([Action::output(OfPort::NORMAL)]);
+            transaction.flow_mod(FlowMod { priority: 0, actions, ..FlowMod::new(FlowCommand::Add) })
+        })
+    }
+}
+
+/// As in OVS, flows go with the first or last controller, and with the fail mode if there is none.
+fn loses_flows(old: &BridgeSpec, new: &BridgeSpec) -> bool {
+    let alone = |spec: &BridgeSpec| spec.controllers == Controllers::None;
+    alone(old) != alone(new) || alone(new) && old.fail_mode != new.fail_mode
+}
+
+impl Bridge {
+    /// Takes on all of `spec` but its ports.
+    fn respecify(&mut self, spec: &BridgeSpec) {
+        let counters = |new: &MirrorSpec| {
+            let old = self.spec.mirrors.iter().position(|old| old.name == new.name);
+            old.map(|index| Arc::clone(&self.mirrored[index])).unwrap_or_default()
+        };
+        self.mirrored = spec.mirrors.iter().take(MirrorSpec::MAX).map(counters).collect();
+        // Controllers learn these when they connect, so they must connect again.
+        if self.spec.datapath_id != spec.datapath_id || self.spec.versions != spec.versions {
+            self.listeners.dismiss();
+        }
+        self.spec = spec.clone();
+        self.spec.mirrors.truncate(MirrorSpec::MAX);
+    }
+
+    /// Tells controllers of the differences, and returns the members to which bonds have moved.
+    /// The caller invalidates the topology, which covers the addresses that this forgets.
+    pub(crate) fn replace_ports(&mut self, ports: Ports) -> Vec<OfPort> {
+        let old = std::mem::replace(&mut self.ports, ports);
+        for status in self.ports.changes_from(&old) {
+            self.listeners.post(Event::PortStatus(status));
+        }
+        self.macs.write().forget(|(vlan, _), location| {
+            let (before, now) = (old.port_of(location.port), self.ports.port_of(location.port));
+            let stays = before.zip(now).is_some_and(|(before, now)| {
+                before.spec.name == now.spec.name && before.spec.vlans == now.spec.vlans
+            });
+            !stays || self.spec.flood_vlans.contains(&vlan)
+        });
+        let bonds = self.ports.ports().filter(|port| port.is_bond());
+        let moved =
+            bonds.filter(|new| old.port_of(new.id()).is_some_and(|o| o.active != new.active));
+        moved.filter_map(|bond| bond.active).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! Bundles, from their opening to their commit.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use vswitch_openflow::message::{
+    BundleAdd, BundleCommand, BundleControl, BundleFlags, Request, bundled_message, frame,
+};
+use vswitch_openflow::{Error, ErrorCode};
+use vswitch_packet::Time;
+
+use super::Session;
+
+const MAX_OPEN: usize = 65_536;
+/// The bytes of messages that a session's open bundles may hold together.
+const MAX_BYTES: usize = 128 << 20;
+/// How long a bundle may go without a message.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Bundles {
+    open: HashMap<u32, Bundle>,
+    bytes: usize,
+    checked: Time,
+}
+
+struct Bundle {
+    flags: BundleFlags,
+    closed: bool,
+    /// It had no room for a message, so it can never be whole.
+    spoiled: bool,
+    used: Time,
+    /// The message that opened it, for an error to quote.
+    opening: Vec<u8>,
+    /// Its messages as they came. They take less room than their values, and errors quote them.
+    messages: Vec<u8>,
+}
+
+impl Bundles {
+    /// A bundle that is not open yet is opened.
+    pub fn add(&mut self, add: BundleAdd, message: &[u8], now: Time) -> Result<(), Error> {
+        let BundleAdd { bundle: id, flags, .. } = add;
+        if !self.open.contains_key(&id) {
+            self.open(id, flags, message, now)?;
+        }
+        let has_room = self.bytes + message.len() <= MAX_BYTES;
+        let bundle = self.usable(id, flags, now)?;
+        bundle.spoiled |= !has_room;
+        if bundle.spoiled {
+            let detail = format!("open bundles may hold {} MiB", MAX_BYTES >> 20);
+            return Err(ErrorCode::OFPBFC_MSG_TOO_MANY.because(detail));
+        }
+        bundle.messages.extend_from_slice(message);
+        self.bytes += message.len();
+        Ok(())
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        (!self.open.is_empty()).then(|| self.checked + CHECK_INTERVAL)
+    }
+
+    /// Discards idle bundles, and returns the messages that opened them.
+    pub fn expire(&mut self, now: Time) -> Vec<Vec<u8>> {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return Vec::new();
+        }
+        self.checked = now;
+        let idle = self.open.extract_if(|_, bundle| now - bundle.used > IDLE_TIMEOUT);
+        let idle = idle.inspect(|(_, bundle)| self.bytes -= bundle.messages.len());
+        idle.map(|(_, bundle)| bundle.opening).collect()
+    }
+
+    fn open(
+        &mut self,
+        id: u32,
+        flags: BundleFlags,
+        message: &[u8],
+        now: Time,
+    ) -> Result<(), Error> {
+        if self.take(id).is_ok() {
+            return Err(ErrorCode::OFPBFC_BAD_ID.because(format!("bundle {id} was open already")));
+        }
+        if self.open.len() >= MAX_OPEN {
+            let detail = format!("a connection may have {MAX_OPEN} bundles open");
+            return Err(ErrorCode::OFPBFC_OUT_OF_BUNDLES.because(detail));
+        }
+        let (opening, messages) = (message[..message.len().min(64)].to_vec(), Vec::new());
+        self.open.insert(
+            id,
+            Bundle { flags, closed: false, spoiled: false, used: now, opening, messages },
+        );
+        Ok(())
+    }
+
+    /// The bundle, if it can take more. One that is used wrongly is discarded.
+    fn usable(&mut self, id: u32, flags: BundleFlags, now: Time) -> Result<&mut Bundle, Error> {
+        let bundle = self.open.get(&id).ok_or_else(|| unknown(id))?;
+        let fault = match bundle.closed {
+            true => Err(ErrorCode::OFPBFC_BUNDLE_CLOSED.because(format!("bundle {id} is closed"))),
+            false => bundle.check_flags(flags),
+        };
+        fault.inspect_err(|_| drop(self.take(id)))?;
+        let bundle = self.open.get_mut(&id).ok_or_else(|| unknown(id))?;
+        bundle.used = now;
+        Ok(bundle)
+    }
+
+    fn take(&mut self, id: u32) -> Result<Bundle, Error> {
+        let bundle = self.open.remove(&id).ok_or_else(|| unknown(id))?;
+        self.bytes -= bundle.messages.len();
+        Ok(bundle)
+    }
+}
+
+impl Bundle {
+    fn check_flags(&self, flags: BundleFlags) -> Result<(), Error> {
+        match self.flags == flags {
+            true => Ok(()),
+            false => {
+                Err(ErrorCode::OFPBFC_BAD_FLAGS.because("the bundle was opened with other flags"))
+            }
+        }
+    }
+
+    fn messages(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = self.messages.as_slice();
+        std::iter::from_fn(move || {
+            let message = frame(rest).ok()??;
+            rest = &rest[message.len()..];
+            Some(message)
+        })
+    }
+}
+
+fn unknown(id: u32) -> Error {
+    ErrorCode::OFPBFC_BAD_ID.because(format!("there is no bundle {id}"))
+}
+
+impl Session {
+    pub(super) fn control_bundle(
+        &mut self,
+        control: BundleControl,
+        message: &[u8],
+    ) -> Result<(), Error> {
+        let BundleControl { bundle: id, command, flags } = control;
+        let now = self.switch.dataplane.clock.real();
+        match command {
+            BundleCommand::Open => self.bundles.open(id, flags, message, now),
+            BundleCommand::Close => {
+                self.bundles.usable(id, flags, now).map(|own| own.closed = true)
+            }
+            BundleCommand::Discard => self.bundles.take(id).map(drop),
+            BundleCommand::Commit => {
+                let bundle = self.bundles.take(id)?;
+                bundle.check_flags(flags)?;
+                self.commit(&bundle)
+            }
+        }
+    }
+
+    fn commit(&mut self, bundle: &Bundle) -> Result<(), Error> {
+        let failed = ErrorCode::OFPBFC_MSG_FAILED.because("a message of the bundle failed");
+        if bundle.spoiled {
+            return Err(failed);
+        }
+        let codec = self.codec();
+        let decode = |message| match codec.decode_request(message) {
+            Ok((_, Request::BundleAdd(add))) => add.change,
+            _ => unreachable!("the message was decoded when it was added"),
+        };
+        let Err((index, error)) = self.apply(bundle.messages().map(decode)) else { return Ok(()) };
+        if let Some(culprit) = bundle.messages().nth(index) {
+            self.refuse(&error, bundled_message(culprit));
+        }
+        Err(failed)
+    }
+}

@@ -1,0 +1,295 @@
+//! One controller's connection to a bridge, as a state machine that owns no socket.
+//!
+//! Requests are carried out strictly in order, each to its end, so a barrier has nothing to wait
+//! for. While the peer is behind in reading, no more requests are taken and no more events are
+//! encoded, which bounds what a slow peer can cost.
+
+mod bundles;
+mod queries;
+mod requests;
+mod tables;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use vswitch_openflow::message::{self, AsyncConfig, Codec, Role, Versions, Xid};
+use vswitch_openflow::{Error, ErrorCode};
+use vswitch_packet::Time;
+
+use self::bundles::Bundles;
+use self::queries::FlowDump;
+use crate::bridge::BridgeId;
+use crate::listeners::{Closed, Listeners, Mailbox, Subscription};
+use crate::state::Part;
+use crate::{NoSuchBridge, Switch};
+
+/// With this much waiting to be read or written, the session wants no more.
+const HIGH_WATER: usize = 256 << 10;
+/// The most steps in one [`Session::poll`], so that other sessions get their turn.
+const TURN: usize = 1024;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// OpenFlow's default, which a service connection must set for itself.
+const DEFAULT_MISS_SEND_LEN: u16 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SessionKind {
+    /// A controller, which hears events from the start.
+    Primary,
+    /// A tool, or a controller that dials in: it hears none until it sets `miss_send_len`.
+    Service,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SessionOptions {
+    pub kind: SessionKind,
+    /// After this much silence the peer is sent an echo request, and after as much again dropped.
+    pub probe_interval: Option<Duration>,
+    /// Whether the session hears events without having asked for each kind.
+    pub async_messages: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error(transparent)]
+    Protocol(#[from] Error),
+    #[error("the peer has been silent for {0:?}")]
+    Silent(Duration),
+    #[error("the bridge was deleted or changed its identity")]
+    Dismissed,
+    #[error("the peer does not read what it is sent")]
+    Overflowed,
+}
+
+pub struct Session {
+    switch: Arc<Switch>,
+    bridge: BridgeId,
+    listeners: Arc<Listeners>,
+    mailbox: Arc<Mailbox>,
+    options: SessionOptions,
+    versions: Versions,
+    /// None until the peer's hello.
+    codec: Option<Codec>,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    heard: Time,
+    probed: bool,
+    /// The events to send before the request that is waiting, once they have been counted.
+    events_owed: Option<usize>,
+    miss_send_len: u16,
+    bundles: Bundles,
+    /// The parts so far of a request that names tables.
+    table_names: Vec<message::TableFeatures>,
+    dump: Option<FlowDump>,
+}
+
+impl Session {
+    /// Starts with a hello. `wake` is called, from any thread, when [`Self::poll`] has work.
+    pub fn new(
+        switch: Arc<Switch>,
+        bridge: &str,
+        options: SessionOptions,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, NoSuchBridge> {
+        let mailbox = Mailbox::new(wake);
+        let (bridge, listeners, versions) = switch.state.read().named(bridge).map(|bridge| {
+            bridge.listeners.join(&mailbox);
+            (
+                bridge.id,
+                Arc::clone(&bridge.listeners),
+                bridge.spec.versions.iter().copied().collect(),
+            )
+        })?;
+        let mut output = Vec::new();
+        message::encode_hello(versions, Xid(0), &mut output);
+        Ok(Self {
+            heard: switch.dataplane.clock.real(),
+            switch,
+            bridge,
+            listeners,
+            mailbox,
+            options,
+            versions,
+            codec: None,
+            input: Vec::new(),
+            output,
+            probed: false,
+            events_owed: None,
+            miss_send_len: if options.kind == SessionKind::Primary {
+                DEFAULT_MISS_SEND_LEN
+            } else {
+                0
+            },
+            bundles: Bundles::default(),
+            table_names: Vec::new(),
+            dump: None,
+        })
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.input.len() < HIGH_WATER
+    }
+
+    /// Takes bytes from the peer. Any at all count as a sign of life.
+    pub fn handle_bytes(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
+        self.note_life();
+    }
+
+    /// Does what is due. After an error, send what is left of the output and close.
+    pub fn poll(&mut self) -> Result<(), SessionError> {
+        match self.mailbox.closed() {
+            Some(Closed::Dismissed) => return Err(SessionError::Dismissed),
+            Some(Closed::Overflowed) => return Err(SessionError::Overflowed),
+            None => {}
+        }
+        let mut input = std::mem::take(&mut self.input);
+        let mut unread = input.as_slice();
+        let result = self.take_turn(&mut unread);
+        input.drain(..input.len() - unread.len());
+        self.input = input;
+        result?;
+        self.check_timers()
+    }
+
+    /// What is waiting to be sent to the peer.
+    pub fn output(&self) -> &[u8] {
+        &self.output
+    }
+
+    /// Notes that the first `len` bytes of the output have been sent.
+    pub fn consume(&mut self, len: usize) {
+        // A peer that works through a long reply is alive, though we are not listening to it.
+        if self.output.len() >= HIGH_WATER && len > 0 {
+            self.note_life();
+        }
+        self.output.drain(..len);
+    }
+
+    /// When [`Self::poll`] is next due, by the clock's real time.
+    pub fn deadline(&self) -> Option<Time> {
+        self.patience()
+            .map(|patience| self.heard + patience)
+            .into_iter()
+            .chain(self.bundles.deadline())
+            .min()
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.codec.is_some()
+    }
+
+    pub fn role(&self) -> Role {
+        self.mailbox.subscription().map(|own| own.role).unwrap_or_default()
+    }
+
+    /// The events that came before a request go before its reply. Later ones wait for it, so that
+    /// a flood of packet-ins cannot starve an echo.
+    fn take_turn(&mut self, unread: &mut &[u8]) -> Result<(), Error> {
+        for _ in 0..TURN {
+            if self.output.len() >= HIGH_WATER {
+                return Ok(());
+            }
+            if self.continue_dump() {
+                continue;
+            }
+            let Some(message) = message::frame(unread)? else {
+                if self.send_event() {
+                    continue;
+                }
+                return Ok(());
+            };
+            self.events_owed =
+                self.events_owed.unwrap_or_else(|| self.mailbox.len()).checked_sub(1);
+            if self.events_owed.is_some() {
+                self.send_event();
+            } else {
+                *unread = &unread[message.len()..];
+                self.handle_message(message)?;
+            }
+        }
+        self.mailbox.wake();
+        Ok(())
+    }
+
+    /// Returns whether there was one.
+    fn send_event(&mut self) -> bool {
+        let Some(event) = self.mailbox.take() else { return false };
+        if let Err(error) = self.codec().encode_event(&event, &mut self.output) {
+            tracing::debug!("cannot send an event: {error}");
+        }
+        true
+    }
+
+    /// Fails only if the connection cannot go on.
+    fn handle_message(&mut self, message: &[u8]) -> Result<(), Error> {
+        let Some(codec) = self.codec else { return self.handle_hello(message) };
+        let result = codec.decode_request(message);
+        if let Err(error) =
+            result.and_then(|(to, request)| self.handle_request(to, request, message))
+        {
+            self.refuse(&error, message);
+        }
+        Ok(())
+    }
+
+    fn handle_hello(&mut self, hello: &[u8]) -> Result<(), Error> {
+        let version = message::negotiate(self.versions, hello)
+            .inspect_err(|error| message::encode_hello_failure(hello, error, &mut self.output))?;
+        self.codec = Some(Codec::new(version));
+        let SessionOptions { kind, async_messages, .. } = self.options;
+        let config = if async_messages { AsyncConfig::new(version) } else { AsyncConfig::SILENT };
+        let (role, enabled) = (Role::Equal, kind == SessionKind::Primary);
+        self.mailbox.subscribe(Subscription { version, role, config, controller_id: 0, enabled });
+        self.resubscribe(|_| {});
+        Ok(())
+    }
+
+    fn codec(&self) -> Codec {
+        self.codec.expect("requests and events come after the hello")
+    }
+
+    fn refuse(&mut self, error: &Error, request: &[u8]) {
+        self.listeners.log_refusal(error, self.switch.dataplane.clock.real());
+        self.codec().encode_error(error.code, request, &mut self.output);
+    }
+
+    fn resubscribe(&self, change: impl FnOnce(&mut Subscription)) {
+        self.mailbox.update(change);
+        self.switch.changed([Part::MissListeners(self.bridge)]);
+    }
+
+    fn note_life(&mut self) {
+        (self.heard, self.probed) = (self.switch.dataplane.clock.real(), false);
+    }
+
+    /// How long the peer may stay silent before something is done about it.
+    fn patience(&self) -> Option<Duration> {
+        match self.codec {
+            None => Some(HELLO_TIMEOUT),
+            Some(_) => {
+                self.options.probe_interval.map(|once| if self.probed { 2 * once } else { once })
+            }
+        }
+    }
+
+    fn check_timers(&mut self) -> Result<(), SessionError> {
+        let now = self.switch.dataplane.clock.real();
+        for opening in self.bundles.expire(now) {
+            self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
+        }
+        let Some(silence) = self.patience().filter(|&patience| now - self.heard >= patience) else {
+            return Ok(());
+        };
+        let codec = self.codec.filter(|_| !self.probed).ok_or(SessionError::Silent(silence))?;
+        codec.encode_probe(Xid(0), &mut self.output);
+        self.probed = true;
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.listeners.leave(&self.mailbox);
+        self.switch.changed([Part::MissListeners(self.bridge)]);
+    }
+}

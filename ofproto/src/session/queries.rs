@@ -1,0 +1,178 @@
+//! Answering requests that only read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use vswitch_dataplane::Tally;
+use vswitch_openflow::message::{
+    Aggregate, Description, Features, FlowFilter, Reply, ReplyTo, Request, SwitchConfig, TableDesc,
+    TableStats,
+};
+use vswitch_openflow::{Error, ErrorCode, OfPort, Version};
+use vswitch_packet::Time;
+
+use super::Session;
+use crate::bridge::Bridge;
+use crate::counters::counts;
+use crate::flow_tables::Tag;
+use crate::meters;
+use crate::ports::Interface;
+use crate::rule::Rule;
+
+/// How many flows are encoded at a time.
+const DUMP_SLICE: usize = 1024;
+
+/// A reply that is written as the peer reads it, outside the tables' lock.
+pub(super) struct FlowDump {
+    to: ReplyTo,
+    asked: Time,
+    rules: std::vec::IntoIter<Arc<Rule>>,
+}
+
+impl Session {
+    pub(super) fn start_dump(&mut self, to: ReplyTo, filter: FlowFilter) -> Result<(), Error> {
+        let rules = self.select(filter)?.into_iter();
+        self.dump = Some(FlowDump { to, asked: self.switch.now(), rules });
+        Ok(())
+    }
+
+    /// Returns whether there was a dump to go on with.
+    pub(super) fn continue_dump(&mut self) -> bool {
+        let Some(mut dump) = self.dump.take() else { return false };
+        let slice: Vec<_> = dump.rules.by_ref().take(DUMP_SLICE).collect();
+        let (flows, more) = (slice.iter().map(|rule| rule.stats(dump.asked)), dump.rules.len() > 0);
+        self.codec().encode_flows(dump.to, flows, more, &mut self.output);
+        self.dump = more.then_some(dump);
+        true
+    }
+
+    pub(super) fn answer(&self, query: Request) -> Result<Reply, Error> {
+        use Request::{GroupStats, MeterStats, PortStats};
+        if let Request::Aggregate(filter) = query {
+            return self.aggregate(filter);
+        }
+        if matches!(query, Request::TableStats | PortStats(_) | GroupStats(_) | MeterStats(_)) {
+            self.switch.dataplane.sync();
+        }
+        let state = self.switch.state.read();
+        let (bridge, now) = (state.bridge(self.bridge)?, self.switch.now());
+        let users = |tag| bridge.flows.tagged(tag, state.version).count();
+        let descs = |port| interfaces(bridge, port).map(Interface::desc).collect();
+        Ok(match query {
+            Request::Features => {
+                Reply::Features(Features::new(bridge.spec.datapath_id, descs(None)))
+            }
+            Request::Description => Reply::Description(description(bridge)),
+            Request::Config => Reply::Config(self.config(bridge)),
+            Request::Async => {
+                Reply::Async(self.mailbox.subscription().expect("made at the hello").config)
+            }
+            Request::TlvTable => Reply::TlvTable(bridge.flows.tlv.mappings()),
+            Request::TableStats => Reply::TableStats(table_stats(bridge)),
+            Request::TableDescs => {
+                let tables = bridge.flows.iter();
+                Reply::TableDescs(
+                    tables.map(|(table, own)| TableDesc { table, config: own.config }).collect(),
+                )
+            }
+            Request::PortDescs(port) => Reply::PortDescs(descs(port)),
+            PortStats(port) => Reply::PortStats(
+                interfaces(bridge, port).map(|own| self.switch.port_stats(own)).collect(),
+            ),
+            Request::Queues { port, queue } => queues(bridge, port, queue)?,
+            Request::GroupFeatures => Reply::GroupFeatures,
+            Request::Groups(id) => {
+                Reply::Groups(named(&bridge.groups, id).map(|own| own.group.clone()).collect())
+            }
+            GroupStats(id) => {
+                let groups = named(&bridge.groups, id);
+                Reply::GroupStats(
+                    groups.map(|own| own.stats(users(Tag::Group(own.group.id)), now)).collect(),
+                )
+            }
+            Request::MeterFeatures => Reply::MeterFeatures(meters::FEATURES),
+            Request::Meters(Some(id)) | MeterStats(Some(id))
+                if !bridge.meters.contains_key(&id) =>
+            {
+                return Err(
+                    ErrorCode::OFPMMFC_UNKNOWN_METER.because(format!("there is no meter {}", id.0))
+                );
+            }
+            Request::Meters(id) => {
+                Reply::Meters(named(&bridge.meters, id).map(|own| own.meter.clone()).collect())
+            }
+            MeterStats(id) => {
+                let meters = named(&bridge.meters, id);
+                Reply::MeterStats(
+                    meters.map(|own| own.stats(users(Tag::Meter(own.meter.id)), now)).collect(),
+                )
+            }
+            _ => unreachable!("every other request is handled before"),
+        })
+    }
+
+    /// The rules that `filter` selects, with every packet so far counted.
+    fn select(&self, mut filter: FlowFilter) -> Result<Vec<Arc<Rule>>, Error> {
+        self.switch.dataplane.sync();
+        let state = self.switch.state.read();
+        let flows = &state.bridge(self.bridge)?.flows;
+        flows.tlv.fit(&mut filter.matches)?;
+        flows.select(&filter, None, state.version)
+    }
+
+    fn aggregate(&self, filter: FlowFilter) -> Result<Reply, Error> {
+        let (rules, mut total) = (self.select(filter)?, Tally::default());
+        rules.iter().for_each(|rule| total += rule.counters.tally());
+        Ok(Reply::Aggregate(Aggregate { counts: counts(total), flows: rules.len() as u32 }))
+    }
+
+    fn config(&self, bridge: &Bridge) -> SwitchConfig {
+        let old_style = self.mailbox.subscription().filter(|own| own.version == Version::V10);
+        SwitchConfig {
+            fragments: bridge.fragments,
+            invalid_ttl_to_controller: old_style.map(|own| own.config.invalid_ttl_to_controller()),
+            miss_send_len: self.miss_send_len,
+        }
+    }
+}
+
+/// The entry with `id`, or with `None` all of them.
+fn named<K: Ord, V>(entries: &BTreeMap<K, V>, id: Option<K>) -> impl Iterator<Item = &V> {
+    let range = id.as_ref().map_or_else(|| entries.range::<K, _>(..), |id| entries.range(id..=id));
+    range.map(|(_, entry)| entry)
+}
+
+fn interfaces(bridge: &Bridge, only: Option<OfPort>) -> impl Iterator<Item = &Interface> {
+    bridge.ports.interfaces().filter(move |own| only.is_none_or(|port| port == own.spec.number))
+}
+
+fn description(bridge: &Bridge) -> Description {
+    Description {
+        manufacturer: "vswitch".into(),
+        hardware: "vswitch".into(),
+        software: env!("CARGO_PKG_VERSION").into(),
+        serial_number: "None".into(),
+        datapath: bridge.spec.description.as_deref().unwrap_or("None").into(),
+    }
+}
+
+fn table_stats(bridge: &Bridge) -> Vec<TableStats> {
+    let stats = bridge.flows.iter().map(|(id, table)| {
+        let (matches, misses) = (table.matched.tally().packets, table.missed.tally().packets);
+        let features = bridge.table_features(id, table);
+        TableStats { features, active: table.active, lookups: matches + misses, matches }
+    });
+    stats.collect()
+}
+
+fn queues(bridge: &Bridge, port: Option<OfPort>, queue: Option<u32>) -> Result<Reply, Error> {
+    match (port.filter(|&port| bridge.ports.interface(port).is_none()), queue) {
+        (Some(port), _) => {
+            Err(ErrorCode::OFPQOFC_BAD_PORT.because(format!("there is no port {}", port.0)))
+        }
+        (_, Some(queue)) => {
+            Err(ErrorCode::OFPQOFC_BAD_QUEUE.because(format!("there is no queue {queue}")))
+        }
+        _ => Ok(Reply::Queues { port }),
+    }
+}

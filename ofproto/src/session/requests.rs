@@ -1,0 +1,166 @@
+//! Carrying out requests.
+
+use vswitch_conntrack::{Filter, FlowFilter, Zone};
+use vswitch_openflow::message::{
+    AsyncUpdate, Change, CtFlush, CtTupleFilter, FragmentHandling, Reply, ReplyTo, Request, Role,
+    SwitchConfig, TlvMod,
+};
+use vswitch_openflow::{Error, ErrorCode};
+
+use super::{DEFAULT_MISS_SEND_LEN, Session, SessionKind};
+use crate::bridge::Bridge;
+use crate::flow_tables::Tag;
+use crate::rule::TablesVersion;
+use crate::state::Part;
+
+impl Session {
+    /// `message` is the request as it came.
+    pub(super) fn handle_request(
+        &mut self,
+        to: ReplyTo,
+        request: Request,
+        message: &[u8],
+    ) -> Result<(), Error> {
+        if changes_the_switch(&request) && self.role() == Role::Secondary {
+            return Err(
+                ErrorCode::OFPBRC_IS_SECONDARY.because("a secondary controller may only read")
+            );
+        }
+        let (switch, bridge) = (&self.switch, self.bridge);
+        match request {
+            Request::Hello | Request::EchoReply(_) | Request::Error(_) => {}
+            Request::Echo(payload) => self.reply(to, &Reply::Echo(payload)),
+            Request::Barrier => self.reply(to, &Reply::Barrier),
+
+            Request::SetConfig(config) => self.set_config(config)?,
+            Request::SetDialect(dialect) => {
+                self.codec.iter_mut().for_each(|codec| codec.apply(dialect))
+            }
+            Request::SetControllerId(id) => self.resubscribe(|own| own.controller_id = id),
+            Request::SetAsync(update) => self.set_async(update),
+            Request::Role(request) => {
+                self.reply(to, &Reply::Role(self.listeners.elect(&self.mailbox, request)?))
+            }
+
+            Request::Change(change) => self.apply([change]).map_err(|(_, error)| error)?,
+            Request::BundleAdd(add) => {
+                self.bundles.add(add, message, switch.dataplane.clock.real())?
+            }
+            Request::BundleControl(control) => {
+                self.control_bundle(control, message)?;
+                self.reply(to, &Reply::BundleControl(control));
+            }
+            Request::MeterMod(change) => switch.transact(bridge, |t| t.meter_mod(change))?,
+            Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
+            Request::TableMod(change) => self.table_mod(change)?,
+            Request::TableFeatures(part) => self.table_features(to, part)?,
+            Request::TlvMod(change) => self.tlv_mod(&change)?,
+            Request::CtFlush(flush) => switch.dataplane.conntrack.flush(&ct_filter(flush)),
+
+            Request::Flows(filter) => self.start_dump(to, filter)?,
+            query => self.reply(to, &self.answer(query)?),
+        }
+        Ok(())
+    }
+
+    pub(super) fn reply(&mut self, to: ReplyTo, reply: &Reply) {
+        self.codec().encode_reply(to, reply, &mut self.output);
+    }
+
+    /// Makes all of `changes` or none, and then sends their packets. A failure has the index of
+    /// the change that caused it.
+    pub(super) fn apply(
+        &self,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<(), (usize, Error)> {
+        let (mut packets, mut index) = (Vec::new(), 0);
+        let staged = self.switch.transact(self.bridge, |transaction| {
+            for change in changes {
+                match change {
+                    Change::Flow(flow) => transaction.flow_mod(flow)?,
+                    Change::Group(group) => transaction.group_mod(group)?,
+                    Change::Port(port) => transaction.port_mod(port)?,
+                    Change::PacketOut(mut out) => {
+                        transaction.check_actions(&mut out.actions)?;
+                        packets.push(self.switch.prepare_packet_out(self.bridge, &out)?);
+                    }
+                }
+                index += 1;
+            }
+            Ok(())
+        });
+        staged.map_err(|error| (index, error))?;
+        packets.into_iter().for_each(|packet| self.switch.inject(packet));
+        Ok(())
+    }
+
+    /// Changes a setting of the bridge, outside any transaction. `change` must be all or nothing.
+    pub(super) fn reconfigure(
+        &self,
+        change: impl FnOnce(&mut Bridge, TablesVersion) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let _writer = self.switch.writer.lock();
+        let mut state = self.switch.state.write();
+        let version = state.version;
+        state.bridges.get_mut(&self.bridge).map_or(Ok(()), |bridge| change(bridge, version))?;
+        self.switch.changed([Part::Topology]);
+        Ok(())
+    }
+
+    fn set_config(&mut self, config: SwitchConfig) -> Result<(), Error> {
+        // A tool that sets `miss_send_len` sends the fragment handling back as it read it.
+        let changes_fragments = config.fragments != self.switch.bridge(self.bridge)?.fragments;
+        if changes_fragments && self.role() != Role::Secondary {
+            if config.fragments == FragmentHandling::Reassemble {
+                return Err(ErrorCode::OFPSCFC_BAD_FLAGS.because("only ct reassembles fragments"));
+            }
+            self.reconfigure(|bridge, _| {
+                bridge.fragments = config.fragments;
+                Ok(())
+            })?;
+        }
+        self.miss_send_len = config.miss_send_len;
+        self.resubscribe(|own| {
+            own.enabled = self.options.kind == SessionKind::Primary || config.miss_send_len != 0;
+            if let Some(wanted) = config.invalid_ttl_to_controller {
+                own.config.set_invalid_ttl_to_controller(wanted);
+            }
+        });
+        Ok(())
+    }
+
+    fn set_async(&mut self, update: AsyncUpdate) {
+        if self.miss_send_len == 0 && self.options.kind == SessionKind::Service {
+            self.miss_send_len = DEFAULT_MISS_SEND_LEN;
+        }
+        self.resubscribe(|own| {
+            own.config.apply(update);
+            own.enabled = true;
+        });
+    }
+
+    fn tlv_mod(&self, change: &TlvMod) -> Result<(), Error> {
+        self.reconfigure(|bridge, version| {
+            let flows = &mut bridge.flows;
+            let is_used = |index| flows.tagged(Tag::TunnelOption(index), version).next().is_some();
+            flows.tlv = flows.tlv.changed(change, is_used)?;
+            Ok(())
+        })
+    }
+}
+
+fn changes_the_switch(request: &Request) -> bool {
+    use Request::*;
+    matches!(
+        request,
+        Change(_) | MeterMod(_) | TableMod(_) | TlvMod(_) | BundleControl(_) | BundleAdd(_)
+    )
+}
+
+fn ct_filter(flush: CtFlush) -> Filter {
+    let flow = |CtTupleFilter { src, dst, src_port, dst_port, icmp_id, icmp_type, icmp_code }| {
+        FlowFilter { src, dst, src_port, dst_port, icmp_id, icmp_type, icmp_code }
+    };
+    let CtFlush { zone, protocol, original, reply } = flush;
+    Filter { zone: zone.map(Zone), protocol, original: flow(original), reply: flow(reply) }
+}

@@ -1,0 +1,85 @@
+//! Requests that name and configure flow tables.
+
+use vswitch_openflow::message::{
+    Reply, ReplyTo, Role, TABLE_COUNT, TableFeatures, TableFeaturesRequest, TableMod,
+};
+use vswitch_openflow::{Error, ErrorCode, TableId};
+
+use super::Session;
+use crate::bridge::Bridge;
+
+impl Session {
+    pub(super) fn table_mod(&self, change: TableMod) -> Result<(), Error> {
+        let Some(config) = change.config else { return Ok(()) };
+        if config.vacancy.is_some() {
+            return Err(ErrorCode::OFPTMFC_BAD_CONFIG.because("vacancy events are not supported"));
+        }
+        let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id);
+        self.reconfigure(|bridge, _| {
+            ids.map(TableId).try_for_each(|id| {
+                let unknown =
+                    || ErrorCode::OFPTMFC_BAD_TABLE.because(format!("there is no table {}", id.0));
+                bridge.flows.get_mut(id).map(|table| table.config = config).ok_or_else(unknown)
+            })
+        })
+    }
+
+    /// Of a table's features only its name can be set. The last part is answered with all tables.
+    pub(super) fn table_features(
+        &mut self,
+        to: ReplyTo,
+        part: TableFeaturesRequest,
+    ) -> Result<(), Error> {
+        let mut tables = std::mem::take(&mut self.table_names);
+        for table in part.tables {
+            if tables.iter().any(|earlier| earlier.table == table.table) {
+                let detail = format!("table {} is listed twice", table.table.0);
+                return Err(ErrorCode::NXTFFC_DUP_TABLE.because(detail));
+            }
+            tables.push(table);
+        }
+        if part.more {
+            self.table_names = tables;
+            return Ok(());
+        }
+        if !tables.is_empty() {
+            if self.role() == Role::Secondary {
+                return Err(
+                    ErrorCode::OFPBRC_IS_SECONDARY.because("a secondary cannot name tables")
+                );
+            }
+            self.reconfigure(|bridge, _| rename(bridge, tables, part.replace))?;
+        }
+        let bridge = self.switch.bridge(self.bridge)?;
+        let features =
+            bridge.flows.iter().map(|(id, own)| bridge.table_features(id, own)).collect();
+        drop(bridge);
+        self.reply(to, &Reply::TableFeatures(features));
+        Ok(())
+    }
+}
+
+fn rename(bridge: &mut Bridge, tables: Vec<TableFeatures>, replace: bool) -> Result<(), Error> {
+    if replace && tables.len() < TABLE_COUNT.into() {
+        return Err(ErrorCode::OFPTFFC_BAD_TABLE.because("tables cannot be removed"));
+    }
+    for TableFeatures { table, name, .. } in &tables {
+        if bridge.flows.get(*table).is_none() {
+            return Err(
+                ErrorCode::OFPTFFC_BAD_TABLE.because(format!("there is no table {}", table.0))
+            );
+        }
+        if bridge.fixed_table_name(*table).is_some_and(|fixed| !name.is_empty() && fixed != name) {
+            let detail = format!("the database names table {}", table.0);
+            return Err(ErrorCode::OFPTFFC_EPERM.because(detail));
+        }
+    }
+    for TableFeatures { table, name, .. } in tables {
+        if bridge.fixed_table_name(table).is_none()
+            && let Some(own) = bridge.flows.get_mut(table)
+        {
+            own.name = name;
+        }
+    }
+    Ok(())
+}

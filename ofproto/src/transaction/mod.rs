@@ -1,0 +1,220 @@
+//! Changes that take effect together or not at all.
+//!
+//! New rules are linked into the live tables but belong to the next version, and old ones are
+//! marked as ending with it, so packets see neither change until the version moves. Groups, meters
+//! and port mods wait in the transaction. Committing or undoing costs what the change costs,
+//! whatever the size of the tables.
+
+mod check;
+mod eviction;
+mod flows;
+mod groups;
+mod meters;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use vswitch_openflow::message::{Event, FlowFlags, PortConfig, PortMod, RemovalReason};
+use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort};
+use vswitch_packet::Time;
+
+use crate::Switch;
+use crate::bridge::{Bridge, BridgeId};
+use crate::groups::GroupEntry;
+use crate::meters::MeterEntry;
+use crate::rule::{Rule, TablesVersion};
+use crate::state::Part;
+
+/// The rules that are touched in one hold of the lock: some tens of microseconds' work.
+const SLICE: usize = 64;
+
+pub(crate) struct Transaction<'a> {
+    switch: &'a Switch,
+    bridge: BridgeId,
+    /// The version that is being made.
+    version: TablesVersion,
+    now: Time,
+    added: Vec<Arc<Rule>>,
+    /// Without a reason if it was replaced.
+    removed: Vec<(Arc<Rule>, Option<RemovalReason>)>,
+    /// `None` for one that is deleted.
+    groups: BTreeMap<GroupId, Option<Arc<GroupEntry>>>,
+    meters: BTreeMap<MeterId, Option<MeterEntry>>,
+    port_mods: Vec<PortMod>,
+}
+
+/// What is left to do once the locks are free.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Aftermath {
+    /// Removed rules that asked for a message.
+    farewells: Vec<(Arc<Rule>, RemovalReason)>,
+    failovers: Vec<OfPort>,
+}
+
+impl Switch {
+    /// Makes the changes that `stage` makes, unless it fails. Not for poll threads.
+    pub(crate) fn transact(
+        &self,
+        bridge: BridgeId,
+        stage: impl FnOnce(&mut Transaction) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let aftermath = self.transact_only(bridge, stage)?;
+        if !aftermath.farewells.is_empty() {
+            self.dataplane.sync();
+        }
+        self.conclude(bridge, aftermath);
+        Ok(())
+    }
+
+    pub(crate) fn transact_only(
+        &self,
+        bridge: BridgeId,
+        stage: impl FnOnce(&mut Transaction) -> Result<(), Error>,
+    ) -> Result<Aftermath, Error> {
+        let _writer = self.writer.lock();
+        drop(self.bridge(bridge)?);
+        let mut transaction = Transaction {
+            switch: self,
+            bridge,
+            version: self.state.read().version.next(),
+            now: self.now(),
+            added: Vec::new(),
+            removed: Vec::new(),
+            groups: BTreeMap::new(),
+            meters: BTreeMap::new(),
+            port_mods: Vec::new(),
+        };
+        match stage(&mut transaction) {
+            Ok(()) => Ok(transaction.commit()),
+            Err(error) => {
+                transaction.undo();
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) fn conclude(&self, id: BridgeId, aftermath: Aftermath) {
+        let Ok(listeners) = self.bridge(id).map(|bridge| Arc::clone(&bridge.listeners)) else {
+            return;
+        };
+        for (rule, reason) in aftermath.farewells {
+            listeners.post(Event::FlowRemoved(rule.removed(reason, self.now())));
+        }
+        aftermath.failovers.into_iter().for_each(|port| self.announce_stations((id, port)));
+    }
+}
+
+impl Transaction<'_> {
+    pub fn read<T>(&self, read: impl FnOnce(&Bridge) -> T) -> T {
+        read(&self.switch.state.read().bridges[&self.bridge])
+    }
+
+    pub fn port_mod(&mut self, change: PortMod) -> Result<(), Error> {
+        let (number, mac) =
+            (change.port.0, self.read(|b| b.ports.interface(change.port).map(|i| i.spec.mac)));
+        match mac {
+            None => Err(ErrorCode::OFPPMFC_BAD_PORT.because(format!("there is no port {number}"))),
+            Some(mac) if mac != change.mac => {
+                Err(ErrorCode::OFPPMFC_BAD_HW_ADDR
+                    .because(format!("port {number} has address {mac}")))
+            }
+            Some(_) if !change.advertise.is_empty() => {
+                Err(ErrorCode::OFPPMFC_BAD_ADVERTISE.because("link modes are set with ethtool"))
+            }
+            Some(_) => {
+                self.port_mods.push(change);
+                Ok(())
+            }
+        }
+    }
+
+    fn write<T>(&self, write: impl FnOnce(&mut Bridge) -> T) -> T {
+        let mut state = self.switch.state.write();
+        write(state.bridges.get_mut(&self.bridge).expect("bridges go only in a writer's turn"))
+    }
+
+    fn add(&mut self, rule: Rule) {
+        let rule = Arc::new(rule);
+        self.write(|bridge| {
+            bridge.flows.link(&rule);
+            bridge.flows.next_serial += 1;
+            count(bridge, &rule, 1);
+        });
+        self.added.push(rule);
+    }
+
+    fn remove(&mut self, rule: Arc<Rule>, reason: Option<RemovalReason>) {
+        rule.hide_from(Some(self.version));
+        self.write(|bridge| count(bridge, &rule, -1));
+        self.removed.push((rule, reason));
+    }
+
+    fn commit(mut self) -> Aftermath {
+        self.delete_orphaned_lessons();
+        let mut aftermath = Aftermath::default();
+        let id = self.bridge;
+        let rules = self.added.iter().chain(self.removed.iter().map(|(rule, _)| rule));
+        let mut tables: Vec<_> = rules.map(|rule| rule.table).collect();
+        tables.sort_unstable();
+        tables.dedup();
+        let mut changed: Vec<_> = tables.into_iter().map(|table| Part::Table(id, table)).collect();
+        changed.extend(self.groups.keys().map(|&group| Part::Group(id, group)));
+        changed.extend(self.meters.keys().map(|&meter| Part::Meter(id, meter)));
+        changed.extend(self.port_mods.first().map(|_| Part::Topology));
+
+        let mut state = self.switch.state.write();
+        state.version = self.version;
+        let bridge = state.bridges.get_mut(&id).expect("bridges go only in a writer's turn");
+        overlay(&mut bridge.groups, std::mem::take(&mut self.groups));
+        overlay(&mut bridge.meters, std::mem::take(&mut self.meters));
+        for &PortMod { port, config, mask, .. } in &self.port_mods {
+            let ports = bridge.ports.with_config(port, config, mask);
+            aftermath.failovers.extend(bridge.replace_ports(ports));
+            if let Some(interface) = bridge.ports.interface(port)
+                && mask.contains(PortConfig::PORT_DOWN)
+            {
+                let up = !config.contains(PortConfig::PORT_DOWN);
+                (self.switch.set_admin_state)(&interface.spec.name, up);
+            }
+        }
+        drop(state);
+        self.switch.changed(changed);
+
+        for slice in self.removed.chunks(SLICE) {
+            self.write(|bridge| slice.iter().for_each(|(rule, _)| bridge.flows.unlink(rule)));
+        }
+        let wants_message =
+            |(rule, _): &(Arc<Rule>, _)| rule.flags.contains(FlowFlags::SEND_FLOW_REM);
+        let farewells = self.removed.into_iter().filter(wants_message);
+        aftermath.farewells = farewells.filter_map(|(rule, why)| Some((rule, why?))).collect();
+        aftermath
+    }
+
+    fn undo(self) {
+        for (rule, _) in &self.removed {
+            rule.hide_from(None);
+            self.write(|bridge| count(bridge, rule, 1));
+        }
+        for rule in &self.added {
+            self.write(|bridge| {
+                bridge.flows.unlink(rule);
+                count(bridge, rule, -1);
+            });
+        }
+    }
+}
+
+fn count(bridge: &mut Bridge, rule: &Rule, by: i32) {
+    let table = bridge.flows.get_mut(rule.table).expect("a rule's table exists");
+    table.active = table.active.wrapping_add_signed(by);
+}
+
+fn overlay<K: Ord, V>(live: &mut BTreeMap<K, V>, staged: BTreeMap<K, Option<V>>) {
+    for (key, value) in staged {
+        match value {
+            Some(value) => live.insert(key, value),
+            None => live.remove(&key),
+        };
+    }
+}

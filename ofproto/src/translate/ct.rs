@@ -1,0 +1,76 @@
+//! The `ct` action.
+
+use vswitch_conntrack::{Masked, Nat, NatRange, Request, Zone};
+use vswitch_dataplane::Action as DpAction;
+use vswitch_openflow::action::{self, Ct, NatFlags};
+use vswitch_openflow::{Action, Field};
+use vswitch_packet::key;
+
+use super::{First, Translator};
+
+impl Translator<'_, '_> {
+    /// With a table, a tracked copy goes on there. The packet itself goes on untracked.
+    pub(super) fn ct(&mut self, ct: &Ct) {
+        let zone = match ct.zone {
+            action::Zone::Number(zone) => zone,
+            action::Zone::Field(src) => self.read_subfield(src).to_u128() as u16,
+        };
+        let (zone, commit, force) = (Zone(zone), ct.commit, ct.force);
+        let mut request = Request { zone, commit, force, ..Request::default() };
+        ct.actions.iter().for_each(|action| self.add_to_request(action, &mut request));
+        self.emit(DpAction::Conntrack(Box::new(request)));
+        if let Some(table) = ct.table {
+            self.flow.keep_connection();
+            self.recirculate(First::Table(table), Vec::new());
+        }
+        self.flow.forget_connection();
+    }
+
+    pub(super) fn untrack(&mut self) {
+        self.flow.forget_connection();
+        self.flow.commit_untracked(&mut self.actions);
+    }
+
+    fn add_to_request(&mut self, action: &Action, request: &mut Request) {
+        let (field, value, mask) = match *action {
+            Action::Nat(ref nat) => return request.nat = Some(translation(nat)),
+            Action::SetField(ref set) => (set.field, set.value.to_u128(), set.mask.to_u128()),
+            Action::Move { src, dst, .. }
+                if matches!(dst.field, Field::CtMark | Field::CtLabel) =>
+            {
+                let value = self.read_subfield(src).to_u128();
+                (dst.field, value << dst.offset, u128::MAX >> (128 - dst.len) << dst.offset)
+            }
+            _ => return,
+        };
+        // Later actions of the same `exec` read what earlier ones wrote.
+        match field {
+            Field::CtMark => {
+                let Masked { value: old, mask: old_mask } = request.mark;
+                let (value, mask) = (value as u32, mask as u32);
+                request.mark = Masked { value: old & !mask | value, mask: old_mask | mask };
+                self.flow.assume_masked(key::CT_MARK, value.into(), mask.into());
+            }
+            Field::CtLabel => {
+                let Masked { value: old, mask: old_mask } = request.label;
+                request.label = Masked { value: old & !mask | value, mask: old_mask | mask };
+                self.flow.assume_masked(key::CT_LABEL, value, mask);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn translation(nat: &action::Nat) -> Nat {
+    let range = NatRange {
+        addresses: nat.addresses.map(|(first, last)| first..=last),
+        ports: nat.ports.map(|(first, last)| first..=last),
+        persistent: nat.flags.contains(NatFlags::PERSISTENT),
+        random: nat.flags.contains(NatFlags::RANDOM),
+    };
+    match nat.flags {
+        flags if flags.contains(NatFlags::SRC) => Nat::Source(range),
+        flags if flags.contains(NatFlags::DST) => Nat::Destination(range),
+        _ => Nat::Existing,
+    }
+}

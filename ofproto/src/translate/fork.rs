@@ -1,0 +1,154 @@
+//! Where a packet's way divides or stops: copies, and the passes that follow this one.
+
+use vswitch_dataplane::Action as DpAction;
+use vswitch_openflow::action::Controller;
+use vswitch_openflow::{Action, Value};
+use vswitch_packet::key;
+
+use super::frozen::{First, Frame, Frozen};
+use super::{Context, Halt, Note, Step, Translator};
+
+/// A pass that is ending early, and gathers what is left of each action list as it unwinds.
+pub(super) struct Freeze {
+    until: Until,
+    frames: Vec<Frame>,
+}
+
+pub(super) enum Until {
+    NextPass(First),
+    Resumed(Controller),
+}
+
+impl Halt {
+    pub fn freeze(until: Until) -> Self {
+        Self::Freeze(Box::new(Freeze { until, frames: Vec::new() }))
+    }
+
+    /// Notes that `rest` of a list from `at` has not been run.
+    pub fn leaving(mut self, at: &Context, rest: &[Action]) -> Self {
+        if let Self::Freeze(freeze) = &mut self
+            && !rest.is_empty()
+        {
+            freeze.frames.push(Frame { table: at.table, cookie: at.cookie, actions: rest.into() });
+        }
+        self
+    }
+}
+
+impl Translator<'_, '_> {
+    /// Runs `body` on a copy of the packet and its flow.
+    pub(super) fn fork(&mut self, body: impl FnOnce(&mut Self) -> Step) -> Step {
+        let (mut actions, result) = self.apart(body);
+        match actions[..] {
+            [] => {}
+            // These make their own copy.
+            [DpAction::Output(_) | DpAction::Recirculate(_) | DpAction::Upcall(_)]
+            | [DpAction::Encapsulate(..) | DpAction::Decapsulate(..)] => {
+                self.actions.append(&mut actions)
+            }
+            _ => self.actions.push(DpAction::Clone(actions)),
+        }
+        result
+    }
+
+    /// Runs `body`, returns its actions instead of keeping them, and puts the flow back.
+    pub(super) fn apart(&mut self, body: impl FnOnce(&mut Self) -> Step) -> (Vec<DpAction>, Step) {
+        self.commit();
+        let (flow, outer) = (self.flow.save(), std::mem::take(&mut self.actions));
+        let result = body(self);
+        let result = self.settle(result);
+        self.flow.restore(flow);
+        let mut actions = std::mem::replace(&mut self.actions, outer);
+        simplify(&mut actions);
+        (actions, result)
+    }
+
+    /// The `clone` action, whose copy has a stack and an action set of its own.
+    pub(super) fn clone_action(&mut self, actions: &[Action]) -> Step {
+        let saved = (self.stack.clone(), self.action_set.clone());
+        let result = self.fork(|this| {
+            this.nested(this.at, true, |this| {
+                let result = this.run(actions);
+                this.end_pipeline(result)
+            })
+        });
+        (self.stack, self.action_set) = saved;
+        result
+    }
+
+    /// Ends a pipeline whose tables gave `result`.
+    pub(super) fn end_pipeline(&mut self, result: Step) -> Step {
+        let result = result.and_then(|()| self.run_action_set());
+        self.settle(result)
+    }
+
+    /// Has a copy of the packet start another pass.
+    pub(super) fn recirculate(&mut self, first: First, frames: Vec<Frame>) {
+        self.flow.commit_untracked(&mut self.actions);
+        self.deliver(DpAction::Recirculate(self.children.len() as u32));
+        self.children.push(self.frozen(first, frames));
+    }
+
+    pub(super) fn frozen(&self, first: First, frames: Vec<Frame>) -> Frozen {
+        Frozen {
+            bridge: self.at.bridge.id,
+            pipeline: self.flow.pipeline(),
+            stack: self.stack.clone(),
+            action_set: self.action_set.clone(),
+            mirrored: self.mirrored,
+            first,
+            frames,
+        }
+    }
+
+    pub(super) fn thaw(&mut self, frozen: &Frozen) -> Step {
+        self.note(Note::Bridge(self.at.bridge));
+        if let Some(frame) = frozen.frames.first() {
+            (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
+        }
+        let mut result = match frozen.first {
+            First::Nothing => Ok(()),
+            First::PacketOut => self.mirror_arrival(),
+            First::Table(table) => self.start_in(table),
+            First::Bucket(group) => self.run_chosen_bucket(group),
+            First::Length(dst) => {
+                let larger = self.flow.read(key::BRANCH);
+                self.write_subfield(dst, &Value::from_u128(larger, 1));
+                Ok(())
+            }
+        };
+        for frame in &frozen.frames {
+            (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
+            result = match result {
+                Ok(()) => self.run(&frame.actions),
+                Err(halt) => Err(halt.leaving(&self.at, &frame.actions)),
+            };
+        }
+        self.end_pipeline(result)
+    }
+
+    /// Lets an exit or a freeze go no further out.
+    fn settle(&mut self, result: Step) -> Step {
+        match result {
+            Err(Halt::Limit(_)) => return result,
+            Ok(()) | Err(Halt::Exit) => {}
+            Err(Halt::Freeze(freeze)) => match freeze.until {
+                Until::NextPass(first) => self.recirculate(first, freeze.frames),
+                Until::Resumed(controller) => {
+                    let continuation = self.frozen(First::Nothing, freeze.frames).to_continuation();
+                    self.send_to_controller(&controller, continuation)?;
+                }
+            },
+        }
+        Ok(())
+    }
+}
+
+/// Drops work that nobody would see, and a last copy whose original nobody needs.
+pub(super) fn simplify(actions: &mut Vec<DpAction>) {
+    let useful = actions.iter().rposition(DpAction::has_effect).map_or(0, |last| last + 1);
+    actions.truncate(useful);
+    if let Some(DpAction::Clone(last)) = actions.pop_if(|last| matches!(last, DpAction::Clone(_))) {
+        actions.extend(last);
+    }
+}

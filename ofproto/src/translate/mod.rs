@@ -1,0 +1,309 @@
+//! Translation: running a packet's flow through the OpenFlow pipeline, to get datapath actions.
+//!
+//! It is pure. From the state and the packet it yields the actions, the bits of the key and the
+//! parts of the state that they depend on, and the effects that the packet has. It follows the
+//! packet only as far as the key can tell; where the data plane must look first (`ct`, a select
+//! group, `check_pkt_larger`, `pop_mpls`) it freezes, and a later pass thaws.
+
+mod action_set;
+mod actions;
+mod controller;
+mod ct;
+mod fields;
+mod flow;
+mod fork;
+mod frozen;
+mod group;
+mod hash;
+mod learn;
+mod mirror;
+mod normal;
+mod output;
+mod record;
+mod table;
+mod tags;
+mod tunnel;
+
+use std::sync::Arc;
+
+use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason, Translation};
+use vswitch_openflow::message::FragmentHandling;
+use vswitch_openflow::{Action, PacketInReason, TableId, Value};
+use vswitch_packet::{Key, Packet, key};
+
+use self::flow::TrackedFlow;
+pub(crate) use self::flow::{Pipeline, assemble, pipeline_of};
+use self::fork::Freeze;
+pub(crate) use self::frozen::First;
+pub use self::frozen::Frozen;
+pub use self::record::Record;
+pub(crate) use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Upcall};
+use crate::Switch;
+use crate::bridge::Bridge;
+use crate::counters::Counters;
+use crate::neighbours::Neighbours;
+use crate::rule::Rule;
+use crate::state::{Part, State};
+
+/// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
+const MAX_DEPTH: u32 = 64;
+/// How deeply anything may nest, which bounds the thread's stack.
+const MAX_NESTING: u32 = 1024;
+const MAX_RESUBMITS: u32 = 4096;
+/// How many actions and outputs one pass may take, which bounds its time and its cache entry.
+const MAX_STEPS: u32 = 1 << 17;
+
+/// Why an action list ends early.
+enum Halt {
+    Exit,
+    Freeze(Box<Freeze>),
+    /// A limit was passed, and the packet is dropped whatever it had been given so far.
+    Limit(&'static str),
+}
+
+type Step = Result<(), Halt>;
+
+/// What translation has to say to someone who is watching.
+pub(crate) enum Note<'a> {
+    Bridge(&'a Bridge),
+    Lookup(TableId, Option<&'a Rule>),
+    Action(&'a Action),
+    Remark(std::fmt::Arguments<'a>),
+}
+
+/// Is given each note, with how deeply nested it is.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(u32, Note);
+
+/// Where the running actions come from.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    bridge: &'a Bridge,
+    table: TableId,
+    cookie: Option<u64>,
+    rule: Option<&'a Arc<Rule>>,
+    /// What an output to the controller gives as its reason.
+    reason: PacketInReason,
+    /// The bytes of the tunnel headers that the packet has gained in this pass.
+    overhead: u16,
+    depth: u32,
+    nesting: u32,
+}
+
+struct Translator<'a, 'o> {
+    state: &'a State,
+    neighbours: &'a Neighbours,
+    observer: Option<Observer<'o>>,
+    input: DpPort,
+    at: Context<'a>,
+    flow: TrackedFlow,
+    stack: Vec<Value>,
+    action_set: Vec<Action>,
+    mirrored: u32,
+    resubmits: u32,
+    steps: u32,
+    /// Whether the packet goes anywhere, and the best explanation if it does not.
+    delivered: bool,
+    excuse: DropReason,
+    actions: Vec<DpAction>,
+    children: Vec<Frozen>,
+    dependencies: Vec<Dependency>,
+    record: Record,
+    effects: Vec<Effect>,
+}
+
+pub(crate) struct Outcome {
+    pub translation: Translation<Switch>,
+    pub effects: Vec<Effect>,
+    /// The limit that the packet passed, if any.
+    pub limit: Option<&'static str>,
+}
+
+pub(crate) fn translate(
+    (state, neighbours): (&State, &Neighbours),
+    input: DpPort,
+    frozen: Option<&Frozen>,
+    packet: &Packet,
+    observer: Option<Observer>,
+) -> Outcome {
+    let arrival;
+    let start = match frozen {
+        Some(frozen) => frozen,
+        None => {
+            let device = state.directory.by_device.get(&input).copied();
+            let Some((bridge, port)) =
+                device.or_else(|| tunnel::receiver(state, input, &packet.key))
+            else {
+                return Outcome::refusing(state, input);
+            };
+            arrival = Frozen::arriving(bridge, port, First::Table(TableId(0)));
+            &arrival
+        }
+    };
+    let Some(bridge) = state.bridges.get(&start.bridge) else {
+        return Outcome::refusing(state, input);
+    };
+    let (table, reason) = (TableId(0), start.reason());
+    let mut translator = Translator {
+        state,
+        neighbours,
+        observer,
+        input,
+        at: Context {
+            bridge,
+            table,
+            cookie: None,
+            rule: None,
+            reason,
+            overhead: 0,
+            depth: 0,
+            nesting: 0,
+        },
+        flow: TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.flows.tlv)),
+        stack: start.stack.clone(),
+        action_set: start.action_set.clone(),
+        mirrored: start.mirrored,
+        resubmits: 0,
+        steps: 0,
+        delivered: false,
+        excuse: DropReason::NoOutput,
+        actions: Vec::new(),
+        children: Vec::new(),
+        dependencies: Vec::with_capacity(32),
+        record: Record::default(),
+        effects: Vec::new(),
+    };
+    translator.depend_on(Part::Topology);
+    // Nearly every pipeline needs it, and masks that differ only in it would cost probes.
+    translator.flow.read(key::ETH_TYPE);
+    let result = match frozen {
+        Some(frozen) => translator.thaw(frozen),
+        None => translator.arrive(),
+    };
+    translator.finish(result)
+}
+
+impl Outcome {
+    /// For a packet that belongs to no port of a bridge.
+    fn refusing(state: &State, input: DpPort) -> Self {
+        let is_tunnel = state.directory.udp_ports.values().any(|&(_, port)| port == input);
+        let reason = if is_tunnel { DropReason::UnknownTunnel } else { DropReason::PortBlocked };
+        let mut mask = Key::ZERO;
+        tunnel::IDENTITY.into_iter().for_each(|bits| mask.set(bits, u128::MAX));
+        let translation = Translation {
+            actions: vec![DpAction::Drop(reason)],
+            children: Vec::new(),
+            mask,
+            dependencies: vec![Part::Topology.into()],
+            record: Record::default(),
+        };
+        Self { translation, effects: Vec::new(), limit: None }
+    }
+}
+
+impl<'a> Translator<'a, '_> {
+    /// The first pass of a packet that the data plane has received.
+    fn arrive(&mut self) -> Step {
+        if !self.accept_from_tunnel() {
+            return self.drop_because(DropReason::TunnelEcn);
+        }
+        if self.state.restore_wait {
+            return self.drop_because(DropReason::RestoreWait);
+        }
+        self.receive()
+    }
+
+    /// Runs the pipeline of the current bridge for a packet that has just come in.
+    fn receive(&mut self) -> Step {
+        self.note(Note::Bridge(self.at.bridge));
+        if !self.may_receive() {
+            return self.drop_because(DropReason::PortBlocked);
+        }
+        if self.at.bridge.fragments == FragmentHandling::Drop && self.flow.read(key::IP_FRAG) != 0 {
+            return self.drop_because(DropReason::FragmentPolicy);
+        }
+        self.mirror_arrival()?;
+        let result = self.start_in(TableId(0));
+        self.end_pipeline(result)
+    }
+
+    fn finish(mut self, result: Step) -> Outcome {
+        let limit = if let Err(Halt::Limit(limit)) = result { Some(limit) } else { None };
+        if let Some(limit) = limit {
+            self.note(Note::Remark(format_args!("{limit}")));
+            (self.actions, self.children) = Default::default();
+            (self.delivered, self.excuse) = (false, DropReason::TranslationLimit);
+        }
+        fork::simplify(&mut self.actions);
+        if !self.delivered {
+            self.actions.push(DpAction::Drop(self.excuse));
+        }
+        self.dependencies.sort_unstable();
+        self.dependencies.dedup();
+        let Self { actions, children, dependencies, record, effects, .. } = self;
+        let mask = self.flow.mask();
+        Outcome {
+            translation: Translation { actions, children, mask, dependencies, record },
+            effects,
+            limit,
+        }
+    }
+
+    /// Appends an action that must see the packet as the flow has it.
+    fn emit(&mut self, action: DpAction) {
+        self.commit();
+        self.actions.push(action);
+    }
+
+    /// [`Self::emit`] for an action that takes the packet somewhere.
+    fn deliver(&mut self, action: DpAction) {
+        self.emit(action);
+        self.delivered = true;
+    }
+
+    fn commit(&mut self) {
+        self.flow.commit(&self.at.bridge.flows.tlv, &mut self.actions);
+    }
+
+    /// Gives the reason why this way leads nowhere. The packet may still take others.
+    fn drop_because(&mut self, reason: DropReason) -> Step {
+        self.note(Note::Remark(format_args!("not forwarded: {}", reason.name())));
+        self.excuse = reason;
+        Ok(())
+    }
+
+    fn credit(&mut self, counters: &Arc<Counters>) {
+        self.record.credits.push(Credit::Traffic(Arc::clone(counters), self.at.overhead));
+    }
+
+    fn depend_on(&mut self, part: Part) {
+        self.dependencies.push(part.into());
+    }
+
+    fn step(&mut self) -> Step {
+        self.steps += 1;
+        if self.steps > MAX_STEPS { Err(Halt::Limit("too many actions")) } else { Ok(()) }
+    }
+
+    /// Runs `body` one level down in `context`, which counts as recursion if `deeper`.
+    fn nested(
+        &mut self,
+        context: Context<'a>,
+        deeper: bool,
+        body: impl FnOnce(&mut Self) -> Step,
+    ) -> Step {
+        if self.at.depth >= MAX_DEPTH || self.at.nesting >= MAX_NESTING {
+            return Err(Halt::Limit("recursion too deep"));
+        }
+        let (depth, nesting) = (self.at.depth + u32::from(deeper), self.at.nesting + 1);
+        let outer = std::mem::replace(&mut self.at, Context { depth, nesting, ..context });
+        let result = body(self);
+        self.at = outer;
+        result
+    }
+
+    fn note(&mut self, note: Note) {
+        if let Some(observer) = &mut self.observer {
+            observer(self.at.nesting, note);
+        }
+    }
+}
