@@ -1,0 +1,182 @@
+//! A machine of the test's own: a node, a pod or a router.
+
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::{io, panic, thread};
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns, unshare};
+use tempfile::TempDir;
+
+use crate::programs::SEARCH_PATH;
+use crate::{PATIENCE, Process, wait_until};
+
+/// Settings that a namespace would otherwise inherit, or that would make IPv6 slow to start.
+const SYSCTLS: [&str; 5] = [
+    "ipv4/ip_forward",
+    "ipv4/conf/all/rp_filter",
+    "ipv4/conf/default/rp_filter",
+    "ipv6/conf/default/accept_dad",
+    "ipv6/conf/default/router_solicitations",
+];
+
+/// A network namespace, with its own `/run` and `/sys`, and a folder in which its commands run.
+/// That folder is also the run directory of any switch on the host.
+pub struct Host {
+    net: File,
+    mounts: File,
+    folder: TempDir,
+}
+
+impl Host {
+    #[expect(clippy::new_without_default, reason = "making namespaces is no default value")]
+    pub fn new() -> Self {
+        let [net, mounts] = unshare_namespaces().expect("`require!` found that this works");
+        let host = Self { net, mounts, folder: TempDir::new().expect("a temporary folder") };
+        host.sh("ip link set lo up");
+        host
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes a file into [`Self::folder`].
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.folder().join(name), text).expect("the folder is writable");
+    }
+
+    /// The network namespace, as `ip link` takes it after `netns`.
+    pub fn netns(&self) -> String {
+        path_of(&self.net)
+    }
+
+    /// Runs a script that must succeed, and returns its output without the last newline.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        match self.try_sh(script) {
+            Ok(output) => output,
+            Err(complaint) => panic!("`{script}` failed: {complaint}"),
+        }
+    }
+
+    /// Runs a script, and returns its output, or its complaint if it fails.
+    pub fn try_sh(&self, script: &str) -> Result<String, String> {
+        let limit = PATIENCE.as_secs().to_string();
+        let mut command = self.command();
+        command.args(["timeout", "--verbose", "--signal=KILL", &limit, "sh", "-ec", script]);
+        let output = command.output().expect("setpriv runs");
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    }
+
+    /// Starts one program, which must stay in the foreground.
+    pub fn spawn(&self, command_line: &str) -> Process {
+        let mut command = self.command();
+        command.args(["sh", "-c", &format!("exec {command_line}")]);
+        Process::start(command, command_line)
+    }
+
+    /// The start of a command line that runs here, and dies with the calling thread.
+    fn command(&self) -> Command {
+        let mut command = Command::new("setpriv");
+        command.args(["--pdeathsig", "KILL", "nsenter"]);
+        command.arg(format!("--net={}", self.netns()));
+        command.arg(format!("--mount={}", path_of(&self.mounts)));
+        command.args(["env", "--chdir"]).arg(self.folder());
+        for name in ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"] {
+            command.env(name, self.folder());
+        }
+        command.env("PATH", &*SEARCH_PATH).env("LC_ALL", "C").stdin(Stdio::null());
+        command
+    }
+
+    /// Runs `work` in the network namespace. The sockets that it opens stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        on_thread(|| {
+            setns(&self.net, CloneFlags::CLONE_NEWNET).expect("the namespace is ours");
+            work()
+        })
+    }
+
+    /// Joins two hosts with a veth pair. Both ends get `settings`, in the words of `ip link add`.
+    pub fn connect(&self, device: &str, peer: &Self, peer_device: &str, settings: &str) {
+        let far_end = format!("name {peer_device} {settings} netns {}", peer.netns());
+        self.sh(&format!("ip link add name {device} up {settings} type veth peer {far_end}"));
+        peer.sh(&format!("ip link set dev {peer_device} up"));
+    }
+
+    /// A new host, whose `eth0` has `addresses` and is the peer of `device` here.
+    pub fn pod(&self, device: &str, settings: &str, addresses: &str) -> Self {
+        let pod = Self::new();
+        self.connect(device, &pod, "eth0", settings);
+        pod.configure("eth0", addresses);
+        pod
+    }
+
+    /// Sets a device up, with addresses such as `10.0.0.1/24 fd00::1/64`.
+    pub fn configure(&self, device: &str, addresses: &str) {
+        self.sh(&format!(
+            "ip link set dev {device} up
+             for address in {addresses}; do ip address add $address dev {device}; done"
+        ));
+    }
+
+    /// A file of the device's folder in `/sys`, such as `address` or `statistics/rx_bytes`.
+    pub fn attribute(&self, device: &str, name: &str) -> String {
+        self.sh(&format!("cat /sys/class/net/{device}/{name}"))
+    }
+
+    pub fn received_bytes(&self, device: &str) -> u64 {
+        self.attribute(device, "statistics/rx_bytes").parse().expect("a counter")
+    }
+
+    /// The MTU of the device through which `address` is reached.
+    pub(crate) fn mtu_towards(&self, address: IpAddr) -> usize {
+        let route = self.sh(&format!("ip route get {address}"));
+        let device = route.split(' ').skip_while(|&word| word != "dev").nth(1).expect("a device");
+        self.attribute(device, "mtu").parse().expect("a number")
+    }
+
+    /// How many packets the host's stack has discarded for a wrong checksum.
+    pub fn checksum_errors(&self) -> u64 {
+        let counters = self.sh("nstat --ignore --noupdate '*CsumErrors'");
+        counters
+            .lines()
+            .filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok())
+            .sum()
+    }
+
+    #[track_caller]
+    pub fn await_ping(&self, address: &str) {
+        let ping = format!("ping -c 1 -W 1 {address}");
+        wait_until(&format!("an answer from {address}"), || self.try_sh(&ping).is_ok());
+    }
+}
+
+/// Makes a network and a mount namespace.
+pub(crate) fn unshare_namespaces() -> io::Result<[File; 2]> {
+    on_thread(|| {
+        const NONE: Option<&str> = None;
+        unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+        mount(NONE, "/run", Some("tmpfs"), MsFlags::empty(), NONE)?;
+        mount(NONE, "/sys", Some("sysfs"), MsFlags::empty(), NONE)?;
+        for name in SYSCTLS {
+            fs::write(format!("/proc/sys/net/{name}"), "0")?;
+        }
+        Ok([File::open("/proc/thread-self/ns/net")?, File::open("/proc/thread-self/ns/mnt")?])
+    })
+}
+
+/// Namespaces belong to threads, so the caller's stay as they are.
+fn on_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
+}
+
+fn path_of(file: &File) -> String {
+    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
+}

@@ -1,0 +1,103 @@
+//! The border between the switch and its host's own stack.
+
+use vswitch_tests::{Host, Switch, Udp, assert_connected, require, wait_until};
+
+use crate::two_pods;
+
+on_both_port_types!(a_pod_cannot_get_around_the_flow_table);
+
+/// [`two_pods`], with the host at 10.0.0.254 on the internal port `gw0`.
+fn with_gateway() -> (Switch, Host, Host) {
+    let (switch, a, b) = two_pods("");
+    switch.add_port("br0", "gw0", r#"type=internal mac='"02:00:00:00:00:fe"' mtu_request=1500"#);
+    switch.configure("gw0", "10.0.0.254/24 fd00::fe/64");
+    a.await_ping("10.0.0.254");
+    (switch, a, b)
+}
+
+#[test]
+fn an_internal_port_reaches_the_host_and_outlives_the_daemon() {
+    require!();
+    let (mut switch, a, _b) = with_gateway();
+    assert_eq!(switch.attribute("gw0", "address"), "02:00:00:00:00:fe");
+    assert_connected(&switch, &a, "fd00::1");
+
+    let index = switch.attribute("gw0", "ifindex");
+    for end in [Switch::stop, Switch::kill] {
+        end(&mut switch);
+        switch.resume("vswitchd");
+        assert_eq!(switch.attribute("gw0", "ifindex"), index);
+        assert_connected(&a, &switch, "10.0.0.254");
+    }
+
+    switch.sh("ovs-vsctl set Interface gw0 mtu_request=1400");
+    assert_eq!(switch.attribute("gw0", "mtu"), "1400");
+    switch.sh("ovs-vsctl del-port gw0; ! ip link show gw0");
+}
+
+#[test]
+fn the_hosts_mark_becomes_pkt_mark() {
+    require!();
+    let (switch, a, _b) = with_gateway();
+    switch.add_flows(
+        "br0",
+        "priority=2,udp,in_port=gw0,pkt_mark=0x80002a01,actions=output:pod-a
+         priority=1,udp,actions=drop",
+    );
+    let (sender, receiver) = (Udp::bind(&switch, 0), Udp::bind(&a, 7));
+    for (mark, payload) in [(0, "none"), (0x2a01, "wrong"), (0x8000_2a01, "right")] {
+        sender.set_mark(mark);
+        sender.send("10.0.0.1:7", payload.as_bytes());
+    }
+    assert_eq!(receiver.receive(), b"right");
+    assert_eq!(switch.packets("br0", "udp", "drop"), 2);
+}
+
+#[test]
+fn pkt_mark_becomes_the_hosts_mark() {
+    require!();
+    let (switch, a, _b) = with_gateway();
+    // The host takes 192.0.2.1 for its own only in a packet that has the mark.
+    switch.sh("ip rule add fwmark 0x80002a01 table 7; ip route add local 192.0.2.1 dev lo table 7");
+    a.sh("ip route add default via 10.0.0.254");
+    switch.add_flows(
+        "br0",
+        "udp,tp_src=1,actions=output:gw0
+         udp,tp_src=2,actions=set_field:0x2a01->pkt_mark,output:gw0
+         udp,tp_src=3,actions=set_field:0x80002a01->pkt_mark,output:gw0",
+    );
+    let receiver = Udp::bind(&switch, 7);
+    for (port, payload) in [(1, "none"), (2, "wrong"), (3, "right")] {
+        Udp::bind(&a, port).send("192.0.2.1:7", payload.as_bytes());
+    }
+    assert_eq!(receiver.receive(), b"right");
+}
+
+/// The pod addresses the host's end of its veth, which a Linux host would ordinarily accept.
+fn a_pod_cannot_get_around_the_flow_table(port_type: &str) {
+    let mut switch = Switch::start();
+    switch.add_bridge("br0", "fail_mode=secure");
+    switch.add_flows("br0", "udp,actions=drop");
+    let pod = switch.pod("pod", "", "10.0.0.1/24");
+    switch.configure("pod", "10.0.0.254/24");
+    let mac = switch.attribute("pod", "address");
+    pod.sh(&format!("ip neighbour add 10.0.0.254 lladdr {mac} dev eth0"));
+    let (sender, receiver) = (Udp::bind(&pod, 0), Udp::bind(&switch, 7));
+    let send = |text: &str| sender.send("10.0.0.254:7", text.as_bytes());
+    send("before it is a port");
+    assert_eq!(receiver.receive(), b"before it is a port");
+
+    switch.add_port("br0", "pod", port_type);
+    send("while the switch runs");
+    wait_until("the flow to drop it", || switch.packets("br0", "udp", "drop") == 1);
+    switch.kill();
+    send("after a crash");
+    switch.resume("vswitchd");
+    switch.stop();
+    send("after a clean stop");
+    switch.resume("vswitchd");
+
+    switch.sh("ovs-vsctl del-port pod");
+    send("after it is released");
+    assert_eq!(String::from_utf8_lossy(&receiver.receive()), "after it is released");
+}

@@ -1,0 +1,174 @@
+//! Geneve and VXLAN between two nodes, over both underlays.
+
+use vswitch_tests::{Host, Switch, Udp, assert_connected, wait_until};
+
+/// What carries a node's tunnel packets.
+#[derive(Clone, Copy)]
+pub enum Underlay {
+    /// The host's own stack, which has the node's address on `eth0`.
+    Host,
+    /// The bridge `br-phy`, which has `eth0` as a port and the node's address on its local port.
+    Bridge,
+}
+
+for_both!(
+    host_stack = super::Underlay::Host, br_phy = super::Underlay::Bridge;
+    geneve_over_ipv4,
+    geneve_over_ipv6,
+    vxlan_over_ipv4,
+    vxlan_over_ipv6,
+    a_kernel_vxlan_device_is_a_peer,
+    the_other_underlay_is_a_peer,
+    geneve_options_and_keys_are_carried,
+    bad_tunnel_packets_are_counted_drops,
+);
+
+/// Gives a node its addresses, on `eth0` or above it.
+pub fn attach(node: &Switch, underlay: Underlay, addresses: &str) {
+    match underlay {
+        Underlay::Host => node.configure("eth0", addresses),
+        Underlay::Bridge => {
+            node.add_bridge("br-phy", "");
+            node.add_port("br-phy", "eth0", "");
+            node.configure("br-phy", addresses);
+        }
+    }
+}
+
+/// The two nodes' addresses, and the most that a packet without options grows between them.
+struct Family {
+    nodes: [&'static str; 2],
+    overhead: u16,
+}
+
+const IPV4: Family = Family { nodes: ["192.0.2.1", "192.0.2.2"], overhead: 50 };
+const IPV6: Family = Family { nodes: ["2001:db8::1", "2001:db8::2"], overhead: 70 };
+const NODE_ADDRESSES: [&str; 2] = ["192.0.2.1/24 2001:db8::1/64", "192.0.2.2/24 2001:db8::2/64"];
+
+/// A learning switch between a tunnel and a pod, whose packets just fill the underlay's MTU.
+struct Node {
+    switch: Switch,
+    pod: Host,
+}
+
+impl Node {
+    /// `side` is 0 or 1. The switch must have its `eth0`.
+    fn new(switch: Switch, side: usize, underlay: Underlay, family: &Family, tunnel: &str) -> Self {
+        attach(&switch, underlay, NODE_ADDRESSES[side]);
+        switch.add_bridge("br0", "");
+        let remote = family.nodes[1 - side];
+        switch.add_port("br0", "tun0", &format!("{tunnel} options:remote_ip={remote}"));
+        let addresses = format!("10.0.0.{0}/24 fd00::{0}/64", side + 1);
+        let pod = switch.pod("pod", &format!("mtu {}", 1500 - family.overhead), &addresses);
+        switch.add_port("br0", "pod", "");
+        Self { switch, pod }
+    }
+
+    fn pair(underlays: [Underlay; 2], family: &Family, tunnel: &str) -> [Self; 2] {
+        let [first, second] = [Switch::start(), Switch::start()];
+        first.connect("eth0", &second, "eth0", "");
+        [(first, 0), (second, 1)]
+            .map(|(it, side)| Self::new(it, side, underlays[side], family, tunnel))
+    }
+
+    /// A node, and a plain host in the place of the second.
+    fn facing_a_host(underlay: Underlay, family: &Family, tunnel: &str) -> (Self, Host) {
+        let switch = Switch::start();
+        let peer = switch.pod("eth0", "", NODE_ADDRESSES[1]);
+        (Self::new(switch, 0, underlay, family, tunnel), peer)
+    }
+}
+
+/// With all offloads on, and then with them off at one more device each time.
+fn carries_traffic(underlays: [Underlay; 2], family: &Family, tunnel: &str) {
+    let [near, far] = Node::pair(underlays, family, tunnel);
+    let check = || {
+        assert_connected(&near.pod, &far.pod, "10.0.0.2");
+        assert_connected(&near.pod, &far.pod, "fd00::2");
+    };
+    check();
+    for (host, device) in [(&*far.switch, "pod"), (&near.switch, "eth0"), (&near.pod, "eth0")] {
+        host.sh(&format!("ethtool -K {device} tx off rx off"));
+        check();
+    }
+    assert_eq!([near, far].map(|node| node.switch.checksum_errors()), [0, 0]);
+}
+
+fn geneve_over_ipv4(underlay: Underlay) {
+    carries_traffic([underlay; 2], &IPV4, "type=geneve");
+}
+
+fn geneve_over_ipv6(underlay: Underlay) {
+    carries_traffic([underlay; 2], &IPV6, "type=geneve options:key=5 options:csum=true");
+}
+
+fn vxlan_over_ipv4(underlay: Underlay) {
+    carries_traffic([underlay; 2], &IPV4, "type=vxlan options:csum=true options:dst_port=8472");
+}
+
+fn vxlan_over_ipv6(underlay: Underlay) {
+    carries_traffic([underlay; 2], &IPV6, "type=vxlan options:key=0xffffff");
+}
+
+fn the_other_underlay_is_a_peer(underlay: Underlay) {
+    let other = if matches!(underlay, Underlay::Host) { Underlay::Bridge } else { Underlay::Host };
+    carries_traffic([underlay, other], &IPV4, "type=geneve");
+}
+
+/// Over a veth, the kernel's device sends frames of up to 64 KiB, with their checksums unfinished.
+fn a_kernel_vxlan_device_is_a_peer(underlay: Underlay) {
+    for family in [IPV4, IPV6] {
+        let tunnel = "type=vxlan options:key=42 options:csum=true";
+        let (node, peer) = Node::facing_a_host(underlay, &family, tunnel);
+        let remote = family.nodes[0];
+        peer.sh(&format!(
+            "ip link add vxlan0 type vxlan id 42 remote {remote} dstport 4789 dev eth0"
+        ));
+        peer.configure("vxlan0", "10.0.0.2/24 fd00::2/64");
+        assert_connected(&node.pod, &peer, "10.0.0.2");
+        assert_connected(&peer, &node.pod, "fd00::1");
+
+        node.switch.sh("ethtool -K pod tx off; ethtool -K eth0 tx off");
+        assert_connected(&node.pod, &peer, "10.0.0.2");
+        peer.sh("ethtool -K eth0 tx off");
+        assert_connected(&peer, &node.pod, "fd00::1");
+    }
+}
+
+fn geneve_options_and_keys_are_carried(underlay: Underlay) {
+    let family = Family { overhead: IPV4.overhead + 8, ..IPV4 };
+    let nodes = Node::pair([underlay; 2], &family, "type=geneve options:key=flow");
+    for Node { switch, .. } in &nodes {
+        switch.sh("ovs-ofctl add-tlv-map br0 '{class=0xffff,type=1,len=4}->tun_metadata0'");
+        switch.add_flows(
+            "br0",
+            "in_port=pod,actions=set_field:77->tun_id,set_field:0xc0ffee->tun_metadata0,output:tun0
+             in_port=tun0,tun_id=77,tun_metadata0=0xc0ffee,actions=output:pod
+             priority=1,actions=drop",
+        );
+    }
+    assert_connected(&nodes[0].pod, &nodes[1].pod, "10.0.0.2");
+}
+
+fn bad_tunnel_packets_are_counted_drops(underlay: Underlay) {
+    let (node, peer) = Node::facing_a_host(underlay, &IPV4, "type=geneve options:key=5");
+    node.switch.add_flows("br0", "in_port=tun0,actions=output:pod");
+    peer.await_ping("192.0.2.1");
+    let sender = Udp::bind(&peer, 0);
+    let send = |first_byte: u8, key: u8, len: usize| {
+        let header = [first_byte, 0, 0x65, 0x58, 0, 0, key, 0];
+        sender.send("192.0.2.1:6081", &[&header[..], &[2; 60]].concat()[..len]);
+    };
+
+    let (unknown_version, options_past_the_end) = (0xc0, 0x3f);
+    send(unknown_version, 5, 68);
+    send(options_past_the_end, 5, 68);
+    send(0, 5, 6);
+    node.switch.await_drops("bad_tunnel_header", 3);
+    send(0, 6, 68);
+    node.switch.await_drops("unknown_tunnel", 1);
+
+    send(0, 5, 68);
+    wait_until("the good packet", || node.switch.packets("br0", "in_port=tun0", "") > 0);
+    assert_eq!(node.switch.packets("br0", "in_port=tun0", ""), 1);
+}
