@@ -1,1 +1,66 @@
-//! The vswitch daemon.
+//! The daemon: the sockets, clock and host around the switch.
+//!
+//! The whole control plane runs on one thread. Each socket has a task, and one loop owns the
+//! [`Daemon`](daemon::Daemon), makes the switch agree with the database, and runs appctl commands.
+//! Only the opening and closing of devices, which can take long, happens elsewhere.
+
+mod appctl;
+mod controllers;
+mod daemon;
+mod database;
+mod devices;
+mod features;
+mod listener;
+mod logging;
+mod reconcile;
+mod routes;
+mod run_files;
+
+use std::path::PathBuf;
+use std::thread;
+
+use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+
+/// The release of Open vSwitch whose interfaces the daemon offers.
+const OVS_VERSION: &str = "3.1.0";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Packet-outs are translated on the control thread, so it needs as much as a poll thread.
+const STACK_SIZE: usize = 64 << 20;
+
+/// A userspace switch that takes the place of ovs-vswitchd and ovsdb-server.
+#[derive(Debug, clap::Parser)]
+#[command(name = "vswitchd", version)]
+pub struct Options {
+    /// Apply this TOML file to the database before starting
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where to put sockets and pid files [default: $OVS_RUNDIR, else /var/run/openvswitch]
+    #[arg(long, value_name = "DIR")]
+    pub rundir: Option<PathBuf>,
+    /// The database, created if missing [default: conf.db in the run directory]
+    #[arg(long, value_name = "FILE")]
+    pub db: Option<PathBuf>,
+    /// Allow dummy bridges, and the commands that inject frames and move the clock
+    #[arg(long)]
+    pub enable_dummy: bool,
+}
+
+/// Takes over the process's log, umask and signals, and runs the switch until it is told to stop.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let log = logging::Log::install();
+    umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+
+    let control = thread::Builder::new().name("control".into()).stack_size(STACK_SIZE);
+    let control = control.spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log))
+    });
+    control.context("cannot start a thread")?.join().expect("the control thread does not panic")
+}

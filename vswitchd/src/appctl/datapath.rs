@@ -1,0 +1,170 @@
+//! Commands that show the data plane: its ports, counters and features.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+
+use vswitch_config::InterfaceType;
+use vswitch_dataplane::{CacheStats, DpPort, Tally};
+use vswitch_ofproto::{InterfaceKind, InterfaceSpec};
+
+use super::{Command, Reply, command, say, silence};
+use crate::daemon::Daemon;
+use crate::features::FEATURES;
+use crate::reconcile::interfaces;
+
+pub const COMMANDS: &[Command] = &[
+    command("dpctl/show", "[-s] [dp]", 0..=2, show_ports),
+    command("dpctl/show-drops", "[dp]", 0..=1, show_drops),
+    command("dpif-netdev/pmd-stats-show", "[dp]", 0..=1, show_threads),
+    command("dpif/show", "", 0..=0, show_bridges),
+    command("dpif/show-dp-features", "bridge", 1..=1, show_features),
+    // The cache is never behind, so these have only the counters to bring up to date.
+    command("revalidator/purge", "", 0..=0, sync),
+    command("revalidator/wait", "", 0..=0, sync),
+];
+
+/// Skips the name of the datapath. There is one, and it answers to all the names that OVS's have.
+pub fn without_datapath<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
+    let names = |text: &str| {
+        let name = text.split_once('@').map_or(text, |(_, name)| name);
+        matches!(name, "ovs-system" | "ovs-netdev" | "ovs-dummy")
+    };
+    match arguments {
+        [first, rest @ ..] if names(first) => rest,
+        _ => arguments,
+    }
+}
+
+pub fn no_more(arguments: &[&str]) -> Result<(), String> {
+    match arguments {
+        [] => Ok(()),
+        [extra, ..] => Err(format!("datapath not found, or unexpected argument: {extra:?}")),
+    }
+}
+
+fn datapath_name(daemon: &Daemon) -> String {
+    let mut kinds = daemon.reconciled.wanted.config.bridges.iter().map(|it| &*it.datapath_type);
+    let kind = kinds.next().filter(|kind| !kind.is_empty()).unwrap_or("system");
+    format!("{kind}@ovs-{kind}")
+}
+
+fn sync(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    daemon.switch.dataplane.sync();
+    silence()
+}
+
+fn cache_total(daemon: &Daemon, count: fn(&CacheStats) -> u64) -> u64 {
+    daemon.switch.dataplane.cache_stats().iter().map(count).sum()
+}
+
+fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
+    match &interface.kind {
+        InterfaceKind::Device(port) | InterfaceKind::Internal(port) => Some(*port),
+        InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
+        InterfaceKind::Patch { .. } => None,
+    }
+}
+
+/// The type of each interface that has a valid one, and its options as the database has them.
+fn interface_types(daemon: &Daemon) -> HashMap<&str, (InterfaceType, String)> {
+    let db = daemon.database.read();
+    let all = daemon.reconciled.wanted.config.bridges.iter().flat_map(interfaces);
+    let described = all.filter_map(|interface| {
+        let row = db.row("Interface", interface.uuid);
+        let options = row.into_iter().flat_map(|row| row.get("options").string_pairs());
+        let options: Vec<_> = options.map(|(key, value)| format!("{key}={value}")).collect();
+        let kind = interface.kind.as_ref().ok()?.interface_type();
+        Some((interface.name.as_str(), (kind, options.join(", "))))
+    });
+    described.collect()
+}
+
+fn show_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    let (hits, misses) = (cache_total(daemon, |it| it.hits), cache_total(daemon, |it| it.misses));
+    let mut out = format!("{}: hit:{hits} missed:{misses}\n", datapath_name(daemon));
+    let types = interface_types(daemon);
+    for bridge in &daemon.reconciled.spec.bridges {
+        say!(out, "  {}:", bridge.name.escape_debug());
+        let mut members: Vec<_> = bridge.ports.iter().flat_map(|port| &port.interfaces).collect();
+        members.sort_by_key(|member| &member.name);
+        for member in members {
+            let port = data_plane_port(member).map_or("none".to_owned(), |port| port.0.to_string());
+            let (kind, options) = &types[member.name.as_str()];
+            let (name, number) = (member.name.escape_debug(), member.number.to_u16());
+            let colon = if options.is_empty() { "" } else { ": " };
+            say!(out, "    {name} {number}/{port}: ({kind}{colon}{})", options.escape_debug());
+        }
+    }
+    Ok(out)
+}
+
+fn show_ports(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let (flags, rest): (Vec<&str>, Vec<&str>) =
+        arguments.iter().partition(|it| matches!(**it, "-s" | "--statistics"));
+    no_more(without_datapath(&rest))?;
+    daemon.switch.dataplane.sync();
+    let (hits, misses) = (cache_total(daemon, |it| it.hits), cache_total(daemon, |it| it.misses));
+    let mut out = format!("{}:\n", datapath_name(daemon));
+    // A miss is translated where it happens, so there is no queue in which to lose it.
+    say!(out, "  lookups: hit:{hits} missed:{misses} lost:0");
+    say!(out, "  flows: {}", cache_total(daemon, |it| it.entries as u64));
+
+    let types = interface_types(daemon);
+    let ports = daemon.reconciled.spec.bridges.iter().flat_map(|bridge| &bridge.ports);
+    let members = ports.flat_map(|port| &port.interfaces);
+    let kinds: HashMap<_, _> =
+        members.filter_map(|it| Some((data_plane_port(it)?, types[it.name.as_str()].0))).collect();
+    for port in daemon.switch.dataplane.ports() {
+        let kind = match kinds.get(&port.number) {
+            None => continue,
+            Some(InterfaceType::System) => String::new(),
+            Some(kind) => format!(" ({kind})"),
+        };
+        say!(out, "  port {}: {}{kind}", port.number.0, port.name.escape_debug());
+        if !flags.is_empty() {
+            for (way, Tally { packets, bytes }) in
+                [("RX", port.received.get()), ("TX", port.sent.get())]
+            {
+                say!(out, "    {way} packets:{packets} bytes:{bytes}");
+            }
+        }
+    }
+    Ok(out)
+}
+
+fn show_drops(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    no_more(without_datapath(arguments))?;
+    daemon.switch.dataplane.sync();
+    let mut out = String::new();
+    for port in daemon.switch.dataplane.ports() {
+        let name = port.name.escape_debug().to_string();
+        port.drops.iter().for_each(|(reason, count)| say!(out, "{name} {} {count}", reason.name()));
+        match port.malformed.load(Ordering::Relaxed) {
+            0 => {}
+            count => say!(out, "{name} malformed_but_switched {count}"),
+        }
+    }
+    Ok(out)
+}
+
+fn show_threads(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    no_more(without_datapath(arguments))?;
+    let cpus = &daemon.reconciled.wanted.config.pmd_cpus;
+    let mut out = String::new();
+    for (index, stats) in daemon.switch.dataplane.cache_stats().into_iter().enumerate() {
+        let CacheStats { hits, misses, entries, masks, tables } = stats;
+        let place = cpus.get(index).map_or("unpinned".to_owned(), |cpu| format!("core_id {cpu}"));
+        say!(out, "pmd thread {place}:");
+        say!(out, "  megaflow hits: {hits}\n  miss with success upcall: {misses}");
+        say!(out, "  megaflows: {entries}\n  masks: {masks}\n  tables: {tables}");
+    }
+    Ok(out)
+}
+
+fn show_features(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    super::bridge(daemon, arguments[0])?;
+    let mut out = String::new();
+    FEATURES.iter().for_each(|it| say!(out, "{}: {}", it.title, it.support.in_appctl()));
+    say!(out, "Max VLAN headers: {}", daemon.reconciled.wanted.config.vlan_limit);
+    Ok(out)
+}

@@ -1,0 +1,95 @@
+//! The commands of `ovs-appctl`. Each module has a table of its own.
+
+mod bonds;
+mod conntrack;
+mod datapath;
+mod dummy;
+mod fdb;
+mod process;
+mod routing;
+mod service;
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+pub use service::{Request, serve_client};
+use vswitch_ofproto::BridgeSpec;
+
+use crate::daemon::Daemon;
+
+/// The output, or the error.
+type Reply = Result<String, String>;
+
+const MANY: usize = usize::MAX;
+
+struct Command {
+    name: &'static str,
+    usage: &'static str,
+    /// How many arguments `run` can rely on.
+    arguments: RangeInclusive<usize>,
+    run: fn(&mut Daemon, &[&str]) -> Reply,
+}
+
+const fn command(
+    name: &'static str,
+    usage: &'static str,
+    arguments: RangeInclusive<usize>,
+    run: fn(&mut Daemon, &[&str]) -> Reply,
+) -> Command {
+    Command { name, usage, arguments, run }
+}
+
+const TABLES: &[&[Command]] = &[
+    bonds::COMMANDS,
+    conntrack::COMMANDS,
+    datapath::COMMANDS,
+    fdb::COMMANDS,
+    process::COMMANDS,
+    routing::COMMANDS,
+];
+
+fn commands(daemon: &Daemon) -> impl Iterator<Item = &'static Command> + use<> {
+    let for_tests = daemon.enable_dummy.then_some(dummy::COMMANDS);
+    TABLES.iter().copied().chain(for_tests).flatten()
+}
+
+fn execute(daemon: &mut Daemon, name: &str, arguments: &[&str]) -> Reply {
+    let Some(command) = commands(daemon).find(|command| command.name == name) else {
+        return Err(format!(
+            "{name:?} is not a valid command (use \"list-commands\" to see a list of valid commands)"
+        ));
+    };
+    let (&least, &most) = (command.arguments.start(), command.arguments.end());
+    match arguments.len() {
+        len if len < least => Err(format!("{name:?} command requires at least {least} arguments")),
+        len if len > most => Err(format!("{name:?} command takes at most {most} arguments")),
+        _ => (command.run)(daemon, arguments),
+    }
+}
+
+fn bridge<'a>(daemon: &'a Daemon, name: &str) -> Result<&'a BridgeSpec, String> {
+    let mut bridges = daemon.reconciled.spec.bridges.iter();
+    bridges.find(|bridge| bridge.name == name).ok_or_else(|| "no such bridge".to_owned())
+}
+
+/// `what` names the value in the error.
+fn parse<T: FromStr>(text: &str, what: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("invalid {what} {text:?}"))
+}
+
+fn ok() -> Reply {
+    Ok("OK".to_owned())
+}
+
+fn silence() -> Reply {
+    Ok(String::new())
+}
+
+/// Appends a line to a `String`.
+macro_rules! say {
+    ($out:expr, $($format:tt)+) => {{
+        use std::fmt::Write;
+        writeln!($out, $($format)+).expect("a string has room")
+    }};
+}
+use say;

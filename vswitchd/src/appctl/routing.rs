@@ -1,0 +1,97 @@
+//! Commands about the routes and neighbours by which tunnels reach their peers.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use vswitch_ofproto::Route;
+
+use super::{Command, Reply, command, ok, parse, say};
+use crate::daemon::Daemon;
+
+pub const COMMANDS: &[Command] = &[
+    command("ovs/route/add", "ip_addr/prefix_len out_br_name [gw]", 2..=3, add_route),
+    command("ovs/route/del", "ip_addr/prefix_len", 1..=1, delete_route),
+    command("ovs/route/show", "", 0..=0, show_routes),
+    command("tnl/arp/flush", "", 0..=0, flush_neighbours),
+    command("tnl/arp/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
+    command("tnl/arp/show", "", 0..=0, show_neighbours),
+    command("tnl/neigh/flush", "", 0..=0, flush_neighbours),
+    command("tnl/neigh/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
+    command("tnl/neigh/show", "", 0..=0, show_neighbours),
+];
+
+/// A bare address is a network of one.
+pub fn parse_network(text: &str) -> Result<IpNet, String> {
+    text.parse::<IpAddr>().map(IpNet::from).or_else(|_| parse(text, "address or prefix"))
+}
+
+/// Puts a change to the user's routing into effect.
+pub fn reroute(daemon: &mut Daemon) -> Reply {
+    daemon.follow_routes();
+    daemon.reconcile();
+    ok()
+}
+
+fn add_route(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let (destination, device) = (parse_network(arguments[0])?.trunc(), arguments[1].to_owned());
+    let gateway = arguments.get(2).map(|text| parse::<IpAddr>(text, "gateway")).transpose()?;
+    if gateway.is_some_and(|gateway| gateway.is_ipv4() != destination.addr().is_ipv4()) {
+        return Err("the gateway must be of the prefix's address family".to_owned());
+    }
+    let route = Route { destination, device, gateway, source: None, metric: 0 };
+    if source(daemon, &route).is_none() {
+        let device = &route.device;
+        return Err(format!("Error while inserting route: {device:?} has no address to send from"));
+    }
+    let routes = &mut daemon.routes.user.routes;
+    routes.retain(|old| old.destination != destination);
+    routes.push(route);
+    reroute(daemon)
+}
+
+fn delete_route(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let (destination, routes) =
+        (parse_network(arguments[0])?.trunc(), &mut daemon.routes.user.routes);
+    let index = routes.iter().position(|route| route.destination == destination);
+    routes.remove(index.ok_or("Not found")?);
+    reroute(daemon)
+}
+
+fn source(daemon: &Daemon, route: &Route) -> Option<IpAddr> {
+    daemon.routes.all.source(route, route.gateway.unwrap_or(route.destination.addr()))
+}
+
+fn show_routes(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    let mut out = "Route Table:\n".to_owned();
+    for (index, route) in daemon.routes.all.routes.iter().enumerate() {
+        let origin = if index < daemon.routes.user.routes.len() { "User" } else { "Cached" };
+        let gateway = route.gateway.map(|ip| format!(" GW {ip}")).unwrap_or_default();
+        let source = source(daemon, route).map(|ip| format!(" SRC {ip}")).unwrap_or_default();
+        let (destination, device) = (route.destination, route.device.escape_debug());
+        say!(out, "{origin}: {destination} dev {device}{gateway}{source}");
+    }
+    Ok(out)
+}
+
+fn set_neighbour(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let (ip, mac) = (parse(arguments[1], "IP address")?, parse(arguments[2], "MAC address")?);
+    if !daemon.switch.set_neighbour(arguments[0], ip, mac) {
+        return Err("no such bridge".to_owned());
+    }
+    ok()
+}
+
+fn flush_neighbours(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    daemon.switch.flush_neighbours();
+    ok()
+}
+
+fn show_neighbours(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    let mut neighbours = daemon.switch.neighbours();
+    neighbours.sort();
+    let mut out = format!("{:<46}{:<20}Bridge\n{}\n", "IP", "MAC", "=".repeat(74));
+    neighbours
+        .iter()
+        .for_each(|(ip, mac, bridge)| say!(out, "{ip:<46}{mac}   {}", bridge.escape_debug()));
+    Ok(out)
+}

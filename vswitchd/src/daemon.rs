@@ -1,0 +1,199 @@
+//! Starting, the main loop, and stopping.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::{Interval, MissedTickBehavior};
+use tracing::info;
+use vswitch_config::{ConfigFile, RunDir};
+use vswitch_dataplane::Dataplane;
+use vswitch_netdev::host::{Change, Watcher};
+use vswitch_ofproto::Switch;
+use vswitch_packet::Time;
+
+use crate::controllers::Connections;
+use crate::database::SharedDatabase;
+use crate::devices::Devices;
+use crate::listener::{self, SocketFile};
+use crate::logging::Log;
+use crate::reconcile::Reconciled;
+use crate::routes::Routes;
+use crate::run_files::RunFiles;
+use crate::{Options, VERSION, appctl};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Daemon {
+    pub enable_dummy: bool,
+    pub log: Log,
+    pub switch: Arc<Switch>,
+    pub database: Rc<SharedDatabase>,
+    pub host: Watcher,
+    pub devices: Devices,
+    pub routes: Routes,
+    pub connections: Connections,
+    pub reconciled: Reconciled,
+    /// The interfaces that controllers want up or down.
+    pub admin_requests: Arc<Mutex<BTreeMap<String, bool>>>,
+    /// Asks for [`Self::reconcile`].
+    stale: Arc<Notify>,
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    /// Leave the devices ready for the next start.
+    Plain,
+    /// Give the devices back to the host.
+    Cleanup,
+}
+
+pub async fn serve(options: Options, log: Log) -> Result<()> {
+    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let file = options.config.as_deref().map(ConfigFile::load).transpose()?;
+    let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
+    let path = options.db.unwrap_or_else(|| files.dir.db_file());
+    let database = SharedDatabase::open(&path, file.as_ref())?;
+    files.clear_stale_sockets().await.context("cannot clear the run directory")?;
+
+    let (commands, mut requests) = mpsc::channel(1);
+    let mut services = JoinSet::new();
+    for path in files.control_sockets() {
+        let commands = commands.clone();
+        let serve_client = move |stream| appctl::serve_client(stream, commands.clone());
+        services.spawn_local(listener::serve(
+            "appctl",
+            SocketFile::bind(path).await?,
+            serve_client,
+        ));
+    }
+    let (socket, shared) = (SocketFile::bind(files.dir.db_socket()).await?, Rc::clone(&database));
+    let serve_client = move |stream| Rc::clone(&shared).serve_client(stream);
+    services.spawn_local(listener::serve("db.sock", socket, serve_client));
+    files.write_pid()?;
+
+    let mut daemon = Daemon::new(&files.dir, database, options.enable_dummy, log).await?;
+    info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
+    let [terminate, interrupt] = &mut signals;
+    let exit = tokio::select! {
+        exit = daemon.run(&mut requests) => exit?,
+        _ = terminate.recv() => Exit::Plain,
+        _ = interrupt.recv() => Exit::Plain,
+    };
+    info!("exiting");
+    services.shutdown().await;
+    daemon.stop(exit).await;
+    Ok(())
+}
+
+impl Daemon {
+    async fn new(
+        dir: &RunDir,
+        database: Rc<SharedDatabase>,
+        enable_dummy: bool,
+        log: Log,
+    ) -> Result<Self> {
+        let dataplane = Dataplane::new(Arc::default());
+        let (stale, admin_requests) = <(Arc<Notify>, Arc<Mutex<BTreeMap<_, _>>>)>::default();
+        let switch = Switch::new(Arc::clone(&dataplane), {
+            let (stale, requests) = (Arc::clone(&stale), Arc::clone(&admin_requests));
+            move |name, up| {
+                requests.lock().insert(name.to_owned(), up);
+                stale.notify_one();
+            }
+        });
+        Ok(Self {
+            host: Watcher::start().await.context("cannot read the host's network devices")?,
+            devices: Devices::new(dataplane, dir.path()).await,
+            connections: Connections::new(Arc::clone(&switch), dir.clone(), Arc::clone(&stale)),
+            routes: Routes::default(),
+            reconciled: Reconciled::default(),
+            exit: None,
+            enable_dummy,
+            log,
+            switch,
+            database,
+            admin_requests,
+            stale,
+        })
+    }
+
+    pub fn now(&self) -> Time {
+        self.switch.dataplane.clock.now()
+    }
+
+    async fn run(&mut self, requests: &mut mpsc::Receiver<appctl::Request>) -> Result<Exit> {
+        let mut expiry = every(Switch::EXPIRY_INTERVAL);
+        let mut sweep = every(Switch::SWEEP_INTERVAL);
+        let mut retry = every(RETRY_INTERVAL);
+        self.read_database();
+        self.follow_routes();
+        self.reconcile();
+        loop {
+            tokio::select! {
+                () = self.database.changed_since(self.reconciled.generation) => self.reconcile(),
+                () = self.devices.progress() => self.reconcile(),
+                () = self.stale.notified() => self.reconcile(),
+                changes = self.host.changes() => {
+                    self.follow_host(&changes.context("the kernel closed the netlink socket")?);
+                }
+                Some(request) = requests.recv() => {
+                    let delivery = request.answer(self);
+                    if let Some(exit) = self.exit {
+                        delivery.await;
+                        return Ok(exit);
+                    }
+                }
+                _ = expiry.tick() => self.keep_time(),
+                _ = sweep.tick() => self.switch.sweep_connections(),
+                _ = retry.tick() => {
+                    if self.devices.retry_failed() {
+                        self.reconcile();
+                    }
+                }
+            }
+            // Much of the above is ready at once, and the sockets' tasks must have their turn.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn follow_host(&mut self, changes: &[Change]) {
+        if changes.iter().any(|change| *change != Change::Neighbours) {
+            self.follow_routes();
+            self.reconcile();
+        }
+        self.copy_neighbours();
+    }
+
+    /// Does all that is due by the switch's clock.
+    pub fn keep_time(&mut self) {
+        self.switch.expire();
+        let now = self.now();
+        let mut bridges = self.reconciled.spec.bridges.iter();
+        if bridges.any(|it| it.controllers != self.connections.controllers(&it.name, now)) {
+            self.reconcile();
+        }
+        self.refresh_statistics();
+    }
+
+    async fn stop(self, exit: Exit) {
+        drop(self.connections);
+        self.switch.dataplane.stop_threads();
+        self.devices.close_all(exit == Exit::Cleanup).await;
+        // Lets the cancelled listeners remove their sockets while the directory is still ours.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn every(period: Duration) -> Interval {
+    let mut interval = tokio::time::interval(period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
+}

@@ -1,0 +1,262 @@
+//! The data plane's ports, and the devices behind them.
+//!
+//! Opening or closing a device can take a long time, so [`Devices::converge`] only compares what is
+//! wanted with what there is and starts jobs for the difference. A device has one job at a time,
+//! and is compared again when that ends. The jobs of one comparison end together, so the ports of
+//! one transaction join their bridge together, and no later transaction waits for them.
+
+mod device;
+mod job;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use device::Device;
+use futures_util::{StreamExt, stream};
+pub use job::{Backend, Settings, Want};
+use job::{Carrier, Fault, Job, Outcome};
+use tokio::task::JoinSet;
+use tracing::{debug, warn};
+use vswitch_dataplane::{Dataplane, Port};
+use vswitch_netdev::Ports;
+use vswitch_netdev::host::{Link, Snapshot};
+
+/// Jobs mostly wait for the kernel, so many can overlap.
+const CONCURRENT_JOBS: usize = 16;
+
+pub struct Devices {
+    dataplane: Arc<Dataplane>,
+    ports: Ports,
+    slots: BTreeMap<String, Slot>,
+    /// The devices that have a job, or have just had one.
+    unsettled: BTreeMap<String, Unsettled>,
+    batches: JoinSet<Vec<Outcome>>,
+    /// What earlier runs left on the host, until the first comparison.
+    inherited: Vec<String>,
+    /// Ports that are closed, but that the switch may still name.
+    retired: Vec<Arc<Port>>,
+}
+
+struct Unsettled {
+    /// The last configuration that did not wait for this device.
+    since_cfg: i64,
+    busy: bool,
+}
+
+struct Slot {
+    backend: Backend,
+    /// `None` until the first attempt ends. It stays as it was while the device is reopened.
+    state: Option<Result<Device, Fault>>,
+    /// The link as the host's snapshot last had it. A snapshot lags behind our own changes, so
+    /// only a difference from this is news.
+    observed: Option<Link>,
+    must_open: bool,
+    admin_request: Option<bool>,
+}
+
+impl Devices {
+    pub async fn new(dataplane: Arc<Dataplane>, rundir: &Path) -> Self {
+        let ports = Ports::new(rundir);
+        let inherited = ports.unreleased().await.unwrap_or_else(|error| {
+            warn!("cannot find the devices of earlier runs: {error}");
+            Vec::new()
+        });
+        let (slots, unsettled, batches, retired) = Default::default();
+        Self { dataplane, ports, slots, unsettled, batches, inherited, retired }
+    }
+
+    /// The device or why it cannot be opened; `None` while that is not known.
+    pub fn get(&self, name: &str) -> Option<Result<&Device, &str>> {
+        let state = self.slots.get(name)?.state.as_ref()?;
+        Some(state.as_ref().map_err(|fault| fault.message.as_str()))
+    }
+
+    pub fn is_settled(&self, name: &str) -> bool {
+        !self.unsettled.contains_key(name)
+    }
+
+    /// The newest configuration that no job is holding up, if any is.
+    pub fn settled_cfg(&self) -> Option<i64> {
+        self.unsettled.values().map(|it| it.since_cfg).min()
+    }
+
+    /// Takes effect at the next comparison. Returns whether there is such a device.
+    pub fn set_admin_state(&mut self, name: &str, up: bool) -> bool {
+        self.slots.get_mut(name).map(|slot| slot.admin_request = Some(up)).is_some()
+    }
+
+    /// Has the next comparison try again where that may help. Returns whether it may anywhere.
+    pub fn retry_failed(&mut self) -> bool {
+        let hopeful = |slot: &&mut Slot| matches!(&slot.state, Some(Err(it)) if it.transient);
+        self.slots.values_mut().filter(hopeful).map(|slot| slot.must_open = true).count() > 0
+    }
+
+    pub fn follow(&mut self, host: &Snapshot) {
+        self.slots.iter_mut().for_each(|(name, slot)| slot.follow(name, host));
+    }
+
+    /// Starts the jobs that lead to `wanted`. `last_cfg` is the configuration before it.
+    pub fn converge(&mut self, wanted: &BTreeMap<String, Want>, host: &Snapshot, last_cfg: i64) {
+        let mut jobs = self.disown_inherited(wanted);
+        let is_free = |name: &String| !self.unsettled.get(name).is_some_and(|it| it.busy);
+        let unwanted = |name: &String, _: &mut _| is_free(name) && !wanted.contains_key(name);
+        for (name, slot) in self.slots.extract_if(.., unwanted) {
+            let job = slot.closing(&name, &self.dataplane);
+            self.retired.extend(slot.device().map(|device| Arc::clone(&device.port)));
+            jobs.push(Job { release: slot.host_name(&name), ..job });
+        }
+        let disowned = jobs.iter().map(|job| job.name.clone()).collect::<Vec<_>>();
+        for (name, want) in wanted.iter().filter(|(it, _)| is_free(it) && !disowned.contains(it)) {
+            let slot = self.slots.entry(name.clone()).or_insert_with(|| Slot::new(want));
+            jobs.extend(slot.next_job(name, want, host, &self.dataplane));
+        }
+
+        for job in &jobs {
+            let fresh = Unsettled { since_cfg: last_cfg, busy: true };
+            self.unsettled.entry(job.name.clone()).or_insert(fresh).busy = true;
+        }
+        self.unsettled.retain(|_, it| it.busy);
+        self.start(jobs);
+    }
+
+    /// Frees the numbers of closed ports. Call once the switch no longer names them.
+    pub fn free_retired(&mut self) {
+        self.retired.drain(..).for_each(|port| drop(self.dataplane.remove_port(&port)));
+    }
+
+    /// Waits until some jobs have ended, after which devices must be compared again.
+    pub async fn progress(&mut self) {
+        match self.batches.join_next().await {
+            Some(outcomes) => self.absorb(outcomes.expect("jobs do not panic")),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// With `release`, the host gets its devices back and loses the internal ones.
+    pub async fn close_all(mut self, release: bool) {
+        while !self.batches.is_empty() {
+            self.progress().await;
+        }
+        let close = |(name, slot): (&String, &Slot)| Job {
+            release: slot.host_name(name).filter(|_| release),
+            ..slot.closing(name, &self.dataplane)
+        };
+        self.start(self.slots.iter().map(close).collect());
+        self.batches.join_all().await;
+    }
+
+    fn disown_inherited(&mut self, wanted: &BTreeMap<String, Want>) -> Vec<Job> {
+        let unwanted = |name: &String| !wanted.get(name).is_some_and(|it| it.backend.marks_host());
+        let release = |name: String| Job { release: Some(name.clone()), name, ..Job::default() };
+        self.inherited.drain(..).filter(unwanted).map(release).collect()
+    }
+
+    fn start(&mut self, jobs: Vec<Job>) {
+        if !jobs.is_empty() {
+            let ports = self.ports;
+            let running = stream::iter(jobs).map(move |job| job.run(ports));
+            self.batches.spawn_local(running.buffered(CONCURRENT_JOBS).collect());
+        }
+    }
+
+    fn absorb(&mut self, outcomes: Vec<Outcome>) {
+        for Outcome { name, adjusted, opened } in outcomes {
+            self.unsettled.entry(name.clone()).and_modify(|it| it.busy = false);
+            let Some(slot) = self.slots.get_mut(&name) else { continue };
+            if let (Some((done, faults)), Some(Ok(device))) = (adjusted, &mut slot.state) {
+                device.set_link(done.applied_to(&device.link));
+                device.faults = faults;
+            }
+            let Some(opened) = opened else { continue };
+            let old = slot.state.take().and_then(Result::ok);
+            let port = old.as_ref().map(|old| Arc::clone(&old.port));
+            slot.state = Some(match opened {
+                Ok((io, carrier)) => {
+                    let port = port.unwrap_or_else(|| self.dataplane.add_port(&name));
+                    let device = Device::new(port, carrier, old);
+                    self.dataplane.open_port(&device.port, io);
+                    debug!("opened {name:?}: {}", device.method());
+                    Ok(device)
+                }
+                Err(fault) => {
+                    self.retired.extend(port);
+                    Err(fault)
+                }
+            });
+        }
+    }
+}
+
+impl Slot {
+    fn new(want: &Want) -> Self {
+        let backend = want.backend.clone();
+        Self { backend, state: None, observed: None, must_open: true, admin_request: None }
+    }
+
+    fn device(&self) -> Option<&Device> {
+        self.state.as_ref()?.as_ref().ok()
+    }
+
+    /// The name by which to release the device. A foreign one may have been renamed.
+    fn host_name(&self, name: &str) -> Option<String> {
+        let foreign = self.device().filter(|_| self.backend.is_foreign());
+        let name = foreign.map_or(name, |device| &device.link.name);
+        self.backend.marks_host().then(|| name.to_owned())
+    }
+
+    fn follow(&mut self, name: &str, host: &Snapshot) {
+        match &mut self.state {
+            Some(Ok(device @ Device { carrier: Carrier::Host(_), .. })) => {
+                let index = device.link.index;
+                let link = host.links.get(&index);
+                if link == self.observed.as_ref().filter(|old| old.index == index) {
+                    return;
+                }
+                self.observed = link.cloned();
+                match link {
+                    Some(link) => device.set_link(link.clone()),
+                    None => self.must_open = true,
+                }
+            }
+            Some(Err(_)) if self.backend.is_foreign() => {
+                let link = host.link_named(name);
+                self.must_open |= link.is_some() && link != self.observed.as_ref();
+                self.observed = link.cloned();
+            }
+            _ => {}
+        }
+    }
+
+    fn next_job(
+        &mut self,
+        name: &str,
+        want: &Want,
+        host: &Snapshot,
+        dataplane: &Dataplane,
+    ) -> Option<Job> {
+        let retyped = self.backend != want.backend;
+        let mut must_open = std::mem::take(&mut self.must_open) || retyped;
+        let mut adjust = None;
+        if let (false, Some(Ok(device))) = (must_open, &mut self.state) {
+            let change =
+                device.request(Settings { up: self.admin_request.take(), ..want.settings });
+            // An XDP program can forbid a larger MTU, so the port closes before that is set.
+            must_open = device.needs_reopen(&change.unwrap_or_default().applied_to(&device.link));
+            adjust = change.map(|change| (device.link.index, change));
+        }
+        if !must_open {
+            return adjust.map(|_| Job { name: name.to_owned(), adjust, ..Job::default() });
+        }
+        let stays_foreign = self.backend.is_foreign() && want.backend.is_foreign();
+        let release = self.host_name(name).filter(|_| retyped && !stays_foreign);
+        self.backend = want.backend.clone();
+        self.observed = host.link_named(name).cloned();
+        Some(Job { release, adjust, open: Some(want.clone()), ..self.closing(name, dataplane) })
+    }
+
+    fn closing(&self, name: &str, dataplane: &Dataplane) -> Job {
+        let close = self.device().map(|device| dataplane.close_port(&device.port));
+        Job { name: name.to_owned(), close, ..Job::default() }
+    }
+}

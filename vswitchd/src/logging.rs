@@ -1,0 +1,121 @@
+//! The log on standard error, and its levels under the names that OVS gives them.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
+
+const MODULES: [&str; 6] = ["conntrack", "dataplane", "netdev", "ofproto", "ovsdb", "vswitchd"];
+
+/// There is one log, and it has whatever any of these asks for.
+const DESTINATIONS: [&str; 3] = ["console", "syslog", "file"];
+
+const LEVELS: [(&str, LevelFilter); 6] = [
+    ("off", LevelFilter::OFF),
+    ("err", LevelFilter::ERROR),
+    ("emer", LevelFilter::ERROR),
+    ("warn", LevelFilter::WARN),
+    ("info", LevelFilter::INFO),
+    ("dbg", LevelFilter::DEBUG),
+];
+
+pub struct Log {
+    levels: Levels,
+    filter: reload::Handle<Targets, Registry>,
+}
+
+impl Log {
+    pub fn install() -> Self {
+        let levels = Levels::default();
+        let (layer, filter) = reload::Layer::new(levels.targets());
+        let output = fmt::layer().with_writer(std::io::stderr).with_target(false);
+        tracing_subscriber::registry().with(layer).with(output.log_internal_errors(false)).init();
+        Self { levels, filter }
+    }
+
+    /// Applies all of `specs`, such as `ofproto:console:dbg`, or none.
+    pub fn set(&mut self, specs: &[&str]) -> Result<(), String> {
+        let mut levels = self.levels.clone();
+        specs.iter().try_for_each(|spec| levels.set(spec))?;
+        self.filter.reload(levels.targets()).expect("the subscriber is global");
+        self.levels = levels;
+        Ok(())
+    }
+
+    pub fn list(&self) -> String {
+        let mut out = "                 console    syslog    file\n".to_owned();
+        out += "                 -------    ------    ------\n";
+        for (module, levels) in &self.levels.0 {
+            let [console, syslog, file] = levels.map(|level| {
+                let named = LEVELS.iter().find(|(_, named)| *named == level);
+                named.expect("levels come from the table").0.to_uppercase()
+            });
+            let _ = writeln!(out, "{module:<16}  {console:>4}       {syslog:>4}       {file:>4}");
+        }
+        out
+    }
+}
+
+#[derive(Clone)]
+struct Levels(BTreeMap<&'static str, [LevelFilter; DESTINATIONS.len()]>);
+
+impl Default for Levels {
+    fn default() -> Self {
+        let levels = [LevelFilter::INFO, LevelFilter::OFF, LevelFilter::OFF];
+        Self(MODULES.map(|module| (module, levels)).into())
+    }
+}
+
+impl Levels {
+    fn set(&mut self, spec: &str) -> Result<(), String> {
+        let (mut module, mut destination, mut level) = (None, None, LevelFilter::DEBUG);
+        let spec = spec.to_ascii_lowercase();
+        for word in spec.split([':', ',', ' ']).filter(|word| !matches!(*word, "" | "any")) {
+            if let Some(&(_, named)) = LEVELS.iter().find(|(name, _)| *name == word) {
+                level = named;
+            } else if let Some(index) = DESTINATIONS.iter().position(|name| *name == word) {
+                destination = Some(index);
+            } else if MODULES.contains(&word) {
+                module = Some(word);
+            } else {
+                return Err(format!("no destination, level, or module {word:?}"));
+            }
+        }
+        for (_, levels) in self.0.iter_mut().filter(|(name, _)| module.is_none_or(|m| m == **name))
+        {
+            match destination {
+                Some(index) => levels[index] = level,
+                None => levels.fill(level),
+            }
+        }
+        Ok(())
+    }
+
+    fn targets(&self) -> Targets {
+        let targets = self.0.iter().map(|(&module, &[console, syslog, file])| {
+            let prefix = if module == "vswitchd" { "" } else { "vswitch_" };
+            (format!("{prefix}{module}"), console.max(syslog).max(file))
+        });
+        targets.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::Level;
+
+    use super::*;
+
+    #[test]
+    fn the_log_has_what_any_destination_asks_for() {
+        let mut levels = Levels::default();
+        levels.set("console:off").unwrap();
+        levels.set("ofproto:FILE:dbg").unwrap();
+        assert!(levels.targets().would_enable("vswitch_ofproto::session", &Level::DEBUG));
+        assert!(!levels.targets().would_enable("vswitchd::daemon", &Level::ERROR));
+        assert_eq!(levels.set("foo").unwrap_err(), "no destination, level, or module \"foo\"");
+    }
+}

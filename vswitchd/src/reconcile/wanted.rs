@@ -1,0 +1,270 @@
+//! From what the database says to what the daemon will attempt, and the devices that this takes.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use vswitch_config::{
+    Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, Tunnel, VlanMode,
+};
+use vswitch_ofproto::MirrorSpec;
+use vswitch_openflow::Version;
+use vswitch_ovsdb::Uuid;
+use vswitch_packet::Mac;
+use vswitch_packet::tunnel::Kind;
+
+use super::{identity, spec};
+use crate::devices::{Backend, Device, Devices, Settings, Want};
+
+const GENEVE_PREFIX: &str = "genev_sys_";
+const VXLAN_PREFIX: &str = "vxlan_sys_";
+
+/// The configuration, with every bridge's local interface, and with the faults that show only
+/// when rows are seen together.
+#[derive(Default)]
+pub struct Wanted {
+    pub config: Config,
+    /// Bridges that cannot run, with the reason.
+    pub refused: Vec<(Bridge, String)>,
+}
+
+impl Wanted {
+    pub fn new(mut config: Config, enable_dummy: bool) -> Self {
+        let mut refused = Vec::new();
+        for bridge in std::mem::take(&mut config.bridges) {
+            match check_bridge(&bridge, enable_dummy) {
+                Ok(()) => config.bridges.push(bridge),
+                Err(fault) => refused.push((bridge, fault)),
+            }
+        }
+        let bridge_names = config.bridges.iter().map(|bridge| bridge.name.clone()).collect();
+        for bridge in &mut config.bridges {
+            report_limits(bridge);
+            add_local_port(bridge);
+            for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
+                check_interface(interface, &bridge.name, &bridge_names);
+            }
+        }
+        refuse_twin_tunnels(&mut config);
+        Self { config, refused }
+    }
+
+    /// By the names of their data plane ports.
+    pub fn devices(&self, devices: &Devices) -> BTreeMap<String, Want> {
+        let mut wants = BTreeMap::new();
+        // Dummy bridges come first, so that a tunnel port that they share gets its sockets.
+        let (dummy, real): (Vec<_>, Vec<_>) =
+            self.config.bridges.iter().partition(|it| is_dummy(it));
+        for bridge in dummy.into_iter().chain(real) {
+            for interface in interfaces(bridge) {
+                let Some(backend) = backend(bridge, interface) else { continue };
+                let mac = wanted_mac(bridge, interface, &backend, devices);
+                let settings =
+                    Settings { mac, mtu: interface.mtu_request.map(u32::from), up: None };
+                wants.insert(device_name(interface).into_owned(), Want { backend, settings });
+            }
+        }
+        wants
+    }
+}
+
+/// How far an interface has come.
+#[derive(Clone, Copy)]
+pub enum Condition<'a> {
+    Opening,
+    Failed(&'a str),
+    /// A patch port has no device.
+    Ready(Option<&'a Device>),
+}
+
+pub fn condition<'a>(interface: &'a Interface, devices: &'a Devices) -> Condition<'a> {
+    match &interface.kind {
+        Err(fault) => Condition::Failed(fault),
+        Ok(InterfaceKind::Patch { .. }) => Condition::Ready(None),
+        Ok(_) => match devices.get(&device_name(interface)) {
+            None => Condition::Opening,
+            Some(Err(fault)) => Condition::Failed(fault),
+            Some(Ok(device)) => Condition::Ready(Some(device)),
+        },
+    }
+}
+
+pub fn interfaces(bridge: &Bridge) -> impl Iterator<Item = &Interface> {
+    bridge.ports.iter().flat_map(|port| &port.interfaces)
+}
+
+pub fn tunnel(interface: &Interface) -> Option<(Kind, &Tunnel)> {
+    match &interface.kind {
+        Ok(InterfaceKind::Geneve(tunnel)) => Some((Kind::Geneve, tunnel)),
+        Ok(InterfaceKind::Vxlan(tunnel)) => Some((Kind::Vxlan, tunnel)),
+        _ => None,
+    }
+}
+
+/// Tunnels of one kind and UDP port share a device, named as in OVS.
+pub fn device_name(interface: &Interface) -> Cow<'_, str> {
+    match tunnel(interface) {
+        Some((Kind::Geneve, tunnel)) => format!("{GENEVE_PREFIX}{}", tunnel.dst_port).into(),
+        Some((Kind::Vxlan, tunnel)) => format!("{VXLAN_PREFIX}{}", tunnel.dst_port).into(),
+        None => interface.name.as_str().into(),
+    }
+}
+
+fn is_dummy(bridge: &Bridge) -> bool {
+    bridge.datapath_type == "dummy"
+}
+
+fn backend(bridge: &Bridge, interface: &Interface) -> Option<Backend> {
+    if let Some((kind, tunnel)) = tunnel(interface) {
+        return Some(Backend::Tunnel {
+            kind,
+            udp_port: tunnel.dst_port,
+            sockets: !is_dummy(bridge),
+        });
+    }
+    Some(match interface.kind.as_ref().ok()? {
+        InterfaceKind::System => Backend::System,
+        InterfaceKind::Afxdp => Backend::AfXdp,
+        InterfaceKind::Internal if is_dummy(bridge) => Backend::Memory { tx_pcap: None },
+        InterfaceKind::Internal if interface.name == bridge.name => Backend::Local,
+        InterfaceKind::Internal | InterfaceKind::Tap => Backend::Internal,
+        InterfaceKind::Dummy { tx_pcap } => Backend::Memory { tx_pcap: tx_pcap.clone() },
+        InterfaceKind::Patch { .. } | InterfaceKind::Geneve(_) | InterfaceKind::Vxlan(_) => {
+            return None;
+        }
+    })
+}
+
+fn wanted_mac(
+    bridge: &Bridge,
+    interface: &Interface,
+    backend: &Backend,
+    devices: &Devices,
+) -> Option<Mac> {
+    if interface.name == bridge.name {
+        // A port that is still opening may yet give the bridge its address.
+        let opening = |it| matches!(condition(it, devices), Condition::Opening);
+        return (!interfaces(bridge).any(opening)).then(|| identity::bridge_mac(bridge, devices));
+    }
+    let made_up = || (!backend.marks_host()).then(|| identity::mac_of_row(interface.uuid));
+    interface.mac.map(Mac).or_else(made_up)
+}
+
+pub fn datapath_types(enable_dummy: bool) -> &'static [&'static str] {
+    &["dummy", "netdev", "system"][usize::from(!enable_dummy)..]
+}
+
+fn check_bridge(bridge: &Bridge, enable_dummy: bool) -> Result<(), String> {
+    check_name(&bridge.name)?;
+    match bridge.datapath_type.as_str() {
+        kind if kind.is_empty() || datapath_types(enable_dummy).contains(&kind) => Ok(()),
+        "dummy" => Err("datapath_type=dummy needs vswitchd --enable-dummy".to_owned()),
+        kind => Err(format!("unknown datapath_type {kind:?}: expected system or netdev")),
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    if name.starts_with(GENEVE_PREFIX) || name.starts_with(VXLAN_PREFIX) {
+        return Err("the name is reserved for tunnels; choose another".to_owned());
+    }
+    Ok(())
+}
+
+fn report_limits(bridge: &mut Bridge) {
+    let reports = &mut bridge.unsupported;
+    let lacking = bridge.protocols.iter().filter(|it| Version::from_name(it.as_str()).is_none());
+    reports.extend(lacking.map(|protocol| format!("protocols={protocol} is not supported")));
+
+    // The mirrors that are in effect must not depend on the order of their UUIDs.
+    bridge.mirrors.sort_by(|a, b| a.name.cmp(&b.name));
+    for (index, mirror) in bridge.mirrors.iter_mut().enumerate() {
+        if index >= MirrorSpec::MAX {
+            mirror
+                .unsupported
+                .push(format!("a bridge may have at most {} mirrors", MirrorSpec::MAX));
+        }
+        reports
+            .extend(mirror.unsupported.iter().map(|it| format!("mirror {:?}: {it}", mirror.name)));
+    }
+    bridge.mirrors.truncate(MirrorSpec::MAX);
+
+    for (number, table) in &bridge.flow_tables {
+        let bad_groups = table.groups.iter().filter_map(|text| spec::eviction_group(text).err());
+        let faults = table.unsupported.iter().cloned().chain(bad_groups);
+        reports.extend(faults.map(|fault| format!("flow table {number}: {fault}")));
+    }
+}
+
+/// The local port exists even without rows. Those that stand in for them have the nil UUID.
+fn add_local_port(bridge: &mut Bridge) {
+    if interfaces(bridge).any(|interface| interface.name == bridge.name) {
+        return;
+    }
+    let interface = Interface {
+        uuid: Uuid::nil(),
+        name: bridge.name.clone(),
+        kind: Ok(InterfaceKind::Internal),
+        ofport_request: None,
+        last_ofport: None,
+        mac: None,
+        mtu_request: None,
+        unsupported: Vec::new(),
+    };
+    bridge.ports.push(Port {
+        uuid: Uuid::nil(),
+        name: bridge.name.clone(),
+        vlan_mode: VlanMode::Trunk,
+        tag: None,
+        trunks: Vec::new(),
+        cvlans: Vec::new(),
+        qinq_ethtype: 0,
+        priority_tags: PriorityTags::Never,
+        protected: false,
+        bond_primary: None,
+        interfaces: vec![interface],
+        unsupported: Vec::new(),
+    });
+}
+
+fn check_interface(interface: &mut Interface, bridge: &str, bridges: &HashSet<String>) {
+    let reports = &mut interface.unsupported;
+    if interface.name == bridge {
+        let kind = std::mem::replace(&mut interface.kind, Ok(InterfaceKind::Internal));
+        if !matches!(kind, Ok(InterfaceKind::Internal | InterfaceKind::System)) {
+            reports.push("a bridge's own interface is always of type internal".to_owned());
+        }
+        if interface.mac.take().is_some() {
+            reports.push("mac is not used: set the bridge's other_config:hwaddr".to_owned());
+        }
+    } else if bridges.contains(&interface.name) {
+        interface.kind = Err("the name belongs to another bridge; choose another".to_owned());
+    } else if let Err(fault) = check_name(&interface.name) {
+        interface.kind = Err(fault);
+    }
+    match interface.kind {
+        Ok(InterfaceKind::System | InterfaceKind::Afxdp) if interface.mac.take().is_some() => {
+            reports.push("mac is not used: an existing device keeps its address".to_owned());
+        }
+        Ok(InterfaceKind::Patch { .. } | InterfaceKind::Geneve(_) | InterfaceKind::Vxlan(_))
+            if interface.mtu_request.take().is_some() =>
+        {
+            reports.push("mtu_request is not used: this type has no MTU".to_owned());
+        }
+        _ => {}
+    }
+}
+
+/// Of tunnels that would receive the same packets only one can work: the one that already does.
+fn refuse_twin_tunnels(config: &mut Config) {
+    let ports = config.bridges.iter_mut().flat_map(|bridge| &mut bridge.ports);
+    let mut all: Vec<_> = ports.flat_map(|port| &mut port.interfaces).collect();
+    all.sort_by_key(|interface| interface.last_ofport.is_none());
+    let mut receivers = HashMap::new();
+    for interface in all {
+        let Some((kind, it)) = tunnel(interface) else { continue };
+        let receives = (kind == Kind::Geneve, it.dst_port, it.remote_ip, it.local_ip, it.in_key);
+        let first = receivers.entry(receives).or_insert_with(|| interface.name.clone());
+        if *first != interface.name {
+            interface.kind = Err(format!("{first:?} has the same endpoints and key; change one"));
+        }
+    }
+}
