@@ -28,7 +28,7 @@ fn add(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     let (bridge, port) = (&bridge(daemon, arguments[0])?.name, arguments[1]);
     let (vlan, mac) = parse_station(arguments[2], arguments[3])?;
     if !daemon.switch.add_static_station(bridge, port, vlan, mac) {
-        return Err("could not add static mac entry: no such port, or the table is full".to_owned());
+        return Err("could not add static mac entry: no such port".to_owned());
     }
     silence()
 }
@@ -44,13 +44,13 @@ fn delete(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
 
 fn flush(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     let bridge = arguments.first().map(|name| bridge(daemon, name)).transpose()?;
-    daemon.switch.flush_stations(bridge.map(|bridge| bridge.name.as_str()));
+    let flushed = daemon.switch.flush_stations(bridge.map(|bridge| bridge.name.as_str()));
+    flushed.map_err(|error| error.to_string())?;
     Ok("table successfully flushed".to_owned())
 }
 
 fn show(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     let bridge = &bridge(daemon, arguments[0])?.name;
-    daemon.switch.dataplane.sync();
     let stations = daemon.switch.stations(bridge).map_err(|error| error.to_string())?;
     let mut out = " port  VLAN  MAC                Age\n".to_owned();
     for Station { port, vlan, mac, age } in stations {

@@ -131,8 +131,7 @@ impl Endpoint {
     }
 
     async fn listen(self: &Rc<Self>, listener: impl Listener<Stream: 'static>) -> Infallible {
-        self.status.borrow_mut().listening = true;
-        self.update(|status| status.last_error = None);
+        self.update(|status| (status.listening, status.last_error) = (true, None));
         let serve_client = |stream| {
             let this = Rc::clone(self);
             async move {

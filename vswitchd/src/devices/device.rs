@@ -32,7 +32,10 @@ impl Device {
         (link.up, link.carrier) = (true, true);
         match &carrier {
             Carrier::Host(attachment) => link = attachment.link.clone(),
-            Carrier::Memory { .. } => link.mtu = MEMORY_MTU,
+            Carrier::Memory { .. } => match &old {
+                Some(old) if old.dummy().is_some() => link = old.link.clone(),
+                _ => link.mtu = MEMORY_MTU,
+            },
             Carrier::Tunnel { .. } => link.mtu = TUNNEL_MTU,
         }
         port.set_mtu(link.mtu);

@@ -174,7 +174,10 @@ impl Devices {
             slot.state = Some(match opened {
                 Ok((io, carrier)) => {
                     let port = port.unwrap_or_else(|| self.dataplane.add_port(&name));
+                    let old_index = old.as_ref().map(|old| old.link.index);
                     let device = Device::new(port, carrier, old);
+                    // News that came meanwhile counts only if it was of this very link.
+                    slot.must_open &= old_index == Some(device.link.index);
                     self.dataplane.open_port(&device.port, io);
                     debug!("opened {name:?}: {}", device.method());
                     Ok(device)

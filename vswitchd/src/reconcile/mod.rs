@@ -11,6 +11,7 @@
 mod identity;
 mod numbering;
 mod spec;
+mod tuning;
 mod wanted;
 mod write_back;
 
@@ -18,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use numbering::Numbering;
 use tracing::{error, info, warn};
-use vswitch_config::{Bridge, Config};
+use vswitch_config::Bridge;
 use vswitch_dataplane::ThreadConfig;
 use vswitch_ofproto::SwitchSpec;
 use vswitch_packet::{Time, VlanLimit};
@@ -45,8 +46,7 @@ pub struct Reconciled {
 impl Daemon {
     pub fn read_database(&mut self) {
         self.reconciled.generation = self.database.generation();
-        self.reconciled.wanted =
-            Wanted::new(Config::read(&self.database.read()), self.enable_dummy);
+        self.reconciled.wanted = Wanted::read(&self.database.read(), self.enable_dummy);
     }
 
     pub fn reconcile(&mut self) {
@@ -69,8 +69,7 @@ impl Daemon {
     /// Writes the counters to the database if that is due.
     pub fn refresh_statistics(&mut self) {
         let now = self.now();
-        if now - self.reconciled.statistics_at
-            >= self.reconciled.wanted.config.stats_update_interval
+        if now - self.reconciled.statistics_at >= self.reconciled.wanted.tuning.statistics_interval
         {
             self.reconciled.statistics_at = now;
             self.switch.dataplane.sync();
@@ -87,7 +86,7 @@ impl Daemon {
         let threads = ThreadConfig {
             cpus: config.pmd_cpus.clone(),
             spin: config.pmd_sleep_max.is_some_and(|longest| longest.is_zero()),
-            flow_limit: config.flow_limit.unwrap_or(ThreadConfig::default().flow_limit),
+            flow_limit: self.reconciled.wanted.tuning.flow_limit,
         };
         if let Err(cause) = dataplane.run_threads(&self.switch, threads) {
             error!("cannot start the poll threads: {cause}");

@@ -16,6 +16,9 @@ pub struct Claim<'a> {
     pub usable: bool,
 }
 
+/// One ground on which an interface may ask for a number.
+type Wish<'a> = &'a dyn Fn(&Claim) -> Option<u16>;
+
 #[derive(Default)]
 pub struct Numbering {
     numbers: HashMap<String, u16>,
@@ -37,7 +40,7 @@ impl Numbering {
         let granted = |claim: &Claim| request(claim).filter(|&it| held(claim) == Some(it));
 
         let mut taken = HashSet::new();
-        let ranks: [&dyn Fn(&Claim) -> Option<u16>; 4] = [&granted, &request, &running, &held];
+        let ranks: [Wish; 4] = [&granted, &request, &running, &held];
         for wish in ranks {
             for claim in claims {
                 if let Some(number) = wish(claim).filter(|number| VALID.contains(number))

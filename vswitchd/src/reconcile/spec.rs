@@ -73,7 +73,7 @@ fn table(table: &config::FlowTable) -> TableSpec {
 }
 
 pub fn eviction_group(text: &str) -> Result<Subfield, String> {
-    text.parse().map_err(|error| format!("groups={text:?} is invalid: {error}"))
+    Subfield::parse(text.into()).map_err(|error| format!("groups={text:?} is invalid: {error}"))
 }
 
 /// The switch knows a mirror by its UUID, since names need not be unique.

@@ -8,10 +8,11 @@ use vswitch_config::{
 };
 use vswitch_ofproto::MirrorSpec;
 use vswitch_openflow::Version;
-use vswitch_ovsdb::Uuid;
+use vswitch_ovsdb::{Database, Uuid};
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
+use super::tuning::Tuning;
 use super::{identity, spec};
 use crate::devices::{Backend, Device, Devices, Settings, Want};
 
@@ -23,12 +24,15 @@ const VXLAN_PREFIX: &str = "vxlan_sys_";
 #[derive(Default)]
 pub struct Wanted {
     pub config: Config,
+    pub tuning: Tuning,
     /// Bridges that cannot run, with the reason.
     pub refused: Vec<(Bridge, String)>,
 }
 
 impl Wanted {
-    pub fn new(mut config: Config, enable_dummy: bool) -> Self {
+    pub fn read(db: &Database, enable_dummy: bool) -> Self {
+        let mut config = Config::read(db);
+        let tuning = Tuning::read(db, &mut config.unsupported);
         let mut refused = Vec::new();
         for bridge in std::mem::take(&mut config.bridges) {
             match check_bridge(&bridge, enable_dummy) {
@@ -45,7 +49,7 @@ impl Wanted {
             }
         }
         refuse_twin_tunnels(&mut config);
-        Self { config, refused }
+        Self { config, tuning, refused }
     }
 
     /// By the names of their data plane ports.

@@ -37,12 +37,13 @@ impl Daemon {
         let Writes { ephemeral, durable, mut faults } =
             Report::new(self, &self.database.read(), statistics).everything();
         // `cur_cfg` and `ofport` are what clients wait for, so they come last.
-        let written = self.database.transact(&ephemeral).and(self.database.transact(&durable));
-        match written {
-            // Our own change is no reason to read the database again.
-            Ok(()) => self.reconciled.generation += u64::from(!durable.is_empty()),
-            Err(error) => drop(faults.insert(format!("cannot write to the database: {error}"))),
+        let first = self.database.transact(&ephemeral);
+        let before = self.database.generation();
+        if let Err(error) = first.and(self.database.transact(&durable)) {
+            faults.insert(format!("cannot write to the database: {error}"));
         }
+        // Our own change is no reason to read the database again, but a client's that it set off is.
+        self.reconciled.generation += u64::from(self.database.generation() != before);
         faults.difference(&self.reconciled.logged).for_each(|fault| warn!("{fault}"));
         self.reconciled.logged = faults;
     }
@@ -98,8 +99,7 @@ impl<'a> Report<'a> {
 
     fn set(&mut self, table: &str, uuid: Uuid, values: Values) {
         let Some(row) = self.db.row(table, uuid) else { return };
-        let is_ephemeral =
-            |name| row.table().columns.iter().any(|it| it.name == name && it.ephemeral);
+        let is_ephemeral = |name| row.table().column(name).is_some_and(|it| it.ephemeral);
         let changed = values.into_iter().filter(|(name, value)| row.get(name) != value);
         let (ephemeral, durable): (Values, Values) =
             changed.partition(|(name, _)| is_ephemeral(*name));

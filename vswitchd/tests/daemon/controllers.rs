@@ -1,0 +1,73 @@
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use crate::harness::{Daemon, PATIENCE, eventually};
+
+const HELLO_1_3: [u8; 8] = [4, 0, 0, 8, 0, 0, 0, 1];
+
+/// Makes a listener on the loopback interface the controller of `br0`.
+fn controller(daemon: &Daemon) -> TcpListener {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    daemon.vsctl(&format!("set-controller br0 tcp:{}", listener.local_addr().unwrap()));
+    listener
+}
+
+fn greet(listener: &TcpListener) -> TcpStream {
+    let mut accepted = None;
+    eventually(|| listener.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
+    let mut stream = accepted.unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(&HELLO_1_3).unwrap();
+    stream.read_exact(&mut [0; 8]).unwrap();
+    stream
+}
+
+#[test]
+fn a_lost_controller_is_called_again() {
+    let Some(daemon) = Daemon::start() else { return };
+    let listener = controller(&daemon);
+    for _ in 0..2 {
+        let stream = greet(&listener);
+        daemon.vsctl("wait-until controller br0 is_connected=true role=other status:state=ACTIVE");
+        drop(stream);
+        daemon.vsctl("wait-until controller br0 is_connected=false");
+    }
+}
+
+#[test]
+fn no_controller_is_called_while_flows_are_restored() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl("set open . other_config:flow-restore-wait=true");
+    let listener = controller(&daemon);
+    daemon.ofctl("add-flow br0 actions=drop");
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    daemon.vsctl("remove open . other_config flow-restore-wait");
+    greet(&listener);
+    assert!(daemon.ofctl("dump-flows br0").contains("actions=drop"));
+}
+
+#[test]
+fn a_standalone_bridge_switches_by_itself_after_three_probe_intervals() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.appctl("time/stop");
+    daemon.add_dummy("p1", "");
+    daemon.add_dummy("p2", "");
+    let _silent = controller(&daemon);
+    let floods_after = |millis: u32| {
+        daemon.appctl(&format!("time/warp {millis}"));
+        daemon.appctl("netdev-dummy/receive p1 ffffffffffff02000000000188b5 --len 60");
+        daemon.ofctl("dump-ports br0 p2").contains("tx pkts=1,")
+    };
+    assert!(!floods_after(14_999));
+    assert!(floods_after(1));
+}
+
+#[test]
+fn a_listener_reports_its_port_and_serves_openflow() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl("set-controller br0 ptcp:0:127.0.0.1");
+    daemon.vsctl("wait-until controller br0 status:bound_port>0");
+    let port = daemon.vsctl("get controller br0 status:bound_port").replace('"', "");
+    assert!(daemon.ofctl(&format!("dump-flows tcp:127.0.0.1:{port}")).contains("actions=NORMAL"));
+}

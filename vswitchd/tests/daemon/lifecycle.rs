@@ -1,0 +1,52 @@
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::harness::{Daemon, vswitchd};
+
+fn refusal(command: &mut Command) -> String {
+    let output = command.stderr(Stdio::piped()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn visible_files(dir: &Path) -> Vec<String> {
+    let names = fs::read_dir(dir).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
+    names.filter(|name| !name.starts_with('.')).collect()
+}
+
+#[test]
+fn a_second_daemon_is_refused_and_disturbs_nothing() {
+    let Some(daemon) = Daemon::start() else { return };
+    assert!(refusal(&mut vswitchd(daemon.dir())).contains("already running as pid"));
+    let elsewhere = tempfile::tempdir().unwrap();
+    let same_database =
+        refusal(vswitchd(elsewhere.path()).arg("--db").arg(daemon.dir().join("conf.db")));
+    assert!(same_database.contains("the database is in use"), "{same_database}");
+    assert!(daemon.appctl("dpif/show").contains("br0"));
+    assert_eq!(daemon.vsctl("list-br"), "br0");
+}
+
+#[test]
+fn a_bad_file_stops_the_start_before_anything_is_made() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("bad.toml");
+    fs::write(&file, "[bridge.br0]\nfail_mode = \"safe\"\n").unwrap();
+    assert!(refusal(vswitchd(dir.path()).arg("--config").arg(&file)).contains("bad.toml:2:"));
+    assert_eq!(visible_files(dir.path()), ["bad.toml"]);
+}
+
+#[test]
+fn a_crash_loses_no_number_or_identity_and_an_exit_leaves_only_the_database() {
+    let Some(mut daemon) = Daemon::start() else { return };
+    ["z", "gone", "a"].into_iter().for_each(|name| daemon.add_dummy(name, ""));
+    daemon.vsctl("del-port gone");
+    let before = daemon.ofctl("show br0");
+    assert!(before.contains("1(z)") && before.contains("3(a)"), "{before}");
+
+    daemon.kill_and_restart();
+    daemon.vsctl("wait-until bridge br0 datapath_id!=[]");
+    assert_eq!(daemon.ofctl("show br0"), before);
+    daemon.exit();
+    assert_eq!(visible_files(daemon.dir()), ["conf.db"]);
+}

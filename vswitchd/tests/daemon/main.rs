@@ -1,0 +1,7 @@
+//! The daemon as a process, driven by OVS's own tools. Its bridges are dummies, so no test needs
+//! privileges or touches the host's network beyond the loopback interface.
+
+mod controllers;
+mod harness;
+mod lifecycle;
+mod reconciling;

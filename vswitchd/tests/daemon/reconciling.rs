@@ -1,0 +1,43 @@
+use crate::harness::Daemon;
+
+#[test]
+fn what_is_not_done_is_reported() {
+    let Some(daemon) = Daemon::start() else { return };
+    let tunnel = "type=vxlan options:remote_ip=192.0.2.1";
+    daemon.vsctl(&format!("add-port br0 t2 -- set interface t2 {tunnel}"));
+    daemon.vsctl(&format!("add-port br0 t1 -- set interface t1 {tunnel}"));
+    assert_eq!(daemon.vsctl("get interface t2 ofport -- get interface t1 ofport"), "1\n-1");
+    assert!(daemon.vsctl("get interface t1 error").contains("same endpoints and key"));
+
+    daemon.vsctl("set bridge br0 stp_enable=true -- set port t2 bond_mode=balance-tcp");
+    assert!(daemon.vsctl("get bridge br0 status:unsupported").contains("stp_enable"));
+    assert!(daemon.vsctl("get port t2 status:unsupported").contains("bond_mode"));
+
+    daemon.vsctl("add-br br1 -- set bridge br1 datapath_type=nonesuch");
+    assert!(daemon.vsctl("get bridge br1 status:error").contains("unknown datapath_type"));
+}
+
+#[test]
+fn a_bridge_without_rows_has_a_local_port() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl("--id=@b create bridge name=bare datapath_type=dummy -- add open . bridges @b");
+    assert!(daemon.ofctl("dump-ports-desc bare").contains("LOCAL(bare)"));
+}
+
+#[test]
+fn a_port_mod_fails_a_bond_over() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl(
+        "add-bond br0 bond m1 m2 other_config:bond-primary=m1 \
+         -- set interface m1 type=dummy -- set interface m2 type=dummy",
+    );
+    let is_active = |member: &str| {
+        daemon.vsctl("get port bond bond_active_slave")
+            == daemon.vsctl(&format!("get interface {member} mac_in_use"))
+    };
+    assert!(is_active("m1"));
+    daemon.ofctl("mod-port br0 m1 down");
+    daemon.vsctl("wait-until interface m1 admin_state=down link_resets=1");
+    assert!(is_active("m2"));
+    assert!(daemon.appctl("bond/show bond").contains("member m2: enabled\n  active member"));
+}
