@@ -27,7 +27,7 @@ use vswitch_packet::{Packet, Pool, Time};
 pub use connection::{Connection, Detail, Flow, Transport};
 pub use filter::{Filter, FlowFilter, InvalidFilter};
 pub use reassembly::Reassembly;
-pub use request::{Masked, Nat, NatRange, Refusal, Request, Zone};
+pub use request::{Helper, Masked, Nat, NatRange, Refusal, Request, Zone};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};
 pub use track::{Guess, Hint, untrack};

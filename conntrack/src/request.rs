@@ -18,6 +18,15 @@ pub struct Request {
     pub label: Masked<u128>,
     /// Without it the packet is left as it is, even if its connection is translated.
     pub nat: Option<Nat>,
+    /// Attaches to a new connection as it is committed, and stays with it.
+    pub helper: Option<Helper>,
+}
+
+/// A protocol that agrees on further connections in its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Helper {
+    Ftp,
+    Tftp,
 }
 
 /// A change to the bits that are set in `mask`.
