@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 use crate::{wait_for, wait_until};
 
 /// Lines of a log that a failing test shows.
-const LOG_TAIL: usize = 100;
+const LOG_TAIL: usize = 40;
 
 /// Dropping it kills the program, and shows its log if the test is failing.
 pub struct Process {

@@ -32,7 +32,7 @@ impl Switch {
         let database = host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off");
         host.sh("ovs-vsctl --retry --no-wait init");
         let mut switch = Self { daemons: vec![database], host };
-        switch.resume("ovs-vswitchd --pidfile --enable-dummy --disable-system -vsyslog:off");
+        switch.resume("ovs-vswitchd --pidfile --enable-dummy --disable-system -vANY:ANY:warn");
         switch
     }
 

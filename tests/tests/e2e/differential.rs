@@ -28,7 +28,7 @@ fn offer(switch: &Switch, version: Version, flows: &[String]) -> Vec<String> {
     let script = format!(
         r#"while read -r flow; do
                if ovs-ofctl -O {} --no-names add-flow br0 "$flow" 2>error; then echo ok
-               else sed -n '1s/.*: //p' error; fi
+               else echo "refused $(sed -n '1s/.*: //p' error)"; fi
            done <offered"#,
         version.name()
     );

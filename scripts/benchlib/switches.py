@@ -1,0 +1,97 @@
+"""The switches that are compared, and how each is set up on a node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from lab import SWITCH_CPU, TRAFFIC_CPU, Host
+from pipeline import FIRST_POD_PORT, GATEWAY_PORT, TUNNEL_PORT
+from topology import POD_DEVICES, UPLINK, Node
+
+
+class Switch(Protocol):
+    def install(self, node: Node) -> None:
+        """Makes the node forward between its pods, and over its uplink if it has one."""
+
+
+@dataclass(frozen=True)
+class Vswitch:
+    port_type: str = "system"
+    br_phy: bool = False
+
+    def install(self, node: Node) -> None:
+        node.host.spawn("vswitchd", SWITCH_CPU)
+        _set_options(node.host, ())
+        _add_bridges(node, self.port_type, self.br_phy)
+
+
+@dataclass(frozen=True)
+class OpenVswitch:
+    port_type: str
+    other_config: tuple[str, ...] = ()
+    pod_offloads: bool = True
+
+    def install(self, node: Node) -> None:
+        if not self.pod_offloads:
+            for pod in node.pods:
+                pod.host.sh("ethtool -K eth0 tx off")
+        node.host.sh("ovsdb-tool create conf.db")
+        node.host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off", TRAFFIC_CPU)
+        # The main thread forwards for `system` ports, and a poll thread for `afxdp` ones.
+        main_cpu = SWITCH_CPU if self.port_type == "system" else TRAFFIC_CPU
+        _set_options(node.host, self.other_config)
+        node.host.spawn("ovs-vswitchd --pidfile --disable-system -vsyslog:off", main_cpu)
+        _add_bridges(node, self.port_type, br_phy=True)
+
+
+@dataclass(frozen=True)
+class LinuxBridge:
+    """It runs no pipeline, and forwards on the sender's CPU."""
+
+    def install(self, node: Node) -> None:
+        pipeline, devices = node.pipeline, list(POD_DEVICES)
+        if node.has_uplink:
+            node.host.sh(f"""ip address add {pipeline.node} dev {UPLINK}
+                ip link add tun0 up type vxlan id 1 remote {pipeline.remote_node} dstport 4789""")
+            devices.append("tun0")
+            for pod in node.pods:
+                pod.host.sh(f"ip route add {pipeline.remote_pods} dev eth0")
+                # Both nodes' pods have the same Ethernet addresses, and are now on one segment.
+                octets = ":".join(f"{octet:02x}" for octet in pod.station.ip.packed)
+                pod.host.sh(f"ip link set eth0 address 02:00:{octets}")
+        node.host.sh("sysctl -qew net.bridge.bridge-nf-call-iptables=0")
+        node.host.sh("ip link add name br0 up type bridge")
+        for device in devices:
+            node.host.sh(f"ip link set {device} master br0")
+
+
+def _set_options(host: Host, other_config: tuple[str, ...]) -> None:
+    options = (f"pmd-cpu-mask={1 << SWITCH_CPU:x}", *other_config)
+    settings = " ".join(f"other_config:{option}" for option in options)
+    host.wait_for(f"ovs-vsctl --no-wait init -- set Open_vSwitch . {settings}")
+
+
+def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
+    """The same commands set up vswitch and Open vSwitch."""
+    host, pipeline = node.host, node.pipeline
+    host.sh("ovs-vsctl add-br br0 -- set Bridge br0 datapath_type=netdev fail_mode=secure")
+    _add_port(host, "br0", "gw0", f"type=internal ofport_request={GATEWAY_PORT}")
+    for number, device in enumerate(POD_DEVICES, FIRST_POD_PORT):
+        _add_port(host, "br0", device, f"type={port_type} ofport_request={number}")
+    if node.has_uplink:
+        if br_phy:
+            host.sh("ovs-vsctl add-br br-phy -- set Bridge br-phy datapath_type=netdev")
+            _add_port(host, "br-phy", UPLINK, f"type={port_type}")
+        owner = "br-phy" if br_phy else UPLINK
+        host.sh(f"ip link set dev {owner} up; ip address add {pipeline.node} dev {owner}")
+        tunnel = f"type=geneve options:remote_ip=flow options:key=flow ofport_request={TUNNEL_PORT}"
+        _add_port(host, "br0", "tun0", tunnel)
+    for kind, text in (("groups", pipeline.groups), ("flows", pipeline.flows)):
+        (host.folder / kind).write_text(text, encoding="utf-8")
+        host.sh(f"ovs-ofctl -O OpenFlow13 add-{kind} br0 {kind}")
+
+
+def _add_port(host: Host, bridge: str, name: str, settings: str) -> None:
+    host.sh(f"""ovs-vsctl add-port {bridge} {name} -- set Interface {name} {settings}
+        test "$(ovs-vsctl get Interface {name} error)" = []""")
