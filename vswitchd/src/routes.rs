@@ -1,4 +1,4 @@
-//! What tunnels know of the network: the host's addresses, routes and neighbours, and an operator's.
+//! The addresses, routes and neighbours that tunnels use: the host's, and an operator's.
 
 use std::net::IpAddr;
 

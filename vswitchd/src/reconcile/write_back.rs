@@ -42,7 +42,7 @@ impl Daemon {
         if let Err(error) = first.and(self.database.transact(&durable)) {
             faults.insert(format!("cannot write to the database: {error}"));
         }
-        // Our own change is no reason to read the database again, but a client's that it set off is.
+        // Our own change is no reason to read the database again; any that it set off is.
         self.reconciled.generation += u64::from(self.database.generation() != before);
         faults.difference(&self.reconciled.logged).for_each(|fault| warn!("{fault}"));
         self.reconciled.logged = faults;

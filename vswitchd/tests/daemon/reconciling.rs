@@ -41,3 +41,33 @@ fn a_port_mod_fails_a_bond_over() {
     assert!(is_active("m2"));
     assert!(daemon.appctl("bond/show bond").contains("member m2: enabled\n  active member"));
 }
+
+#[test]
+fn a_mirror_is_counted_when_statistics_are_due() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.appctl("time/stop");
+    ["p1", "span"].into_iter().for_each(|name| daemon.add_dummy(name, ""));
+    daemon.vsctl(
+        "set open . other_config:stats-update-interval=60000 -- --id=@span get port span \
+         -- --id=@m create mirror name=m select_all=true output_port=@span \
+         -- add bridge br0 mirrors @m",
+    );
+    daemon.appctl("netdev-dummy/receive p1 ffffffffffff02000000000188b5 --len 60");
+    daemon.appctl("time/warp 6000");
+    assert_eq!(daemon.vsctl("get mirror m statistics"), "{tx_bytes=0, tx_packets=0}");
+    daemon.appctl("time/warp 54000");
+    assert_eq!(daemon.vsctl("get mirror m statistics"), "{tx_bytes=60, tx_packets=1}");
+}
+
+#[test]
+fn a_datapath_row_gets_the_capabilities() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl(
+        "--id=@d create datapath datapath_version=0 \
+         -- set open . datapaths:system=@d other_config:vlan-limit=0",
+    );
+    let row = daemon.vsctl("get open . datapaths:system");
+    let capability = |key| daemon.vsctl(&format!("get datapath {row} capabilities:{key}"));
+    assert_eq!(capability("ct_zero_snat"), "\"true\"");
+    assert_eq!(capability("max_vlan_headers"), "\"2\"");
+}
