@@ -1,5 +1,6 @@
 //! Groups, and what each kind of group mod makes of one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use vswitch_dataplane::Selector;
@@ -31,6 +32,11 @@ impl GroupEntry {
         if buckets.len() > MAX_BUCKETS {
             let detail = format!("group {id} would have more than {MAX_BUCKETS} buckets");
             return Err(ErrorCode::OFPGMFC_OUT_OF_BUCKETS.because(detail));
+        }
+        let mut ids = HashSet::with_capacity(buckets.len());
+        if let Some(bucket) = buckets.iter().find(|bucket| !ids.insert(bucket.id)) {
+            let detail = format!("group {id} already has a bucket {}", bucket.id);
+            return Err(ErrorCode::OFPGMFC_BUCKET_EXISTS.because(detail));
         }
         group.check()?;
         Ok(Self {
