@@ -56,7 +56,7 @@ reasons! {
     /// Too many resubmits, or nested too deeply.
     TranslationLimit "translation_limit",
     TooManyPasses "too_many_passes",
-    /// A controller's queue was full.
+    /// A controller's queue was full, or its rate limit was reached.
     ControllerBusy "controller_busy",
     ConntrackFull "conntrack_full",
     ZoneLimit "zone_limit",

@@ -65,7 +65,7 @@ impl Meter {
 
     /// A frame that stands for many is let in whole if its first segment would be, and leaves a
     /// debt: otherwise a burst size below 64 KiB would never admit it.
-    pub(crate) fn admit(&self, packet: &Packet, now: Time) -> bool {
+    pub fn admit(&self, packet: &Packet, now: Time) -> bool {
         let (len, segment_len) = (packet.bytes().len(), packet.wire_len().max(1));
         let (needed, cost) = match self.unit {
             MeterUnit::Packets => (1000, 1000 * len.div_ceil(segment_len)),

@@ -3,12 +3,14 @@
 //! A [`Switch`] is told what its bridges should be with a [`SwitchSpec`], is programmed through
 //! [`Session`]s, and answers the data plane's misses. It owns no socket, thread or clock.
 
+mod bfd;
 mod bridge;
 mod classifier;
 mod counters;
 mod expiry;
 mod flow_tables;
 mod groups;
+mod inspect;
 mod listeners;
 mod mac_table;
 mod meters;
@@ -28,6 +30,8 @@ mod tlv;
 mod transaction;
 mod translate;
 
+pub use bfd::{BfdSpec, BfdStatus};
+pub use inspect::{TraceError, TraceRequest};
 pub use mac_table::Station;
 pub use routing::{Address, Route, Routing};
 pub use session::{Session, SessionError, SessionKind, SessionOptions};

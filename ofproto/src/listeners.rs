@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use vswitch_dataplane::Meter;
 use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role, RoleRequest, RoleStatus};
 use vswitch_openflow::{Error, ErrorCode, Version};
 use vswitch_packet::Time;
@@ -38,6 +39,7 @@ struct Contents {
     subscription: Option<Subscription>,
     events: VecDeque<Arc<Event>>,
     packet_bytes: usize,
+    packet_limit: Option<Meter>,
     closed: Option<Closed>,
 }
 
@@ -83,14 +85,25 @@ impl Mailbox {
         Some(event)
     }
 
-    /// Returns whether the event was wanted, but found no room.
-    fn offer(&self, event: &Arc<Event>, controller_id: Option<u16>) -> bool {
+    pub fn limit_packets(&self, limit: Meter) {
+        self.contents.lock().packet_limit = Some(limit);
+    }
+
+    /// Returns whether the event was wanted, but found no room or was not admitted by the limit.
+    fn offer(
+        &self,
+        event: &Arc<Event>,
+        controller_id: Option<u16>,
+        admit: &dyn Fn(&Meter) -> bool,
+    ) -> bool {
         let mut contents = self.contents.lock();
         if !contents.subscription.as_ref().is_some_and(|own| own.wants(event, controller_id)) {
             return false;
         }
         let bytes = packet_bytes(event);
-        if contents.packet_bytes + bytes > MAX_PACKET_BYTES {
+        if contents.packet_bytes + bytes > MAX_PACKET_BYTES
+            || !contents.packet_limit.as_ref().is_none_or(admit)
+        {
             return true;
         }
         if contents.events.len() >= MAX_EVENTS {
@@ -158,12 +171,17 @@ impl Listeners {
     }
 
     pub fn post(&self, event: Event) {
-        self.deliver(event, None);
+        self.deliver(event, None, &|_| true);
     }
 
-    /// Returns whether a session missed it for want of room.
-    pub fn post_packet(&self, packet_in: PacketIn, controller_id: u16) -> bool {
-        self.deliver(Event::PacketIn(packet_in), Some(controller_id))
+    /// Returns whether a session missed it, for want of room or by its rate limit.
+    pub fn post_packet(
+        &self,
+        packet_in: PacketIn,
+        controller_id: u16,
+        admit: impl Fn(&Meter) -> bool,
+    ) -> bool {
+        self.deliver(Event::PacketIn(packet_in), Some(controller_id), &admit)
     }
 
     /// Only OpenFlow 1.0 sends the controller what matches no flow.
@@ -191,7 +209,11 @@ impl Listeners {
             let new_role = match request.role {
                 Some(role) if Arc::ptr_eq(other, mailbox) => role,
                 Some(Role::Primary) if role == Some(Role::Primary) => {
-                    other.offer(&Arc::new(Event::RoleStatus(status(Role::Secondary))), None);
+                    other.offer(
+                        &Arc::new(Event::RoleStatus(status(Role::Secondary))),
+                        None,
+                        &|_| true,
+                    );
                     Role::Secondary
                 }
                 _ => continue,
@@ -201,8 +223,13 @@ impl Listeners {
         Ok(status(mailbox.subscription().map(|own| own.role).unwrap_or_default()))
     }
 
-    fn deliver(&self, event: Event, controller_id: Option<u16>) -> bool {
+    fn deliver(
+        &self,
+        event: Event,
+        controller_id: Option<u16>,
+        admit: &dyn Fn(&Meter) -> bool,
+    ) -> bool {
         let (event, mailboxes) = (Arc::new(event), self.mailboxes.lock());
-        mailboxes.iter().filter(|mailbox| mailbox.offer(&event, controller_id)).count() > 0
+        mailboxes.iter().filter(|mailbox| mailbox.offer(&event, controller_id, admit)).count() > 0
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vswitch_dataplane::DropReason;
-use vswitch_openflow::TableId;
 use vswitch_packet::{Mac, Packet, Pool, Time, neighbour};
 
 use crate::Switch;
@@ -155,6 +154,6 @@ impl Switch {
             _ => return,
         };
         let (bridge, port) = plan.via;
-        self.originate(&Frozen::arriving(bridge, port, First::Table(TableId(0))), &frame);
+        self.originate(&Frozen::arriving(bridge, port, First::Arrival), &frame);
     }
 }

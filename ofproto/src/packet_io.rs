@@ -1,18 +1,20 @@
 //! Packets that enter or leave other than by a port: those of controllers, and the switch's own.
 
+use std::ops::Range;
+
 use vswitch_dataplane::{DpPort, DropReason, Engine, SlowPath};
 use vswitch_openflow::message::{PacketIn, PacketOut};
 use vswitch_openflow::{
     Action, Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout,
 };
 use vswitch_packet::key::{self, eth_type};
-use vswitch_packet::{Mac, Packet, Pool, Shape};
+use vswitch_packet::{Mac, Packet, Pool, Shape, Time};
 
 use crate::Switch;
 use crate::bridge::{Bridge, BridgeId};
 use crate::state::Place;
 use crate::tlv::{Flow, TlvTable};
-use crate::translate::{Frozen, PacketInPlan, assemble, pipeline_of};
+use crate::translate::{Frozen, PacketInPlan, Pipeline, assemble, pipeline_of};
 
 /// A controller's packet that has been checked, and can no longer fail.
 pub(crate) struct Injection {
@@ -76,7 +78,12 @@ impl Switch {
         frames.iter().for_each(|frame| self.originate(&start, frame));
     }
 
-    pub(crate) fn packet_in(&self, plan: &PacketInPlan, packet: &Packet) -> Result<(), DropReason> {
+    pub(crate) fn packet_in(
+        &self,
+        plan: &PacketInPlan,
+        packet: &Packet,
+        now: Time,
+    ) -> Result<(), DropReason> {
         let Ok(bridge) = self.bridge(plan.bridge) else { return Ok(()) };
         let tlv = &bridge.flows.tlv;
         let packet_in = PacketIn {
@@ -88,7 +95,9 @@ impl Switch {
             userdata: plan.userdata.clone(),
             continuation: plan.continuation.clone(),
         };
-        let missed = bridge.listeners.post_packet(packet_in, plan.controller_id);
+        let missed = bridge
+            .listeners
+            .post_packet(packet_in, plan.controller_id, |limit| limit.admit(packet, now));
         if missed { Err(DropReason::ControllerBusy) } else { Ok(()) }
     }
 
@@ -103,28 +112,40 @@ impl Switch {
         if packet.extract(self.dataplane.vlan_limit()) == Shape::Runt {
             return Err(ErrorCode::OFPBRC_BAD_PACKET.because("the packet has no Ethernet header"));
         }
-        let tlv = &bridge.flows.tlv;
-        let mut flow = assemble(&packet, &start.pipeline, tlv);
-        for term in
-            metadata.terms().iter().filter(|term| !key::HEADER_WORDS.contains(&term.word.into()))
-        {
-            let word = &mut flow.0[usize::from(term.word)];
-            *word = *word & !term.mask | term.value;
-        }
-        let mut metadata = metadata.clone();
-        tlv.fit(&mut metadata)?;
-        for option in metadata.tunnel_options() {
-            tlv.field(option.index)
-                .into_iter()
-                .for_each(|field| field.set(&mut flow, &option.value, &option.mask));
-        }
-        packet.key.0.copy_from_slice(&flow.0[..key::WORDS]);
-        packet.set_tunnel_options(&tlv.encode(&flow));
-        start.pipeline = pipeline_of(&flow.0);
-        let interface = bridge.ports.interface(OfPort(flow.get(layout::IN_PORT) as u32));
+        let words = 0..key::HEADER_WORDS.start;
+        let in_port =
+            apply_fields(metadata, words, &bridge.flows.tlv, &mut packet, &mut start.pipeline)?;
+        let interface = bridge.ports.interface(in_port);
         let input = interface.and_then(|own| own.device()).unwrap_or(DpPort::NONE);
         Ok(Injection { input, start, packet })
     }
+}
+
+/// Gives a packet and its pipeline state the values in `fields`, as far as they lie outside the
+/// key or in its `words`. Returns the input port.
+pub(crate) fn apply_fields(
+    fields: &Match,
+    words: Range<usize>,
+    tlv: &TlvTable,
+    packet: &mut Packet,
+    pipeline: &mut Pipeline,
+) -> Result<OfPort, Error> {
+    let mut fields = fields.clone();
+    tlv.fit(&mut fields)?;
+    let mut flow = assemble(packet, pipeline, tlv);
+    for (word, term) in fields.terms().iter().map(|term| (usize::from(term.word), term)) {
+        if words.contains(&word) || word >= key::WORDS {
+            flow.0[word] = flow.0[word] & !term.mask | term.value;
+        }
+    }
+    for option in fields.tunnel_options() {
+        let field = tlv.field(option.index).expect("the fields fit the table");
+        field.set(&mut flow, &option.value, &option.mask);
+    }
+    packet.key.0.copy_from_slice(&flow.0[..key::WORDS]);
+    packet.set_tunnel_options(&tlv.encode(&flow));
+    *pipeline = pipeline_of(&flow.0);
+    Ok(OfPort(flow.get(layout::IN_PORT) as u32))
 }
 
 /// The fields that a packet-in carries beside the packet: those that are set, as in OVS.

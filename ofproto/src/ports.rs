@@ -9,13 +9,15 @@ use vswitch_openflow::message::{PortChange, PortConfig, PortDesc, PortState, Por
 use vswitch_packet::Time;
 
 use crate::counters::Counters;
-use crate::{InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
+use crate::{BfdSpec, InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Interface {
     pub spec: InterfaceSpec,
     /// What controllers have turned off.
     pub config: PortConfig,
+    /// Its BFD session's settings, and whether that has found the peer.
+    pub bfd: Option<(BfdSpec, bool)>,
     /// Its index among the bridge's ports.
     port: usize,
     pub added: Time,
@@ -26,6 +28,10 @@ pub(crate) struct Interface {
 
 impl Interface {
     pub fn is_live(&self) -> bool {
+        self.has_link() && self.bfd.is_none_or(|(_, forwarding)| forwarding)
+    }
+
+    fn has_link(&self) -> bool {
         self.spec.carrier && !self.config.contains(PortConfig::PORT_DOWN)
     }
 
@@ -38,7 +44,9 @@ impl Interface {
 
     pub fn desc(&self) -> PortDesc {
         let InterfaceSpec { ref name, number, mac, link, .. } = self.spec;
-        let state = if self.is_live() { PortState::LIVE } else { PortState::LINK_DOWN };
+        let mut state = PortState::empty();
+        state.set(PortState::LIVE, self.is_live());
+        state.set(PortState::LINK_DOWN, !self.has_link());
         PortDesc { port: number, mac, name: name.clone(), config: self.config, state, link }
     }
 
@@ -87,11 +95,10 @@ impl Ports {
         new
     }
 
-    pub fn with_config(&self, number: OfPort, config: PortConfig, mask: PortConfig) -> Self {
+    /// The ports after `change` has seen each interface.
+    pub fn changed(&self, change: impl FnMut(&mut Interface)) -> Self {
         let mut new = self.clone();
-        if let Some(interface) = new.interfaces.get_mut(&number) {
-            interface.config = (interface.config - mask) | (config & mask);
-        }
+        new.interfaces.values_mut().for_each(change);
         new.choose_active_members();
         new
     }
@@ -147,8 +154,8 @@ impl Ports {
         let mut new = match old {
             Some(old) => Interface { spec: spec.clone(), port, ..old.clone() },
             None => {
-                let (config, received, sent) = Default::default();
-                Interface { spec: spec.clone(), config, port, added: now, received, sent }
+                let (config, bfd, received, sent) = Default::default();
+                Interface { spec: spec.clone(), config, bfd, port, added: now, received, sent }
             }
         };
         // Only on a change: the device may not have caught up with a controller's port mod yet.

@@ -56,7 +56,11 @@ impl SlowPath for Switch {
         now: Time,
     ) -> Result<(), DropReason> {
         match &record.upcalls[index as usize] {
-            Upcall::PacketIn(plan) => self.packet_in(plan, packet),
+            Upcall::PacketIn(plan) => self.packet_in(plan, packet, now),
+            Upcall::Bfd(interface) => {
+                self.receive_bfd(interface, packet, now);
+                Ok(())
+            }
             Upcall::Hold(plan) => self.hold(plan, packet, now),
         }
     }

@@ -12,6 +12,7 @@ use vswitch_dataplane::Dataplane;
 use vswitch_openflow::Error;
 use vswitch_packet::Time;
 
+use crate::bfd;
 use crate::bridge::{Bridge, BridgeId};
 use crate::neighbours::Neighbours;
 use crate::state::{Part, State, deleted};
@@ -25,6 +26,7 @@ pub struct Switch {
     pub(crate) state: RwLock<State>,
     pub(crate) writer: Mutex<()>,
     pub(crate) neighbours: RwLock<Neighbours>,
+    pub(crate) bfd: Mutex<bfd::Sessions>,
     pub(crate) set_admin_state: Box<SetAdminState>,
 }
 
@@ -37,9 +39,9 @@ impl Switch {
         dataplane: Arc<Dataplane>,
         set_admin_state: impl Fn(&str, bool) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let (state, writer, neighbours) = Default::default();
+        let (state, writer, neighbours, bfd) = Default::default();
         let set_admin_state = Box::new(set_admin_state);
-        Arc::new(Self { dataplane, state, writer, neighbours, set_admin_state })
+        Arc::new(Self { dataplane, state, writer, neighbours, bfd, set_admin_state })
     }
 
     pub(crate) fn now(&self) -> Time {

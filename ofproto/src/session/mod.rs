@@ -12,6 +12,7 @@ mod tables;
 use std::sync::Arc;
 use std::time::Duration;
 
+use vswitch_dataplane::{Band, Meter, MeterUnit};
 use vswitch_openflow::message::{self, AsyncConfig, Codec, Role, Versions, Xid};
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
@@ -123,6 +124,12 @@ impl Session {
             table_names: Vec::new(),
             dump: None,
         })
+    }
+
+    /// Drops packet-ins beyond `rate` a second, once `burst` have come at once.
+    pub fn limit_packet_ins(&self, rate: u32, burst: u32) {
+        let meter = Meter::new(0, MeterUnit::Packets, [Band { rate, burst }], self.switch.now());
+        self.mailbox.limit_packets(meter);
     }
 
     pub fn wants_input(&self) -> bool {

@@ -7,6 +7,7 @@ use vswitch_openflow::{Action, Error, ErrorCode, Match, action};
 use super::Transaction;
 use crate::flow_tables::Tag;
 use crate::tlv::{OptionField, TlvTable};
+use crate::translate::helper;
 
 impl Transaction<'_> {
     /// Checks the actions of a flow or a packet-out against the bridge as it will be, and
@@ -37,8 +38,8 @@ pub(super) fn supported(actions: &mut Arc<[Action]>, tlv: &TlvTable) -> Result<(
         Action::Sample(_) => {
             Err(ErrorCode::OFPBAC_BAD_TYPE.because("sample and IPFIX are not supported"))
         }
-        Action::Ct(ct) if ct.alg != 0 => {
-            Err(ErrorCode::NXBAC_CT_DATAPATH_SUPPORT.because("ct helpers (alg) are not supported"))
+        Action::Ct(ct) if ct.alg != 0 && helper(ct.alg).is_none() => {
+            Err(ErrorCode::NXBAC_CT_DATAPATH_SUPPORT.because("alg is either ftp or tftp"))
         }
         _ => Ok(()),
     })?;

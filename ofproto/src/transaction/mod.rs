@@ -169,7 +169,11 @@ impl Transaction<'_> {
         overlay(&mut bridge.groups, std::mem::take(&mut self.groups));
         overlay(&mut bridge.meters, std::mem::take(&mut self.meters));
         for &PortMod { port, config, mask, .. } in &self.port_mods {
-            let ports = bridge.ports.with_config(port, config, mask);
+            let ports = bridge.ports.changed(|own| {
+                if own.spec.number == port {
+                    own.config = (own.config - mask) | (config & mask);
+                }
+            });
             aftermath.failovers.extend(bridge.replace_ports(ports));
             if let Some(interface) = bridge.ports.interface(port)
                 && mask.contains(PortConfig::PORT_DOWN)

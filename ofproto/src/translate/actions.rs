@@ -15,7 +15,7 @@ use crate::state::Part;
 impl Translator<'_, '_> {
     pub(super) fn run(&mut self, mut actions: &[Action]) -> Step {
         while let [action, rest @ ..] = actions {
-            actions = rest;
+            (actions, self.is_last) = (rest, rest.is_empty());
             self.note(Note::Action(action));
             self.step()?;
             // An expired TTL ends this list only: the lists that called it go on.

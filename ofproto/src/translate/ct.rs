@@ -1,6 +1,6 @@
 //! The `ct` action.
 
-use vswitch_conntrack::{Masked, Nat, NatRange, Request, Zone};
+use vswitch_conntrack::{Helper, Masked, Nat, NatRange, Request, Zone};
 use vswitch_dataplane::Action as DpAction;
 use vswitch_openflow::action::{self, Ct, NatFlags};
 use vswitch_openflow::{Action, Field};
@@ -16,7 +16,8 @@ impl Translator<'_, '_> {
             action::Zone::Field(src) => self.read_subfield(src).to_u128() as u16,
         };
         let (zone, commit, force) = (Zone(zone), ct.commit, ct.force);
-        let mut request = Request { zone, commit, force, ..Request::default() };
+        let helper = helper(ct.alg);
+        let mut request = Request { zone, commit, force, helper, ..Request::default() };
         ct.actions.iter().for_each(|action| self.add_to_request(action, &mut request));
         self.emit(DpAction::Conntrack(Box::new(request)));
         if let Some(table) = ct.table {
@@ -58,6 +59,15 @@ impl Translator<'_, '_> {
             }
             _ => {}
         }
+    }
+}
+
+/// The helper for the service on a well-known port.
+pub(crate) fn helper(alg: u16) -> Option<Helper> {
+    match alg {
+        21 => Some(Helper::Ftp),
+        69 => Some(Helper::Tftp),
+        _ => None,
     }
 }
 

@@ -102,12 +102,15 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn thaw(&mut self, frozen: &Frozen) -> Step {
+        if frozen.first == First::Arrival {
+            return self.receive();
+        }
         self.note(Note::Bridge(self.at.bridge));
         if let Some(frame) = frozen.frames.first() {
             (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
         }
         let mut result = match frozen.first {
-            First::Nothing => Ok(()),
+            First::Nothing | First::Arrival => Ok(()),
             First::PacketOut => self.mirror_arrival(),
             First::Table(table) => self.start_in(table),
             First::Bucket(group) => self.run_chosen_bucket(group),

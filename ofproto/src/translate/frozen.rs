@@ -32,6 +32,8 @@ pub(crate) enum First {
     Nothing,
     /// Nothing, but the frames are a packet-out's.
     PacketOut,
+    /// Come in by the input port; there are no frames.
+    Arrival,
     Table(TableId),
     /// Run the bucket that the data plane chose.
     Bucket(GroupId),

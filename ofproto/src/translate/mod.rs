@@ -7,6 +7,7 @@
 
 mod action_set;
 mod actions;
+mod bfd;
 mod controller;
 mod ct;
 mod fields;
@@ -31,6 +32,7 @@ use vswitch_openflow::message::FragmentHandling;
 use vswitch_openflow::{Action, PacketInReason, TableId, Value};
 use vswitch_packet::{Key, Packet, key};
 
+pub(crate) use self::ct::helper;
 use self::flow::TrackedFlow;
 pub(crate) use self::flow::{Pipeline, assemble, pipeline_of};
 use self::fork::Freeze;
@@ -44,6 +46,7 @@ use crate::counters::Counters;
 use crate::neighbours::Neighbours;
 use crate::rule::Rule;
 use crate::state::{Part, State};
+use crate::tlv::Flow;
 
 /// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
 const MAX_DEPTH: u32 = 64;
@@ -66,9 +69,11 @@ type Step = Result<(), Halt>;
 /// What translation has to say to someone who is watching.
 pub(crate) enum Note<'a> {
     Bridge(&'a Bridge),
-    Lookup(TableId, Option<&'a Rule>),
+    /// With whether the action that led here was the last of its list.
+    Lookup(TableId, Option<&'a Rule>, bool),
     Action(&'a Action),
     Remark(std::fmt::Arguments<'a>),
+    End(&'a Flow),
 }
 
 /// Is given each note, with how deeply nested it is.
@@ -99,6 +104,8 @@ struct Translator<'a, 'o> {
     stack: Vec<Value>,
     action_set: Vec<Action>,
     mirrored: u32,
+    /// Whether the running action is the last of its list.
+    is_last: bool,
     resubmits: u32,
     steps: u32,
     /// Whether the packet goes anywhere, and the best explanation if it does not.
@@ -135,7 +142,7 @@ pub(crate) fn translate(
             else {
                 return Outcome::refusing(state, input);
             };
-            arrival = Frozen::arriving(bridge, port, First::Table(TableId(0)));
+            arrival = Frozen::arriving(bridge, port, First::Arrival);
             &arrival
         }
     };
@@ -162,6 +169,7 @@ pub(crate) fn translate(
         stack: start.stack.clone(),
         action_set: start.action_set.clone(),
         mirrored: start.mirrored,
+        is_last: true,
         resubmits: 0,
         steps: 0,
         delivered: false,
@@ -206,6 +214,9 @@ impl<'a> Translator<'a, '_> {
         if !self.accept_from_tunnel() {
             return self.drop_because(DropReason::TunnelEcn);
         }
+        if self.divert_bfd() {
+            return Ok(());
+        }
         if self.state.restore_wait {
             return self.drop_because(DropReason::RestoreWait);
         }
@@ -232,6 +243,9 @@ impl<'a> Translator<'a, '_> {
             self.note(Note::Remark(format_args!("{limit}")));
             (self.actions, self.children) = Default::default();
             (self.delivered, self.excuse) = (false, DropReason::TranslationLimit);
+        }
+        if let Some(observer) = &mut self.observer {
+            self.flow.search(|flow, _| observer(0, Note::End(flow)));
         }
         fork::simplify(&mut self.actions);
         if !self.delivered {

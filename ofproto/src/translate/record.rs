@@ -38,6 +38,8 @@ pub(crate) enum Credit {
 pub(crate) enum Upcall {
     PacketIn(Box<PacketInPlan>),
     Hold(Arc<HoldPlan>),
+    /// A control packet for the named interface's session.
+    Bfd(String),
 }
 
 /// A packet-in, but for what the packet itself supplies.

@@ -43,7 +43,7 @@ impl<'a> Translator<'a, '_> {
 
     fn enter_table(&mut self, table: TableId, jump: Jump) -> Step {
         let rule = self.lookup(table, jump);
-        self.note(Note::Lookup(table, rule.map(|rule| &**rule)));
+        self.note(Note::Lookup(table, rule.map(|rule| &**rule), self.is_last));
         self.at = Context { table, cookie: rule.map(|rule| rule.cookie), rule, ..self.at };
         match rule {
             Some(rule) => {

@@ -8,6 +8,7 @@ mod fdb;
 mod process;
 mod routing;
 mod service;
+mod trace;
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -46,6 +47,7 @@ const TABLES: &[&[Command]] = &[
     fdb::COMMANDS,
     process::COMMANDS,
     routing::COMMANDS,
+    trace::COMMANDS,
 ];
 
 fn commands(daemon: &Daemon) -> impl Iterator<Item = &'static Command> + use<> {

@@ -1,0 +1,50 @@
+//! What would become of a packet, and what the caches hold.
+
+use vswitch_ofproto::TraceRequest;
+
+use super::datapath::{no_more, without_datapath};
+use super::{Command, MANY, Reply, command, say};
+use crate::daemon::Daemon;
+
+const USAGE: &str = "bridge flow [--ct-next flags]... [--generate | packet]";
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("ofproto/trace", USAGE, 2..=MANY, trace),
+    command("dpctl/dump-flows", "[-m] [dp]", 0..=3, dump_megaflows),
+];
+
+fn trace(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let (mut words, mut ct_next) = (Vec::new(), Vec::new());
+    let mut arguments = arguments.iter().copied();
+    while let Some(argument) = arguments.next() {
+        match argument {
+            "--ct-next" => ct_next.push(arguments.next().ok_or("--ct-next needs flags")?),
+            // A trace never changes the switch, so a made-up packet would add nothing.
+            "-generate" | "--generate" => {}
+            option if option.starts_with('-') => return Err(format!("unknown option {option:?}")),
+            word => words.push(word),
+        }
+    }
+    let (bridge, flow, packet) = match words[..] {
+        [bridge, flow] => (bridge, flow, None),
+        [bridge, flow, packet] => (bridge, flow, Some(hex::decode(packet))),
+        _ => return Err(format!("usage: ofproto/trace {USAGE}")),
+    };
+    let packet = packet.transpose().map_err(|error| format!("bad packet: {error}"))?;
+    let request = TraceRequest { bridge, flow, packet: packet.as_deref(), ct_next };
+    daemon.switch.trace(&request).map_err(|error| error.to_string())
+}
+
+fn dump_megaflows(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    // Entries are always shown in full, and by number.
+    let is_option = |word: &&str| ["-m", "--more", "--no-names"].contains(word);
+    let rest: Vec<_> = arguments.iter().copied().filter(|word| !is_option(word)).collect();
+    no_more(without_datapath(&rest))?;
+    let mut out = String::new();
+    for (thread, lines) in daemon.switch.megaflows().iter().enumerate() {
+        if !lines.is_empty() {
+            say!(out, "flow-dump from poll thread {thread}:\n{}", lines.join("\n"));
+        }
+    }
+    Ok(out)
+}
