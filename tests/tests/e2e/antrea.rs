@@ -36,13 +36,18 @@ fn it_loads_and_dumps_as_in_open_vswitch() {
     require!("ovsdb-server", "ovsdb-tool", "ovs-vswitchd");
     let count = |kind| fs::read_to_string(file(kind)).unwrap().lines().count();
     for tool in ["vswitchctl -O OpenFlow13", "ovs-ofctl -O OpenFlow13"] {
-        let stock = loaded(Switch::stock(), "", "ovs-ofctl -O OpenFlow13").switch;
-        let ours = loaded(Switch::start(), "type=afxdp", tool).switch;
+        let stock = loaded(Switch::stock(), "", "ovs-ofctl -O OpenFlow13");
+        let ours = loaded(Switch::start(), "type=afxdp", tool);
         for options in ["", "--names", "-O OpenFlow13", "-O OpenFlow15 --names"] {
             let arguments = format!("{options} --no-stats dump-flows br0");
-            assert_same_dumps(&stock, &ours, &arguments, count("flows"));
+            assert_same_dumps(&stock.switch, &ours.switch, &arguments, count("flows"));
         }
-        assert_same_dumps(&stock, &ours, "-O OpenFlow13 dump-groups br0", count("groups"));
+        assert_same_dumps(
+            &stock.switch,
+            &ours.switch,
+            "-O OpenFlow13 dump-groups br0",
+            count("groups"),
+        );
     }
 }
 

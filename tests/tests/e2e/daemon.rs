@@ -81,10 +81,10 @@ fn a_second_daemon_is_refused() {
     let (switch, a, b) = two_pods("");
     let complaint = switch.try_sh("vswitchd").unwrap_err();
     assert!(complaint.contains(&format!("pid {}", switch.daemon().id())), "{complaint}");
-    for rival in ["vswitchd --rundir other --db conf.db", "ovsdb-server -vsyslog:off conf.db"] {
-        let complaint = switch.try_sh(rival).unwrap_err();
-        assert!(complaint.contains("conf.db") && complaint.contains("lock"), "{complaint}");
-    }
+    let complaint = switch.try_sh("vswitchd --rundir other --db conf.db").unwrap_err();
+    assert!(complaint.contains("conf.db: the database is in use"), "{complaint}");
+    let complaint = switch.try_sh("ovsdb-server -vsyslog:off conf.db").unwrap_err();
+    assert!(complaint.contains("failed to lock"), "{complaint}");
     assert_eq!(switch.sh("ovs-vsctl list-br"), "br0");
     assert_connected(&a, &b, "10.0.0.2");
 }

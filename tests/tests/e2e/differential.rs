@@ -23,20 +23,23 @@ fn prepare(switch: Switch) -> Switch {
     switch
 }
 
-/// Adds the flows one by one, and returns `ok` or the error for each.
+/// Adds the flows, and returns `ok` or the error for each. `add-flows` stops at the first error.
 fn offer(switch: &Switch, version: Version, flows: &[String]) -> Vec<String> {
-    let script = format!(
-        r#"while read -r flow; do
-               if ovs-ofctl -O {} --no-names add-flow br0 "$flow" 2>error; then echo ok
-               else echo "refused $(sed -n '1s/.*: //p' error)"; fi
-           done <offered"#,
-        version.name()
-    );
-    let offer_some = |some: &[String]| {
-        switch.write("offered", &(some.join("\n") + "\n"));
-        switch.sh(&script).lines().map(String::from).collect::<Vec<_>>()
-    };
-    flows.chunks(50).flat_map(offer_some).collect()
+    let add = format!("ovs-ofctl -O {} --no-names add-flows br0 offered", version.name());
+    let (mut outcomes, mut accepted) = (Vec::new(), 0);
+    while outcomes.len() < flows.len() {
+        switch.write("offered", &flows[outcomes.len()..].join("\n"));
+        let complaint = switch.try_sh(&add).err();
+        let aggregate = switch.sh("ovs-ofctl --no-names dump-aggregate br0");
+        let installed: usize = aggregate.rsplit('=').next().unwrap().parse().unwrap();
+        outcomes.extend((accepted..installed).map(|_| "ok".to_owned()));
+        accepted = installed;
+        let Some(complaint) = complaint else { break };
+        let first_line = complaint.lines().next().unwrap_or_default();
+        assert!(first_line.starts_with("OFPT_ERROR"), "{complaint}");
+        outcomes.extend(first_line.rsplit(' ').next().map(String::from));
+    }
+    outcomes
 }
 
 fn agree(mut generator: Generator, version: Version, dumped_in: &[Version]) {
@@ -59,10 +62,12 @@ fn agree(mut generator: Generator, version: Version, dumped_in: &[Version]) {
 
 fn added_in(version: Version) {
     require!("ovsdb-server", "ovsdb-tool", "ovs-vswitchd");
+    // The switch refuses these two, as documented.
+    let generator = |seed| Generator::new(seed).without("sample").without("alg=");
     let seed = version.wire().into();
-    agree(Generator::new(seed), version, &Version::ALL[1..]);
+    agree(generator(seed), version, &Version::ALL[1..]);
     // Open vSwitch cannot dump `write_metadata` beside `goto_table` in OpenFlow 1.0.
-    agree(Generator::new(seed + 100).without("write_metadata"), version, &Version::ALL);
+    agree(generator(seed + 100).without("write_metadata"), version, &Version::ALL);
 }
 
 #[test]
