@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
 use vswitch_dataplane::BATCH;
-use vswitch_packet::{Packet, Pool};
+use vswitch_packet::{Packet, Pool, prefetch};
 use xsk_rs::config::{
     BindFlags, FrameSize, Interface, LibxdpFlags, QueueSize, SocketConfig, UmemConfig,
 };
@@ -157,6 +157,12 @@ impl Receiver {
         // SAFETY: the ring holds only descriptors of this socket's memory.
         let taken = unsafe { self.rx.consume(&mut self.held[start..]) };
         self.held.truncate(start + taken);
+        // Another processor wrote the frames, so let the cache misses overlap.
+        for chunk in &self.held[start..] {
+            if let Some(first) = self.contents(chunk).first() {
+                prefetch(first);
+            }
+        }
         true
     }
 
@@ -164,12 +170,16 @@ impl Receiver {
         let mut packet = pool.take(frame.iter().map(|chunk| chunk.lengths().data()).sum());
         let mut rest = packet.bytes_mut();
         for chunk in frame {
-            // SAFETY: the descriptor is in `held`, so the kernel has finished with its chunk.
-            let bytes = unsafe { self.umem.data(chunk) };
             // This cannot run short: no MTU is as large as the largest packet.
-            let _ = rest.write(&bytes);
+            let _ = rest.write(self.contents(chunk));
         }
         packet
+    }
+
+    /// For a descriptor in `held`.
+    fn contents(&self, chunk: &FrameDesc) -> &[u8] {
+        // SAFETY: the descriptor is in `held`, so the kernel has finished with its chunk.
+        unsafe { self.umem.data(chunk) }.contents()
     }
 
     /// Gives the kernel the first `count` chunks that are held.
