@@ -1,7 +1,7 @@
 //! What identifies one direction of a connection.
 
 use std::hash::{Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use vswitch_packet::Key;
 use vswitch_packet::key::{self, eth_type, ip_proto};
@@ -133,6 +133,11 @@ impl Tuple {
             (self.dst_port(), self.src_port())
         };
         self.with_addresses(self.dst, self.src).with_ports(src_port, dst_port)
+    }
+
+    /// The source and the destination.
+    pub fn ends(&self) -> [SocketAddr; 2] {
+        [(self.ip(self.src), self.src_port()).into(), (self.ip(self.dst), self.dst_port()).into()]
     }
 
     /// `address`, in this tuple's family.

@@ -9,7 +9,16 @@ use std::{mem, ptr, thread};
 use bytemuck::{Pod, Zeroable};
 use libc::{c_int, socklen_t};
 use nix::errno::Errno;
+use socket2::Socket;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use vswitch_dataplane::DropReason;
+
+/// Lets a task wait for a socket.
+pub(crate) fn register(socket: Socket, interest: Interest) -> io::Result<AsyncFd<Socket>> {
+    // SAFETY: a `Socket` owns its descriptor, and this crate never replaces a registered one.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
 
 /// Sets a socket option whose value holds no pointers.
 pub(crate) fn set_option<T: Pod>(

@@ -31,6 +31,7 @@ pub use slab::CellId;
 pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
+use crate::redirection::Feed;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::{Refusal, Zone};
@@ -51,6 +52,7 @@ pub struct Table {
     index: Index,
     slab: Slab,
     pub zones: Zones,
+    pub feed: Feed,
     len: Line<AtomicUsize>,
     max_len: AtomicUsize,
     hand: Line<Hand>,
@@ -87,6 +89,7 @@ impl Table {
             index: Index::new(),
             slab: Slab::new(),
             zones: Zones::new(),
+            feed: Feed::default(),
             len: Line::default(),
             max_len: max_len.min(CAPACITY).into(),
             hand: Line::default(),
@@ -160,6 +163,7 @@ impl Table {
         }
         let mut guard = self.slab.cell(cell).0.lock();
         self.slab.note_expiry(cell, entry.expires);
+        self.feed.note(&entry);
         *guard = Some(entry);
         for hash in distinct(hashes) {
             stripes.stripe(hash).insert(hash, cell);
@@ -174,6 +178,7 @@ impl Table {
 
     pub fn remove(&self, Locked { cell, mut guard }: Locked) {
         let entry = guard.take().expect(OCCUPIED);
+        self.feed.note(&entry);
         drop(guard);
         let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
         for hash in distinct(hashes) {

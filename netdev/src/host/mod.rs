@@ -1,5 +1,7 @@
-//! The host's links, addresses, routes and neighbours, as plain values.
+//! The host's links, addresses, routes, neighbours and connections, as plain values.
 
+mod conntrack;
+mod ctnetlink;
 mod link;
 mod netlink;
 mod routing;
@@ -8,6 +10,7 @@ mod watch;
 use rtnetlink::LinkUnspec;
 use vswitch_packet::Mac;
 
+pub use conntrack::{KernelConntrack, NoConntrack, Removal};
 pub use link::{Link, LinkKind, Speed};
 pub(crate) use netlink::Netlink;
 pub use routing::{Address, Neighbour, Route};

@@ -1,0 +1,203 @@
+//! Entries in the kernel's connection table that stand for connections of ours.
+//!
+//! A mirror has a translated connection's two tuples but none of the kernel's NAT flags. The kernel
+//! makes no such entry itself, which is how one that an earlier run left behind is recognised.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::socket::{self, AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use socket2::{SockFilter, Socket};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use vswitch_conntrack::{Redirection, Zone};
+
+use super::ctnetlink::{self as wire, Message, Request, Verb};
+use crate::sys;
+
+const CONFIRMED: u32 = 1 << 3;
+/// The kernel does not evict an assured entry when its table is full.
+const ASSURED: u32 = 1 << 1 | 1 << 2;
+const TRANSLATED: u32 = 1 << 4 | 1 << 5;
+
+const DESTROY_GROUP: u32 = 1 << (libc::NFNLGRP_CONNTRACK_DESTROY - 1);
+/// An overrun is an error on the socket.
+const NEWS: Interest = Interest::READABLE.add(Interest::ERROR);
+/// Several times the longest message about one entry.
+const BUFFER_LEN: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoConntrack {
+    #[error("not permitted to use the kernel's connection table; grant CAP_NET_ADMIN")]
+    NotPermitted,
+    #[error("this kernel lacks CONFIG_NF_CT_NETLINK or CONFIG_NF_CONNTRACK_ZONES")]
+    NotBuilt,
+    #[error("cannot use the kernel's connection table: {0}")]
+    Failed(io::Error),
+}
+
+/// News of an entry that went, other than through this [`KernelConntrack`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// A program asked for it.
+    Deleted(Redirection),
+    /// The kernel gave it up.
+    Lapsed(Redirection),
+    /// Some news was lost.
+    Overrun,
+}
+
+/// The table of the calling thread's network namespace. The kernel answers a request as it is
+/// sent, so none of them waits.
+pub struct KernelConntrack {
+    requests: Socket,
+    removals: AsyncFd<Socket>,
+}
+
+impl KernelConntrack {
+    pub fn open() -> Result<Self, NoConntrack> {
+        Self::connect().map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => NoConntrack::NotPermitted,
+            Some(libc::EPROTONOSUPPORT | libc::EINVAL | libc::EOPNOTSUPP) => NoConntrack::NotBuilt,
+            _ => NoConntrack::Failed(error),
+        })
+    }
+
+    /// Listens from the start: by default, an entry made while nobody listens never has events.
+    fn connect() -> io::Result<Self> {
+        let (requests, removals) = (bind(0)?, bind(DESTROY_GROUP)?);
+        let own: NetlinkAddr = socket::getsockname(requests.as_raw_fd())?;
+        removals.attach_filter(&others_in_zones(own.pid()))?;
+        let removals = sys::register(removals, NEWS)?;
+        let table = Self { requests, removals };
+        table.status(Zone(1), [([0; 4], 0).into(); 2])?;
+        Ok(table)
+    }
+
+    /// How many entries the table may hold, if there is a limit.
+    pub fn capacity() -> Option<usize> {
+        setting("max").filter(|&max| max != 0)
+    }
+
+    /// Whether new entries will have their [`Removal`] reported.
+    pub fn reports_removals() -> bool {
+        setting("events").is_some_and(|mode| mode != 0)
+    }
+
+    /// Adds a mirror, in the place of any other that has one of its tuples.
+    pub fn create(&self, mirror: &Redirection, mark: u32, lifetime: Duration) -> io::Result<()> {
+        let request = lease(Verb::Create, mirror, mark, lifetime)
+            .tuple(wire::TUPLE_REPLY, mirror.reply)
+            .number(wire::STATUS, CONFIRMED | ASSURED);
+        match self.ask(&request) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            result => return result.map(drop),
+        }
+        for ends in [mirror.original, mirror.reply] {
+            if self.status(mirror.zone, ends)?.is_some_and(is_mirror) {
+                self.ask_if_present(&Request::new(Verb::Delete, mirror.zone, ends))?;
+            }
+        }
+        self.ask(&request).map(drop)
+    }
+
+    /// Returns whether the mirror was still there.
+    pub fn renew(&self, mirror: &Redirection, mark: u32, lifetime: Duration) -> io::Result<bool> {
+        Ok(self.ask_if_present(&lease(Verb::Update, mirror, mark, lifetime))?.is_some())
+    }
+
+    pub fn delete(&self, mirror: &Redirection) -> io::Result<()> {
+        self.ask_if_present(&Request::new(Verb::Delete, mirror.zone, mirror.original)).map(drop)
+    }
+
+    /// Waits until [`Self::next_removal`] may have something.
+    pub async fn await_removals(&self) -> io::Result<()> {
+        self.removals.ready(NEWS).await?.clear_ready();
+        Ok(())
+    }
+
+    /// Call it until it returns `None`.
+    pub fn next_removal(&self) -> io::Result<Option<Removal>> {
+        let mut buffer = [0; BUFFER_LEN];
+        loop {
+            let len = match self.removals.get_ref().read(&mut buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                    return Ok(Some(Removal::Overrun));
+                }
+                result => result?,
+            };
+            if let Some(message) = Message::parse(&buffer[..len])
+                && let Some(entry) = message.udp_entry()
+            {
+                let removal = if message.sender == 0 { Removal::Lapsed } else { Removal::Deleted };
+                return Ok(Some(removal(entry)));
+            }
+        }
+    }
+
+    /// The entry that has a tuple, and its flags.
+    fn status(&self, zone: Zone, ends: [SocketAddr; 2]) -> io::Result<Option<(Redirection, u32)>> {
+        let answer = self.ask_if_present(&Request::new(Verb::Get, zone, ends))?;
+        let message = answer.as_deref().and_then(Message::parse);
+        Ok(message.and_then(|message| message.udp_entry().zip(message.status())))
+    }
+
+    fn ask_if_present(&self, request: &Request) -> io::Result<Option<Vec<u8>>> {
+        match self.ask(request) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn ask(&self, request: &Request) -> io::Result<Vec<u8>> {
+        self.requests.send(request.bytes())?;
+        let mut buffer = [0; BUFFER_LEN];
+        let len = (&self.requests).read(&mut buffer)?;
+        let answer = Message::parse(&buffer[..len]).ok_or(ErrorKind::InvalidData)?;
+        answer.error().map_or_else(|| Ok(buffer[..len].to_vec()), Err)
+    }
+}
+
+fn lease(verb: Verb, mirror: &Redirection, mark: u32, lifetime: Duration) -> Request {
+    Request::new(verb, mirror.zone, mirror.original)
+        .number(wire::MARK, mark)
+        .number(wire::TIMEOUT, lifetime.as_secs() as u32)
+}
+
+fn is_mirror((entry, status): (Redirection, u32)) -> bool {
+    entry.original[1] != entry.reply[0] && status & TRANSLATED == 0
+}
+
+fn bind(groups: u32) -> io::Result<Socket> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let protocol = SockProtocol::NetlinkNetFilter;
+    let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+    socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+    Ok(socket.into())
+}
+
+/// Keeps the host's own connections, and the echo of our deletions, from filling the socket.
+fn others_in_zones(own: u32) -> [SockFilter; 8] {
+    use libc::{BPF_ABS, BPF_IMM, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_RET};
+    let step = |code: u32, operand| SockFilter::new(code as u16, 0, 0, operand);
+    let skip_if = |value, steps| SockFilter::new((BPF_JMP | BPF_JEQ) as u16, steps, 0, value);
+    let find_attribute = (libc::SKF_AD_OFF + libc::SKF_AD_NLATTR).cast_unsigned();
+    [
+        step(BPF_LD | BPF_ABS, wire::SENDER_AT as u32),
+        skip_if(own.to_be(), 5),
+        step(BPF_LD | BPF_IMM, wire::ATTRIBUTES_AT as u32),
+        step(BPF_LDX | BPF_IMM, wire::ZONE.into()),
+        step(BPF_LD | BPF_ABS, find_attribute),
+        skip_if(0, 1),
+        step(BPF_RET, u32::MAX),
+        step(BPF_RET, 0),
+    ]
+}
+
+fn setting(name: &str) -> Option<usize> {
+    let path = format!("/proc/sys/net/netfilter/nf_conntrack_{name}");
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
