@@ -35,9 +35,8 @@ fn offer(switch: &Switch, version: Version, flows: &[String]) -> Vec<String> {
         outcomes.extend((accepted..installed).map(|_| "ok".to_owned()));
         accepted = installed;
         let Some(complaint) = complaint else { break };
-        let first_line = complaint.lines().next().unwrap_or_default();
-        assert!(first_line.starts_with("OFPT_ERROR"), "{complaint}");
-        outcomes.extend(first_line.rsplit(' ').next().map(String::from));
+        let error = complaint.lines().find(|line| line.starts_with("OFPT_ERROR"));
+        outcomes.extend(error.expect(&complaint).rsplit(' ').next().map(String::from));
     }
     outcomes
 }
