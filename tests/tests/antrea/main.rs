@@ -1,0 +1,15 @@
+//! Antrea's own programs, unpatched, on `vswitchd`; and the container that puts it in a cluster.
+//!
+//! Antrea is in no package registry, so the tests that need it are ignored unless asked for. They
+//! take it from the folder that `ANTREA_BIN` names: see `docs/antrea.md`.
+
+mod cluster;
+mod connectivity;
+mod container;
+mod egress;
+mod policies;
+mod release;
+mod restarts;
+mod services;
+mod suites;
+mod tracing;

@@ -1,0 +1,63 @@
+//! The agent and the switch each restart under a cluster that is in use.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use vswitch_tests::{Connection, Switch, TcpServer, assert_connected, wait_until};
+
+use crate::cluster::{Cluster, Node, PORT, Settings};
+use crate::container;
+
+/// Each run of the agent is a round, whose number it puts in the top 16 bits of its cookies.
+fn rounds(node: &Node) -> BTreeSet<u64> {
+    let round = |flow: &String| {
+        let cookie = flow.split_once("cookie=0x")?.1.split(',').next()?;
+        Some(u64::from_str_radix(cookie, 16).ok()? >> 48)
+    };
+    node.flows().iter().filter_map(round).collect()
+}
+
+#[test]
+#[ignore = "needs Antrea in ANTREA_BIN"]
+fn restarting_the_agents_loses_no_connection() {
+    let mut cluster = Cluster::start(Settings::default());
+    let [client, server] = [cluster.add_pod(0, "client"), cluster.add_pod(1, "server")];
+    let _server = TcpServer::start(&server, PORT);
+    let service = cluster.add_service("web", "10.96.1.1", &[&server], json!({})).to_string();
+    let mut idle = Connection::open(&client, &format!("[{}]:{PORT}", server.ipv6));
+
+    Connection::open(&client, &service).busy_during(|| {
+        for node in &mut cluster.nodes {
+            assert_eq!(rounds(node), [1].into());
+            node.stop_agent();
+            node.start_agent();
+        }
+        for node in &cluster.nodes {
+            wait_until("the old round's flows to go", || rounds(node) == [2].into());
+        }
+    });
+    idle.echo(1 << 20);
+    Connection::open(&client, &service).echo(1 << 20);
+}
+
+#[test]
+#[ignore = "needs Antrea in ANTREA_BIN"]
+fn traffic_resumes_after_the_switch_stops_or_crashes() {
+    let mut cluster = Cluster::start(Settings::default());
+    let [client, server] = [cluster.add_pod(0, "client"), cluster.add_pod(1, "server")];
+    let _server = TcpServer::start(&server, PORT);
+    let service = cluster.add_service("web", "10.96.1.1", &[&server], json!({})).to_string();
+
+    for (index, end) in [Switch::stop, Switch::kill].into_iter().enumerate() {
+        let node = &mut cluster.nodes[index];
+        end(node);
+        node.resume(&container::start_command());
+        let held = "ovs-vsctl get Open_vSwitch . other_config:flow-restore-wait";
+        wait_until("the agent to restore its flows", || node.try_sh(held).is_err());
+        assert_connected(&client, &server, &server.ipv4);
+        assert_connected(node, &server, &server.ipv6);
+        Connection::open(&client, &service).echo(1 << 20);
+    }
+    let late = cluster.add_pod(1, "late");
+    assert_connected(&client, &late, &late.ipv4);
+}
