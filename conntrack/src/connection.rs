@@ -7,9 +7,10 @@ use std::time::Duration;
 use vswitch_packet::key::ip_proto;
 
 use crate::entry::Entry;
+use crate::helper::Role;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::{TcpPeer, TcpState, Zone};
+use crate::{Helper, TcpPeer, TcpState, Zone};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connection {
@@ -23,6 +24,7 @@ pub struct Connection {
     pub timeout: Duration,
     /// The end that opened it, then the other.
     pub tcp: Option<[TcpPeer; 2]>,
+    pub helper: Option<Helper>,
 }
 
 /// One direction of a connection, as its packets arrive.
@@ -69,6 +71,10 @@ impl Connection {
             label: entry.label.get(),
             timeout: now.until(entry.expires),
             tcp: (protocol == ip_proto::TCP).then(peers),
+            helper: match entry.role() {
+                Some(Role::Control(control)) => Some(control.helper),
+                _ => None,
+            },
         }
     }
 
@@ -97,8 +103,13 @@ impl Connection {
             write!(out, ",{name}={value}")?;
         }
         match self.tcp {
-            Some(peers) if detail.more => write_peers(out, peers),
-            Some(peers) => write!(out, ",protoinfo=(state={})", summary(peers)),
+            Some(peers) if detail.more => write_peers(out, peers)?,
+            Some(peers) => write!(out, ",protoinfo=(state={})", summary(peers))?,
+            None => {}
+        }
+        match self.helper {
+            Some(Helper::Ftp) => out.write_str(",helper=ftp"),
+            Some(Helper::Tftp) => out.write_str(",helper=tftp"),
             None => Ok(()),
         }
     }

@@ -2,6 +2,7 @@
 
 use vswitch_packet::key::{CtState, ip_proto};
 
+use crate::helper::Role;
 use crate::sighting::{Kind, Sighting};
 use crate::tcp::{Segment, Tcp, Windows};
 use crate::tick::Tick;
@@ -35,8 +36,15 @@ pub struct Entry {
     pub nat: Option<Side>,
     pub tcp: Tcp,
     replied: bool,
-    /// Only while sequence numbers are checked, so that other connections do not pay for it.
-    windows: Option<Box<Windows>>,
+    extra: Option<Box<Extra>>,
+}
+
+/// What few connections have, so that the others do not pay for it.
+#[derive(Debug, Default)]
+struct Extra {
+    /// Only while sequence numbers are checked.
+    windows: Option<Windows>,
+    role: Option<Role>,
 }
 
 impl Entry {
@@ -51,12 +59,14 @@ impl Entry {
             nat: None,
             tcp: Tcp::default(),
             replied: false,
-            windows: None,
+            extra: None,
         };
         if let Kind::Tcp(kind) = first.kind {
             let segment = Segment::new(kind, transport);
             entry.tcp = Tcp::open(&segment);
-            entry.windows = check_sequence.then(|| Windows::open(&segment)).flatten().map(Box::new);
+            if check_sequence && let Some(windows) = Windows::open(&segment) {
+                entry.extra.get_or_insert_default().windows = Some(windows);
+            }
         }
         entry.expires = now.plus_seconds(entry.timeout());
         entry
@@ -68,6 +78,27 @@ impl Entry {
 
     pub fn reply(&self) -> &Tuple {
         &self.tuples[Direction::Reply as usize]
+    }
+
+    #[inline(always)]
+    pub fn role(&self) -> Option<&Role> {
+        self.extra.as_ref()?.role.as_ref()
+    }
+
+    pub fn role_mut(&mut self) -> Option<&mut Role> {
+        self.extra.as_mut()?.role.as_mut()
+    }
+
+    pub fn assign(&mut self, role: Role) {
+        self.extra.get_or_insert_default().role = Some(role);
+    }
+
+    /// The original tuple of the control connection, if this one is related to it.
+    pub fn parent(&self) -> Option<&Tuple> {
+        match self.role()? {
+            Role::Related(parent) => Some(parent),
+            Role::Control(_) => None,
+        }
     }
 
     #[inline(always)]
@@ -97,11 +128,11 @@ impl Entry {
             Kind::Error => return Verdict::Doubtful,
             Kind::Datagram | Kind::Answer => Verdict::Valid,
             Kind::Tcp(kind) => {
-                if !check_sequence && self.windows.is_some() {
-                    // They would be stale by the time that checks are turned on again.
-                    self.windows = None;
+                let segment = Segment::new(kind, transport);
+                match &mut self.extra {
+                    None => self.tcp.advance(&segment, direction, &mut None),
+                    Some(extra) => extra.advance(&mut self.tcp, segment, direction, check_sequence),
                 }
-                self.tcp.advance(&Segment::new(kind, transport), direction, &mut self.windows)
             }
         };
         if matches!(verdict, Verdict::Valid | Verdict::Doubtful) {
@@ -148,5 +179,25 @@ impl Entry {
             _ if self.original().is_icmp() => 30,
             _ => 600,
         }
+    }
+}
+
+impl Extra {
+    #[inline(never)]
+    fn advance(
+        &mut self,
+        tcp: &mut Tcp,
+        mut segment: Segment,
+        direction: Direction,
+        check_sequence: bool,
+    ) -> Verdict {
+        if !check_sequence {
+            // They would be stale by the time that checks are turned on again.
+            self.windows = None;
+        }
+        if let Some(Role::Control(control)) = &self.role {
+            segment = segment.with_ack(|ack| control.acknowledged(ack, direction));
+        }
+        tcp.advance(&segment, direction, &mut self.windows)
     }
 }

@@ -6,6 +6,7 @@
 mod connection;
 mod entry;
 mod filter;
+mod helper;
 mod icmp;
 mod ip;
 mod nat;

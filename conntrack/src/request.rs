@@ -18,7 +18,7 @@ pub struct Request {
     pub label: Masked<u128>,
     /// Without it the packet is left as it is, even if its connection is translated.
     pub nat: Option<Nat>,
-    /// Attaches to a new connection as it is committed, and stays with it.
+    /// With `commit`, attaches to a connection that has none, and stays with it.
     pub helper: Option<Helper>,
 }
 

@@ -8,13 +8,14 @@ use vswitch_packet::key::{self, CT_WORDS, CtState};
 use vswitch_packet::{Key, Packet, Time};
 
 use crate::entry::{Entry, Side, Verdict};
+use crate::helper::{Heritage, Role};
 use crate::nat::Choices;
 use crate::sighting::{Kind, Sighting};
 use crate::table::{CellId, Hash, Locked};
 use crate::tick::Tick;
 use crate::translate::translate;
-use crate::tuple::{Direction, Tuple};
-use crate::{Conntrack, Refusal, Request, Zone};
+use crate::tuple::{Direction, Tuple, Wide};
+use crate::{Conntrack, Helper, Refusal, Request, Zone};
 
 const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
 
@@ -99,17 +100,21 @@ impl Conntrack {
                     return Ok(());
                 }
             }
+            let heritage = self.heritage(&seen.tuple, now);
             if !request.commit {
-                report(&mut packet.key, CtState::TRACKED | CtState::NEW, &seen.tuple, 0, 0);
+                let (key, state) = (&mut packet.key, CtState::TRACKED | CtState::NEW);
+                match &heritage {
+                    Some(it) => report_related(key, state, &it.parent, it.mark, it.label),
+                    None => report(key, state, &seen.tuple, 0, 0),
+                }
                 return Ok(());
             }
             // Fails only if another thread has just taken one of the tuples.
-            if let Some(entry) = self.commit(packet, &seen, request, now)? {
+            if let Some(entry) = self.commit(packet, &seen, request, heritage.as_ref(), now)? {
                 break Member::new(entry, Direction::Original);
             }
         };
-        apply(member, packet, &seen, request);
-        Ok(())
+        self.apply(member, packet, &seen, request, now)
     }
 
     /// Finds the packet's connection and moves it on.
@@ -181,8 +186,8 @@ impl Conntrack {
             (entry, other_way.opposite())
         };
         let same_way = (direction == Direction::Reply) == state.contains(CtState::REPLY);
-        let same =
-            original_fields(entry.original()).iter().all(|&(bits, value)| key.get(bits) == value);
+        let reported = entry.parent().unwrap_or(entry.original());
+        let same = original_fields(reported).iter().all(|&(bits, value)| key.get(bits) == value);
         (same && same_way).then_some(Member { entry, direction, translated })
     }
 
@@ -192,9 +197,11 @@ impl Conntrack {
         packet: &Packet,
         seen: &Sighting,
         request: &Request,
+        heritage: Option<&Heritage>,
         now: Tick,
     ) -> Result<Option<Locked<'_>>, Refusal> {
-        let Some((translated, side)) = self.choose(&seen.tuple, request, now) else {
+        let inherited = heritage.and_then(|heritage| heritage.translation);
+        let Some((translated, side)) = self.choose(&seen.tuple, request, inherited, now) else {
             // What is in the way may be this very connection, committed by another thread.
             let raced = self.table.find(&seen.tuple, now).is_some();
             return if raced { Ok(None) } else { Err(Refusal::NatExhausted) };
@@ -203,7 +210,13 @@ impl Conntrack {
         let mut entry = Entry::new(seen, transport, self.tcp_sequence_check(), now);
         entry.tuples[Direction::Reply as usize] = translated.reversed();
         entry.nat = side;
-        self.table.insert(entry, now)
+        let Some(&Heritage { parent, mark, label, .. }) = heritage else {
+            return self.table.insert(entry, now);
+        };
+        (entry.mark, entry.label) = (mark, label);
+        entry.assign(Role::Related(Box::new(parent)));
+        let inserted = self.table.insert(entry, now)?;
+        Ok(inserted.inspect(|_| self.table.expectations.withdraw(&seen.tuple, &parent)))
     }
 
     /// What a new connection's packets will look like when they leave.
@@ -211,9 +224,11 @@ impl Conntrack {
         &self,
         original: &Tuple,
         request: &Request,
+        inherited: Option<(Tuple, Side)>,
         now: Tick,
     ) -> Option<(Tuple, Option<Side>)> {
-        let nat = request.nat.as_ref();
+        let nat = request.nat.as_ref().filter(|_| inherited.is_none());
+        let fixed = inherited.map_or((*original, None), |(tuple, side)| (tuple, Some(side)));
         let choices = nat.and_then(|nat| Choices::new(original, nat, self.table.hash(original).0));
         let search = |evict: bool| {
             let is_free = |tuple: &Tuple| match self.table.find(&tuple.reversed(), now) {
@@ -225,30 +240,57 @@ impl Conntrack {
             };
             match &choices {
                 Some(choices) => choices.find(is_free).map(|tuple| (tuple, choices.side(&tuple))),
-                None => is_free(original).then_some((*original, None)),
+                None => is_free(&fixed.0).then_some(fixed),
             }
         };
         // A closed TCP connection gives up its tuple, but only as a last resort.
         search(false).or_else(|| search(true))
     }
+
+    /// Marks the connection, describes it in the key, and translates the packet.
+    #[inline(always)]
+    fn apply(
+        &self,
+        member: Member,
+        packet: &mut Packet,
+        seen: &Sighting,
+        request: &Request,
+        now: Tick,
+    ) -> Result<(), Refusal> {
+        let Member { mut entry, direction, translated } = member;
+        if request.commit {
+            entry.mark = request.mark.apply(entry.mark);
+            entry.label = request.label.apply(entry.label.get()).into();
+            if let Some(helper) = request.helper {
+                attach(&mut entry, helper);
+            }
+        }
+        let wanted = request.nat.is_some() && translated.is_empty();
+        let translation = if wanted { entry.translation(direction) } else { None };
+        let flags = translation.map_or(translated, |(_, flag)| flag);
+        let state = entry.state(seen.kind, direction) | flags;
+        report(&mut packet.key, state, entry.original(), entry.mark, entry.label.get());
+        if entry.role().is_some() {
+            if let Some(parent) = entry.parent() {
+                report_related(&mut packet.key, state, parent, entry.mark, entry.label);
+            } else if wanted || entry.nat.is_none() || seen.kind == Kind::Datagram {
+                self.help(&mut entry, packet, seen, direction, now)?;
+            }
+        }
+        drop(entry);
+        if let Some((target, _)) = translation {
+            translate(packet, seen, &target);
+        }
+        Ok(())
+    }
 }
 
-/// Marks the connection, describes it in the key, and translates the packet.
-#[inline(always)]
-fn apply(member: Member, packet: &mut Packet, seen: &Sighting, request: &Request) {
-    let Member { mut entry, direction, translated } = member;
-    if request.commit {
-        entry.mark = request.mark.apply(entry.mark);
-        entry.label = request.label.apply(entry.label.get()).into();
-    }
-    let wanted = request.nat.is_some() && translated.is_empty();
-    let translation = if wanted { entry.translation(direction) } else { None };
-    let flags = translation.map_or(translated, |(_, flag)| flag);
-    let state = entry.state(seen.kind, direction) | flags;
-    report(&mut packet.key, state, entry.original(), entry.mark, entry.label.get());
-    drop(entry);
-    if let Some((target, _)) = translation {
-        translate(packet, seen, &target);
+#[cold]
+fn attach(entry: &mut Entry, helper: Helper) {
+    if entry.role().is_none()
+        && let Some(role) = Role::control(helper, entry.original().protocol())
+    {
+        entry.assign(role);
     }
 }
 
@@ -287,6 +329,12 @@ fn report(key: &mut Key, state: CtState, original: &Tuple, mark: u32, label: u12
     for (bits, value) in original_fields(original) {
         key.set(bits, value);
     }
+}
+
+/// As in OVS, the key describes the control connection, so that one rule can admit both.
+#[inline(never)]
+fn report_related(key: &mut Key, state: CtState, parent: &Tuple, mark: u32, label: Wide) {
+    report(key, state | CtState::RELATED, parent, mark, label.get());
 }
 
 #[cold]

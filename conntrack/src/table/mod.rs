@@ -31,6 +31,7 @@ pub use slab::CellId;
 pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
+use crate::helper::Expectations;
 use crate::redirection::Feed;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
@@ -53,6 +54,7 @@ pub struct Table {
     slab: Slab,
     pub zones: Zones,
     pub feed: Feed,
+    pub expectations: Expectations,
     len: Line<AtomicUsize>,
     max_len: AtomicUsize,
     hand: Line<Hand>,
@@ -90,6 +92,7 @@ impl Table {
             slab: Slab::new(),
             zones: Zones::new(),
             feed: Feed::default(),
+            expectations: Expectations::default(),
             len: Line::default(),
             max_len: max_len.min(CAPACITY).into(),
             hand: Line::default(),
@@ -179,6 +182,7 @@ impl Table {
     pub fn remove(&self, Locked { cell, mut guard }: Locked) {
         let entry = guard.take().expect(OCCUPIED);
         self.feed.note(&entry);
+        self.expectations.forget(&entry);
         drop(guard);
         let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
         for hash in distinct(hashes) {

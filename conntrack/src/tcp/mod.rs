@@ -88,7 +88,7 @@ impl Tcp {
         &mut self,
         segment: &Segment,
         direction: Direction,
-        windows: &mut Option<Box<Windows>>,
+        windows: &mut Option<Windows>,
     ) -> Verdict {
         if segment.kind == Kind::Ack && self.states == [Established; 2] && windows.is_none() {
             return Verdict::Valid;
@@ -100,7 +100,7 @@ impl Tcp {
         &mut self,
         segment: &Segment,
         direction: Direction,
-        windows: &mut Option<Box<Windows>>,
+        windows: &mut Option<Windows>,
     ) -> Verdict {
         let (sender, receiver) = (self.peer(direction), self.peer(direction.opposite()));
         match (segment.kind, sender.state, receiver.state) {

@@ -39,6 +39,7 @@ pub struct Segment {
     pub ack: u32,
     pub len: usize,
     pub scale: Option<u8>,
+    pub sack: Option<(u32, u32)>,
 }
 
 pub const WINDOW: u16 = 1000;
@@ -48,6 +49,10 @@ pub fn tcp(src: &str, dst: &str, flags: &'static str) -> Vec<u8> {
 }
 
 pub fn tcp_with(src: &str, dst: &str, segment: Segment) -> Vec<u8> {
+    tcp_carrying(src, dst, segment, &vec![7; segment.len])
+}
+
+pub fn tcp_carrying(src: &str, dst: &str, segment: Segment, payload: &[u8]) -> Vec<u8> {
     let ((src, dst), mut frame) = (endpoints(src, dst), Vec::new());
     let mut header = TcpHeader::new(src.port(), dst.port(), segment.seq, WINDOW);
     header.acknowledgment_number = segment.ack;
@@ -57,7 +62,11 @@ pub fn tcp_with(src: &str, dst: &str, segment: Segment) -> Vec<u8> {
         let options = [TcpOptionElement::Noop, TcpOptionElement::WindowScale(shift)];
         header.set_options(&options).unwrap();
     }
-    ip(src.ip(), dst.ip()).tcp_header(header).write(&mut frame, &vec![7; segment.len]).unwrap();
+    if let Some(block) = segment.sack {
+        let sack = TcpOptionElement::SelectiveAcknowledgement(block, [None; 3]);
+        header.set_options(&[TcpOptionElement::Noop, sack]).unwrap();
+    }
+    ip(src.ip(), dst.ip()).tcp_header(header).write(&mut frame, payload).unwrap();
     frame
 }
 

@@ -3,10 +3,12 @@
 
 mod fragments;
 mod frames;
+mod helpers;
 mod icmp;
 mod management;
 mod model;
 mod nat;
+mod redirections;
 mod states;
 mod tcp;
 mod threads;

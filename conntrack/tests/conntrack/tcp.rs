@@ -9,12 +9,12 @@ const ISN: u32 = u32::MAX - 500;
 /// A segment whose numbers count from the start of each stream. The server's starts at 0.
 fn client(flags: &'static str, seq: u32, ack: u32, len: usize) -> Vec<u8> {
     let seq = ISN.wrapping_add(seq);
-    tcp_with(CLIENT, SERVER, Segment { flags, seq, ack, len, scale: Some(2) })
+    tcp_with(CLIENT, SERVER, Segment { flags, seq, ack, len, scale: Some(2), sack: None })
 }
 
 fn server(flags: &'static str, seq: u32, ack: u32, len: usize) -> Vec<u8> {
     let ack = ISN.wrapping_add(ack);
-    tcp_with(SERVER, CLIENT, Segment { flags, seq, ack, len, scale: Some(4) })
+    tcp_with(SERVER, CLIENT, Segment { flags, seq, ack, len, scale: Some(4), sack: None })
 }
 
 fn checking() -> Tracker {

@@ -1,0 +1,191 @@
+//! The FTP and TFTP helpers.
+//!
+//! One end of a *control* connection says where it listens. The helper then expects a connection
+//! from the other end to that place, and to no other host. That connection is *related*: it
+//! inherits the mark and label, and is translated so that each end sees the addresses it knows.
+//!
+//! Under NAT, the FTP helper changes packets, so it acts in the one `ct` that translates them.
+//! Otherwise a helper may see a packet several times, to the same effect.
+
+mod expectation;
+mod ftp;
+mod splice;
+mod stream;
+
+use std::net::SocketAddr;
+
+use vswitch_packet::Packet;
+use vswitch_packet::key::ip_proto;
+
+pub use expectation::Expectations;
+
+use crate::entry::{Entry, Side};
+use crate::sighting::{Kind, Sighting};
+use crate::tcp::{self, Segment, TcpState};
+use crate::tick::Tick;
+use crate::tuple::{Direction, Tuple, Wide};
+use crate::{Conntrack, Helper, Refusal};
+use expectation::Expectation;
+use stream::Stream;
+
+/// Seconds for which an expectation stands, as in Linux.
+const PATIENCE: u32 = 300;
+/// How many ports are tried, if another host behind the same address has announced the same one.
+const MAX_PORTS: usize = 128;
+
+#[derive(Debug)]
+pub enum Role {
+    Control(Box<Control>),
+    /// With the original tuple of the control connection.
+    Related(Box<Tuple>),
+}
+
+#[derive(Debug)]
+pub struct Control {
+    pub helper: Helper,
+    /// The key of its one expectation, which the next replaces.
+    expected: Option<Tuple>,
+    /// By direction. TFTP leaves them empty.
+    streams: [Stream; 2],
+}
+
+impl Role {
+    /// `None` if the helper is for another protocol.
+    pub fn control(helper: Helper, protocol: u8) -> Option<Self> {
+        let wanted = match helper {
+            Helper::Ftp => ip_proto::TCP,
+            Helper::Tftp => ip_proto::UDP,
+        };
+        let control = Control { helper, expected: None, streams: Default::default() };
+        (protocol == wanted).then(|| Self::Control(Box::new(control)))
+    }
+}
+
+impl Control {
+    /// What an acknowledgement that travels in `direction` means to its receiver.
+    pub fn acknowledged(&self, ack: u32, direction: Direction) -> u32 {
+        self.streams[direction.opposite() as usize].as_sent(ack)
+    }
+}
+
+/// What an expected connection gets from its control connection.
+pub struct Heritage {
+    pub parent: Tuple,
+    pub mark: u32,
+    pub label: Wide,
+    pub translation: Option<(Tuple, Side)>,
+}
+
+/// A packet of a control connection.
+struct Passage<'a> {
+    expectations: &'a Expectations,
+    tuples: [Tuple; 2],
+    direction: Direction,
+    now: Tick,
+}
+
+impl Conntrack {
+    /// `None` unless the connection that `first` opens is expected.
+    #[inline]
+    pub(crate) fn heritage(&self, first: &Tuple, now: Tick) -> Option<Heritage> {
+        let Expectation { parent, target, .. } = self.table.expectations.find(first, now)?;
+        let (control, _) = self.table.find(&parent, now)?;
+        let target = target.with_ports(first.src_port(), target.dst_port());
+        let keeps_destination = (target.dst, target.dst_port()) == (first.dst, first.dst_port());
+        let side = if keeps_destination { Side::Source } else { Side::Destination };
+        let translation = (target != *first).then_some((target, side));
+        Some(Heritage { parent, mark: control.mark, label: control.label, translation })
+    }
+
+    /// Runs the connection's helper, if it has one. A TCP segment must not be translated yet.
+    #[cold]
+    pub(crate) fn help(
+        &self,
+        entry: &mut Entry,
+        packet: &mut Packet,
+        seen: &Sighting,
+        direction: Direction,
+        now: Tick,
+    ) -> Result<(), Refusal> {
+        let expectations = &self.table.expectations;
+        let passage = Passage { expectations, tuples: entry.tuples, direction, now };
+        let is_opening = entry.tcp.peer(direction).state == TcpState::SynSent;
+        let Some(Role::Control(control)) = entry.role_mut() else { return Ok(()) };
+        match seen.kind {
+            // The ends may be starting again on the same ports, with new numbers.
+            Kind::Tcp(tcp::Kind::SynAck) if is_opening => control.streams = Default::default(),
+            Kind::Tcp(tcp::Kind::Syn | tcp::Kind::SynAck) | Kind::Answer | Kind::Error => {}
+            Kind::Tcp(kind) => {
+                passage.read_ftp(control, &Segment::new(kind, packet.l4()))?;
+                let (own, other) = direction.split(&mut control.streams);
+                splice::apply(packet, kind, seen.tuple.ipv6(), own, other)?;
+            }
+            Kind::Datagram => passage.read_tftp(control, packet.l4())?,
+        }
+        Ok(())
+    }
+}
+
+impl Passage<'_> {
+    /// The packet's tuple as its sender knows it.
+    fn sent(&self) -> Tuple {
+        self.tuples[self.direction as usize]
+    }
+
+    /// The tuple of an answer, as the receiver knows it.
+    fn answer(&self) -> Tuple {
+        self.tuples[self.direction.opposite() as usize]
+    }
+
+    fn read_ftp(&self, control: &mut Control, segment: &Segment) -> Result<(), Refusal> {
+        let (seq, payload, way) = (segment.seq(), segment.payload(), self.direction as usize);
+        let [sender, _] = self.sent().ends();
+        let found = control.streams[way].new_lines(seq, payload).find_map(|(start, line)| {
+            Some((start, ftp::Announcement::parse(line, self.direction, sender.ip())?))
+        });
+        if let Some((start, announcement)) = found {
+            let port = announcement.port;
+            let may_move = self.sent().reversed() != self.answer();
+            let others = (port..=u16::MAX).skip(1).chain(1024..port);
+            let ports =
+                std::iter::once(port).chain(others.take(if may_move { MAX_PORTS } else { 0 }));
+            let [_, public] = self.answer().ends();
+            let public = SocketAddr::new(public.ip(), self.expect(control, port, ports)?);
+            if public != SocketAddr::new(sender.ip(), port) {
+                let at = start.wrapping_add(announcement.span.start as u32);
+                control.streams[way].edit(at, announcement.span.len(), announcement.text(public));
+            }
+        }
+        control.streams[way].advance(seq, payload);
+        Ok(())
+    }
+
+    /// The server answers a read or write request from a port of its own choice.
+    fn read_tftp(&self, control: &mut Control, datagram: &[u8]) -> Result<(), Refusal> {
+        if self.direction == Direction::Original && matches!(datagram.get(8..10), Some([0, 1 | 2]))
+        {
+            self.expect(control, self.sent().src_port(), [self.answer().dst_port()])?;
+        }
+        Ok(())
+    }
+
+    /// Expects the receiver to reach the sender's `port` through the first of `ports` that is free.
+    fn expect(
+        &self,
+        control: &mut Control,
+        port: u16,
+        ports: impl IntoIterator<Item = u16>,
+    ) -> Result<u16, Refusal> {
+        let expectation = Expectation {
+            parent: self.tuples[Direction::Original as usize],
+            target: self.sent().reversed().with_ports(0, port),
+            expires: self.now.plus_seconds(PATIENCE),
+        };
+        if let Some(key) = control.expected.take() {
+            self.expectations.withdraw(&key, &expectation.parent);
+        }
+        let keys = ports.into_iter().map(|port| self.answer().with_ports(0, port));
+        control.expected = self.expectations.add(keys, expectation, self.now);
+        control.expected.map(|key| key.dst_port()).ok_or(Refusal::NatExhausted)
+    }
+}
