@@ -76,6 +76,8 @@ impl OfPort {
 pub struct TableId(pub u8);
 
 impl TableId {
+    /// The table that OVS keeps for itself. Here it is always empty.
+    pub const HIDDEN: Self = Self(254);
     pub const ALL: Self = Self(0xff);
 }
 

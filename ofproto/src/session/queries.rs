@@ -8,7 +8,7 @@ use vswitch_openflow::message::{
     Aggregate, Description, Features, FlowFilter, Reply, ReplyTo, Request, SwitchConfig, TableDesc,
     TableStats,
 };
-use vswitch_openflow::{Error, ErrorCode, OfPort, Version};
+use vswitch_openflow::{Action, Error, ErrorCode, OfPort, TableId, Version, action};
 use vswitch_packet::Time;
 
 use super::Session;
@@ -86,8 +86,13 @@ impl Session {
             }
             GroupStats(id) => {
                 let groups = named(&bridge.groups, id);
+                let references = |id| {
+                    let rules = bridge.flows.tagged(Tag::Group(id), state.version);
+                    let actions = rules.flat_map(|rule| action::walk(&rule.actions));
+                    actions.filter(|&action| *action == Action::Group(id)).count()
+                };
                 Reply::GroupStats(
-                    groups.map(|own| own.stats(users(Tag::Group(own.group.id)), now)).collect(),
+                    groups.map(|own| own.stats(references(own.group.id), now)).collect(),
                 )
             }
             Request::MeterFeatures => Reply::MeterFeatures(meters::FEATURES),
@@ -113,6 +118,9 @@ impl Session {
 
     /// The rules that `filter` selects, with every packet so far counted.
     fn select(&self, mut filter: FlowFilter) -> Result<Vec<Arc<Rule>>, Error> {
+        if filter.table == Some(TableId::HIDDEN) {
+            return Ok(Vec::new());
+        }
         self.switch.dataplane.sync();
         let state = self.switch.state.read();
         let flows = &state.bridge(self.bridge)?.flows;

@@ -2,8 +2,8 @@
 
 use vswitch_conntrack::{Filter, FlowFilter, Zone};
 use vswitch_openflow::message::{
-    AsyncUpdate, Change, CtFlush, CtTupleFilter, FragmentHandling, Reply, ReplyTo, Request, Role,
-    SwitchConfig, TlvMod,
+    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, CtTupleFilter, FragmentHandling,
+    Reply, ReplyTo, Request, Role, SwitchConfig, TlvMod,
 };
 use vswitch_openflow::{Error, ErrorCode};
 
@@ -48,7 +48,8 @@ impl Session {
             }
             Request::BundleControl(control) => {
                 self.control_bundle(control, message)?;
-                self.reply(to, &Reply::BundleControl(control));
+                let flags = BundleFlags::empty();
+                self.reply(to, &Reply::BundleControl(BundleControl { flags, ..control }));
             }
             Request::MeterMod(change) => switch.transact(bridge, |t| t.meter_mod(change))?,
             Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
@@ -110,10 +111,11 @@ impl Session {
     fn set_config(&mut self, config: SwitchConfig) -> Result<(), Error> {
         // A tool that sets `miss_send_len` sends the fragment handling back as it read it.
         let changes_fragments = config.fragments != self.switch.bridge(self.bridge)?.fragments;
-        if changes_fragments && self.role() != Role::Secondary {
-            if config.fragments == FragmentHandling::Reassemble {
-                return Err(ErrorCode::OFPSCFC_BAD_FLAGS.because("only ct reassembles fragments"));
-            }
+        if config.fragments == FragmentHandling::Reassemble {
+            // OpenFlow 1.0 has no error for this: controllers read the setting back to find out.
+            let error = ErrorCode::OFPSCFC_BAD_FLAGS.because("only ct reassembles fragments");
+            self.listeners.log_refusal(&error, self.switch.dataplane.clock.real());
+        } else if changes_fragments && self.role() != Role::Secondary {
             self.reconfigure(|bridge, _| {
                 bridge.fragments = config.fragments;
                 Ok(())

@@ -12,6 +12,17 @@ use crate::flow_tables::Tag;
 use crate::rule::{Rule, TablesVersion};
 
 impl Transaction<'_> {
+    /// Evicts what it may from the tables whose limit has been lowered below their size.
+    pub(super) fn evict_excess(&mut self) {
+        let limited: Vec<_> = self.read(|bridge| bridge.spec.tables.keys().copied().collect());
+        for id in limited {
+            let is_over = |bridge: &Bridge| {
+                bridge.flows.get(id).is_some_and(|table| table.active > bridge.flow_limit(id))
+            };
+            while self.read(is_over) && self.evict(id).is_ok() {}
+        }
+    }
+
     pub(super) fn evict(&mut self, table: TableId) -> Result<(), Error> {
         let victim = self.read(|bridge| {
             victim(bridge, table, self.version).ok_or_else(|| {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod, RemovalReason};
-use vswitch_openflow::{Error, ErrorCode};
+use vswitch_openflow::{Error, ErrorCode, TableId};
 
 use super::Transaction;
 use crate::flow_tables::Tag;
@@ -12,6 +12,10 @@ use crate::rule::Rule;
 
 impl Transaction<'_> {
     pub fn flow_mod(&mut self, mut flow: FlowMod) -> Result<(), Error> {
+        if flow.filter.table == Some(TableId::HIDDEN) {
+            let detail = format!("table {} is reserved", TableId::HIDDEN.0);
+            return Err(ErrorCode::OFPBRC_EPERM.because(detail));
+        }
         self.read(|bridge| bridge.flows.tlv.fit(&mut flow.filter.matches))?;
         if !flow.command.is_delete() {
             self.check_actions(&mut flow.actions)?;
@@ -49,6 +53,7 @@ impl Transaction<'_> {
         });
         expired.sort_unstable_by_key(|(rule, _)| rule.serial);
         expired.into_iter().for_each(|(rule, reason)| self.remove(rule, Some(reason)));
+        self.evict_excess();
     }
 
     pub(super) fn tagged(&self, tag: Tag) -> Vec<Arc<Rule>> {

@@ -1,5 +1,6 @@
 //! Group mods.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use vswitch_openflow::message::{Group, GroupMod, RemovalReason};
@@ -21,10 +22,10 @@ impl Transaction<'_> {
                 self.existing_group(group.id).and_then(|_| self.put_group(group))
             }
             GroupMod::InsertBuckets { group, at, buckets } => {
-                self.put_group(self.existing_group(group)?.with_inserted(at, buckets)?)
+                self.edit_buckets(group, |old| old.with_inserted(at, buckets))
             }
             GroupMod::RemoveBuckets { group, at } => {
-                self.put_group(self.existing_group(group)?.with_removed(at)?)
+                self.edit_buckets(group, |old| old.with_removed(at))
             }
             GroupMod::Delete(one) => {
                 let all =
@@ -50,7 +51,31 @@ impl Transaction<'_> {
         self.group(id).ok_or_else(unknown)
     }
 
-    fn put_group(&mut self, mut group: Group) -> Result<(), Error> {
+    /// The buckets that stay keep their counters.
+    fn edit_buckets(
+        &mut self,
+        id: GroupId,
+        edit: impl FnOnce(&GroupEntry) -> Result<Group, Error>,
+    ) -> Result<(), Error> {
+        let old = self.existing_group(id)?;
+        let mut new = self.entry_for(edit(&old)?)?;
+        let ids = old.group.buckets.iter().map(|bucket| bucket.id);
+        let kept: HashMap<_, _> = ids.zip(&old.bucket_counters).collect();
+        for (bucket, counters) in new.group.buckets.iter().zip(&mut new.bucket_counters) {
+            if let Some(&old) = kept.get(&bucket.id) {
+                *counters = Arc::clone(old);
+            }
+        }
+        self.groups.insert(id, Some(Arc::new(new)));
+        Ok(())
+    }
+
+    fn put_group(&mut self, group: Group) -> Result<(), Error> {
+        self.groups.insert(group.id, Some(Arc::new(self.entry_for(group)?)));
+        Ok(())
+    }
+
+    fn entry_for(&self, mut group: Group) -> Result<GroupEntry, Error> {
         let old = self.group(group.id);
         self.read(|bridge| {
             if old.is_none() && bridge.groups.len() + self.groups.len() >= MAX_GROUPS {
@@ -62,8 +87,6 @@ impl Transaction<'_> {
                 .iter_mut()
                 .try_for_each(|b| check::supported(&mut b.actions, &bridge.flows.tlv))
         })?;
-        let entry = GroupEntry::new(group, old.map_or(self.now, |old| old.created))?;
-        self.groups.insert(entry.group.id, Some(Arc::new(entry)));
-        Ok(())
+        GroupEntry::new(group, old.map_or(self.now, |old| old.created))
     }
 }

@@ -3,7 +3,7 @@
 use vswitch_dataplane::Action as DpAction;
 use vswitch_openflow::action::Controller;
 use vswitch_openflow::message::PortConfig;
-use vswitch_openflow::{MeterId, PacketInReason};
+use vswitch_openflow::{MeterId, PacketInReason, TableId};
 
 use super::fork::Until;
 use super::{Halt, PacketInPlan, Step, Translator, Upcall};
@@ -18,7 +18,9 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn output_to_controller(&mut self) -> Step {
-        self.controller(&Controller { reason: self.at.reason, ..Controller::default() })
+        let by_group = self.at.in_bucket && self.at.reason != PacketInReason::PacketOut;
+        let reason = if by_group { PacketInReason::Group } else { self.at.reason };
+        self.controller(&Controller { reason, ..Controller::default() })
     }
 
     pub(super) fn send_to_controller(
@@ -63,7 +65,8 @@ impl Translator<'_, '_> {
             bridge: self.at.bridge.id,
             controller_id: controller.id,
             reason,
-            table: self.at.table,
+            // As in OVS, a paused packet names no table.
+            table: if controller.pause { TableId(0) } else { self.at.table },
             cookie: self.at.cookie,
             pipeline: self.flow.pipeline(),
             userdata: controller.userdata.clone(),

@@ -1,6 +1,6 @@
 //! Where a packet's way divides or stops: copies, and the passes that follow this one.
 
-use vswitch_dataplane::Action as DpAction;
+use vswitch_dataplane::{Action as DpAction, DropReason};
 use vswitch_openflow::action::Controller;
 use vswitch_openflow::{Action, Value};
 use vswitch_packet::key;
@@ -22,6 +22,12 @@ pub(super) enum Until {
 impl Halt {
     pub fn freeze(until: Until) -> Self {
         Self::Freeze(Box::new(Freeze { until, frames: Vec::new() }))
+    }
+
+    /// [`Self::freeze`], for a pass that must know the flow in which this one stopped.
+    pub fn freeze_in(at: &Context, until: Until) -> Self {
+        let frame = Frame { table: at.table, cookie: at.cookie, actions: Vec::new() };
+        Self::Freeze(Box::new(Freeze { until, frames: vec![frame] }))
     }
 
     /// Notes that `rest` of a list from `at` has not been run.
@@ -66,14 +72,17 @@ impl Translator<'_, '_> {
     /// The `clone` action, whose copy has a stack and an action set of its own.
     pub(super) fn clone_action(&mut self, actions: &[Action]) -> Step {
         let saved = (self.stack.clone(), self.action_set.clone());
+        let mut exits = false;
         let result = self.fork(|this| {
             this.nested(this.at, true, |this| {
                 let result = this.run(actions);
+                exits = matches!(result, Err(Halt::Exit));
                 this.end_pipeline(result)
             })
         });
         (self.stack, self.action_set) = saved;
-        result
+        // Unlike a bucket, a clone does not contain an `exit`.
+        if exits { Err(Halt::Exit) } else { result }
     }
 
     /// Ends a pipeline whose tables gave `result`.
@@ -111,6 +120,9 @@ impl Translator<'_, '_> {
         }
         let mut result = match frozen.first {
             First::Nothing | First::Arrival => Ok(()),
+            First::PacketOut if !self.may_receive() => {
+                return self.drop_because(DropReason::PortBlocked);
+            }
             First::PacketOut => self.mirror_arrival(),
             First::Table(table) => self.start_in(table),
             First::Bucket(group) => self.run_chosen_bucket(group),

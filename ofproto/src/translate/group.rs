@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, DropReason};
 use vswitch_openflow::message::{Bucket, GroupType, Selection};
-use vswitch_openflow::{GroupId, OfPort, PacketInReason};
+use vswitch_openflow::{GroupId, OfPort};
 use vswitch_packet::key;
 
 use super::fork::Until;
@@ -74,7 +74,8 @@ impl<'a> Translator<'a, '_> {
             return Ok(candidates.max_by_key(score));
         }
         self.emit(DpAction::Select(Arc::clone(&selector)));
-        Err(Halt::freeze(Until::NextPass(First::Bucket(entry.group.id))))
+        // The bucket belongs to this flow, even if the flow has no more to do.
+        Err(Halt::freeze_in(&self.at, Until::NextPass(First::Bucket(entry.group.id))))
     }
 
     fn run_only(&mut self, entry: &GroupEntry, bucket: Option<usize>) -> Step {
@@ -89,12 +90,8 @@ impl<'a> Translator<'a, '_> {
         self.note(Note::Remark(format_args!("using bucket {}", bucket.id)));
         self.credit(&entry.bucket_counters[index]);
         let actions = action_set::to_list(&bucket.actions);
-        let reason = match self.at.reason {
-            PacketInReason::PacketOut => PacketInReason::PacketOut,
-            _ => PacketInReason::Group,
-        };
         self.fork(|this| {
-            this.nested(Context { reason, ..this.at }, true, |this| this.run(&actions))
+            this.nested(Context { in_bucket: true, ..this.at }, true, |this| this.run(&actions))
         })
     }
 

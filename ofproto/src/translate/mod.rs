@@ -28,7 +28,6 @@ mod tunnel;
 use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason, Translation};
-use vswitch_openflow::message::FragmentHandling;
 use vswitch_openflow::{Action, PacketInReason, TableId, Value};
 use vswitch_packet::{Key, Packet, key};
 
@@ -40,6 +39,7 @@ pub(crate) use self::frozen::First;
 pub use self::frozen::Frozen;
 pub use self::record::Record;
 pub(crate) use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Upcall};
+use self::table::Jump;
 use crate::Switch;
 use crate::bridge::Bridge;
 use crate::counters::Counters;
@@ -88,6 +88,8 @@ struct Context<'a> {
     rule: Option<&'a Arc<Rule>>,
     /// What an output to the controller gives as its reason.
     reason: PacketInReason,
+    /// Whether the actions are a bucket's own, which changes that reason.
+    in_bucket: bool,
     /// The bytes of the tunnel headers that the packet has gained in this pass.
     overhead: u16,
     depth: u32,
@@ -161,6 +163,7 @@ pub(crate) fn translate(
             cookie: None,
             rule: None,
             reason,
+            in_bucket: false,
             overhead: 0,
             depth: 0,
             nesting: 0,
@@ -185,7 +188,7 @@ pub(crate) fn translate(
     translator.flow.read(key::ETH_TYPE);
     let result = match frozen {
         Some(frozen) => translator.thaw(frozen),
-        None => translator.arrive(),
+        None => translator.arrive(packet),
     };
     translator.finish(result)
 }
@@ -210,9 +213,9 @@ impl Outcome {
 
 impl<'a> Translator<'a, '_> {
     /// The first pass of a packet that the data plane has received.
-    fn arrive(&mut self) -> Step {
-        if !self.accept_from_tunnel() {
-            return self.drop_because(DropReason::TunnelEcn);
+    fn arrive(&mut self, packet: &Packet) -> Step {
+        if let Err(reason) = self.accept_from_tunnel(packet.tunnel_options()) {
+            return self.drop_because(reason);
         }
         if self.divert_bfd() {
             return Ok(());
@@ -227,10 +230,9 @@ impl<'a> Translator<'a, '_> {
     fn receive(&mut self) -> Step {
         self.note(Note::Bridge(self.at.bridge));
         if !self.may_receive() {
+            // As in OVS, the packet still counts towards its flow.
+            self.lookup(TableId(0), Jump::default());
             return self.drop_because(DropReason::PortBlocked);
-        }
-        if self.at.bridge.fragments == FragmentHandling::Drop && self.flow.read(key::IP_FRAG) != 0 {
-            return self.drop_because(DropReason::FragmentPolicy);
         }
         self.mirror_arrival()?;
         let result = self.start_in(TableId(0));

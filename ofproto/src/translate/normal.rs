@@ -86,11 +86,16 @@ impl<'a> Translator<'a, '_> {
         };
         let vlans = &port.spec.vlans;
         let vid = vlans.egress_vid(member.vlan);
+        let customer_tag =
+            if member.service_tpid.is_some() { key::VLAN_TCI } else { key::INNER_VLAN_TCI };
+        if vlans.mode == VlanMode::Access && self.flow.read_masked(customer_tag, VID.into()) != 0 {
+            return self.drop_because(DropReason::VlanFiltered);
+        }
         self.fork(|this| {
             match member.service_tpid {
                 Some(tpid) if vid != 0 => this.push_vlan(tpid, vid),
                 Some(_) => {}
-                None => this.retag(vid, vlans.priority_tags),
+                None => this.retag(vid, member.vlan, vlans),
             }
             if matches!(vlans.mode, VlanMode::Dot1qTunnel(_)) && this.membership(vlans).is_none() {
                 return this.drop_because(DropReason::VlanFiltered);
@@ -99,13 +104,16 @@ impl<'a> Translator<'a, '_> {
         })
     }
 
-    fn retag(&mut self, vid: u16, priority_tags: PriorityTags) {
+    /// As in OVS, a trunk passes the priority tags of VLAN 0 on, and no port invents an empty one.
+    fn retag(&mut self, vid: u16, vlan: u16, vlans: &Vlans) {
         let old = self.flow.read(key::VLAN_TCI) as u16;
-        let tagged = match priority_tags {
-            PriorityTags::Never => vid != 0,
-            PriorityTags::IfNonzero => vid != 0 || old & PRIORITY != 0,
-            PriorityTags::Always => true,
-        };
+        let is_trunked = vlans.mode != VlanMode::Access && vid == vlan;
+        let tagged = vid != 0
+            || match vlans.priority_tags {
+                PriorityTags::Always if is_trunked => old & VLAN_PRESENT != 0,
+                PriorityTags::Never if !is_trunked => false,
+                _ => old & PRIORITY != 0,
+            };
         let new = if tagged { old & PRIORITY | VLAN_PRESENT | vid } else { 0 };
         if new != old {
             self.write_tci(new, u16::MAX);

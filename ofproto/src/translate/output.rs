@@ -16,9 +16,6 @@ const SPANNING_TREE: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 0]);
 impl<'a> Translator<'a, '_> {
     pub(super) fn output(&mut self, port: OfPort) -> Step {
         match port {
-            OfPort::IN_PORT if self.flow.in_port() == OfPort::CONTROLLER => {
-                self.output_to_controller()
-            }
             OfPort::IN_PORT => self.output_to(self.flow.in_port()),
             OfPort::TABLE => self.resubmit(TableId(0), Jump::default()),
             OfPort::NORMAL => self.normal(),
@@ -50,14 +47,19 @@ impl<'a> Translator<'a, '_> {
         result
     }
 
-    /// Whether controllers allow the packet in by its port.
+    /// Whether the packet is allowed in by its port.
     pub(super) fn may_receive(&mut self) -> bool {
-        let interface = self.at.bridge.ports.interface(self.flow.in_port());
+        let (bridge, in_port) = (self.at.bridge, self.flow.in_port());
+        if bridge.ports.port_of(in_port).is_some_and(|port| bridge.is_mirror_output(port)) {
+            return false;
+        }
+        let interface = bridge.ports.interface(in_port);
         let config = interface.map_or(PortConfig::empty(), |interface| interface.config);
         if !config.intersects(PortConfig::NO_RECV | PortConfig::NO_RECV_STP) {
             return true;
         }
-        let is_stp = self.flow.read(key::ETH_DST) == SPANNING_TREE.to_bits();
+        let is_stp = self.flow.read(key::ETH_DST) == SPANNING_TREE.to_bits()
+            && self.flow.read(key::ETH_TYPE) == key::eth_type::NONE.into();
         !config.contains(if is_stp { PortConfig::NO_RECV_STP } else { PortConfig::NO_RECV })
     }
 

@@ -42,14 +42,15 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn enter_table(&mut self, table: TableId, jump: Jump) -> Step {
+        if self.at.bridge.fragments == FragmentHandling::Drop && self.flow.read(key::IP_FRAG) != 0 {
+            return self.drop_because(DropReason::FragmentPolicy);
+        }
         let rule = self.lookup(table, jump);
         self.note(Note::Lookup(table, rule.map(|rule| &**rule), self.is_last));
-        self.at = Context { table, cookie: rule.map(|rule| rule.cookie), rule, ..self.at };
+        let cookie = rule.map(|rule| rule.cookie);
+        self.at = Context { table, cookie, rule, in_bucket: false, ..self.at };
         match rule {
-            Some(rule) => {
-                self.credit(&rule.counters);
-                self.run(&rule.actions)
-            }
+            Some(rule) => self.run(&rule.actions),
             None => {
                 self.excuse = DropReason::TableMiss;
                 if jump.may_miss { Ok(()) } else { self.report_miss() }
@@ -57,7 +58,8 @@ impl<'a> Translator<'a, '_> {
         }
     }
 
-    fn lookup(&mut self, id: TableId, jump: Jump) -> Option<&'a Arc<Rule>> {
+    /// Finds the rule for the flow, and counts the packet.
+    pub(super) fn lookup(&mut self, id: TableId, jump: Jump) -> Option<&'a Arc<Rule>> {
         let (bridge, version) = (self.at.bridge, self.state.version);
         let table = bridge.flows.get(id)?;
         self.depend_on(Part::Table(bridge.id, id));
@@ -83,7 +85,7 @@ impl<'a> Translator<'a, '_> {
             rule
         });
         self.credit(if rule.is_some() { &table.matched } else { &table.missed });
-        rule
+        rule.inspect(|rule| self.credit(&rule.counters))
     }
 
     /// The fields of the connection's first packet, if the packet has a connection.

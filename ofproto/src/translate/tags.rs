@@ -26,8 +26,14 @@ impl Translator<'_, '_> {
             if mask & VLAN_PRESENT == 0 { was_tagged } else { value & VLAN_PRESENT != 0 };
         match (was_tagged, is_tagged) {
             (true, true) => self.flow.write_masked(key::VLAN_TCI, value.into(), mask.into()),
-            (true, false) => self.pop_vlan(),
-            // Kept, in case a later write makes it a tag.
+            // What is not a tag is kept, in case a later write makes it one.
+            (true, false) => {
+                let kept = self.flow.read_masked(key::VLAN_TCI, (!mask).into()) as u16;
+                self.pop_vlan();
+                if !self.holds(Prerequisite::Vlan) {
+                    self.flow.assume(key::VLAN_TCI, (kept | value & mask).into());
+                }
+            }
             (false, false) => self.flow.assume_masked(key::VLAN_TCI, value.into(), mask.into()),
             (false, true) => {
                 let kept = self.flow.read_masked(key::VLAN_TCI, (!mask).into()) as u16;

@@ -31,6 +31,8 @@ pub(super) const IDENTITY: [Bits; 5] =
 const OUTER_ECN: Bits = key::TUN_TOS.slice(0, 2);
 const ECN_CAPABLE: u128 = 2;
 const CONGESTED: u128 = 3;
+/// The bit in the type of a Geneve option that forbids ignoring it.
+const CRITICAL: u8 = 0x80;
 const DEFAULT_TTL: u128 = 64;
 
 /// The tunnel port that receives a packet from `input`: of those that fit, the most particular.
@@ -68,18 +70,32 @@ fn set_address(key: &mut Key, [v4, v6]: AddressBits, address: IpAddr) {
 
 impl<'a> Translator<'a, '_> {
     /// Counts a packet that came from a tunnel, and passes on congestion that its outer header
-    /// met (RFC 6040). Returns false if the inner packet cannot carry that.
-    pub(super) fn accept_from_tunnel(&mut self) -> bool {
+    /// met (RFC 6040). Fails if the inner packet cannot carry that, or if its options cannot be read.
+    pub(super) fn accept_from_tunnel(&mut self, options: &[u8]) -> Result<(), DropReason> {
         let interface = self.at.bridge.ports.interface(self.flow.in_port());
-        let Some(interface) = interface.filter(|own| own.device().is_none()) else { return true };
+        let Some(interface) = interface.filter(|own| own.device().is_none()) else { return Ok(()) };
         self.credit(&interface.received);
         IDENTITY.into_iter().for_each(|bits| _ = self.flow.read(bits));
-        if self.flow.read(OUTER_ECN) != CONGESTED || !self.holds(Prerequisite::Ip) {
-            return true;
+        self.flow.read(key::TUN_OPTIONS);
+        if !self.understands(options) {
+            return Err(DropReason::BadTunnelHeader);
         }
-        let capable = self.flow.read(key::IP_ECN) != 0;
-        self.flow.write(key::IP_ECN, CONGESTED);
-        capable
+        if self.flow.read(OUTER_ECN) == CONGESTED && self.holds(Prerequisite::Ip) {
+            if self.flow.read(key::IP_ECN) == 0 {
+                return Err(DropReason::TunnelEcn);
+            }
+            self.flow.write(key::IP_ECN, CONGESTED);
+        }
+        Ok(())
+    }
+
+    /// A mapped option must have its length, and only one that is not critical may be skipped.
+    fn understands(&self, options: &[u8]) -> bool {
+        let mappings = self.at.bridge.flows.tlv.mappings();
+        vswitch_packet::tunnel::options(options).all(|(class, kind, data)| {
+            let mapping = mappings.iter().find(|own| (own.class, own.kind) == (class, kind));
+            mapping.map_or(kind & CRITICAL == 0, |own| usize::from(own.len) == data.len())
+        })
     }
 
     pub(super) fn clear_tunnel(&mut self) {

@@ -110,7 +110,10 @@ impl Codec {
 
     /// Appends an error that quotes `request`, the message that failed, or at least its header.
     pub fn encode_error(&self, code: ErrorCode, request: &[u8], out: &mut Vec<u8>) {
-        ErrorMessage::put(self, code, Xid::of(request), request, out);
+        // A request in the wrong version is answered in that version, which its sender can read.
+        let version = request.first().and_then(|&number| Version::from_wire(number));
+        let codec = version.map_or(*self, Self::new);
+        ErrorMessage::put(&codec, code, Xid::of(request), request, out);
     }
 
     /// Appends the reply to the request that `to` came with, in as many messages as it takes.
