@@ -166,12 +166,15 @@ impl Table {
         }
         let mut guard = self.slab.cell(cell).0.lock();
         self.slab.note_expiry(cell, entry.expires);
-        self.feed.note(&entry);
         *guard = Some(entry);
         for hash in distinct(hashes) {
             stripes.stripe(hash).insert(hash, cell);
         }
-        Ok(Some(Locked { cell, guard }))
+        drop(stripes);
+        let entry = Locked { cell, guard };
+        // Only now, since the subscriber may look for it at once.
+        self.feed.note(&entry);
+        Ok(Some(entry))
     }
 
     /// Must follow any change that brings a connection's expiry forward.

@@ -40,6 +40,22 @@ fn only_redirections_are_reported_as_they_come_and_go() {
 }
 
 #[test]
+fn a_subscriber_finds_a_connection_however_soon_it_looks() {
+    let (tracker, (wake, woken)) = (Tracker::default(), mpsc::sync_channel(0));
+    tracker.ct.subscribe(move || wake.send(()).unwrap());
+    for port in 1..=500 {
+        std::thread::scope(|scope| {
+            let frame = udp(&format!("10.0.0.1:{port}"), SERVICE);
+            let tracker = &tracker;
+            scope.spawn(move || tracker.run(&frame, &[dnat(1, to(SERVER))]));
+            woken.recv().unwrap();
+            let created = tracker.ct.take_changes().redirections[0];
+            assert_eq!(tracker.ct.mark_of(&created, tracker.now), Some(0));
+        });
+    }
+}
+
+#[test]
 fn the_queue_is_bounded_and_says_when_it_overflowed() {
     let tracker = Tracker::default();
     tracker.ct.subscribe(|| ());
