@@ -27,6 +27,9 @@ const NOT_SETTINGS: &[&str] = &[
     "system_version",
 ];
 
+/// `ovn-controller` keeps notes of its own among the switch's settings.
+const OVN_NOTES: &str = "other_config:ovn-";
+
 /// Settings that turn off what the switch never does.
 const ALWAYS_SO: &[&str] = &[
     "bfd:enable=false",
@@ -177,7 +180,8 @@ impl<'a> Reader<'a> {
     /// The report leaves the value out, because it may be a secret.
     fn report_unread(&mut self, setting: &str, value: &str) {
         let whole = format!("{setting}={value}");
-        if !ALWAYS_SO.iter().any(|it| it.eq_ignore_ascii_case(&whole)) {
+        let is_always_so = ALWAYS_SO.iter().any(|it| it.eq_ignore_ascii_case(&whole));
+        if !is_always_so && !setting.starts_with(OVN_NOTES) {
             self.report(format!("{setting} is not supported"));
         }
     }

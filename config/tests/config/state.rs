@@ -70,6 +70,14 @@ fn what_is_invalid_or_not_implemented_is_listed() {
 }
 
 #[test]
+fn the_notes_of_ovn_are_not_settings() {
+    let mut host = Host::new("[bridge.br0]");
+    let other = [("ovn-chassis-idx-hv1", ""), ("oven", "hot")];
+    host.set("Bridge", "br0", "other_config", Datum::map(other));
+    assert_eq!(host.config().bridges[0].unsupported, ["other_config:oven is not supported"]);
+}
+
+#[test]
 fn a_bad_interface_says_why() {
     let mut host = Host::new("[bridge.b.port.p]");
     for (kind, options, cause) in [
