@@ -17,7 +17,7 @@ pub use keyword::{
 pub use rundir::RunDir;
 pub use schema::{DATABASE, OpenError, open_database, root, schema};
 pub use state::{
-    Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind, Mirror,
-    Port, Tunnel, TunnelField,
+    Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
+    Manager, Mirror, Port, RateLimit, Ssl, Tunnel, TunnelField,
 };
 pub use value::{Mac, check_bridge_name, parse_controller_target};

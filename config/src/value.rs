@@ -13,7 +13,7 @@ pub fn check_bridge_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Checks a controller's connection method, and returns the target with that in lower case.
+/// Checks a controller's or manager's method, and returns the target with that in lower case.
 pub fn parse_controller_target(target: &str) -> Result<String, String> {
     let (method, address) = target.split_once(':').unwrap_or_default();
     match method.to_ascii_lowercase().as_str() {
@@ -47,12 +47,18 @@ where
         .ok_or_else(|| format!("expected a number from {min} to {max}"))
 }
 
-/// The address of an interface: unicast, and not zero.
-pub(crate) fn mac(text: &str) -> Result<Mac, String> {
+pub(crate) fn any_mac(text: &str) -> Result<Mac, String> {
     let octets: Option<Vec<_>> =
         text.split(':').map(|it| u8::from_str_radix(it, 16).ok()).collect();
     let mac = octets.and_then(|octets| Mac::try_from(octets).ok());
-    mac.filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
+    mac.ok_or_else(|| "expected an Ethernet address, such as 02:00:00:00:00:01".to_owned())
+}
+
+/// The address of an interface: unicast, and not zero.
+pub(crate) fn mac(text: &str) -> Result<Mac, String> {
+    any_mac(text)
+        .ok()
+        .filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
         .ok_or_else(|| "expected a unicast Ethernet address, such as 02:00:00:00:00:01".to_owned())
 }
 

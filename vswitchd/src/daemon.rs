@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tracing::info;
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
@@ -21,8 +21,10 @@ use vswitch_packet::Time;
 use crate::controllers::Connections;
 use crate::database::SharedDatabase;
 use crate::devices::Devices;
-use crate::listener::{self, SocketFile};
+use crate::endpoint::{Surroundings, Tls};
+use crate::listener::{self, SocketFile, sleep_for};
 use crate::logging::Log;
+use crate::managers::Managers;
 use crate::reconcile::Reconciled;
 use crate::routes::Routes;
 use crate::run_files::RunFiles;
@@ -39,6 +41,8 @@ pub struct Daemon {
     pub devices: Devices,
     pub routes: Routes,
     pub connections: Connections,
+    pub managers: Managers,
+    pub tls: Tls,
     pub reconciled: Reconciled,
     /// The interfaces that controllers want up or down.
     pub admin_requests: Arc<Mutex<BTreeMap<String, bool>>>,
@@ -109,15 +113,24 @@ impl Daemon {
                 stale.notify_one();
             }
         });
+        let tls = Tls::new(dir.clone());
+        let surroundings = Surroundings {
+            switch: Arc::clone(&switch),
+            dir: dir.clone(),
+            tls: tls.clone(),
+            status_changed: Arc::clone(&stale),
+        };
         Ok(Self {
             host: Watcher::start().await.context("cannot read the host's network devices")?,
             devices: Devices::new(dataplane, dir.path()).await,
-            connections: Connections::new(Arc::clone(&switch), dir.clone(), Arc::clone(&stale)),
+            connections: Connections::new(surroundings.clone()),
+            managers: Managers::new(surroundings, Rc::clone(&database)),
             routes: Routes::default(),
             reconciled: Reconciled::default(),
             exit: None,
             enable_dummy,
             log,
+            tls,
             switch,
             database,
             admin_requests,
@@ -137,6 +150,7 @@ impl Daemon {
         self.follow_routes();
         self.reconcile();
         loop {
+            let bfd_pause = self.reconciled.bfd.due.map(|due| due - Instant::now());
             tokio::select! {
                 () = self.database.changed_since(self.reconciled.generation) => self.reconcile(),
                 () = self.devices.progress() => self.reconcile(),
@@ -151,6 +165,7 @@ impl Daemon {
                         return Ok(exit);
                     }
                 }
+                () = sleep_for(bfd_pause) => self.run_bfd(),
                 _ = expiry.tick() => self.keep_time(),
                 _ = sweep.tick() => self.switch.sweep_connections(),
                 _ = retry.tick() => {
@@ -175,6 +190,7 @@ impl Daemon {
     /// Does all that is due by the switch's clock.
     pub fn keep_time(&mut self) {
         self.switch.expire();
+        self.run_bfd();
         let now = self.now();
         let mut bridges = self.reconciled.spec.bridges.iter();
         if bridges.any(|it| it.controllers != self.connections.controllers(&it.name, now)) {
@@ -184,7 +200,7 @@ impl Daemon {
     }
 
     async fn stop(self, exit: Exit) {
-        drop(self.connections);
+        drop((self.connections, self.managers));
         self.switch.dataplane.stop_threads();
         self.devices.close_all(exit == Exit::Cleanup).await;
         // Lets the cancelled listeners remove their sockets while the directory is still ours.

@@ -4,19 +4,19 @@ use std::cell::{Ref, RefCell};
 use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use anyhow::{Context, ensure};
 use tokio::net::UnixStream;
 use tokio::sync::Notify;
 use tracing::{debug, warn};
 use vswitch_config::ConfigFile;
 use vswitch_ovsdb::{ClientId, Database, Error, FileError, Server, Transaction};
 
-use crate::listener::{LINGER, sleep_for};
+use crate::listener::sleep_for;
+use crate::stream::{READ_SIZE, Stream, finish, receive, send};
 
-const READ_SIZE: usize = 64 << 10;
+const PROBE: &[u8] = br#"{"id":"echo","method":"echo","params":[]}"#;
 
 pub struct SharedDatabase {
     server: RefCell<Server>,
@@ -70,45 +70,56 @@ impl SharedDatabase {
     }
 
     pub async fn serve_client(self: Rc<Self>, stream: UnixStream) {
-        let (client, bell) = (self.with(|server, _| server.connect()), Rc::new(Notify::new()));
-        self.bells.borrow_mut().insert(client, Rc::clone(&bell));
-        match self.converse(client, &bell, stream).await {
+        match self.converse(Box::new(stream), None).await {
             Ok(()) => {}
             Err(error) if error.is::<std::io::Error>() => debug!("database client: {error}"),
             Err(error) => warn!("dropping a database client: {error}"),
         }
-        self.bells.borrow_mut().remove(&client);
-        self.with(|server, _| server.disconnect(client));
     }
 
-    async fn converse(
+    /// Serves a client. One that is silent for `probe_interval` is probed, and has as long again.
+    pub async fn converse(
         &self,
-        client: ClientId,
-        bell: &Notify,
-        mut stream: UnixStream,
+        stream: Stream,
+        probe_interval: Option<Duration>,
     ) -> anyhow::Result<()> {
-        let (mut reader, mut writer) = stream.split();
-        let take_output = || self.with(|server, now| server.take_output(client, now));
+        let client = Client::connect(self);
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let take_output = || self.with(|server, now| server.take_output(client.id, now));
         let (mut input, mut output, mut sent) = (vec![0; READ_SIZE], Vec::new(), 0);
+        let (mut quiet_since, mut probed) = (Instant::now(), false);
+        let until = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
         loop {
             if sent == output.len() {
                 (output, sent) = (take_output()?, 0);
             }
-            let deadline = self.server.borrow().deadline();
-            let timeout = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let timeout = self.server.borrow().deadline().map(until);
             tokio::select! {
-                written = writer.write(&output[sent..]), if !output.is_empty() => sent += written?,
-                read = reader.read(&mut input) => match read? {
-                    0 => break,
-                    len => self.with(|server, now| server.handle_input(client, &input[..len], now)),
-                },
-                () = bell.notified() => {}
+                written = send(&mut writer, &output[sent..]) => {
+                    sent += written?;
+                    // A probe cannot overtake a long reply, so taking the reply counts as life.
+                    if sent < output.len() {
+                        (quiet_since, probed) = (Instant::now(), false);
+                    }
+                }
+                read = receive(&mut reader, &mut input) => {
+                    let len @ 1.. = read? else { break };
+                    self.with(|server, now| server.handle_input(client.id, &input[..len], now));
+                    (quiet_since, probed) = (Instant::now(), false);
+                }
+                () = client.bell.notified() => {}
                 () = sleep_for(timeout) => self.with(Server::handle_timeout),
+                () = sleep_for(probe_interval.map(|it| until(quiet_since + it))) => {
+                    ensure!(!probed, "no response to an inactivity probe");
+                    output.extend(PROBE);
+                    (quiet_since, probed) = (Instant::now(), true);
+                }
             }
         }
         // The client may have closed only its own direction.
         output.extend(take_output()?);
-        Ok(tokio::time::timeout(LINGER, writer.write_all(&output[sent..])).await??)
+        finish(writer, &output[sent..]).await;
+        Ok(())
     }
 
     /// Acts on the server, and wakes those whom that concerns.
@@ -122,5 +133,27 @@ impl SharedDatabase {
             self.changed.notify_one();
         }
         result
+    }
+}
+
+/// A client's place in the server, which it loses with its locks however its task ends.
+struct Client<'a> {
+    database: &'a SharedDatabase,
+    id: ClientId,
+    bell: Rc<Notify>,
+}
+
+impl<'a> Client<'a> {
+    fn connect(database: &'a SharedDatabase) -> Self {
+        let (id, bell) = (database.with(|server, _| server.connect()), Rc::new(Notify::new()));
+        database.bells.borrow_mut().insert(id, Rc::clone(&bell));
+        Self { database, id, bell }
+    }
+}
+
+impl Drop for Client<'_> {
+    fn drop(&mut self) {
+        self.database.bells.borrow_mut().remove(&self.id);
+        self.database.with(|server, _| server.disconnect(self.id));
     }
 }

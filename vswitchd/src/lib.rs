@@ -9,12 +9,15 @@ mod controllers;
 mod daemon;
 mod database;
 mod devices;
+mod endpoint;
 mod features;
 mod listener;
 mod logging;
+mod managers;
 mod reconcile;
 mod routes;
 mod run_files;
+mod stream;
 
 use std::path::PathBuf;
 use std::thread;

@@ -27,7 +27,7 @@ pub struct Plan {
 /// The columns through which a row holds the rows that a file can name, with their tables.
 fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
     match table {
-        DATABASE => &[("bridges", "Bridge")],
+        DATABASE => &[("bridges", "Bridge"), ("manager_options", "Manager"), ("ssl", "SSL")],
         // Ports come before the mirrors that refer to them.
         "Bridge" => &[("ports", "Port"), ("mirrors", "Mirror"), ("controller", "Controller")],
         "Port" => &[("interfaces", "Interface")],
@@ -35,8 +35,13 @@ fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
     }
 }
 
-fn name_column(table: &str) -> &'static str {
-    if table == "Controller" { "target" } else { "name" }
+/// A table that has one row at most needs no names.
+fn name_column(table: &str) -> Option<&'static str> {
+    match table {
+        DATABASE | "SSL" => None,
+        "Controller" | "Manager" => Some("target"),
+        _ => Some("name"),
+    }
 }
 
 fn is_ours(row: &Row) -> bool {
@@ -79,7 +84,9 @@ impl<'a> Planner<'a> {
         let settings = wanted.settings.iter().map(|(name, value)| (name.as_str(), value.clone()));
         draft.apply(settings.chain(lists).collect());
         if existing.is_none() && wanted.table != DATABASE {
-            draft.columns.insert(name_column(wanted.table), wanted.name.as_str().into());
+            draft
+                .columns
+                .extend(name_column(wanted.table).map(|it| (it, wanted.name.as_str().into())));
             draft.set_key("external_ids", OWNER, Some("file"));
         }
         let uuid = draft.write(wanted.table, &mut self.plan.transaction);
@@ -89,15 +96,14 @@ impl<'a> Planner<'a> {
         Ok(uuid)
     }
 
-    /// The names of mirrors and controllers are unique only within their bridge.
+    /// Bridges, ports and interfaces are known by name everywhere, other rows only to their parent.
     fn find(&self, wanted: &Wanted, parent: Option<&'a Row>, column: &str) -> Option<&'a Row> {
-        let name = Some(wanted.name.as_str());
+        let has_name = |row: &&Row| {
+            name_column(wanted.table).is_none_or(|it| row.get(it).as_str() == Some(&wanted.name))
+        };
         match wanted.table {
-            "Mirror" | "Controller" => self
-                .db
-                .follow(parent?, column)
-                .find(|it| it.get(name_column(wanted.table)).as_str() == name),
-            table => self.db.find(table, "name", &wanted.name),
+            "Bridge" | "Port" | "Interface" => self.db.find(wanted.table, "name", &wanted.name),
+            _ => self.db.follow(parent?, column).find(has_name),
         }
     }
 

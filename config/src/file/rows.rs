@@ -16,7 +16,7 @@ use crate::{DATABASE, value};
 #[derive(Debug)]
 pub(super) struct Wanted {
     pub table: &'static str,
-    /// Its `name`, or a controller's `target`.
+    /// Its `name`, or its `target`.
     pub name: String,
     /// Where the file names it.
     pub at: usize,
@@ -82,8 +82,12 @@ pub(super) fn of_file(file: &syntax::File) -> Result<Wanted, Fault> {
     root.set_other("pmd-cpu-mask", checked(&file.switch.pmd_cpu_mask, value::cpu_mask)?);
     root.set_other("pmd-sleep-max", file.switch.pmd_sleep_max.map(|it| it.0));
     root.set_other("vlan-limit", file.switch.vlan_limit.map(|it| it.0));
+    root.set_other("flow-limit", file.switch.flow_limit.map(|it| it.0));
+    root.set_other("stats-update-interval", file.switch.stats_update_interval.map(|it| it.0));
     root.children =
         file.bridge.iter().map(|(name, it)| bridge(name, it)).collect::<Result<_, _>>()?;
+    root.children.extend(targets("Manager", &file.switch.managers)?);
+    root.children.extend(file.ssl.as_ref().map(ssl).transpose()?);
     check_unique_names(&root)?;
     Ok(root)
 }
@@ -128,12 +132,7 @@ fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
         let has_port = |port: &Name| port == name || bridge.port.contains_key(port);
         row.children.push(mirror(mirror_name, settings, has_port)?);
     }
-    for (at, target) in bridge.controllers.iter().enumerate() {
-        if bridge.controllers[..at].contains(target) {
-            return Err(fault(target, "this controller is named twice"));
-        }
-        row.children.push(controller(target)?);
-    }
+    row.children.extend(targets("Controller", &bridge.controllers)?);
     Ok(row)
 }
 
@@ -150,10 +149,33 @@ fn datapath_id(id: &Spanned<Scalar>) -> Result<String, Fault> {
     value::datapath_id(&text).map(|id| format!("{id:016x}")).map_err(|why| fault(id, why))
 }
 
-fn controller(target: &Name) -> Result<Wanted, Fault> {
-    let name =
-        value::parse_controller_target(target.get_ref()).map_err(|why| fault(target, why))?;
-    Ok(Wanted { name, ..Wanted::named("Controller", target)? })
+fn targets(table: &'static str, targets: &[Name]) -> Result<Vec<Wanted>, Fault> {
+    let mut seen = HashSet::new();
+    let row = |target: &Name| {
+        let name =
+            value::parse_controller_target(target.get_ref()).map_err(|why| fault(target, why))?;
+        if !seen.insert(name.clone()) {
+            return Err(fault(target, format!("this {} is named twice", table.to_lowercase())));
+        }
+        Ok(Wanted { name, ..Wanted::named(table, target)? })
+    };
+    targets.iter().map(row).collect()
+}
+
+fn ssl(ssl: &syntax::Ssl) -> Result<Wanted, Fault> {
+    let mut row = Wanted::new("SSL", "", 0);
+    for (column, path) in [
+        ("private_key", &ssl.private_key),
+        ("certificate", &ssl.certificate),
+        ("ca_cert", &ssl.ca_cert),
+    ] {
+        // The daemon, which opens the files, does not know where this file was.
+        if !path.get_ref().starts_with('/') || path.get_ref().contains(char::is_control) {
+            return Err(fault(path, "expected an absolute path"));
+        }
+        row.set(column, Some(path.get_ref().as_str()));
+    }
+    Ok(row)
 }
 
 fn port(name: &Name, port: &syntax::Port, is_local: bool) -> Result<Wanted, Fault> {

@@ -19,6 +19,7 @@ type Count = Number<1, { u32::MAX }>;
 pub(super) struct File {
     #[serde(default)]
     pub switch: Switch,
+    pub ssl: Option<Ssl>,
     #[serde(default)]
     pub bridge: BTreeMap<Name, Bridge>,
 }
@@ -30,6 +31,17 @@ pub(super) struct Switch {
     pub pmd_cpu_mask: Option<Spanned<String>>,
     pub pmd_sleep_max: Option<Number<0, { u32::MAX }>>,
     pub vlan_limit: Option<Number<0, 2>>,
+    pub flow_limit: Option<Number<0, { u32::MAX }>>,
+    pub stats_update_interval: Option<Number<5000, { u32::MAX }>>,
+    pub managers: Vec<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of the files for TLS")]
+pub(super) struct Ssl {
+    pub private_key: Spanned<String>,
+    pub certificate: Spanned<String>,
+    pub ca_cert: Spanned<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,12 +1,12 @@
-//! Bridges, with their controllers, flow tables and mirrors.
+//! Bridges, with their flow tables and mirrors.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
-use super::{Claimed, Port, Reader};
-use crate::keyword::{ControllerType, FailMode, OverflowPolicy, Protocol};
+use super::{Claimed, Controller, Port, Reader};
+use crate::keyword::{FailMode, OverflowPolicy, Protocol};
 use crate::value::{self, Mac};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,40 +84,6 @@ impl FlowTable {
             flow_limit: row.number("flow_limit"),
             overflow_policy: row.keyword("overflow_policy").unwrap_or(OverflowPolicy::Refuse),
             groups: row.get("groups").keys().filter_map(Atom::as_str).map(str::to_owned).collect(),
-            unsupported: row.finish(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Controller {
-    pub uuid: Uuid,
-    /// As written, such as `tcp:192.0.2.1:6653` or `ptcp:6653`.
-    pub target: String,
-    /// By default a target that listens is a service, and one that connects is primary.
-    pub kind: ControllerType,
-    pub max_backoff: Duration,
-    /// `None` turns probes off.
-    pub inactivity_probe: Option<Duration>,
-    pub enable_async_messages: bool,
-    pub unsupported: Vec<String>,
-}
-
-impl Controller {
-    fn read(db: &Database, controller: &Row) -> Self {
-        let mut row = Reader::new(db, controller);
-        let target = row.text("target");
-        let listens = target.starts_with('p');
-        let default_kind = if listens { ControllerType::Service } else { ControllerType::Primary };
-        let millis = |millis: u32| Duration::from_millis(millis.into());
-        let probe = row.number("inactivity_probe").unwrap_or(5000);
-        Self {
-            uuid: controller.uuid(),
-            target,
-            kind: row.keyword("type").unwrap_or(default_kind),
-            max_backoff: millis(row.number("max_backoff").unwrap_or(8000)),
-            inactivity_probe: (probe > 0).then(|| millis(probe)),
-            enable_async_messages: row.get("enable_async_messages").as_bool().unwrap_or(true),
             unsupported: row.finish(),
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
+use super::Bfd;
 use super::reader::{BadKey, Keys, Reader};
 use crate::keyword::InterfaceType;
 use crate::value::{self, Mac};
@@ -20,6 +21,7 @@ pub struct Interface {
     pub last_ofport: Option<u16>,
     pub mac: Option<Mac>,
     pub mtu_request: Option<u16>,
+    pub bfd: Option<Bfd>,
     pub unsupported: Vec<String>,
 }
 
@@ -47,6 +49,7 @@ impl Interface {
             last_ofport: last_ofport.filter(|&number| number != 0),
             mac,
             mtu_request: row.number("mtu_request"),
+            bfd: Bfd::read(&mut row),
             unsupported: row.finish(),
         }
     }

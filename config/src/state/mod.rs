@@ -3,7 +3,9 @@
 //! Reading never fails. Each value keeps its row's `uuid`, for writing status back, and lists in
 //! `unsupported` one sentence for each setting of the row that is invalid or has no field here.
 
+mod bfd;
 mod bridge;
+mod connection;
 mod interface;
 mod port;
 mod reader;
@@ -11,7 +13,9 @@ mod reader;
 use std::collections::HashSet;
 use std::time::Duration;
 
-pub use bridge::{Bridge, Controller, FlowTable, Mirror};
+pub use bfd::Bfd;
+pub use bridge::{Bridge, FlowTable, Mirror};
+pub use connection::{Controller, Manager, RateLimit, Ssl};
 pub use interface::{Inheritable, Interface, InterfaceKind, Tunnel, TunnelField};
 pub use port::Port;
 pub(crate) use reader::Keys;
@@ -34,6 +38,12 @@ pub struct Config {
     pub pmd_sleep_max: Option<Duration>,
     /// How many VLAN headers can be matched: 1 or 2.
     pub vlan_limit: u8,
+    /// The most cache entries that each poll thread keeps.
+    pub flow_limit: Option<usize>,
+    /// How often counters are written to the database.
+    pub stats_update_interval: Duration,
+    pub managers: Vec<Manager>,
+    pub ssl: Option<Ssl>,
     /// In order of name.
     pub bridges: Vec<Bridge>,
     pub datapaths: Vec<Datapath>,
@@ -49,6 +59,9 @@ pub struct Datapath {
 
 const MAX_VLAN_HEADERS: u8 = 2;
 
+/// As in OVS, this is also the least.
+const STATS_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -58,6 +71,10 @@ impl Default for Config {
             pmd_cpus: Vec::new(),
             pmd_sleep_max: None,
             vlan_limit: 1,
+            flow_limit: None,
+            stats_update_interval: STATS_UPDATE_INTERVAL,
+            managers: Vec::new(),
+            ssl: None,
             bridges: Vec::new(),
             datapaths: Vec::new(),
             unsupported: Vec::new(),
@@ -69,6 +86,8 @@ impl Config {
     pub fn read(db: &Database) -> Self {
         let Some(root) = crate::root(db) else { return Self::default() };
         let mut row = Reader::new(db, root);
+        let count = |text: &str| value::number(text, 0, u32::MAX);
+        let stats_millis = row.other("stats-update-interval", count).unwrap_or_default();
         let datapath =
             |it: &Row| Datapath { uuid: it.uuid(), unsupported: Reader::new(db, it).finish() };
         Self {
@@ -77,12 +96,17 @@ impl Config {
             flow_restore_wait: row.other_flag("flow-restore-wait"),
             pmd_cpus: row.other("pmd-cpu-mask", value::cpu_mask).unwrap_or_default(),
             pmd_sleep_max: row
-                .other("pmd-sleep-max", |text| value::number(text, 0, u32::MAX))
+                .other("pmd-sleep-max", count)
                 .map(|micros| Duration::from_micros(micros.into())),
-            vlan_limit: match row.other("vlan-limit", |text| value::number(text, 0, u32::MAX)) {
+            vlan_limit: match row.other("vlan-limit", count) {
                 None | Some(1) => Self::default().vlan_limit,
                 Some(_) => MAX_VLAN_HEADERS,
             },
+            flow_limit: row.other("flow-limit", count).map(|limit| limit as usize),
+            stats_update_interval: Duration::from_millis(stats_millis.into())
+                .max(STATS_UPDATE_INTERVAL),
+            managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
+            ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
             bridges: read_bridges(db, &mut row),
             datapaths: row.children("datapaths").map(datapath).collect(),
             unsupported: row.finish(),

@@ -32,7 +32,9 @@ const OVN_NOTES: &str = "other_config:ovn-";
 
 /// Settings that turn off what the switch never does.
 const ALWAYS_SO: &[&str] = &[
-    "bfd:enable=false",
+    "bfd:decay_min_rx=0",
+    "bfd:forwarding_if_rx=false",
+    "bfd:oam=false",
     "bond_mode=active-backup",
     "connection_mode=out-of-band",
     "lacp=off",
@@ -137,18 +139,31 @@ impl<'a> Reader<'a> {
             .or_insert_with(|| Keys(self.row.get(column).string_pairs().collect()))
     }
 
-    /// A key of `other_config`. A bad value is reported, and reads as absent.
+    /// A key of a map. A bad value is reported, and reads as absent.
+    pub fn key<T>(
+        &mut self,
+        column: &'static str,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let taken = self.keys(column).take(key, parse);
+        taken.map_err(|bad| self.report(format!("{column}:{}", bad.fault))).ok()?
+    }
+
+    pub fn key_flag(&mut self, column: &'static str, key: &'static str) -> bool {
+        self.key(column, key, value::boolean) == Some(true)
+    }
+
     pub fn other<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        let taken = self.keys("other_config").take(key, parse);
-        taken.map_err(|bad| self.report(format!("other_config:{}", bad.fault))).ok()?
+        self.key("other_config", key, parse)
     }
 
     pub fn other_flag(&mut self, key: &'static str) -> bool {
-        self.other(key, value::boolean) == Some(true)
+        self.key_flag("other_config", key)
     }
 
     pub fn other_text(&mut self, key: &'static str) -> Option<String> {

@@ -50,7 +50,7 @@ fn what_is_invalid_or_not_implemented_is_listed() {
     host.set("Port", "br0", "lacp", "off");
     host.set("Port", "br0", "bond_mode", "balance-slb");
     host.set("Interface", "br0", "options", Datum::map([("n_rxq", "2")]));
-    host.set("Interface", "br0", "bfd", Datum::map([("enable", "true")]));
+    host.set("Interface", "br0", "bfd", Datum::map([("enable", "true"), ("oam", "true")]));
     host.set("Interface", "br0", "ofport", -1);
 
     let bridge = &host.config().bridges[0];
@@ -64,7 +64,7 @@ fn what_is_invalid_or_not_implemented_is_listed() {
     let interface = &bridge.ports[0].interfaces[0];
     assert_eq!(
         interface.unsupported,
-        ["bfd:enable is not supported", "options:n_rxq is not supported"]
+        ["bfd:oam is not supported", "options:n_rxq is not supported"]
     );
     assert_eq!(interface.last_ofport, None);
 }

@@ -1,5 +1,6 @@
 //! The commands of `ovs-appctl`. Each module has a table of its own.
 
+mod bfd;
 mod bonds;
 mod conntrack;
 mod datapath;
@@ -41,6 +42,7 @@ const fn command(
 }
 
 const TABLES: &[&[Command]] = &[
+    bfd::COMMANDS,
     bonds::COMMANDS,
     conntrack::COMMANDS,
     datapath::COMMANDS,

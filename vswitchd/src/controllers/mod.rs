@@ -1,22 +1,17 @@
 //! Each bridge's OpenFlow connections: its management socket and its controllers.
 
-mod backoff;
-mod endpoint;
-mod target;
+mod session;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use endpoint::Status;
-use endpoint::{Endpoint, Settings};
-use target::Target;
-use tokio::sync::Notify;
-use tokio::task::{JoinHandle, spawn_local};
-use vswitch_config::{Bridge, Controller, ControllerType, RunDir};
-use vswitch_ofproto::{Controllers, Switch};
+use session::{OpenFlow, Settings};
+use vswitch_config::{Bridge, Controller, ControllerType};
+use vswitch_ofproto::Controllers;
 use vswitch_packet::Time;
+
+use crate::endpoint::{Running, Status, Surroundings, Target};
 
 const PROBES_UNTIL_LOST: u32 = 3;
 
@@ -27,45 +22,29 @@ const MANAGEMENT: Settings = Settings {
     primary: false,
     probe_interval: None,
     async_messages: true,
+    packet_in_limit: None,
     max_backoff: Duration::from_secs(8),
+    watched: false,
 };
 
 pub struct Connections {
-    starter: Starter,
+    surroundings: Surroundings,
     bridges: BTreeMap<String, BridgeConnections>,
 }
 
 struct BridgeConnections {
-    management: Running,
+    management: Running<OpenFlow>,
     /// By target.
-    controllers: BTreeMap<String, Running>,
+    controllers: BTreeMap<String, Running<OpenFlow>>,
     /// How long the bridge waits for a primary controller, if it has one.
     patience: Option<Duration>,
     /// Since when it has been waiting.
     alone_since: Option<Time>,
 }
 
-struct Starter {
-    switch: Arc<Switch>,
-    dir: RunDir,
-    status_changed: Arc<Notify>,
-}
-
-/// An endpoint, which ends with its connections when this is dropped.
-struct Running {
-    endpoint: Rc<Endpoint>,
-    task: Option<JoinHandle<()>>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.task.iter().for_each(JoinHandle::abort);
-    }
-}
-
 impl Connections {
-    pub fn new(switch: Arc<Switch>, dir: RunDir, status_changed: Arc<Notify>) -> Self {
-        Self { starter: Starter { switch, dir, status_changed }, bridges: BTreeMap::new() }
+    pub fn new(surroundings: Surroundings) -> Self {
+        Self { surroundings, bridges: BTreeMap::new() }
     }
 
     /// Serves just `bridges`, which must exist in the switch before any task runs again.
@@ -77,15 +56,18 @@ impl Connections {
             let Some(connections) = self.bridges.get_mut(&bridge.name) else { continue };
             connections.controllers.retain(|target, running| {
                 let wanted = bridge.controllers.iter().find(|it| it.target == *target);
-                !held && wanted.map(settings) == Some(running.endpoint.settings)
+                !held && wanted.map(settings) == Some(running.service().settings)
             });
         }
         for bridge in bridges {
             let entry = self.bridges.entry(bridge.name.clone());
-            let connections = entry.or_insert_with(|| self.starter.start_bridge(&bridge.name));
+            let connections =
+                entry.or_insert_with(|| start_bridge(&self.surroundings, &bridge.name));
             for controller in bridge.controllers.iter().filter(|_| !held) {
                 let entry = connections.controllers.entry(controller.target.clone());
-                entry.or_insert_with(|| self.starter.start_controller(&bridge.name, controller));
+                entry.or_insert_with(|| {
+                    start_controller(&self.surroundings, &bridge.name, controller)
+                });
             }
             connections.note_primaries(bridge, held, now);
         }
@@ -100,12 +82,12 @@ impl Connections {
     }
 
     pub fn status(&self, bridge: &str, target: &str) -> Option<Status> {
-        Some(self.bridges.get(bridge)?.controllers.get(target)?.endpoint.status.borrow().clone())
+        Some(self.bridges.get(bridge)?.controllers.get(target)?.status())
     }
 
     /// Why the bridge has no management socket.
     pub fn management_fault(&self, bridge: &str) -> Option<String> {
-        self.bridges.get(bridge)?.management.endpoint.status.borrow().last_error.clone()
+        self.bridges.get(bridge)?.management.status().last_error
     }
 }
 
@@ -115,47 +97,43 @@ impl BridgeConnections {
         let probe = primaries.map(|it| it.inactivity_probe.unwrap_or(DEFAULT_PROBE_INTERVAL)).max();
         self.patience = probe.map(|probe| probe * PROBES_UNTIL_LOST);
 
-        let mut endpoints = self.controllers.values().map(|running| &running.endpoint);
+        let mut endpoints = self.controllers.values();
         let attended =
-            endpoints.any(|it| it.settings.primary && !it.status.borrow().sessions.is_empty());
+            endpoints.any(|it| it.service().settings.primary && !it.status().peers.is_empty());
         let waiting = self.patience.is_some() && !attended && !held;
         self.alone_since = waiting.then(|| self.alone_since.unwrap_or(now));
     }
 }
 
-impl Starter {
-    fn start_bridge(&self, bridge: &str) -> BridgeConnections {
-        let name = format!("{}.mgmt", bridge.escape_debug());
-        let endpoint = Endpoint { watched: false, ..self.endpoint(bridge, name, MANAGEMENT) };
-        let management = start(endpoint, Ok(Target::ListenUnix(self.dir.mgmt_socket(bridge))));
-        let controllers = BTreeMap::new();
-        BridgeConnections { management, controllers, patience: None, alone_since: None }
-    }
-
-    fn start_controller(&self, bridge: &str, controller: &Controller) -> Running {
-        let name = format!("{}<->{}", bridge.escape_debug(), controller.target.escape_debug());
-        let target = Target::parse(&controller.target, self.dir.path());
-        start(self.endpoint(bridge, name, settings(controller)), target)
-    }
-
-    fn endpoint(&self, bridge: &str, name: String, settings: Settings) -> Endpoint {
-        Endpoint {
-            switch: Arc::clone(&self.switch),
-            bridge: bridge.to_owned(),
-            name,
-            settings,
-            watched: true,
-            status: Default::default(),
-            status_changed: Arc::clone(&self.status_changed),
-        }
+fn start_bridge(surroundings: &Surroundings, bridge: &str) -> BridgeConnections {
+    let management = surroundings.start_parsed(
+        format!("{}.mgmt", bridge.escape_debug()),
+        Ok(Target::ListenUnix(surroundings.dir.mgmt_socket(bridge))),
+        service(surroundings, bridge, MANAGEMENT),
+    );
+    BridgeConnections {
+        management,
+        controllers: BTreeMap::new(),
+        patience: None,
+        alone_since: None,
     }
 }
 
-fn start(endpoint: Endpoint, target: Result<Target, String>) -> Running {
-    let endpoint = Rc::new(endpoint);
-    let target = target.map_err(|error| endpoint.fail(error)).ok();
-    let task = target.map(|target| spawn_local(Rc::clone(&endpoint).run(target)));
-    Running { endpoint, task }
+fn start_controller(
+    surroundings: &Surroundings,
+    bridge: &str,
+    controller: &Controller,
+) -> Running<OpenFlow> {
+    let name = format!("{}<->{}", bridge.escape_debug(), controller.target.escape_debug());
+    surroundings.start(
+        name,
+        &controller.target,
+        service(surroundings, bridge, settings(controller)),
+    )
+}
+
+fn service(surroundings: &Surroundings, bridge: &str, settings: Settings) -> OpenFlow {
+    OpenFlow { switch: Arc::clone(&surroundings.switch), bridge: bridge.to_owned(), settings }
 }
 
 fn settings(controller: &Controller) -> Settings {
@@ -163,6 +141,8 @@ fn settings(controller: &Controller) -> Settings {
         primary: controller.kind == ControllerType::Primary,
         probe_interval: controller.inactivity_probe,
         async_messages: controller.enable_async_messages,
+        packet_in_limit: controller.packet_in_limit,
         max_backoff: controller.max_backoff,
+        watched: true,
     }
 }

@@ -8,15 +8,16 @@
 //! devices that are open now, and runs again when more are. So any event may ask for a pass, and a
 //! pass with nothing to do changes nothing.
 
+mod bfd;
 mod identity;
 mod numbering;
 mod spec;
-mod tuning;
 mod wanted;
 mod write_back;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bfd::BfdSessions;
 use numbering::Numbering;
 use tracing::{error, info, warn};
 use vswitch_config::Bridge;
@@ -34,6 +35,7 @@ pub struct Reconciled {
     pub generation: u64,
     pub wanted: Wanted,
     pub spec: SwitchSpec,
+    pub bfd: BfdSessions,
     /// The `next_cfg` that the last pass saw.
     last_cfg: i64,
     /// By bridge.
@@ -53,15 +55,19 @@ impl Daemon {
         if self.database.generation() != self.reconciled.generation {
             self.read_database();
         }
+        self.tls.configure(&self.reconciled.wanted.config.ssl);
+        self.managers.converge(&self.reconciled.wanted.config.managers);
         self.configure_dataplane();
         self.converge_devices();
         let spec = self.describe_switch();
-        if spec != self.reconciled.spec {
+        let changed = spec != self.reconciled.spec;
+        if changed {
             self.switch.configure(&spec);
             log_ports(&self.reconciled.spec, &spec);
             self.reconciled.spec = spec;
             self.copy_neighbours();
         }
+        self.configure_bfd(changed);
         self.devices.free_retired();
         self.write_back(false);
     }
@@ -69,7 +75,8 @@ impl Daemon {
     /// Writes the counters to the database if that is due.
     pub fn refresh_statistics(&mut self) {
         let now = self.now();
-        if now - self.reconciled.statistics_at >= self.reconciled.wanted.tuning.statistics_interval
+        if now - self.reconciled.statistics_at
+            >= self.reconciled.wanted.config.stats_update_interval
         {
             self.reconciled.statistics_at = now;
             self.switch.dataplane.sync();
@@ -86,7 +93,7 @@ impl Daemon {
         let threads = ThreadConfig {
             cpus: config.pmd_cpus.clone(),
             spin: config.pmd_sleep_max.is_some_and(|longest| longest.is_zero()),
-            flow_limit: self.reconciled.wanted.tuning.flow_limit,
+            flow_limit: config.flow_limit.unwrap_or(ThreadConfig::default().flow_limit),
         };
         if let Err(cause) = dataplane.run_threads(&self.switch, threads) {
             error!("cannot start the poll threads: {cause}");

@@ -12,7 +12,6 @@ use vswitch_ovsdb::{Database, Uuid};
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
-use super::tuning::Tuning;
 use super::{identity, spec};
 use crate::devices::{Backend, Device, Devices, Settings, Want};
 
@@ -24,7 +23,6 @@ const VXLAN_PREFIX: &str = "vxlan_sys_";
 #[derive(Default)]
 pub struct Wanted {
     pub config: Config,
-    pub tuning: Tuning,
     /// Bridges that cannot run, with the reason.
     pub refused: Vec<(Bridge, String)>,
 }
@@ -32,7 +30,6 @@ pub struct Wanted {
 impl Wanted {
     pub fn read(db: &Database, enable_dummy: bool) -> Self {
         let mut config = Config::read(db);
-        let tuning = Tuning::read(db, &mut config.unsupported);
         let mut refused = Vec::new();
         for bridge in std::mem::take(&mut config.bridges) {
             match check_bridge(&bridge, enable_dummy) {
@@ -49,7 +46,7 @@ impl Wanted {
             }
         }
         refuse_twin_tunnels(&mut config);
-        Self { config, tuning, refused }
+        Self { config, refused }
     }
 
     /// By the names of their data plane ports.
@@ -211,6 +208,7 @@ fn add_local_port(bridge: &mut Bridge) {
         last_ofport: None,
         mac: None,
         mtu_request: None,
+        bfd: None,
         unsupported: Vec::new(),
     };
     bridge.ports.push(Port {

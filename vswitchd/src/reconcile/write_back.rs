@@ -4,15 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 
 use tracing::warn;
-use vswitch_config::{Bridge, Controller, DATABASE, Interface, InterfaceType, Port};
+use vswitch_config::{Bridge, Controller, DATABASE, Interface, InterfaceType, Manager, Port};
 use vswitch_ofproto::{BridgeSpec, FromFlow, InterfaceKind, InterfaceSpec, InterfaceStatus};
 use vswitch_openflow::message::{PortStats, Role};
 use vswitch_ovsdb::{Database, Datum, Transaction, Uuid};
 
+use super::bfd;
 use super::wanted::{self, Condition, condition};
-use crate::controllers::Status;
 use crate::daemon::Daemon;
 use crate::devices::Device;
+use crate::endpoint::Status;
 use crate::features::FEATURES;
 use crate::{OVS_VERSION, VERSION};
 
@@ -136,6 +137,10 @@ impl<'a> Report<'a> {
     fn root(&mut self) {
         let config = &self.daemon.reconciled.wanted.config;
         self.note("table", DATABASE, &config.unsupported);
+        if let Some(ssl) = &config.ssl {
+            self.note("table", "SSL", &ssl.unsupported);
+        }
+        config.managers.iter().for_each(|manager| self.manager(manager));
         let vlans = [("max_vlan_headers", config.vlan_limit.to_string())];
         for datapath in &config.datapaths {
             self.note("table", "Datapath", &datapath.unsupported);
@@ -191,24 +196,8 @@ impl<'a> Report<'a> {
     fn controller(&mut self, bridge: &Bridge, controller: &Controller) {
         let mut map = self.unsupported("controller", &controller.target, &controller.unsupported);
         let status = self.daemon.connections.status(&bridge.name, &controller.target);
-        let Status { sessions, connecting, listening, .. } = status.clone().unwrap_or_default();
-        let state = match &status {
-            _ if !sessions.is_empty() => "ACTIVE",
-            _ if connecting => "CONNECTING",
-            Some(_) if !listening => "BACKOFF",
-            _ => "VOID",
-        };
-        let status = status.unwrap_or_default();
-        let seconds_since = |time| (self.daemon.now() - time).as_secs().to_string();
-        let details = [
-            ("state", Some(state.to_owned())),
-            ("last_error", status.last_error),
-            ("bound_port", status.bound_port.map(|port| port.to_string())),
-            ("sec_since_connect", status.connected_at.map(seconds_since)),
-            ("sec_since_disconnect", status.disconnected_at.map(seconds_since)),
-        ];
-        map.extend(details.into_iter().filter_map(|(key, value)| Some((key, value?))));
-        let role = sessions.first().map(|role| match role {
+        map.extend(Status::describe(status.as_ref(), self.daemon.now()));
+        let role = status.and_then(|it| it.peers.first().copied()).map(|role| match role {
             Role::Equal => "other",
             Role::Primary => "master",
             Role::Secondary => "slave",
@@ -219,6 +208,15 @@ impl<'a> Report<'a> {
             ("status", Datum::map(map)),
         ];
         self.set("Controller", controller.uuid, values);
+    }
+
+    fn manager(&mut self, manager: &Manager) {
+        let mut map = self.unsupported("manager", &manager.target, &manager.unsupported);
+        let status = self.daemon.managers.status(&manager.target);
+        map.extend(Status::describe(status.as_ref(), self.daemon.now()));
+        let connected = status.is_some_and(|it| !it.peers.is_empty());
+        let values = vec![("is_connected", connected.into()), ("status", Datum::map(map))];
+        self.set("Manager", manager.uuid, values);
     }
 
     fn port(&mut self, port: &Port, live: &HashMap<&str, &InterfaceStatus>) {
@@ -251,7 +249,9 @@ impl<'a> Report<'a> {
         let error = format!("could not open network device {} ({fault})", interface.name);
         let mut values = vec![("ofport", (-1).into()), ("error", error.into())];
         values.extend(LIVE_COLUMNS.map(|column| (column, Datum::default())));
-        values.extend(["status", "statistics"].map(|it| (it, Datum::map(StatusMap::new()))));
+        values.extend(
+            ["status", "statistics", "bfd_status"].map(|it| (it, Datum::map(StatusMap::new()))),
+        );
         self.set("Interface", interface.uuid, values);
     }
 
@@ -270,11 +270,13 @@ impl<'a> Report<'a> {
         }
 
         let own = device.filter(|_| !matches!(spec.kind, InterfaceKind::Tunnel(_)));
+        let bfd = self.daemon.reconciled.bfd.statuses.get(&interface.name);
         let speed = own.and_then(|device| device.link.speed);
         let values = vec![
             ("ofport", spec.number.to_u16().into()),
             ("error", Datum::set(error)),
             ("admin_state", up_or_down(spec.admin_up).into()),
+            ("bfd_status", Datum::map(bfd.into_iter().flat_map(bfd::describe))),
             ("duplex", Datum::set(speed.map(|it| if it.full_duplex { "full" } else { "half" }))),
             ("ifindex", own.map_or(0, |device| device.link.index).into()),
             ("link_resets", own.map_or(0, |device| device.link_resets).into()),

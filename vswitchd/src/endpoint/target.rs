@@ -1,60 +1,66 @@
-//! Where a controller is, in OVS's notation.
+//! Where a controller or manager is, in OVS's notation.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-const OPENFLOW_PORT: u16 = 6653;
-
 #[derive(Debug, PartialEq)]
 pub enum Target {
-    Tcp { host: String, port: u16 },
+    Connect { transport: Transport, host: String, port: u16 },
+    Listen { transport: Transport, address: SocketAddr },
     Unix(PathBuf),
-    ListenTcp(SocketAddr),
     ListenUnix(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Tcp,
+    Tls,
 }
 
 impl Target {
     /// Relative paths start at `rundir`.
-    pub fn parse(target: &str, rundir: &Path) -> Result<Self, String> {
+    pub fn parse(target: &str, default_port: u16, rundir: &Path) -> Result<Self, String> {
         let target = vswitch_config::parse_controller_target(target)?;
         match target.split_once(':').unwrap_or_default() {
-            ("tcp", address) => parse_remote(address),
-            ("ptcp", address) => parse_local(address),
-            ("unix" | "punix", "") => Err("expected the path of a socket".to_owned()),
+            ("tcp", address) => parse_remote(Transport::Tcp, address, default_port),
+            ("ssl", address) => parse_remote(Transport::Tls, address, default_port),
+            ("ptcp", address) => parse_local(Transport::Tcp, address, default_port),
+            ("pssl", address) => parse_local(Transport::Tls, address, default_port),
+            (_, "") => Err("expected the path of a socket".to_owned()),
             ("unix", path) => Ok(Self::Unix(rundir.join(path))),
-            ("punix", path) => Ok(Self::ListenUnix(rundir.join(path))),
-            _ => Err("TLS is not supported; use tcp: or ptcp:".to_owned()),
+            (_, path) => Ok(Self::ListenUnix(rundir.join(path))),
         }
     }
 }
 
 /// `HOST[:PORT]`, with an IPv6 address in brackets.
-fn parse_remote(address: &str) -> Result<Target, String> {
+fn parse_remote(transport: Transport, address: &str, default_port: u16) -> Result<Target, String> {
     let with_port = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
     let (host, port) = with_port.unwrap_or((address, ""));
     if host.is_empty() || host.contains(':') && !host.starts_with('[') {
-        return Err("expected tcp:HOST[:PORT], with an IPv6 address in brackets".to_owned());
+        return Err("expected HOST[:PORT], with an IPv6 address in brackets".to_owned());
     }
-    Ok(Target::Tcp { host: unbracketed(host).to_owned(), port: parse_port(port)? })
+    let host = unbracketed(host).to_owned();
+    Ok(Target::Connect { transport, host, port: parse_port(port, default_port)? })
 }
 
 /// `[PORT][:ADDRESS]`.
-fn parse_local(address: &str) -> Result<Target, String> {
+fn parse_local(transport: Transport, address: &str, default_port: u16) -> Result<Target, String> {
     let (port, host) = address.split_once(':').unwrap_or((address, ""));
     let ip: IpAddr = match unbracketed(host) {
         "" => Ipv4Addr::UNSPECIFIED.into(),
         host => host.parse().map_err(|_| format!("{host:?} is not an IP address"))?,
     };
-    Ok(Target::ListenTcp((ip, parse_port(port)?).into()))
+    Ok(Target::Listen { transport, address: (ip, parse_port(port, default_port)?).into() })
 }
 
 fn unbracketed(host: &str) -> &str {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
 }
 
-fn parse_port(port: &str) -> Result<u16, String> {
+fn parse_port(port: &str, default: u16) -> Result<u16, String> {
     match port {
-        "" => Ok(OPENFLOW_PORT),
+        "" => Ok(default),
         _ => port.parse().map_err(|_| format!("{port:?} is not a TCP port")),
     }
 }
@@ -64,13 +70,22 @@ mod tests {
     use super::*;
 
     fn parse(target: &str) -> Result<Target, String> {
-        Target::parse(target, Path::new("/run/switch"))
+        Target::parse(target, 6653, Path::new("/run/switch"))
     }
 
     #[test]
     fn targets_have_defaults() {
-        let tcp = |host: &str, port| Target::Tcp { host: host.to_owned(), port };
-        let listen = |address: &str| Target::ListenTcp(address.parse().unwrap());
+        let connect = |transport, host: &str, port| Target::Connect {
+            transport,
+            host: host.to_owned(),
+            port,
+        };
+        let tcp = |host, port| connect(Transport::Tcp, host, port);
+        let listen_by = |transport, address: &str| Target::Listen {
+            transport,
+            address: address.parse().unwrap(),
+        };
+        let listen = |address| listen_by(Transport::Tcp, address);
         for (text, target) in [
             ("tcp:192.0.2.1", tcp("192.0.2.1", 6653)),
             ("TCP:controller.example:6633", tcp("controller.example", 6633)),
@@ -79,6 +94,8 @@ mod tests {
             ("ptcp:", listen("0.0.0.0:6653")),
             ("ptcp:0:127.0.0.1", listen("127.0.0.1:0")),
             ("ptcp::[::1]", listen("[::1]:6653")),
+            ("ssl:192.0.2.1", connect(Transport::Tls, "192.0.2.1", 6653)),
+            ("pssl:1:[::1]", listen_by(Transport::Tls, "[::1]:1")),
             ("unix:a.sock", Target::Unix("/run/switch/a.sock".into())),
             ("punix:/b.sock", Target::ListenUnix("/b.sock".into())),
         ] {
@@ -89,12 +106,11 @@ mod tests {
     #[test]
     fn bad_targets_say_why() {
         for (text, cause) in [
-            ("tcp:", "expected tcp:HOST"),
+            ("tcp:", "expected HOST"),
             ("tcp:2001:db8::1", "in brackets"),
             ("tcp:192.0.2.1:65536", "not a TCP port"),
             ("ptcp:1:here", "not an IP address"),
             ("punix:", "path of a socket"),
-            ("ssl:192.0.2.1", "TLS is not supported"),
             ("192.0.2.1", "expected a target"),
         ] {
             assert!(parse(text).unwrap_err().contains(cause), "{text}");
