@@ -22,6 +22,7 @@ use crate::controllers::Connections;
 use crate::database::SharedDatabase;
 use crate::devices::Devices;
 use crate::endpoint::{Surroundings, Tls};
+use crate::kernel_conntrack::Mirroring;
 use crate::listener::{self, SocketFile, sleep_for};
 use crate::logging::Log;
 use crate::managers::Managers;
@@ -43,6 +44,7 @@ pub struct Daemon {
     pub connections: Connections,
     pub managers: Managers,
     pub tls: Tls,
+    pub mirroring: Mirroring,
     pub reconciled: Reconciled,
     /// The interfaces that controllers want up or down.
     pub admin_requests: Arc<Mutex<BTreeMap<String, bool>>>,
@@ -126,6 +128,7 @@ impl Daemon {
             connections: Connections::new(surroundings.clone()),
             managers: Managers::new(surroundings, Rc::clone(&database)),
             routes: Routes::default(),
+            mirroring: Mirroring::default(),
             reconciled: Reconciled::default(),
             exit: None,
             enable_dummy,

@@ -11,6 +11,7 @@ mod database;
 mod devices;
 mod endpoint;
 mod features;
+mod kernel_conntrack;
 mod listener;
 mod logging;
 mod managers;

@@ -33,6 +33,7 @@ pub(super) struct Switch {
     pub vlan_limit: Option<Number<0, 2>>,
     pub flow_limit: Option<Number<0, { u32::MAX }>>,
     pub stats_update_interval: Option<Number<5000, { u32::MAX }>>,
+    pub kernel_conntrack_mirror: Option<bool>,
     pub managers: Vec<Spanned<String>>,
 }
 

@@ -42,6 +42,8 @@ pub struct Config {
     pub flow_limit: Option<usize>,
     /// How often counters are written to the database.
     pub stats_update_interval: Duration,
+    /// Show UDP connections in the kernel's table, and follow deletions there.
+    pub kernel_conntrack_mirror: bool,
     pub managers: Vec<Manager>,
     pub ssl: Option<Ssl>,
     /// In order of name.
@@ -73,6 +75,7 @@ impl Default for Config {
             vlan_limit: 1,
             flow_limit: None,
             stats_update_interval: STATS_UPDATE_INTERVAL,
+            kernel_conntrack_mirror: true,
             managers: Vec::new(),
             ssl: None,
             bridges: Vec::new(),
@@ -105,6 +108,8 @@ impl Config {
             flow_limit: row.other("flow-limit", count).map(|limit| limit as usize),
             stats_update_interval: Duration::from_millis(stats_millis.into())
                 .max(STATS_UPDATE_INTERVAL),
+            kernel_conntrack_mirror: row.other("kernel-conntrack-mirror", value::boolean)
+                != Some(false),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
             ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
             bridges: read_bridges(db, &mut row),

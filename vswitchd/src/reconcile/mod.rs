@@ -58,6 +58,7 @@ impl Daemon {
         self.tls.configure(&self.reconciled.wanted.config.ssl);
         self.managers.converge(&self.reconciled.wanted.config.managers);
         self.configure_dataplane();
+        self.mirroring.set(self.reconciled.wanted.mirrors_connections(), &self.switch.dataplane);
         self.converge_devices();
         let spec = self.describe_switch();
         let changed = spec != self.reconciled.spec;

@@ -49,6 +49,10 @@ impl Wanted {
         Self { config, refused }
     }
 
+    pub fn mirrors_connections(&self) -> bool {
+        self.config.kernel_conntrack_mirror && !self.config.bridges.iter().all(is_dummy)
+    }
+
     /// By the names of their data plane ports.
     pub fn devices(&self, devices: &Devices) -> BTreeMap<String, Want> {
         let mut wants = BTreeMap::new();

@@ -1,0 +1,177 @@
+//! Deleting a UDP connection's mirror in the kernel, with the `conntrack` tool, deletes ours.
+
+use vswitch_tests::{Host, Switch, Udp, require, wait_until};
+
+const FLOWS: &str = "
+    udp,tp_dst=53,actions=ct(commit,zone=7,nat(dst=10.0.0.2:5353),exec(set_field:9->ct_mark))
+    udp6,tp_dst=53,actions=ct(commit,zone=7,nat(dst=[fd00::2]:5353))
+    udp,tp_dst=54,actions=ct(commit,zone=0,nat(dst=10.0.0.2))
+    udp,tp_dst=55,actions=ct(commit,zone=7,nat(src=10.0.0.2))
+";
+const SERVICE: &str = "10.0.0.9:53";
+
+struct Node {
+    switch: Switch,
+    pod: Host,
+}
+
+impl Node {
+    fn on(host: Host) -> Self {
+        let switch = Switch::run(host, "vswitchd");
+        switch.add_bridge("br0", "fail_mode=secure");
+        let pod = switch.add_pod("br0", "pod", "", "10.0.0.1/24 fd00::1/64");
+        pod.sh("for ip in 10.0.0.9 fd00::9; do ip neigh add $ip lladdr 2:0:0:0:0:9 dev eth0; done");
+        switch.add_flows("br0", FLOWS);
+        Self { switch, pod }
+    }
+
+    fn send(&self, port: u16, target: &str) {
+        Udp::bind(&self.pod, port).send(target, b"query");
+    }
+
+    fn mirrors(&self) -> String {
+        self.switch.sh("conntrack -L -f ipv4; conntrack -L -f ipv6")
+    }
+
+    fn connections(&self) -> String {
+        self.switch.sh("ovs-appctl dpctl/dump-conntrack")
+    }
+
+    #[track_caller]
+    fn await_counts(&self, connections: usize, mirrors: usize) {
+        wait_until(&format!("{connections} connections and {mirrors} mirrors"), || {
+            [self.connections(), self.mirrors()].map(|dump| dump.lines().count())
+                == [connections, mirrors]
+        });
+    }
+
+    /// Runs a script while the daemon is stopped.
+    fn behind_its_back(&self, script: &str) {
+        let daemon = self.switch.daemon().id();
+        self.switch.sh(&format!("kill -STOP {daemon}; {script}; kill -CONT {daemon}"));
+    }
+}
+
+#[test]
+fn a_deletion_flushes_just_the_connections_that_it_names() {
+    require!("conntrack");
+    let node = Node::on(Host::new());
+    for target in ["10.0.0.9:54", "10.0.0.9:55", SERVICE, "[fd00::9]:53"] {
+        node.send(4000, target);
+    }
+    node.send(4001, SERVICE);
+    node.await_counts(5, 3);
+    let expected = "src=10.0.0.1 dst=10.0.0.9 sport=4000 dport=53 \
+                    src=10.0.0.2 dst=10.0.0.1 sport=5353 dport=4000 [ASSURED] mark=9 zone=7";
+    assert!(node.mirrors().contains(expected), "{}", node.mirrors());
+
+    node.switch.sh("conntrack -D -p udp --zone 7 --reply-src 10.0.0.2 --sport 4001");
+    node.await_counts(4, 2);
+    assert!(!node.connections().contains("4001"));
+    node.switch.sh("conntrack -D -f ipv6 --zone 7 --orig-dst fd00::9");
+    node.await_counts(3, 1);
+    node.send(4001, SERVICE);
+    node.await_counts(4, 2);
+    node.switch.sh("conntrack -F");
+    node.await_counts(2, 0);
+}
+
+#[test]
+fn mirrors_go_with_the_connection_the_setting_and_the_daemon() {
+    require!("conntrack");
+    let mut node = Node::on(Host::new());
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    node.switch.sh("ovs-appctl dpctl/flush-conntrack");
+    node.await_counts(0, 0);
+    node.send(4000, SERVICE);
+    for (enabled, mirrors) in [(true, 1), (false, 0), (true, 1)] {
+        let setting = format!("other_config:kernel-conntrack-mirror={enabled}");
+        node.switch.sh(&format!("ovs-vsctl set Open_vSwitch . {setting}"));
+        node.await_counts(1, mirrors);
+    }
+    node.switch.stop();
+    assert_eq!(node.mirrors(), "");
+}
+
+#[test]
+fn a_mirror_that_a_crash_left_is_replaced() {
+    require!("conntrack");
+    let mut node = Node::on(Host::new());
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    node.switch.kill();
+    node.switch.resume("vswitchd");
+    node.switch.add_flows("br0", &FLOWS.replace("10.0.0.2", "10.0.0.3"));
+    node.send(4000, SERVICE);
+    wait_until("the new mirror", || node.mirrors().contains("src=10.0.0.3"));
+    assert!(!node.switch.daemon().log().contains("not mirrored"));
+}
+
+#[test]
+fn a_mirror_that_expires_comes_back() {
+    require!("conntrack");
+    let node = Node::on(Host::new());
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    node.behind_its_back(
+        "conntrack -U -f ipv4 -t 1; while conntrack -L | grep udp; do sleep .2; done",
+    );
+    node.await_counts(1, 1);
+}
+
+#[test]
+fn a_mirror_is_renewed_with_the_present_mark() {
+    require!("conntrack");
+    let node = Node::on(Host::new());
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    let id = || node.switch.sh("conntrack -L -o id | grep -o 'id=.*'");
+    let first = id();
+    node.switch.add_flows("br0", &FLOWS.replace("9->ct_mark", "8->ct_mark"));
+    wait_until("the new mark", || {
+        node.send(4000, SERVICE);
+        node.mirrors().contains("mark=8")
+    });
+    assert_eq!(id(), first);
+}
+
+#[test]
+fn deletions_that_overrun_the_socket_take_effect() {
+    require!("conntrack");
+    let node = Node::on(Host::new());
+    for hundreds in 1..=20 {
+        (0..100).for_each(|port| node.send(hundreds * 100 + port, SERVICE));
+        node.await_counts(usize::from(hundreds) * 100, usize::from(hundreds) * 100);
+    }
+    node.behind_its_back("conntrack -F");
+    node.await_counts(0, 0);
+}
+
+#[test]
+fn a_deletion_is_noticed_without_events() {
+    require!("conntrack");
+    let host = Host::new();
+    host.sh("conntrack -L; echo 0 > /proc/sys/net/netfilter/nf_conntrack_events");
+    let node = Node::on(host);
+    node.switch.daemon().await_log("nf_conntrack_events is off");
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    node.switch.sh("conntrack -F");
+    // Traffic would start the connection again, and silence would end it without our help.
+    node.switch.add_flows("br0", "udp,tp_dst=53,actions=ct(zone=7,nat)");
+    wait_until("the connection to go", || {
+        node.send(4000, SERVICE);
+        node.connections().is_empty()
+    });
+}
+
+#[test]
+fn a_lack_of_privilege_is_reported_once() {
+    require!();
+    let switch = Switch::run(Host::new(), "setpriv --bounding-set=-net_admin vswitchd");
+    switch.add_bridge("br0", "");
+    switch.daemon().await_log("connection table; grant CAP_NET_ADMIN");
+    switch.add_bridge("br1", "");
+    assert_eq!(switch.daemon().log().matches("connection table").count(), 1);
+}
