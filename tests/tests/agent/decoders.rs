@@ -4,6 +4,7 @@
 use std::net::Ipv6Addr;
 
 use etherparse::{NetHeaders, PacketBuilder, PacketHeaders, TransportHeader};
+use vswitch_openflow::Version::V15;
 use vswitch_tests::{Connection, Host, RawSocket, TcpServer, Udp, require};
 
 use crate::mock::cluster::Cluster;
@@ -146,9 +147,8 @@ fn metadata_has_no_class_0_field_and_no_packet_type_before_the_userdata() {
 #[test]
 fn a_packet_in_has_only_known_properties_and_is_the_only_nicira_message() {
     require!();
-    let mut node = Node::with_stopped_clock(vswitch_openflow::Version::V15);
-    node.of
-        .commit_flows("hard_timeout=1,udp actions=controller(id=AGENT,userdata=02,pause)");
+    let mut node = Node::with_stopped_clock(V15);
+    node.of.commit_flows("hard_timeout=1,udp actions=controller(id=AGENT,userdata=02,pause)");
     node.of.inject(&udp_frame(1, b""));
     let kinds: Vec<_> = node.of.packet_in().properties.into_keys().collect();
     assert_eq!(kinds, [PACKET, TABLE_ID, REASON, METADATA, USERDATA, CONTINUATION]);

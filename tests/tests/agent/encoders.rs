@@ -131,8 +131,8 @@ fn nat_learn_and_note_count_their_padding() {
     // A spec of 14 bytes leaves 2, 4, 6 and then no bytes of padding.
     let spec = bytes![32u16, subfield(reg(1), 4, 0), subfield(reg(1), 4, 0)];
     let head = "learn(table=1,hard_timeout=300,priority=200,delete_learned,cookie=0xa";
-    let learns = (1..=4)
-        .map(|n| (learn(&spec.repeat(n)), format!("{head}{})", ",NXM_NX_REG1[]".repeat(n))));
+    let learns =
+        (1..=4).map(|n| (learn(&spec.repeat(n)), format!("{head}{})", ",NXM_NX_REG1[]".repeat(n))));
     for (action, text) in cases.into_iter().chain(learns) {
         let flows = change(&mut node, ADD, &ipv4(), &bytes![action, resubmit(2)]);
         assert_eq!(flows, [format!("priority=200,ip actions={text},resubmit(,2)")]);

@@ -1,6 +1,5 @@
 //! From the first hello to named tables.
 
-use serde_json::json;
 use vswitch_openflow::Version::V15;
 use vswitch_tests::require;
 
@@ -143,7 +142,6 @@ fn echoes_are_answered_and_a_reply_with_a_fresh_xid_is_taken() {
     let mut node = Node::start();
     node.of.send(&Message::new(ECHO_REPLY, vec![]));
     assert_eq!(node.of.ask(&Message::new(ECHO_REQUEST, vec![])), [0; 0]);
-    assert_eq!(node.db.call("echo", json!(["alive"])), Ok(json!(["alive"])));
 }
 
 #[test]

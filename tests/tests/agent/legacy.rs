@@ -8,7 +8,7 @@ use crate::mock::decode::{Fields, split_match};
 use crate::mock::node::Node;
 use crate::mock::wire::*;
 
-/// Sets `bits` bits of a four-byte or one-byte field, from `offset` up.
+/// Sets `bits` bits of a field, from `offset` up.
 fn reg_load(field: Vec<u8>, offset: u16, bits: u16, value: u64) -> Vec<u8> {
     nicira_action(7, &bytes![offset << 6 | (bits - 1), field, value])
 }
