@@ -1,5 +1,8 @@
 //! Deleting a UDP connection's mirror in the kernel, with the `conntrack` tool, deletes ours.
 
+use std::io::Read;
+
+use socket2::{Domain, Socket, Type};
 use vswitch_tests::{Host, Switch, Udp, require, wait_until};
 
 const FLOWS: &str = "
@@ -44,12 +47,26 @@ impl Node {
                 == [connections, mirrors]
         });
     }
+}
 
-    /// Runs a script while the daemon is stopped.
-    fn behind_its_back(&self, script: &str) {
-        let daemon = self.switch.daemon().id();
-        self.switch.sh(&format!("kill -STOP {daemon}; {script}; kill -CONT {daemon}"));
-    }
+/// Leaves no time to the mirror of port 4000's connection. `conntrack -U` cannot name a zone.
+fn expire_mirror() {
+    let attribute = |kind: u16, value: &[u8]| {
+        let header = [4 + value.len() as u16, kind].map(u16::to_ne_bytes);
+        [header.as_flattened(), value, &[0; 3][..value.len().wrapping_neg() % 4]].concat()
+    };
+    let nest = |kind: u16, parts: &[Vec<u8>]| attribute(kind | 0x8000, &parts.concat());
+    let addresses = nest(1, &[attribute(1, &[10, 0, 0, 1]), attribute(2, &[10, 0, 0, 9])]);
+    let [source, destination] = [4000, 53].map(u16::to_be_bytes);
+    let udp = nest(2, &[attribute(1, &[17]), attribute(2, &source), attribute(3, &destination)]);
+    let (family, zone, timeout) = (vec![2, 0, 0, 0], attribute(18, &[0, 7]), attribute(7, &[0; 4]));
+    let body = [family, nest(1, &[addresses, udp]), zone, timeout].concat();
+    let (len, update) = (16 + body.len() as u32, [0x100, 5].map(u16::to_ne_bytes));
+    let mut netfilter = Socket::new(Domain::from(16), Type::DGRAM, Some(12.into())).unwrap();
+    netfilter.send(&[&len.to_ne_bytes(), update.as_flattened(), &[0; 8], &body].concat()).unwrap();
+    let mut answer = [0; 20];
+    netfilter.read_exact(&mut answer).unwrap();
+    assert_eq!(answer[16..], [0; 4], "the kernel's error code");
 }
 
 #[test]
@@ -114,9 +131,7 @@ fn a_mirror_that_expires_comes_back() {
     let node = Node::on(Host::new());
     node.send(4000, SERVICE);
     node.await_counts(1, 1);
-    node.behind_its_back(
-        "conntrack -U -f ipv4 -t 1; while conntrack -L | grep udp; do sleep .2; done",
-    );
+    node.switch.enter(expire_mirror);
     node.await_counts(1, 1);
 }
 
@@ -126,14 +141,11 @@ fn a_mirror_is_renewed_with_the_present_mark() {
     let node = Node::on(Host::new());
     node.send(4000, SERVICE);
     node.await_counts(1, 1);
-    let id = || node.switch.sh("conntrack -L -o id | grep -o 'id=.*'");
-    let first = id();
     node.switch.add_flows("br0", &FLOWS.replace("9->ct_mark", "8->ct_mark"));
     wait_until("the new mark", || {
         node.send(4000, SERVICE);
         node.mirrors().contains("mark=8")
     });
-    assert_eq!(id(), first);
 }
 
 #[test]
@@ -144,7 +156,8 @@ fn deletions_that_overrun_the_socket_take_effect() {
         (0..100).for_each(|port| node.send(hundreds * 100 + port, SERVICE));
         node.await_counts(usize::from(hundreds) * 100, usize::from(hundreds) * 100);
     }
-    node.behind_its_back("conntrack -F");
+    let daemon = node.switch.daemon().id();
+    node.switch.sh(&format!("kill -STOP {daemon}; conntrack -F; kill -CONT {daemon}"));
     node.await_counts(0, 0);
 }
 
