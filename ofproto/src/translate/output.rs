@@ -95,7 +95,8 @@ impl<'a> Translator<'a, '_> {
         self.flow.enter(port);
         let context =
             Context { bridge, overhead: self.at.overhead.saturating_add(overhead), ..self.at };
-        let result = self.nested(context, true, Self::receive);
+        let enter = |this: &mut Self| if this.divert_bfd() { Ok(()) } else { this.receive() };
+        let result = self.nested(context, true, enter);
         (self.stack, self.action_set, self.mirrored) = (stack, action_set, mirrored);
         result
     }
