@@ -61,8 +61,8 @@ fn agree(mut generator: Generator, version: Version, dumped_in: &[Version]) {
 
 fn added_in(version: Version) {
     require!("ovsdb-server", "ovsdb-tool", "ovs-vswitchd");
-    // The switch refuses these two, as documented.
-    let generator = |seed| Generator::new(seed).without("sample").without("alg=");
+    // The switch refuses `sample`, as documented.
+    let generator = |seed| Generator::new(seed).without("sample");
     let seed = version.wire().into();
     agree(generator(seed), version, &Version::ALL[1..]);
     // Open vSwitch cannot dump `write_metadata` beside `goto_table` in OpenFlow 1.0.
