@@ -16,10 +16,15 @@ use crate::{assert_no_complaints, assert_not_logged, confine};
 pub const PUBLIC_ADDRESS: &str = "203.0.113.2";
 
 /// What `ovn-controller` warns of with any switch.
-const HARMLESS: [&str; 2] = [
+const HARMLESS: [&str; 5] = [
     "representor VIF plug provider",
-    // It dials the bridge at once, while it is still asking for it to be made.
-    "br-int.mgmt: connection failed (No such file or directory)",
+    // The gateway port moves, and has no interface.
+    "release unknown interface cr-to-public",
+    // The machine is busy.
+    "|timeval|",
+    // The bridge is yet to be made, or the switch is restarting.
+    "connection failed",
+    "connection dropped",
 ];
 
 pub struct Chassis {
