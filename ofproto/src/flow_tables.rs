@@ -36,7 +36,6 @@ impl Tag {
         let by_action = action::walk(actions).filter_map(|action| match action {
             Action::Group(id) => Some(Self::Group(*id)),
             Action::Meter(id) => Some(Self::Meter(*id)),
-            Action::Controller(controller) => controller.meter.map(Self::Meter),
             Action::FinTimeout { .. } => Some(Self::Mortal),
             Action::Learn(learn) if learn.delete_learned => {
                 Some(Self::Teaches(learn.table, learn.cookie))
