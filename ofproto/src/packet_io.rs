@@ -18,9 +18,9 @@ use crate::translate::{Frozen, PacketInPlan, Pipeline, assemble, pipeline_of};
 
 /// A controller's packet that has been checked, and can no longer fail.
 pub(crate) struct Injection {
-    input: DpPort,
-    start: Frozen,
-    packet: Box<Packet>,
+    pub input: DpPort,
+    pub start: Frozen,
+    pub packet: Box<Packet>,
 }
 
 impl Switch {

@@ -195,7 +195,8 @@ impl Vlans {
         match self.mode {
             VlanMode::Access | VlanMode::Dot1qTunnel(_) => vlan == self.tag,
             VlanMode::NativeTagged | VlanMode::NativeUntagged => {
-                vlan == self.tag || self.allows(vlan)
+                // What is untagged here is in the native VLAN, so VLAN 0 has no way out.
+                vlan == self.tag || vlan != 0 && self.allows(vlan)
             }
             VlanMode::Trunk => self.allows(vlan),
         }

@@ -22,11 +22,9 @@ impl SlowPath for Switch {
         packet: &Packet,
         now: Time,
     ) -> Translation<Self> {
-        let Outcome { translation, effects, limit } =
+        let outcome =
             translate((&self.state.read(), &self.neighbours.read()), input, frozen, packet, None);
-        limit.into_iter().for_each(|limit| warn_of_limit(limit, now));
-        effects.into_iter().for_each(|effect| self.apply(effect, now));
-        translation
+        self.accept(outcome, now)
     }
 
     fn credit(&self, record: &Record, usage: &Usage) {
@@ -67,6 +65,14 @@ impl SlowPath for Switch {
 }
 
 impl Switch {
+    /// Lets a translation have its effects.
+    pub(crate) fn accept(&self, outcome: Outcome, now: Time) -> Translation<Self> {
+        let Outcome { translation, effects, limit } = outcome;
+        limit.into_iter().for_each(|limit| warn_of_limit(limit, now));
+        effects.into_iter().for_each(|effect| self.apply(effect, now));
+        translation
+    }
+
     fn apply(&self, effect: Effect, now: Time) {
         match effect {
             Effect::Flow { bridge, flow, limit } => {
