@@ -149,14 +149,15 @@ pub(crate) fn apply_fields(
 }
 
 /// The fields that a packet-in carries beside the packet: those that are set, as in OVS.
+///
+/// Unlike OVS we leave out `tun_flags`. Antrea's decoder crashes on it, and any host that can reach
+/// the tunnel could set it. The price is that a resumed packet has lost its OAM flag.
 fn metadata(flow: &Flow, tlv: &TlvTable) -> Match {
     use Field::*;
     let mut matches = Match::default();
     let value = |field: Field| field.bits().map_or(0, |bits| flow.get(bits));
-    let if_set = [
-        TunId, TunFlags, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, Metadata, PktMark, CtZone, CtMark,
-        CtLabel,
-    ];
+    let if_set =
+        [TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, Metadata, PktMark, CtZone, CtMark, CtLabel];
     let if_set = if_set.into_iter().chain((0..layout::REGS).map(Reg));
     let mut fields: Vec<_> = if_set.filter(|&field| value(field) != 0).chain([InPortOxm]).collect();
     if value(CtState) != 0 {

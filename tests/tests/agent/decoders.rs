@@ -95,8 +95,8 @@ fn metadata_leaves_out_tunnel_flags_hashes_and_recirculation() {
          table=2 actions=controller(id=AGENT)",
     );
     let sender = Udp::bind(&neighbour, 0);
-    // The flag of critical options.
-    for flags in [0, 0x40] {
+    // The top bit marks a control packet.
+    for flags in [0, 0x80] {
         sender.send("192.168.0.1:6081", &geneve(flags, &udp_frame(1, b"")));
         assert_eq!(node.of.packet_in().fields[&TUNNEL_ID], bytes![5u64]);
     }
