@@ -153,7 +153,7 @@ fn a_packet_in_has_only_known_properties_and_is_the_only_nicira_message() {
     let kinds: Vec<_> = node.of.packet_in().properties.into_keys().collect();
     assert_eq!(kinds, [PACKET, TABLE_ID, REASON, METADATA, USERDATA, CONTINUATION]);
 
-    // Neither an expiry nor another client's changes bring a message that the agent did not ask for.
+    // Neither an expiry nor another client's changes bring a message.
     node.switch.sh("ovs-appctl time/warp 2000");
     node.ofctl("add-tlv-map br-int '{class=0xffff,type=0,len=4}->tun_metadata0'");
     node.ofctl("del-flows br-int");

@@ -160,9 +160,9 @@ impl Database {
     #[track_caller]
     pub fn create_port(&mut self, name: &str, mut interface: Value) {
         interface["name"] = name.into();
-        let port = json!({"name": name, "interfaces": ["named-uuid", "interface"]});
+        let port = json!({"name": name, "interfaces": ["named-uuid", "iface"]});
         self.transact(&[
-            json!({"op": "insert", "table": "Interface", "row": interface, "uuid-name": "interface"}),
+            json!({"op": "insert", "table": "Interface", "row": interface, "uuid-name": "iface"}),
             json!({"op": "insert", "table": "Port", "row": port, "uuid-name": "port"}),
             mutate_set("Bridge", "ports", "insert", json!(["named-uuid", "port"])),
         ]);
