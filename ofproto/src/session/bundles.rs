@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use vswitch_openflow::message::{
-    BundleAdd, BundleCommand, BundleControl, BundleFlags, Request, bundled_message, frame,
+    BundleAdd, BundleCommand, BundleControl, BundleFlags, Request, frame,
 };
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
@@ -171,7 +171,7 @@ impl Session {
         };
         let Err((index, error)) = self.apply(bundle.messages().map(decode)) else { return Ok(()) };
         if let Some(culprit) = bundle.messages().nth(index) {
-            self.refuse(&error, bundled_message(culprit));
+            self.refuse(&error, culprit);
         }
         Err(failed)
     }

@@ -114,10 +114,3 @@ impl BundleAdd {
         Ok(Self { bundle, flags, change })
     }
 }
-
-/// The message inside a decoded bundle add: the one to quote if it fails at the commit.
-pub fn bundled_message(add: &[u8]) -> &[u8] {
-    let onf_header = if add.first() == Some(&crate::Version::V13.wire()) { 8 } else { 0 };
-    let inner = add.get(16 + onf_header..).unwrap_or_default();
-    frame(inner).ok().flatten().unwrap_or(inner)
-}

@@ -36,7 +36,7 @@ mod tlv;
 mod wire;
 
 pub use async_config::{AsyncConfig, AsyncUpdate};
-pub use bundle::{BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, bundled_message};
+pub use bundle::{BundleAdd, BundleCommand, BundleControl, BundleFlags, Change};
 pub use codec::{Codec, Dialect, FlowEncoding, PacketInFormat};
 pub use conntrack::{CtFlush, CtTupleFilter};
 pub use error::ErrorMessage;

@@ -111,7 +111,7 @@ fn an_error_quotes_the_request_and_so_names_the_bundle() {
         node.of.add_to_bundle(BUNDLE, ATOMIC, &flow);
     }
     node.of.send(&node.of.control(BUNDLE, COMMIT, ATOMIC));
-    assert!(matches!(quote(&mut node)[1], FLOW_MOD | BUNDLE_ADD), "the cause comes first");
+    assert!(names_bundle(&quote(&mut node), BUNDLE_ADD));
     assert!(names_bundle(&quote(&mut node), BUNDLE_CONTROL));
     assert_eq!(node.flows("table=1"), [""; 0]);
 }
