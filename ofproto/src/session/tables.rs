@@ -10,9 +10,6 @@ use crate::bridge::Bridge;
 
 impl Session {
     pub(super) fn table_mod(&self, change: TableMod) -> Result<(), Error> {
-        if change.table == Some(TableId::HIDDEN) {
-            return Err(ErrorCode::OFPTMFC_EPERM.because("the table is reserved"));
-        }
         let Some(config) = change.config else { return Ok(()) };
         if config.vacancy.is_some() {
             return Err(ErrorCode::OFPTMFC_BAD_CONFIG.because("vacancy events are not supported"));
@@ -20,7 +17,7 @@ impl Session {
         let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id);
         self.reconfigure(|bridge, _| {
             for id in ids.map(TableId) {
-                bridge.flows.get_mut(id).expect("every other id is a table's").config = config;
+                bridge.flows.get_mut(id).expect("decoding checks the id").config = config;
             }
             Ok(())
         })

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use vswitch_openflow::{Action, Error, ErrorCode, Match, action};
+use vswitch_openflow::{Action, Error, ErrorCode, action};
 
 use super::Transaction;
-use crate::flow_tables::Tag;
 use crate::tlv::{OptionField, TlvTable};
 use crate::translate::helper;
 
@@ -16,12 +15,13 @@ impl Transaction<'_> {
         self.read(|bridge| {
             let has_group =
                 |id| self.groups.get(&id).map_or(bridge.groups.contains_key(&id), Option::is_some);
-            Tag::all_in(&Match::default(), actions).try_for_each(|tag| match tag {
-                Tag::Group(id) if !has_group(id) => {
+            // The meter of a `controller` action need not exist: it then limits nothing.
+            action::walk(actions).try_for_each(|action| match *action {
+                Action::Group(id) if !has_group(id) => {
                     Err(ErrorCode::OFPBAC_BAD_OUT_GROUP
                         .because(format!("there is no group {}", id.0)))
                 }
-                Tag::Meter(id) if !bridge.meters.contains_key(&id) => {
+                Action::Meter(id) if !bridge.meters.contains_key(&id) => {
                     Err(ErrorCode::OFPMMFC_INVALID_METER
                         .because(format!("there is no meter {}", id.0)))
                 }

@@ -58,7 +58,9 @@ impl Translator<'_, '_> {
         self.step()?;
         let from_miss_flow = self.at.rule.is_some_and(|rule| rule.is_table_miss());
         let reason = match controller.reason {
-            PacketInReason::Action if from_miss_flow => PacketInReason::ExplicitMiss,
+            PacketInReason::Action if from_miss_flow && !controller.pause => {
+                PacketInReason::ExplicitMiss
+            }
             reason => reason,
         };
         let plan = PacketInPlan {

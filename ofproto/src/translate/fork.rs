@@ -133,10 +133,13 @@ impl Translator<'_, '_> {
             }
         };
         for frame in &frozen.frames {
-            (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
+            let at = Context { table: frame.table, cookie: frame.cookie, ..self.at };
             result = match result {
-                Ok(()) => self.run(&frame.actions),
-                Err(halt) => Err(halt.leaving(&self.at, &frame.actions)),
+                Ok(()) => {
+                    self.at = at;
+                    self.run(&frame.actions)
+                }
+                Err(halt) => Err(halt.leaving(&at, &frame.actions)),
             };
         }
         self.end_pipeline(result)

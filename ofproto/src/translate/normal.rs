@@ -49,8 +49,9 @@ impl<'a> Translator<'a, '_> {
         }
 
         let is_input = |port: &Port| input.is_some_and(|input| input.id() == port.id());
-        let known = self.locate((member.vlan, destination));
-        match known.and_then(|(port, ..)| bridge.ports.port_of(port)) {
+        let station = (member.vlan, destination);
+        let known = self.just_learned(station).or(self.locate(station).map(|(port, ..)| port));
+        match known.and_then(|port| bridge.ports.port_of(port)) {
             Some(port) if is_input(port) => self.drop_because(DropReason::SamePort),
             Some(port) => {
                 self.note(Note::Remark(format_args!("forwarding to learned port")));
@@ -67,7 +68,7 @@ impl<'a> Translator<'a, '_> {
 
     /// The VLAN that the frame has on a port with `vlans`, unless the port does not allow it.
     pub(super) fn membership(&mut self, vlans: &Vlans) -> Option<Membership> {
-        let vlan = vlans.admit(self.flow.read_masked(key::VLAN_TCI, VID.into()) as u16)?;
+        let vlan = vlans.admit(self.tag(VID))?;
         let service_tpid =
             if let VlanMode::Dot1qTunnel(tpid) = vlans.mode { Some(tpid) } else { None };
         Some(Membership { vlan, service_tpid })
@@ -86,9 +87,7 @@ impl<'a> Translator<'a, '_> {
         };
         let vlans = &port.spec.vlans;
         let vid = vlans.egress_vid(member.vlan);
-        let customer_tag =
-            if member.service_tpid.is_some() { key::VLAN_TCI } else { key::INNER_VLAN_TCI };
-        if vlans.mode == VlanMode::Access && self.flow.read_masked(customer_tag, VID.into()) != 0 {
+        if vlans.mode == VlanMode::Access && self.customer_vlan(member) != 0 {
             return self.drop_because(DropReason::VlanFiltered);
         }
         self.fork(|this| {
@@ -104,9 +103,17 @@ impl<'a> Translator<'a, '_> {
         })
     }
 
+    /// The VLAN that the frame has inside the one that it is a `member` of.
+    fn customer_vlan(&mut self, member: Membership) -> u16 {
+        match member.service_tpid {
+            Some(_) => self.tag(VID),
+            None => self.flow.read_masked(key::INNER_VLAN_TCI, VID.into()) as u16,
+        }
+    }
+
     /// As in OVS, a trunk passes the priority tags of VLAN 0 on, and no port invents an empty one.
     fn retag(&mut self, vid: u16, vlan: u16, vlans: &Vlans) {
-        let old = self.flow.read(key::VLAN_TCI) as u16;
+        let old = self.tag(u16::MAX);
         let is_trunked = vlans.mode != VlanMode::Access && vid == vlan;
         let tagged = vid != 0
             || match vlans.priority_tags {
@@ -125,8 +132,9 @@ impl<'a> Translator<'a, '_> {
         if source.is_multicast() || bridge.spec.flood_vlans.contains(&vlan) {
             return;
         }
+        let has_moved = self.just_learned((vlan, source)).is_some();
         match self.locate((vlan, source)) {
-            Some((known, is_static, activity)) if known == port || is_static => {
+            Some((known, is_static, activity)) if known == port && !has_moved || is_static => {
                 self.credit(&activity)
             }
             _ => self.effects.push(Effect::Station {
@@ -135,6 +143,16 @@ impl<'a> Translator<'a, '_> {
                 port,
             }),
         }
+    }
+
+    /// Where this very packet has shown the station to be.
+    fn just_learned(&self, wanted: StationKey) -> Option<OfPort> {
+        self.effects.iter().rev().find_map(|effect| match *effect {
+            Effect::Station { bridge, station, port } => {
+                ((bridge, station) == (self.at.bridge.id, wanted)).then_some(port)
+            }
+            _ => None,
+        })
     }
 
     /// The station's port, whether it is fixed there, and what keeps it from ageing.

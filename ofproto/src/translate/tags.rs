@@ -12,6 +12,12 @@ const DEFAULT_MPLS_TTL: u128 = 64;
 const IPV6_EXPLICIT_NULL: u128 = 2;
 
 impl Translator<'_, '_> {
+    /// The bits of the outer tag in `mask`; zero if there is none.
+    pub(super) fn tag(&mut self, mask: u16) -> u16 {
+        let tci = self.flow.read_masked(key::VLAN_TCI, (mask | VLAN_PRESENT).into()) as u16;
+        if tci & VLAN_PRESENT == 0 { 0 } else { tci & mask }
+    }
+
     /// Sets bits of the outer tag. An untagged packet gains one if `push`.
     pub(super) fn modify_tag(&mut self, value: u16, mask: u16, push: bool) {
         if push || self.holds(Prerequisite::Vlan) {
@@ -43,9 +49,9 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn push_vlan(&mut self, tpid: u16, tci: u16) {
-        let outer = if self.holds(Prerequisite::Vlan) { self.flow.read(key::VLAN_TCI) } else { 0 };
+        let outer = self.tag(u16::MAX);
         self.emit(DpAction::PushVlan { tpid, tci });
-        self.flow.assume(key::INNER_VLAN_TCI, outer);
+        self.flow.assume(key::INNER_VLAN_TCI, outer.into());
         self.flow.assume(key::VLAN_TCI, (tci | VLAN_PRESENT).into());
     }
 

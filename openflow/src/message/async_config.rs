@@ -12,6 +12,7 @@ const MASKS: usize = 12;
 const PACKET_IN: usize = 0;
 const PORT_STATUS: usize = 2;
 const FLOW_REMOVED: usize = 4;
+const REQUEST_FORWARD: usize = 10;
 
 const INVALID_TTL: u32 = 1 << 2;
 
@@ -114,6 +115,12 @@ impl AsyncUpdate {
             let mask = property.u32()?;
             let unknown = mask & !known_reasons(index, version);
             ensure!(unknown == 0, OFPACFC_INVALID, "type {kind} has no reasons {unknown:#x}");
+            let is_sent = index < REQUEST_FORWARD || mask == 0;
+            ensure!(
+                is_sent,
+                OFPACFC_UNSUPPORTED,
+                "requests are not forwarded to other controllers"
+            );
             masks[index] = Some(mask);
             property.finish()
         })?;

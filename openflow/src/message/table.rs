@@ -84,8 +84,7 @@ impl TableMod {
         let table = body.some_table()?;
         body.skip(3)?;
         let bits = body.u32()?;
-        let exists = table.is_none_or(|table| table.0 < TABLE_COUNT);
-        ensure!(exists, OFPTMFC_BAD_TABLE, "there are only {TABLE_COUNT} tables");
+        ensure!(table != Some(TableId::HIDDEN), OFPTMFC_EPERM, "table {TABLE_COUNT} is reserved");
         if version < Version::V14 {
             return Ok(Self { table, config: None });
         }
