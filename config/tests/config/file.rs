@@ -31,6 +31,12 @@ fn an_error_names_its_place_and_cause() {
         ("[bridge.b]\r\nfail_mode = 'x'", "f:2:13: expected one of standalone, secure"),
         ("[bridge.b]\ndatapath_id = 0", "f:2:15: expected 16 hex digits"),
         ("[bridge.b]\ncontrollers = ['10.0.0.1']", "f:2:16: expected a target"),
+        ("[switch]\nmanagers = ['ptcp:', 'PTCP:']", "f:2:22: this manager is named twice"),
+        ("[ssl]\nprivate_key = '/k'", "f:1:1: missing field `certificate`"),
+        (
+            "[ssl]\nprivate_key = '/k'\ncertificate = 'c'\nca_cert = '/a'",
+            "f:3:15: expected an absolute path",
+        ),
         ("[bridge.'a/b']", "f:1:9: \"a/b\" cannot name a bridge"),
         ("[bridge.b.port.p]\ntag = 4096", "f:2:7: expected a number from 0 to 4095"),
         (
@@ -88,6 +94,18 @@ fn what_others_made_is_left_alone() {
     }
     assert!(host.apply("").unwrap()[0].contains("someone else added port pod"));
     assert_eq!(host.names("Port"), ["br0", "pod"]);
+}
+
+#[test]
+fn managers_and_tls_files_come_and_go_with_the_file() {
+    let mut host = Host::new(HOST);
+    let manager = host.config().managers[0].uuid;
+    host.apply(&HOST.replace("ca.pem", "new.pem")).unwrap();
+    let config = host.config();
+    assert_eq!(config.ssl.unwrap().ca_cert, Path::new("/etc/vswitch/new.pem"));
+    assert_eq!((config.managers[0].uuid, &*config.managers[0].target), (manager, "pssl:6640"));
+    host.apply("").unwrap();
+    assert_eq!((host.config().ssl, host.config().managers), (None, Vec::new()));
 }
 
 #[test]

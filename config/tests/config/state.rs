@@ -11,6 +11,8 @@ use crate::Host;
 fn a_file_reaches_the_typed_state() {
     let config = Host::new(include_str!("host.toml")).config();
     assert_eq!((config.pmd_cpus, config.vlan_limit), (vec![1, 2], 2));
+    assert_eq!((config.flow_limit, config.kernel_conntrack_mirror), (Some(1000), false));
+    assert_eq!(config.stats_update_interval, Duration::from_secs(6));
     let [bridge] = &config.bridges[..] else { panic!("one bridge") };
     assert_eq!((bridge.fail_mode, bridge.datapath_id), (FailMode::Secure, Some(0xab)));
     assert_eq!(bridge.protocols, [Protocol::OpenFlow13, Protocol::OpenFlow15]);
@@ -67,6 +69,26 @@ fn what_is_invalid_or_not_implemented_is_listed() {
         ["bfd:oam is not supported", "options:n_rxq is not supported"]
     );
     assert_eq!(interface.last_ofport, None);
+}
+
+#[test]
+fn bfd_is_read_when_enabled_and_a_bad_key_leaves_its_default() {
+    let mut host = Host::new("[bridge.br0]");
+    let mut read = |enable| {
+        let keys = [
+            ("enable", enable),
+            ("min_rx", "250"),
+            ("mult", "0"),
+            ("bfd_local_dst_mac", "01:00:5e:90:00:01"),
+        ];
+        host.set("Interface", "br0", "bfd", Datum::map(keys));
+        host.config().bridges[0].ports[0].interfaces[0].clone()
+    };
+    assert_eq!(read("false").bfd, None);
+    let Interface { bfd: Some(bfd), unsupported, .. } = read("True") else { panic!("no BFD") };
+    assert_eq!((bfd.min_rx, bfd.mult), (Some(Duration::from_millis(250)), None));
+    assert_eq!(bfd.local_dst_mac, Some([1, 0, 0x5e, 0x90, 0, 1]));
+    assert!(matches!(&unsupported[..], [only] if only.ends_with("a number from 1 to 255")));
 }
 
 #[test]

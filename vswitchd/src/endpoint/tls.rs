@@ -101,7 +101,8 @@ impl Tls {
         })?;
         let authorities = self.read("ca_cert", &files.ca_cert, |pem| {
             let mut store = RootCertStore::empty();
-            certificates(pem)?.into_iter().try_for_each(|it| store.add(it))?;
+            certificates(pem)?.into_iter().filter(is_in_date).try_for_each(|it| store.add(it))?;
+            ensure!(!store.is_empty(), "the CA's certificate has expired or is not valid yet");
             Ok(store)
         })?;
         Ok((Arc::new(identity.into()), authorities))
@@ -140,6 +141,21 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     ensure!(!all.is_empty(), "expected a certificate in PEM format");
     Ok(all)
+}
+
+/// rustls ignores the dates of an authority, and OVS does not. A certificate's dates are the first
+/// thing that verifying it objects to, so that is how to learn of them.
+fn is_in_date(authority: &CertificateDer) -> bool {
+    use CertificateError::{ExpiredContext, NotValidYetContext};
+
+    let verdict = ParsedCertificate::try_from(authority).and_then(|parsed| {
+        let nobody = RootCertStore::empty();
+        verify_server_cert_signed_by_trust_anchor(&parsed, &nobody, &[], UnixTime::now(), &[])
+    });
+    !matches!(
+        verdict,
+        Err(Error::InvalidCertificate(ExpiredContext { .. } | NotValidYetContext { .. }))
+    )
 }
 
 async fn handshake<T>(handshake: impl Future<Output = io::Result<T>>) -> Result<T> {

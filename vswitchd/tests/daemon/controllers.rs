@@ -1,23 +1,19 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Daemon, PATIENCE, eventually};
+use crate::harness::{Daemon, accept, listen};
 
 const HELLO_1_3: [u8; 8] = [4, 0, 0, 8, 0, 0, 0, 1];
 
 /// Makes a listener on the loopback interface the controller of `br0`.
 fn controller(daemon: &Daemon) -> TcpListener {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    daemon.vsctl(&format!("set-controller br0 tcp:{}", listener.local_addr().unwrap()));
+    let (listener, target) = listen();
+    daemon.vsctl(&format!("set-controller br0 {target}"));
     listener
 }
 
 fn greet(listener: &TcpListener) -> TcpStream {
-    let mut accepted = None;
-    eventually(|| listener.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
-    let mut stream = accepted.unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut stream = accept(listener);
     stream.write_all(&HELLO_1_3).unwrap();
     stream.read_exact(&mut [0; 8]).unwrap();
     stream
@@ -67,7 +63,6 @@ fn a_standalone_bridge_switches_by_itself_after_three_probe_intervals() {
 fn a_listener_reports_its_port_and_serves_openflow() {
     let Some(daemon) = Daemon::start() else { return };
     daemon.vsctl("set-controller br0 ptcp:0:127.0.0.1");
-    daemon.vsctl("wait-until controller br0 status:bound_port>0");
-    let port = daemon.vsctl("get controller br0 status:bound_port").replace('"', "");
+    let port = daemon.status("controller", "bound_port");
     assert!(daemon.ofctl(&format!("dump-flows tcp:127.0.0.1:{port}")).contains("actions=NORMAL"));
 }

@@ -1,4 +1,6 @@
+use std::fs::{self, File};
 use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -7,25 +9,87 @@ use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
+/// Hidden, so as not to count among the files that the daemon leaves.
+const LOG: &str = ".log";
+
+/// A child that ends when this is dropped.
+pub struct Process(Child);
+
+impl Process {
+    /// Its standard error goes to `log`.
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        Self(command.stderr(File::create(log).unwrap()).spawn().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
 pub struct Daemon {
+    /// The switch, and for stock OVS its database server too.
+    processes: Vec<Process>,
     dir: TempDir,
-    process: Child,
 }
 
 impl Daemon {
     /// A daemon with the bridge `br0`; `None` if OVS's tools are missing.
     pub fn start() -> Option<Self> {
-        if Command::new("ovs-vsctl").arg("--version").output().is_err() {
-            assert!(std::env::var_os("CI").is_none(), "ovs-vsctl is not installed");
-            // The test runner hides what the print macros write.
-            let _ = std::io::stderr().write_all(b"SKIPPED: ovs-vsctl is not installed\n");
-            return None;
-        }
-        let dir = tempfile::tempdir().unwrap();
-        let daemon = Self { process: vswitchd(dir.path()).spawn().unwrap(), dir };
-        daemon.wait_until_serving();
-        daemon.vsctl("add-br br0 -- set bridge br0 datapath_type=dummy");
-        Some(daemon)
+        let mut daemon = Self::prepare("ovs-vsctl")?;
+        daemon.launch(&mut vswitchd(daemon.dir()), LOG);
+        Some(daemon.with_bridge())
+    }
+
+    /// Stock OVS with the bridge `br0`, and no datapath but the dummy one.
+    pub fn start_stock() -> Option<Self> {
+        let mut daemon = Self::prepare("ovs-vswitchd")?;
+        let dir = daemon.dir().display().to_string();
+        daemon.succeed("ovsdb-tool", &format!("create {dir}/conf.db"));
+        let server = format!("{dir}/conf.db --remote=punix:{dir}/db.sock");
+        daemon.launch(&mut daemon.tool("ovsdb-server", &server), "db.log");
+        daemon.vsctl("--retry --no-wait init");
+        let switch = "--enable-dummy --disable-system --disable-system-route --pidfile";
+        daemon.launch(&mut daemon.tool("ovs-vswitchd", switch), LOG);
+        Some(daemon.with_bridge())
+    }
+
+    fn prepare(needed: &str) -> Option<Self> {
+        installed(needed).then(|| Self { processes: Vec::new(), dir: tempfile::tempdir().unwrap() })
+    }
+
+    fn launch(&mut self, command: &mut Command, log: &str) {
+        self.processes.push(Process::spawn(command, &self.dir().join(log)));
+    }
+
+    fn with_bridge(self) -> Self {
+        self.wait_until_serving();
+        self.vsctl("add-br br0 -- set bridge br0 datapath_type=dummy");
+        self
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir().join(LOG)).unwrap()
+    }
+
+    /// The value of a key of the `status` of a table's only row, once it has one.
+    pub fn status(&self, table: &str, key: &str) -> String {
+        let mut value = String::new();
+        eventually(|| {
+            let row = self.vsctl(&format!("--bare --columns=_uuid list {table}"));
+            value = self.vsctl(&format!("--if-exists get {table} {row} status:{key}"));
+            !value.is_empty()
+        });
+        value.trim_matches('"').to_owned()
+    }
+
+    /// Waits for `words` in the `last_error` of a table's only row, and expects them in the log.
+    #[track_caller]
+    pub fn await_error(&self, table: &str, words: &str) {
+        eventually(|| self.status(table, "last_error").contains(words));
+        assert!(self.log().contains(words));
     }
 
     pub fn dir(&self) -> &Path {
@@ -33,15 +97,14 @@ impl Daemon {
     }
 
     pub fn kill_and_restart(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-        self.process = vswitchd(self.dir()).spawn().unwrap();
+        self.processes.clear();
+        self.launch(&mut vswitchd(self.dir()), LOG);
         self.wait_until_serving();
     }
 
     pub fn exit(&mut self) {
         self.appctl("exit");
-        assert!(self.process.wait().unwrap().success());
+        assert!(self.processes[0].0.wait().unwrap().success());
     }
 
     pub fn add_dummy(&self, name: &str, settings: &str) {
@@ -70,17 +133,56 @@ impl Daemon {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
-    fn run(&self, tool: &str, arguments: &str) -> Output {
+    pub fn run(&self, tool: &str, arguments: &str) -> Output {
+        self.tool(tool, arguments).output().unwrap()
+    }
+
+    pub fn tool(&self, tool: &str, arguments: &str) -> Command {
         let mut command = Command::new(tool);
-        command.args(arguments.split_whitespace()).env("OVS_RUNDIR", self.dir()).output().unwrap()
+        command.args(arguments.split_whitespace()).env("OVS_RUNDIR", self.dir());
+        command
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        if std::thread::panicking() {
+            eprintln!("{}", fs::read_to_string(self.dir().join(LOG)).unwrap_or_default());
+        }
     }
+}
+
+/// Says so loudly if `tool` is missing.
+pub fn installed(tool: &str) -> bool {
+    let found = Command::new(tool).arg("--version").output().is_ok();
+    if !found {
+        assert!(std::env::var_os("CI").is_none(), "{tool} is not installed");
+        // The test runner hides what the print macros write.
+        let _ = writeln!(std::io::stderr(), "SKIPPED: {tool} is not installed");
+    }
+    found
+}
+
+/// A listener on the loopback interface, for [`accept`], and the target that dials it.
+pub fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let target = format!("tcp:{}", listener.local_addr().unwrap());
+    (listener, target)
+}
+
+pub fn accept(listener: &TcpListener) -> TcpStream {
+    let mut accepted = None;
+    eventually(|| listener.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
+    let stream = accepted.unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+pub fn dial(port: &str) -> TcpStream {
+    let stream = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
 }
 
 pub fn vswitchd(dir: &Path) -> Command {
@@ -89,6 +191,7 @@ pub fn vswitchd(dir: &Path) -> Command {
     command
 }
 
+#[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {

@@ -1,7 +1,12 @@
 //! The daemon as a process, driven by OVS's own tools. Its bridges are dummies, so no test needs
 //! privileges or touches the host's network beyond the loopback interface.
 
+mod bfd;
 mod controllers;
 mod harness;
 mod lifecycle;
+mod managers;
+mod pki;
 mod reconciling;
+mod sessions;
+mod tls;
