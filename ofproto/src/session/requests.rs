@@ -81,17 +81,14 @@ impl Session {
                     Change::Flow(flow) => transaction.flow_mod(flow)?,
                     Change::Group(group) => transaction.group_mod(group)?,
                     Change::Port(port) => transaction.port_mod(port)?,
-                    Change::PacketOut(mut out) => {
-                        transaction.check_actions(&mut out.actions)?;
-                        packets.push(self.switch.prepare_packet_out(self.bridge, &out)?);
-                    }
+                    Change::PacketOut(out) => packets.push(transaction.packet_out(out)?),
                 }
                 index += 1;
             }
             Ok(())
         });
         staged.map_err(|error| (index, error))?;
-        packets.into_iter().for_each(|packet| self.switch.inject(packet));
+        packets.into_iter().for_each(|packet| packet.send(&self.switch));
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod eviction;
 mod flows;
 mod groups;
 mod meters;
+mod packets;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +29,9 @@ use crate::state::Part;
 /// The rules that are touched in one hold of the lock: some tens of microseconds' work.
 const SLICE: usize = 64;
 
+/// `None` for a group that is deleted.
+pub(crate) type StagedGroups = BTreeMap<GroupId, Option<Arc<GroupEntry>>>;
+
 pub(crate) struct Transaction<'a> {
     switch: &'a Switch,
     bridge: BridgeId,
@@ -37,8 +41,7 @@ pub(crate) struct Transaction<'a> {
     added: Vec<Arc<Rule>>,
     /// Without a reason if it was replaced.
     removed: Vec<(Arc<Rule>, Option<RemovalReason>)>,
-    /// `None` for one that is deleted.
-    groups: BTreeMap<GroupId, Option<Arc<GroupEntry>>>,
+    groups: StagedGroups,
     meters: BTreeMap<MeterId, Option<MeterEntry>>,
     port_mods: Vec<PortMod>,
 }

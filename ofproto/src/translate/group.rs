@@ -49,7 +49,11 @@ impl<'a> Translator<'a, '_> {
 
     fn find_group(&mut self, id: GroupId) -> Option<&'a GroupEntry> {
         self.depend_on(Part::Group(self.at.bridge.id, id));
-        self.at.bridge.groups.get(&id).map(|entry| &**entry)
+        let staged = self.staged.filter(|staged| staged.bridge == self.at.bridge.id);
+        match staged.and_then(|staged| staged.groups.get(&id)) {
+            Some(changed) => changed.as_deref(),
+            None => self.at.bridge.groups.get(&id).map(|entry| &**entry),
+        }
     }
 
     /// The bucket, if it is known without hashing the packet's connection.

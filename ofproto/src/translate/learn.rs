@@ -12,7 +12,7 @@ use crate::state::Part;
 impl Translator<'_, '_> {
     /// Learning what the table has already only refreshes it, so such packets stay in the cache.
     pub(super) fn learn(&mut self, learn: &Learn) {
-        let (bridge, version) = (self.at.bridge, self.state.version);
+        let (bridge, version) = (self.at.bridge, self.version());
         self.depend_on(Part::Table(bridge.id, learn.table));
         let mut flow = self.lesson(learn);
         let fits = bridge.flows.tlv.fit(&mut flow.filter.matches).is_ok();

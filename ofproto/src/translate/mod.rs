@@ -41,12 +41,13 @@ pub use self::record::Record;
 pub(crate) use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Upcall};
 use self::table::Jump;
 use crate::Switch;
-use crate::bridge::Bridge;
+use crate::bridge::{Bridge, BridgeId};
 use crate::counters::Counters;
 use crate::neighbours::Neighbours;
-use crate::rule::Rule;
+use crate::rule::{Rule, TablesVersion};
 use crate::state::{Part, State};
 use crate::tlv::Flow;
+use crate::transaction::StagedGroups;
 
 /// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
 const MAX_DEPTH: u32 = 64;
@@ -98,6 +99,7 @@ struct Context<'a> {
 
 struct Translator<'a, 'o> {
     state: &'a State,
+    staged: Option<Staged<'a>>,
     neighbours: &'a Neighbours,
     observer: Option<Observer<'o>>,
     input: DpPort,
@@ -127,8 +129,28 @@ pub(crate) struct Outcome {
     pub limit: Option<&'static str>,
 }
 
+/// The flows and groups as an open transaction has them so far.
+#[derive(Clone, Copy)]
+pub(crate) struct Staged<'a> {
+    pub version: TablesVersion,
+    pub bridge: BridgeId,
+    pub groups: &'a StagedGroups,
+}
+
 pub(crate) fn translate(
+    world: (&State, &Neighbours),
+    input: DpPort,
+    frozen: Option<&Frozen>,
+    packet: &Packet,
+    observer: Option<Observer>,
+) -> Outcome {
+    translate_with(world, None, input, frozen, packet, observer)
+}
+
+/// [`translate`], for a packet that may be part of a transaction.
+pub(crate) fn translate_with(
     (state, neighbours): (&State, &Neighbours),
+    staged: Option<Staged>,
     input: DpPort,
     frozen: Option<&Frozen>,
     packet: &Packet,
@@ -154,6 +176,7 @@ pub(crate) fn translate(
     let (table, reason) = (TableId(0), start.reason());
     let mut translator = Translator {
         state,
+        staged,
         neighbours,
         observer,
         input,
@@ -285,6 +308,10 @@ impl<'a> Translator<'a, '_> {
         self.note(Note::Remark(format_args!("not forwarded: {}", reason.name())));
         self.excuse = reason;
         Ok(())
+    }
+
+    fn version(&self) -> TablesVersion {
+        self.staged.map_or(self.state.version, |staged| staged.version)
     }
 
     fn credit(&mut self, counters: &Arc<Counters>) {

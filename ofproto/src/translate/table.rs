@@ -60,7 +60,7 @@ impl<'a> Translator<'a, '_> {
 
     /// Finds the rule for the flow, and counts the packet.
     pub(super) fn lookup(&mut self, id: TableId, jump: Jump) -> Option<&'a Arc<Rule>> {
-        let (bridge, version) = (self.at.bridge, self.state.version);
+        let (bridge, version) = (self.at.bridge, self.version());
         let table = bridge.flows.get(id)?;
         self.depend_on(Part::Table(bridge.id, id));
 
