@@ -69,7 +69,10 @@ pub enum InterfaceKind {
     /// A device of the host, served in the way that suits it.
     System,
     Afxdp,
-    Internal,
+    /// Only on a dummy bridge can it capture.
+    Internal {
+        tx_pcap: Option<PathBuf>,
+    },
     Tap,
     Dummy {
         tx_pcap: Option<PathBuf>,
@@ -84,14 +87,13 @@ pub enum InterfaceKind {
 impl InterfaceKind {
     /// Takes from `options` the keys that `kind` has.
     pub(crate) fn parse(kind: InterfaceType, options: &mut Keys) -> Result<Self, BadKey> {
+        let mut tx_pcap = || options.take("tx_pcap", |it| Ok(it.into()));
         Ok(match kind {
             InterfaceType::System => Self::System,
             InterfaceType::Afxdp => Self::Afxdp,
-            InterfaceType::Internal => Self::Internal,
+            InterfaceType::Internal => Self::Internal { tx_pcap: tx_pcap()? },
             InterfaceType::Tap => Self::Tap,
-            InterfaceType::Dummy => {
-                Self::Dummy { tx_pcap: options.take("tx_pcap", |it| Ok(it.into()))? }
-            }
+            InterfaceType::Dummy => Self::Dummy { tx_pcap: tx_pcap()? },
             InterfaceType::Patch => {
                 Self::Patch { peer: options.require("peer", |it| Ok(it.into()))? }
             }
@@ -104,7 +106,7 @@ impl InterfaceKind {
         match self {
             Self::System => InterfaceType::System,
             Self::Afxdp => InterfaceType::Afxdp,
-            Self::Internal => InterfaceType::Internal,
+            Self::Internal { .. } => InterfaceType::Internal,
             Self::Tap => InterfaceType::Tap,
             Self::Dummy { .. } => InterfaceType::Dummy,
             Self::Patch { .. } => InterfaceType::Patch,

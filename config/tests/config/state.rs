@@ -20,7 +20,7 @@ fn a_file_reaches_the_typed_state() {
     assert_eq!(listener.kind, ControllerType::Service);
 
     let [local, eth1, tun0, uplink] = &bridge.ports[..] else { panic!("four ports") };
-    assert_eq!(local.interfaces[0].kind, Ok(InterfaceKind::Internal));
+    assert_eq!(local.interfaces[0].kind, Ok(InterfaceKind::Internal { tx_pcap: None }));
     assert_eq!((eth1.vlan_mode, eth1.tag), (VlanMode::Access, Some(10)));
     let interface = &eth1.interfaces[0];
     assert_eq!((interface.ofport_request, interface.mtu_request), (Some(1), Some(9000)));

@@ -18,6 +18,7 @@ pub const COMMANDS: &[Command] = &[
     command("dpif-netdev/pmd-stats-show", "[dp]", 0..=1, show_threads),
     command("dpif/show", "", 0..=0, show_bridges),
     command("dpif/show-dp-features", "bridge", 1..=1, show_features),
+    command("ofproto/list", "", 0..=0, list_bridges),
     // The cache is never behind, so these have only the counters to bring up to date.
     command("revalidator/purge", "", 0..=0, sync),
     command("revalidator/wait", "", 0..=0, sync),
@@ -57,7 +58,7 @@ fn cache_total(daemon: &Daemon, count: fn(&CacheStats) -> u64) -> u64 {
     daemon.switch.dataplane.cache_stats().iter().map(count).sum()
 }
 
-fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
+pub fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
     match &interface.kind {
         InterfaceKind::Device(port) | InterfaceKind::Internal(port) => Some(*port),
         InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
@@ -77,6 +78,12 @@ fn interface_types(daemon: &Daemon) -> HashMap<&str, (InterfaceType, String)> {
         Some((interface.name.as_str(), (kind, options.join(", "))))
     });
     described.collect()
+}
+
+fn list_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {
+    let mut out = String::new();
+    daemon.reconciled.spec.bridges.iter().for_each(|it| say!(out, "{}", it.name.escape_debug()));
+    Ok(out)
 }
 
 fn show_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {

@@ -2,7 +2,7 @@
 
 use vswitch_ofproto::TraceRequest;
 
-use super::datapath::{no_more, without_datapath};
+use super::datapath::{data_plane_port, no_more, without_datapath};
 use super::{Command, MANY, Reply, command, say};
 use crate::daemon::Daemon;
 
@@ -11,6 +11,7 @@ const USAGE: &str = "bridge flow [--ct-next flags]... [--generate | packet]";
 pub(super) const COMMANDS: &[Command] = &[
     command("ofproto/trace", USAGE, 2..=MANY, trace),
     command("dpctl/dump-flows", "[-m] [dp]", 0..=3, dump_megaflows),
+    command("dpif/dump-flows", "[-m] bridge", 1..=3, dump_bridge_megaflows),
 ];
 
 fn trace(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
@@ -35,11 +36,23 @@ fn trace(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     daemon.switch.trace(&request).map_err(|error| error.to_string())
 }
 
+/// Entries are always shown in full, and by number.
+fn without_options<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    arguments.iter().copied().filter(|it| !["-m", "--more", "--no-names"].contains(it)).collect()
+}
+
+fn dump_bridge_megaflows(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+    let [name] = without_options(arguments)[..] else { return Err("expected a bridge".to_owned()) };
+    let interfaces = super::bridge(daemon, name)?.ports.iter().flat_map(|port| &port.interfaces);
+    let inputs: Vec<_> =
+        interfaces.filter_map(data_plane_port).map(|it| format!("in_port({}),", it.0)).collect();
+    let mut lines = daemon.switch.megaflows().concat();
+    lines.retain(|line| inputs.iter().any(|input| line.contains(input)));
+    Ok(lines.into_iter().map(|line| line + "\n").collect())
+}
+
 fn dump_megaflows(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    // Entries are always shown in full, and by number.
-    let is_option = |word: &&str| ["-m", "--more", "--no-names"].contains(word);
-    let rest: Vec<_> = arguments.iter().copied().filter(|word| !is_option(word)).collect();
-    no_more(without_datapath(&rest))?;
+    no_more(without_datapath(&without_options(arguments)))?;
     let mut out = String::new();
     for (thread, lines) in daemon.switch.megaflows().iter().enumerate() {
         if !lines.is_empty() {

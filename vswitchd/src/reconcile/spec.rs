@@ -136,7 +136,9 @@ fn interface(interface: &Interface, number: OfPort, devices: &Devices) -> Option
         config::InterfaceKind::Patch { peer } => {
             return without_link(InterfaceKind::Patch { peer: peer.clone() });
         }
-        config::InterfaceKind::Internal | config::InterfaceKind::Tap => InterfaceKind::Internal,
+        config::InterfaceKind::Internal { .. } | config::InterfaceKind::Tap => {
+            InterfaceKind::Internal
+        }
         _ => InterfaceKind::Device,
     };
     let (port, link) = device.map(|device| (device.port.number, &device.link))?;

@@ -41,6 +41,7 @@ impl Wanted {
         for bridge in &mut config.bridges {
             report_limits(bridge);
             add_local_port(bridge);
+            report_captures(bridge);
             for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
                 check_interface(interface, &bridge.name, &bridge_names);
             }
@@ -129,9 +130,11 @@ fn backend(bridge: &Bridge, interface: &Interface) -> Option<Backend> {
     Some(match interface.kind.as_ref().ok()? {
         InterfaceKind::System => Backend::System,
         InterfaceKind::Afxdp => Backend::AfXdp,
-        InterfaceKind::Internal if is_dummy(bridge) => Backend::Memory { tx_pcap: None },
-        InterfaceKind::Internal if interface.name == bridge.name => Backend::Local,
-        InterfaceKind::Internal | InterfaceKind::Tap => Backend::Internal,
+        InterfaceKind::Internal { tx_pcap } if is_dummy(bridge) => {
+            Backend::Memory { tx_pcap: tx_pcap.clone() }
+        }
+        InterfaceKind::Internal { .. } if interface.name == bridge.name => Backend::Local,
+        InterfaceKind::Internal { .. } | InterfaceKind::Tap => Backend::Internal,
         InterfaceKind::Dummy { tx_pcap } => Backend::Memory { tx_pcap: tx_pcap.clone() },
         InterfaceKind::Patch { .. } | InterfaceKind::Geneve(_) | InterfaceKind::Vxlan(_) => {
             return None;
@@ -199,6 +202,17 @@ fn report_limits(bridge: &mut Bridge) {
     }
 }
 
+fn report_captures(bridge: &mut Bridge) {
+    if is_dummy(bridge) {
+        return;
+    }
+    for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
+        if let Ok(InterfaceKind::Internal { tx_pcap: Some(_) }) = interface.kind {
+            interface.unsupported.push("options:tx_pcap needs a dummy bridge".to_owned());
+        }
+    }
+}
+
 /// The local port exists even without rows. Those that stand in for them have the nil UUID.
 fn add_local_port(bridge: &mut Bridge) {
     if interfaces(bridge).any(|interface| interface.name == bridge.name) {
@@ -207,7 +221,7 @@ fn add_local_port(bridge: &mut Bridge) {
     let interface = Interface {
         uuid: Uuid::nil(),
         name: bridge.name.clone(),
-        kind: Ok(InterfaceKind::Internal),
+        kind: Ok(InterfaceKind::Internal { tx_pcap: None }),
         ofport_request: None,
         last_ofport: None,
         mac: None,
@@ -234,9 +248,11 @@ fn add_local_port(bridge: &mut Bridge) {
 fn check_interface(interface: &mut Interface, bridge: &str, bridges: &HashSet<String>) {
     let reports = &mut interface.unsupported;
     if interface.name == bridge {
-        let kind = std::mem::replace(&mut interface.kind, Ok(InterfaceKind::Internal));
-        if !matches!(kind, Ok(InterfaceKind::Internal | InterfaceKind::System)) {
-            reports.push("a bridge's own interface is always of type internal".to_owned());
+        if !matches!(interface.kind, Ok(InterfaceKind::Internal { .. })) {
+            if interface.kind != Ok(InterfaceKind::System) {
+                reports.push("a bridge's own interface is always of type internal".to_owned());
+            }
+            interface.kind = Ok(InterfaceKind::Internal { tx_pcap: None });
         }
         if interface.mac.take().is_some() {
             reports.push("mac is not used: set the bridge's other_config:hwaddr".to_owned());

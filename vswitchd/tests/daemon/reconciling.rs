@@ -25,6 +25,23 @@ fn a_bridge_without_rows_has_a_local_port() {
 }
 
 #[test]
+fn a_dummy_bridge_captures_on_its_local_port_and_shows_its_own_cache_entries() {
+    let Some(daemon) = Daemon::start() else { return };
+    let capture = daemon.dir().join("local.pcap");
+    daemon.vsctl(&format!("set interface br0 options:tx_pcap={}", capture.display()));
+    daemon.vsctl("add-br br1 -- set bridge br1 datapath_type=dummy");
+    daemon.add_dummy("p1", "");
+    let frame = "ffffffffffff02000000000188b5";
+    // Learning from the first frame outdates its cache entry.
+    daemon.appctl(&format!("netdev-dummy/receive p1 {frame} {frame}"));
+    assert!(hex::encode(std::fs::read(capture).unwrap()).ends_with(frame));
+
+    assert_eq!(daemon.appctl("ofproto/list"), "br0\nbr1");
+    let entries = |bridge| daemon.appctl(&format!("dpif/dump-flows {bridge}")).lines().count();
+    assert_eq!(["br0", "br1"].map(entries), [1, 0]);
+}
+
+#[test]
 fn a_port_mod_fails_a_bond_over() {
     let Some(daemon) = Daemon::start() else { return };
     daemon.vsctl(
