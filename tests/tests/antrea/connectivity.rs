@@ -45,6 +45,8 @@ fn pods_connect_across_an_ipv6_network() {
 fn a_pod_reaches_the_outside_as_its_node_until_it_is_removed() {
     let cluster = Cluster::start(Settings::default());
     let (node, pod) = (&cluster.nodes[0], cluster.add_pod(0, "client"));
+    // No router splits an IPv6 fragment, so the first that is above the pods' MTU would be lost.
+    cluster.outside.sh("ip route add fd77::/64 dev eth0 metric 1 mtu 1400");
     for address in [OUTSIDE, OUTSIDE_V6] {
         assert_connected(&pod, &cluster.outside, address);
     }

@@ -11,5 +11,6 @@ mod policies;
 mod release;
 mod restarts;
 mod services;
+mod slow;
 mod suites;
 mod tracing;

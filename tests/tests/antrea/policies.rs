@@ -2,20 +2,17 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream, UdpSocket};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::ops::RangeBounds;
 
 use serde_json::{Value, json};
 use vswitch_tests::{Connection, Host, PATIENCE, TcpServer, Udp};
 use vswitch_tests::{assert_connected, assert_refused, assert_udp, wait_until};
 
 use crate::cluster::{Cluster, Node, Pod, Settings};
+use crate::slow::eventually;
 
 /// What marks the flows that drop for a policy: they match its rule, or the port that it guards.
 const POLICY_DROP: [&str; 2] = [",reg", "actions=drop"];
-
-/// How often an agent reports statistics.
-const REPORT_PERIOD: Duration = Duration::from_secs(60);
 
 fn targets(pod: &Pod, port: u16) -> [SocketAddr; 2] {
     [&pod.ipv4, &pod.ipv6].map(|ip| SocketAddr::new(ip.parse().expect("an address"), port))
@@ -57,18 +54,13 @@ fn assert_rejected(client: &Host, target: SocketAddr) {
     );
 }
 
-/// Waits for the controller's statistics at `path` to satisfy `hold`.
-fn await_statistics(cluster: &Cluster, path: &str, hold: impl Fn(&Value) -> bool) {
-    let deadline = Instant::now() + REPORT_PERIOD + PATIENCE;
-    loop {
-        let found =
-            cluster.control.get_from_controller(&format!("apis/stats.antrea.io/v1alpha1/{path}"));
-        if found.as_ref().is_ok_and(&hold) {
-            return;
-        }
-        assert!(Instant::now() < deadline, "the statistics stayed at {found:?}");
-        thread::sleep(REPORT_PERIOD / 60);
-    }
+/// Waits until the controller has counted `sessions`, and the two megabytes that went each way.
+fn await_statistics(cluster: &Cluster, path: &str, sessions: impl RangeBounds<u64>) {
+    // Agents report once a minute.
+    eventually(|| match cluster.control.statistics(path) {
+        Some([count, bytes]) if sessions.contains(&count) && bytes > 4 << 20 => Ok(()),
+        found => Err(format!("sessions and bytes are {found:?}")),
+    });
 }
 
 #[test]
@@ -89,10 +81,7 @@ fn a_kubernetes_policy_admits_and_counts_only_what_it_names() {
         assert_dropped(node, &friend, closed);
         assert_dropped(node, &stranger, open);
     }
-    await_statistics(&cluster, "namespaces/default/networkpolicystats/guard", |found| {
-        let traffic = &found["trafficStats"];
-        traffic["sessions"] == 4 && traffic["bytes"].as_u64() > Some(4 << 20)
-    });
+    await_statistics(&cluster, "namespaces/default/networkpolicystats/guard", 4..=4);
 }
 
 #[test]
@@ -140,13 +129,6 @@ fn an_antrea_policy_allows_drops_rejects_logs_and_counts() {
             wait_until(&search, || node.try_sh(&search).is_ok());
         }
     }
-    await_statistics(&cluster, "antreaclusternetworkpolicystats/guard", |found| {
-        let sessions = |name| {
-            let rule =
-                found["ruleTrafficStats"].as_array()?.iter().find(|it| it["name"] == name)?;
-            rule["trafficStats"]["sessions"].as_u64()
-        };
-        // A SYN that is dropped or answered late is sent again, and counts again.
-        sessions("Allow") == Some(2) && sessions("Drop") >= Some(2) && sessions("Reject") >= Some(4)
-    });
+    // Two were allowed, two dropped and four rejected. A SYN that is sent again counts again.
+    await_statistics(&cluster, "antreaclusternetworkpolicystats/guard", 8..);
 }

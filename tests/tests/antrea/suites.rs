@@ -1,7 +1,6 @@
 //! Antrea's own integration tests: those that use the switch.
 
-use vswitch_tests::require;
-
+use crate::slow::eventually;
 use crate::{container, release};
 
 /// Runs the tests of `program` whose names match `pattern`. None may fail or skip.
@@ -16,27 +15,29 @@ fn run(program: &str, pattern: &str) {
     let listing = switch.sh(&format!("{program} -test.list '{pattern}'"));
     let names: Vec<_> = listing.lines().filter(|line| line.starts_with("Test")).collect();
     assert!(!names.is_empty(), "{program} has no test that matches {pattern}");
-    let passes = |name: &&str| {
-        let outcome = switch.try_sh(&format!("{program} -test.v -test.run '^{name}$' >log 2>&1"));
-        let log = switch.sh("cat log");
-        let passed = outcome.is_ok() && log.contains(&format!("--- PASS: {name} "));
-        println!("{name}: {}", if passed { "passed" } else { &log });
-        passed
-    };
-    let (passed, failed): (Vec<&str>, Vec<&str>) = names.into_iter().partition(passes);
-    assert!(failed.is_empty(), "{} passed, and these did not: {failed:?}", passed.len());
+    // In one process, since some rely on what an earlier one set up.
+    let mut suite = switch.spawn(&format!("{program} -test.v -test.run '{pattern}'"));
+    for name in names {
+        let verdict = eventually(|| {
+            let log = suite.log();
+            let line =
+                log.lines().find(|it| it.starts_with("--- ") && it.contains(&format!(" {name} ")));
+            line.map(str::to_owned).ok_or_else(|| format!("{name} has not ended"))
+        });
+        println!("{verdict}");
+        assert!(verdict.starts_with("--- PASS"));
+    }
+    assert!(suite.await_exit().success());
 }
 
 #[test]
 #[ignore = "needs Antrea in ANTREA_BIN"]
 fn the_openflow_and_ovsdb_clients_pass_their_tests() {
-    require!();
     run("ovs.test", "^Test");
 }
 
 #[test]
 #[ignore = "needs Antrea in ANTREA_BIN"]
 fn the_pipeline_passes_its_tests() {
-    require!();
     run("agent.test", "Flows$");
 }

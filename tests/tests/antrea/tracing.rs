@@ -50,7 +50,13 @@ fn antctl_traces_a_packet_and_shows_flows() {
     assert!(flows.contains(&format!("nw_src={}", client.ipv4)), "{flows}");
 
     let trace = node.antctl("trace-packet -S default/client -D default/server -f tcp,tcp_dst=80");
-    let port =
-        node.sh("ovs-vsctl get Interface $(ovs-vsctl list-ports br-int | grep ^server) ofport");
-    assert!(trace.contains(&format!("output port is {port}")), "{trace}");
+    let port = node.interface("$(ovs-vsctl list-ports br-int | grep ^server)", "ofport");
+    let port: u32 = port.parse().expect("a port number");
+    let last = |label| trace.lines().rev().find_map(|line| line.trim().strip_prefix(label));
+    // Antrea keeps the output port in a register; the datapath has its own number for it.
+    assert!(
+        last("Final flow: ").is_some_and(|it| it.contains(&format!("reg1={port:#x},"))),
+        "{trace}"
+    );
+    assert!(last("Datapath actions: ").is_some_and(|it| it.parse::<u32>().is_ok()), "{trace}");
 }

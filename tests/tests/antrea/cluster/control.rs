@@ -1,10 +1,11 @@
 //! The control plane: etcd, kube-apiserver and antrea-controller, on the host that is also the LAN.
 
 use serde_json::{Value, json};
-use vswitch_tests::{Host, Process, wait_until};
+use vswitch_tests::{Host, Process};
 
 use super::{Settings, shield};
 use crate::release;
+use crate::slow::eventually;
 
 const KUBERNETES: &str = "https://192.168.77.1:6443";
 const ANTREA: &str = "https://192.168.77.1:10349";
@@ -64,7 +65,7 @@ impl ControlPlane {
     }
 
     fn await_answer(&self, url: &str) {
-        wait_until(&format!("an answer from {url}"), || self.curl(url).is_ok());
+        eventually(|| self.curl(url));
     }
 
     /// Writes `kubernetes.conf` and `antrea.conf`, with which a host's programs find the two APIs.
@@ -93,9 +94,17 @@ impl ControlPlane {
         self.curl(&format!("{KUBERNETES}/{path}")).expect("the object exists")
     }
 
-    /// Reads from the API that antrea-controller serves itself.
-    pub fn get_from_controller(&self, path: &str) -> Result<Value, String> {
-        self.curl(&format!("{ANTREA}/{path}"))
+    /// The sessions and bytes of a policy, from the table that `kubectl get` would show.
+    pub fn statistics(&self, path: &str) -> Option<[u64; 2]> {
+        let table = "-H 'Accept: application/json;as=Table;g=meta.k8s.io;v=v1'";
+        let url = format!("'{ANTREA}/apis/stats.antrea.io/v1alpha1/{path}?includeObject=None'");
+        let table = self.curl(&format!("{table} {url}")).ok()?;
+        let cell = |name| {
+            let index =
+                table["columnDefinitions"].as_array()?.iter().position(|it| it["name"] == name)?;
+            table["rows"][0]["cells"][index].as_u64()
+        };
+        Some([cell("Sessions")?, cell("Bytes")?])
     }
 
     #[track_caller]
@@ -133,7 +142,8 @@ impl ControlPlane {
 
     fn curl(&self, arguments: &str) -> Result<Value, String> {
         let reply = self.host.try_sh(&format!(
-            "curl --silent --show-error --fail-with-body --insecure --noproxy '*' \
+            "rm -f reply
+             curl --silent --show-error --fail-with-body --insecure --noproxy '*' \
              --oauth2-bearer {TOKEN} --output reply {arguments} || {{ cat reply >&2; exit 1; }}
              cat reply"
         ))?;

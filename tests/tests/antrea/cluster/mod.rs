@@ -41,7 +41,7 @@ pub struct Settings {
 
 impl Cluster {
     pub fn start(settings: Settings) -> Self {
-        for name in ["antrea-agent", "antrea-controller", "antrea-cni", "antctl", "antrea.yml"] {
+        for name in ["antrea-agent", "antrea-controller", "antrea-cni", "antrea.yml"] {
             release::file(name);
         }
         let tools = ["curl", "etcd", "ipset", "iptables", "openssl", "unshare"];

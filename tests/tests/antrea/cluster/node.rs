@@ -169,7 +169,9 @@ impl Node {
     }
 }
 
+/// Lower case makes `NXM_NX_PKT_MARK` in an OpenFlow 1.3 dump look like `pkt_mark` in a later one.
 fn has_all(flow: &str, texts: &[&str]) -> bool {
+    let flow = flow.to_lowercase();
     texts.iter().all(|text| flow.contains(text))
 }
 
