@@ -54,9 +54,6 @@ fn antctl_traces_a_packet_and_shows_flows() {
     let port: u32 = port.parse().expect("a port number");
     let last = |label| trace.lines().rev().find_map(|line| line.trim().strip_prefix(label));
     // Antrea keeps the output port in a register; the datapath has its own number for it.
-    assert!(
-        last("Final flow: ").is_some_and(|it| it.contains(&format!("reg1={port:#x},"))),
-        "{trace}"
-    );
+    assert!(last("Flow: ").is_some_and(|it| it.contains(&format!("reg1={port:#x},"))), "{trace}");
     assert!(last("Datapath actions: ").is_some_and(|it| it.parse::<u32>().is_ok()), "{trace}");
 }
