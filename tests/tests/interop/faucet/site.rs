@@ -66,9 +66,10 @@ impl Site {
         let trunk = switch.add_pod("br0", "trunk", "ofport_request=4", "");
         switch.sh("ovs-vsctl set-ssl \
                  $PWD/switch-privkey.pem $PWD/switch-cert.pem $PWD/pki/controllerca/cacert.pem \
-             -- set-controller br0 ssl:127.0.0.1:6653 ssl:127.0.0.1:6654
-             ovs-vsctl --bare --columns=_uuid list Controller | xargs -I ROW \
-                 ovs-vsctl set Controller ROW controller_rate_limit=1000 controller_burst_limit=100");
+             -- --id=@faucet create Controller target='\"ssl:127.0.0.1:6653\"' \
+                 controller_rate_limit=1000 controller_burst_limit=100 \
+             -- --id=@gauge create Controller target='\"ssl:127.0.0.1:6654\"' \
+             -- set Bridge br0 controller=@faucet,@gauge");
 
         let site = Self { faucet, gauge, desk, printer, server, trunk, switch };
         for app in [FAUCET, GAUGE] {
