@@ -24,6 +24,7 @@ class Host:
     def __init__(self, name: str, cleanup: ExitStack) -> None:
         self.name = name
         self.cleanup = cleanup
+        self.pids: list[int] = []
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/run")))
         folders = {f"OVS_{kind}DIR": str(self.folder) for kind in ("RUN", "DB", "LOG", "SYSCONF")}
         self.env = {**os.environ, **folders, "LC_ALL": "C"}
@@ -64,8 +65,24 @@ class Host:
         with (self.folder / "log").open("a") as log:
             argv = self._argv(f"exec {command}", cpu)
             process = subprocess.Popen(argv, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+        self.pids.append(process.pid)
         self.cleanup.callback(process.wait)
         self.cleanup.callback(process.kill)
+
+    def time(self, script: str, patience: float = PATIENCE) -> float:
+        """The seconds that a script takes."""
+        start = time.monotonic()
+        self.sh(script, patience)
+        return time.monotonic() - start
+
+    def memory(self) -> int:
+        """The resident bytes of the programs that were spawned."""
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self.pids)
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_seconds(self) -> float:
+        """What they have used so far, by the clocks that clock_getcpuclockid(3) would name."""
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.pids)
 
     def connect(self, device: str, peer: Host, peer_device: str, mtu: int) -> None:
         """Joins two hosts with a veth pair."""

@@ -1,15 +1,21 @@
-"""The measurements. Each takes working nodes and a duration, and returns one number."""
+"""Measurements of traffic between pods."""
 
 from __future__ import annotations
 
 import json
 import re
 import statistics
+from functools import cache
+from typing import NamedTuple
 
+from churn import flow_mods
 from lab import PATIENCE, TRAFFIC_CPU, Failure
+from sample import Round, Sample
+from switches import Switch, running
 from topology import POD_DEVICES, Node, Pod
 
 PING_INTERVAL = 0.002
+GENERATOR_LIMIT = "the generator was the limit"
 
 
 def _ends(nodes: list[Node]) -> tuple[Pod, Pod]:
@@ -19,39 +25,87 @@ def _ends(nodes: list[Node]) -> tuple[Pod, Pod]:
     return sender, receiver
 
 
-def packet_rate(nodes: list[Node], seconds: float, connections: int) -> float:
-    """Millions of 64-byte UDP frames delivered a second, with more offered than can be."""
+def _load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
     sender, receiver = _ends(nodes)
     # A veth takes the generator's XDP frames only if it has an XDP program or GRO.
     if "xdp" not in nodes[0].host.sh(f"ip link show {POD_DEVICES[0]}"):
         nodes[0].host.sh(f"ethtool -K {POD_DEVICES[0]} gro on")
-    command = f"vswitch-load --connections {connections} --seconds {seconds}"
+    command = f"vswitch-load {options}"
     for role, pod in (("sender", sender), ("receiver", receiver)):
         command += f" --{role}-netns {pod.host.name} --{role}-interface eth0"
         command += f" --{role}-mac {pod.station.mac} --{role}-ip {pod.station.ip}"
-    report = json.loads(sender.host.sh(command, seconds + PATIENCE))
+    report: dict[str, float] = json.loads(sender.host.sh(command, patience))
     if report["wrong_pps"]:
         raise Failure(f"{report['wrong_pps']} frames a second arrived damaged")
-    return float(report["delivered_pps"]) / 1e6
+    if not report["delivered_pps"]:
+        raise Failure("no frames arrived")
+    return report
 
 
-def tcp_stream(nodes: list[Node], seconds: float) -> float:
+def rate_through(nodes: list[Node], seconds: float, connections: int) -> Sample:
+    """Millions of 64-byte UDP frames delivered a second, with more offered than can be."""
+    report = _load(nodes, f"--connections {connections} --seconds {seconds}", seconds + PATIENCE)
+    saturated = report["offered_pps"] > 1.05 * report["delivered_pps"]
+    return Sample(report["delivered_pps"] / 1e6, "" if saturated else GENERATOR_LIMIT)
+
+
+@cache
+def packet_rate(this: Round, switch: Switch, connections: int) -> Sample:
+    with running(switch, this.pipeline) as nodes:
+        return rate_through(nodes, this.seconds, connections)
+
+
+def rate_under_flow_mods(this: Round, switch: Switch, connections: int) -> Sample:
+    with running(switch, this.pipeline) as nodes, flow_mods(nodes[0].host.folder / "br0.mgmt"):
+        return rate_through(nodes, this.seconds, connections)
+
+
+class Opening(NamedTuple):
+    rate: Sample  # Thousands of connections a second.
+    memory: Sample  # Bytes for each.
+
+
+@cache
+def open_connections(this: Round, switch: Switch, connections: int, service: bool) -> Opening:
+    """Each is one frame: UDP to pod b, or a SYN to the Service."""
+    pipeline, options = this.pipeline.without_hairpin(), f"--open --connections {connections}"
+    if service:
+        options += f" --gateway-mac {pipeline.gateway.mac} --virtual-ip {pipeline.service.ip}"
+        options += f" --tcp-port {pipeline.service.port}"
+        options += f" --receiver-port {pipeline.service.target_port}"
+    with running(switch, pipeline) as nodes:
+        host = nodes[0].host
+        before = host.memory()
+        report = _load(nodes, options, 2 * PATIENCE)
+        tracked = int(host.sh("ovs-appctl dpctl/ct-get-nconns"))
+        if tracked < 0.9 * report["connections"]:
+            raise Failure(f"{tracked} of {report['connections']} connections are tracked")
+        remark = "" if report["waiting_share"] > 0.15 else GENERATOR_LIMIT
+        rate = Sample(report["delivered_pps"] / 1e3, remark)
+        return Opening(rate, Sample((host.memory() - before) / tracked))
+
+
+def tcp_stream(this: Round, switch: Switch, across_nodes: bool = False) -> Sample:
     """Gbit/s received over one connection."""
-    sender, receiver = _ends(nodes)
-    receiver.host.spawn("iperf3 --server --one-off", TRAFFIC_CPU)
-    receiver.host.wait_for("ss --listening --tcp --numeric | grep :5201")
-    whole_seconds = max(1, round(seconds))
-    command = f"iperf3 -c {receiver.station.ip} -t {whole_seconds} --connect-timeout 2000 --json"
-    report = json.loads(sender.host.sh(f"{command} || true", whole_seconds + 6))
+    seconds = max(1, round(this.seconds))
+    with running(switch, this.pipeline, across_nodes) as nodes:
+        sender, receiver = _ends(nodes)
+        receiver.host.spawn("iperf3 --server --one-off", TRAFFIC_CPU)
+        receiver.host.wait_for("ss --listening --tcp --numeric | grep :5201")
+        command = f"iperf3 -c {receiver.station.ip} -t {seconds} --connect-timeout 2000 --json"
+        report = json.loads(sender.host.sh(f"{command} || true", seconds + 6))
     if "error" in report:
         raise Failure(report["error"])
-    return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
+    return Sample(report["end"]["sum_received"]["bits_per_second"] / 1e9)
 
 
-def round_trip(nodes: list[Node], seconds: float) -> float:
+def round_trip(this: Round, switch: Switch) -> Sample:
     """The median round trip of a ping in microseconds, through a switch that is otherwise idle."""
-    sender, receiver = _ends(nodes)
-    count = max(1, round(seconds / PING_INTERVAL))
-    command = f"ping -c {count} -i {PING_INTERVAL} {receiver.station.ip}"
-    times = re.findall(r"time=([\d.]+) ms", sender.host.sh(command, seconds + PATIENCE))
-    return statistics.median(map(float, times)) * 1000
+    count = max(1, round(this.seconds / PING_INTERVAL))
+    with running(switch, this.pipeline) as nodes:
+        sender, receiver = _ends(nodes)
+        command = f"ping -c {count} -i {PING_INTERVAL} {receiver.station.ip}"
+        times = re.findall(
+            r"time=([\d.]+) ms", sender.host.sh(command, 10 * this.seconds + PATIENCE)
+        )
+    return Sample(statistics.median(map(float, times)) * 1000)

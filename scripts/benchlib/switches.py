@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 from lab import SWITCH_CPU, TRAFFIC_CPU, Host
-from pipeline import FIRST_POD_PORT, GATEWAY_PORT, TUNNEL_PORT
-from topology import POD_DEVICES, UPLINK, Node
+from pipeline import GATEWAY_PORT, POD_A_PORT, TUNNEL_PORT, Pipeline
+from programs import FORWARDER
+from topology import POD_DEVICES, UPLINK, Node, wire
 
 
 class Switch(Protocol):
@@ -18,11 +21,12 @@ class Switch(Protocol):
 @dataclass(frozen=True)
 class Vswitch:
     port_type: str = "system"
+    other_config: tuple[str, ...] = ()
     br_phy: bool = False
 
     def install(self, node: Node) -> None:
         node.host.spawn("vswitchd", SWITCH_CPU)
-        _set_options(node.host, ())
+        _initialise(node.host, self.other_config)
         _add_bridges(node, self.port_type, self.br_phy)
 
 
@@ -36,13 +40,20 @@ class OpenVswitch:
         if not self.pod_offloads:
             for pod in node.pods:
                 pod.host.sh("ethtool -K eth0 tx off")
-        node.host.sh("ovsdb-tool create conf.db")
-        node.host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off", TRAFFIC_CPU)
         # The main thread forwards for `system` ports, and a poll thread for `afxdp` ones.
         main_cpu = SWITCH_CPU if self.port_type == "system" else TRAFFIC_CPU
-        _set_options(node.host, self.other_config)
-        node.host.spawn("ovs-vswitchd --pidfile --disable-system -vsyslog:off", main_cpu)
+        start_ovs(node.host, "ovs-vswitchd", self.other_config, main_cpu)
         _add_bridges(node, self.port_type, br_phy=True)
+
+
+@dataclass(frozen=True)
+class BareForwarder:
+    """The most that a switch could do with that kind of port."""
+
+    kind: str
+
+    def install(self, node: Node) -> None:
+        node.host.spawn(f"{FORWARDER} {self.kind} {' '.join(POD_DEVICES)}", SWITCH_CPU)
 
 
 @dataclass(frozen=True)
@@ -66,18 +77,49 @@ class LinuxBridge:
             node.host.sh(f"ip link set {device} master br0")
 
 
-def _set_options(host: Host, other_config: tuple[str, ...]) -> None:
-    options = (f"pmd-cpu-mask={1 << SWITCH_CPU:x}", *other_config)
-    settings = " ".join(f"other_config:{option}" for option in options)
-    host.wait_for(f"ovs-vsctl --no-wait init -- set Open_vSwitch . {settings}")
+@contextmanager
+def running(switch: Switch, pipeline: Pipeline, across_nodes: bool = False) -> Iterator[list[Node]]:
+    """Fresh nodes, each with a fresh switch."""
+    with ExitStack() as cleanup:
+        nodes = wire(cleanup, pipeline, across_nodes)
+        for node in nodes:
+            switch.install(node)
+        yield nodes
+
+
+def start_ovs(host: Host, program: str, other_config: tuple[str, ...], main_cpu: int) -> None:
+    host.sh("ovsdb-tool create conf.db")
+    host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off", TRAFFIC_CPU)
+    _initialise(host, other_config)
+    host.spawn(f"{program} --pidfile --disable-system -vsyslog:off", main_cpu)
+
+
+def set_options(other_config: tuple[str, ...]) -> str:
+    """A command for ovs-vsctl."""
+    return "set Open_vSwitch . " + " ".join(f"other_config:{option}" for option in other_config)
+
+
+def _initialise(host: Host, other_config: tuple[str, ...]) -> None:
+    options = set_options((f"pmd-cpu-mask={1 << SWITCH_CPU:x}", *other_config))
+    host.wait_for(f"ovs-vsctl --no-wait init -- {options}")
+
+
+def add_bridge(host: Host) -> None:
+    host.sh("ovs-vsctl add-br br0 -- set Bridge br0 datapath_type=netdev fail_mode=secure")
+
+
+def load_pipeline(host: Host, pipeline: Pipeline) -> None:
+    pipeline.write(host.folder)
+    for kind in ("groups", "flows"):
+        host.sh(f"ovs-ofctl -O OpenFlow15 add-{kind} br0 {kind}")
 
 
 def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
     """The same commands set up vswitch and Open vSwitch."""
     host, pipeline = node.host, node.pipeline
-    host.sh("ovs-vsctl add-br br0 -- set Bridge br0 datapath_type=netdev fail_mode=secure")
+    add_bridge(host)
     _add_port(host, "br0", "gw0", f"type=internal ofport_request={GATEWAY_PORT}")
-    for number, device in enumerate(POD_DEVICES, FIRST_POD_PORT):
+    for number, device in enumerate(POD_DEVICES, POD_A_PORT):
         _add_port(host, "br0", device, f"type={port_type} ofport_request={number}")
     if node.has_uplink:
         if br_phy:
@@ -87,9 +129,7 @@ def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
         host.sh(f"ip link set dev {owner} up; ip address add {pipeline.node} dev {owner}")
         tunnel = f"type=geneve options:remote_ip=flow options:key=flow ofport_request={TUNNEL_PORT}"
         _add_port(host, "br0", "tun0", tunnel)
-    for kind, text in (("groups", pipeline.groups), ("flows", pipeline.flows)):
-        (host.folder / kind).write_text(text, encoding="utf-8")
-        host.sh(f"ovs-ofctl -O OpenFlow13 add-{kind} br0 {kind}")
+    load_pipeline(host, pipeline)
 
 
 def _add_port(host: Host, bridge: str, name: str, settings: str) -> None:

@@ -23,12 +23,16 @@ SECTION("xdp") int copy(struct xdp_md *context)
 SECTION("xdp/devmap") int vary(struct xdp_md *context)
 {
     struct frame *frame = (void *)(long)context->data;
-    if ((void *)(frame + 1) > (void *)(long)context->data_end || !is_udp(frame))
+    if ((void *)(frame + 1) > (void *)(long)context->data_end || !is_load(frame))
         return XDP_DROP;
     u32 connection = offered++ % connections * STRIDE % connections;
     frame->ports[0] = network_order(FIRST_SOURCE_PORT + connection % SOURCE_PORTS);
+    if (frame->protocol == TCP) {
+        frame->tcp_sequence = ~frame->ports[0];
+        return XDP_PASS;
+    }
     frame->ports[1] = network_order(FIRST_DESTINATION_PORT + connection / SOURCE_PORTS);
-    frame->payload[0] = ~frame->ports[0];
-    frame->payload[1] = ~frame->ports[1];
+    frame->udp.payload[0] = ~frame->ports[0];
+    frame->udp.payload[1] = ~frame->ports[1];
     return XDP_PASS;
 }

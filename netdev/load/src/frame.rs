@@ -1,4 +1,4 @@
-//! The frames of the load: UDP, and 64 bytes long once a wire adds its check sequence.
+//! The frames of the load: 64 bytes long once a wire adds its check sequence.
 
 use std::net::Ipv4Addr;
 
@@ -7,7 +7,7 @@ use vswitch_packet::Mac;
 
 // `bpf/frame.h` numbers connections in the same way.
 const FIRST_SOURCE_PORT: u32 = 10_000;
-const SOURCE_PORTS: u32 = 50_000;
+pub const SOURCE_PORTS: u32 = 50_000;
 const FIRST_DESTINATION_PORT: u32 = 5000;
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,19 @@ pub fn build(from: Station, to: Station, ports: [u16; 2]) -> Vec<u8> {
         .ipv4(from.ip.octets(), to.ip.octets(), 64)
         .udp(ports[0], ports[1])
         .write(&mut frame, &payload)
+        .expect("a short payload can be written to memory");
+    frame
+}
+
+/// The first connection's SYN. Here it is the sequence number that makes up for the source port.
+pub fn build_syn(from: Station, to: Station, port: u16) -> Vec<u8> {
+    let [source, _] = ports(0);
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(from.mac.0, to.mac.0)
+        .ipv4(from.ip.octets(), to.ip.octets(), 64)
+        .tcp(source, port, u32::from(!source) << 16, u16::MAX)
+        .syn()
+        .write(&mut frame, &[0; 6])
         .expect("a short payload can be written to memory");
     frame
 }

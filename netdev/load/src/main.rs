@@ -2,6 +2,7 @@
 
 mod frame;
 mod netns;
+mod opening;
 mod programs;
 
 use std::net::Ipv4Addr;
@@ -53,7 +54,7 @@ struct Options {
     /// Where both ends send their frames, if the switch routes between them
     #[arg(long)]
     gateway_mac: Option<Mac>,
-    /// The address to send to, if the switch translates it to the receiver's and keeps the ports
+    /// The address to send to, if the switch translates it to the receiver's
     #[arg(long)]
     virtual_ip: Option<Ipv4Addr>,
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000_000))]
@@ -61,6 +62,15 @@ struct Options {
     /// How long to measure, at most 60
     #[arg(long, default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
+    /// Instead, send only each connection's first frame, and measure how fast those arrive
+    #[arg(long, conflicts_with = "seconds")]
+    open: bool,
+    /// Open TCP connections to this port, not UDP ones
+    #[arg(long, requires = "open")]
+    tcp_port: Option<u16>,
+    /// The port that the switch translates that one to
+    #[arg(long, requires = "tcp_port")]
+    receiver_port: Option<u16>,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -80,10 +90,16 @@ struct End {
 
 impl End {
     /// Leaves the thread in `namespace`.
-    fn open(namespace: &Path, interface: &str, own: Station, far: Station) -> Result<Self> {
+    fn open(
+        namespace: &Path,
+        interface: &str,
+        own: Station,
+        far: Station,
+        port: Option<u16>,
+    ) -> Result<Self> {
         netns::enter(namespace)?;
         let socket = netns::open(interface)?;
-        Ok(Self { own, far, socket, sink: Sink::attach(interface, far.ip, own)? })
+        Ok(Self { own, far, socket, sink: Sink::attach(interface, far.ip, own, port)? })
     }
 
     /// Sends a frame for each pair of ports, until `other` has received as many.
@@ -144,13 +160,33 @@ fn main() -> Result<()> {
     let routed = |to: Station| Station { mac: options.gateway_mac.unwrap_or(to.mac), ..to };
     let service = routed(Station { ip: options.virtual_ip.unwrap_or(server.ip), ..server });
 
-    let receiver =
-        End::open(&options.receiver_netns, &options.receiver_interface, server, routed(client))?;
-    let sender = End::open(&options.sender_netns, &options.sender_interface, client, service)?;
-    let multiplier = Multiplier::attach(&options.sender_interface, options.connections)?;
-    establish(&sender, &receiver, options.connections)?;
+    let port = options.receiver_port.or(options.tcp_port);
+    ensure!(
+        port.is_none() || options.connections <= frame::SOURCE_PORTS,
+        "there are source ports for only {} TCP connections",
+        frame::SOURCE_PORTS
+    );
 
-    let frame = frame::build(client, service, frame::ports(0));
+    let receiver = End::open(
+        &options.receiver_netns,
+        &options.receiver_interface,
+        server,
+        routed(client),
+        port,
+    )?;
+    let sender =
+        End::open(&options.sender_netns, &options.sender_interface, client, service, None)?;
+    let multiplier = Multiplier::attach(&options.sender_interface, options.connections)?;
+    let frame = match options.tcp_port {
+        Some(port) => frame::build_syn(client, service, port),
+        None => frame::build(client, service, frame::ports(0)),
+    };
+    if options.open {
+        println!("{}", opening::measure(&multiplier, &frame, &receiver.sink, options.connections)?);
+        return Ok(());
+    }
+
+    establish(&sender, &receiver, options.connections)?;
     let [offered, ..] = load(&multiplier, &frame, &receiver.sink, WARM_UP)?;
     ensure!(
         offered > 0,

@@ -30,15 +30,21 @@ pub struct Sink(Ebpf);
 #[derive(Clone, Copy)]
 pub struct Arrivals {
     pub right: u64,
-    /// UDP with other addresses, or a bad checksum.
+    /// With other addresses, or a bad checksum.
     pub wrong: u64,
 }
 
 impl Sink {
     /// Counts what a device of the current namespace receives from `source` for `station`.
-    pub fn attach(device: &str, source: Ipv4Addr, station: Station) -> Result<Self> {
+    pub fn attach(
+        device: &str,
+        source: Ipv4Addr,
+        station: Station,
+        port: Option<u16>,
+    ) -> Result<Self> {
         let mut object = EbpfLoader::new()
             .override_global("destination_mac", &station.mac.0, true)
+            .override_global("destination_port", &port.unwrap_or(0), true)
             .override_global("ips", &[source.octets(), station.ip.octets()], true)
             .load(include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sink.o")))?;
         let count: &mut SchedClassifier = program(&mut object, "count").try_into()?;
@@ -89,6 +95,12 @@ impl Multiplier {
     pub fn send(&self, frame: &[u8]) {
         // A frame that is refused only lowers the offered rate, which is measured further on.
         let _ = self.input.send(frame);
+    }
+
+    /// The frames that each one sent becomes.
+    pub fn copies(&self) -> Result<u64> {
+        let exits = self.object.map("exits").expect("the object has the map");
+        Ok(DevMap::try_from(exits)?.len().into())
     }
 
     pub fn offered(&self) -> Result<u64> {
