@@ -1,6 +1,6 @@
 //! The way out: gathering packets by port, and doing the work that a port cannot.
 
-use vswitch_packet::{Packet, Pool, key};
+use vswitch_packet::{Packet, Pool, coalesce, key};
 
 use crate::dataplane::Snapshot;
 use crate::{BATCH, Batch, DpPort, DropReason, Offloads, Port};
@@ -13,6 +13,8 @@ const VLAN_TAG_LEN: usize = 4;
 pub(crate) struct Egress {
     /// Which of a port's transmit queues this thread prefers.
     pub queue: usize,
+    /// Whether some of what is waiting came out of a tunnel, which will have cut it into segments.
+    pub decapsulated: bool,
     /// Indexed by [`DpPort`].
     pending: Vec<Batch>,
     touched: Vec<DpPort>,
@@ -44,7 +46,7 @@ impl Egress {
             let leftovers = self.pending[number.index()].drain(..);
             leftovers.chain(self.ready.drain(..)).for_each(|packet| pool.recycle(packet));
         }
-        self.waiting = 0;
+        (self.waiting, self.decapsulated) = (0, false);
     }
 
     fn transmit(&mut self, port: &Port, pool: &mut Pool) {
@@ -60,6 +62,9 @@ impl Egress {
                 false => Err(DropReason::OverMtu),
             };
             result.unwrap_or_else(|reason| port.drops.add(reason, 1));
+        }
+        if self.decapsulated && transmitter.offloads.segmentation {
+            coalesce(&mut self.ready, pool);
         }
         let queue = &transmitter.queues[self.queue % transmitter.queues.len()];
         port.sent.add(queue.lock().transmit(&mut self.ready, pool, &port.drops));

@@ -104,8 +104,12 @@ impl PollLoop {
         let [mut checked, mut swept, mut collected] = [clock.real(); 3];
         loop {
             let real = clock.real();
-            self.round(&mut engine, real);
+            let was_idle = self.round(&mut engine, real) == 0;
             let sleep = self.active.is_empty() && !self.spin;
+            if was_idle && !sleep && !self.spin {
+                // Whoever would send the next packet may be waiting for this very processor.
+                std::thread::yield_now();
+            }
             if !sleep && real - checked < CHECK_INTERVAL {
                 continue;
             }
@@ -131,12 +135,15 @@ impl PollLoop {
         }
     }
 
-    /// Takes a batch from each active queue, then flushes each output once.
-    fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) {
+    /// Takes a batch from each active queue, then flushes each output once. Returns how many
+    /// packets there were.
+    fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) -> usize {
+        let mut total = 0;
         let linger = if self.spin { LINGER_WHEN_SPINNING } else { LINGER };
         self.active.retain(|&id| {
             let source = &mut self.sources[id];
             let received = engine.receive(&source.port, &mut *source.queue, real);
+            total += received;
             if received > 0 {
                 source.active = Some(real);
                 source.streak += received;
@@ -152,6 +159,7 @@ impl PollLoop {
             source.active.is_some()
         });
         engine.flush();
+        total
     }
 
     /// Activates the queues that have become readable.

@@ -207,6 +207,7 @@ impl<S: SlowPath> Engine<'_, S> {
         passes: u32,
     ) -> Result<(), DropReason> {
         let root = self.cache.root(port);
+        self.egress.decapsulated = true;
         for mut frame in
             self.wire_frames(packet, Offloads { checksum: true, segmentation: false })?
         {
