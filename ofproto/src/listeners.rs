@@ -85,8 +85,8 @@ impl Mailbox {
         Some(event)
     }
 
-    pub fn limit_packets(&self, limit: Meter) {
-        self.contents.lock().packet_limit = Some(limit);
+    pub fn limit_packets(&self, limit: Option<Meter>) {
+        self.contents.lock().packet_limit = limit;
     }
 
     /// Returns whether the event was wanted, but found no room or was not admitted by the limit.

@@ -129,7 +129,11 @@ impl Session {
     /// Drops packet-ins beyond `rate` a second, once `burst` have come at once.
     pub fn limit_packet_ins(&self, rate: u32, burst: u32) {
         let meter = Meter::new(0, MeterUnit::Packets, [Band { rate, burst }], self.switch.now());
-        self.mailbox.limit_packets(meter);
+        self.mailbox.limit_packets(Some(meter));
+    }
+
+    pub fn lift_packet_in_limit(&self) {
+        self.mailbox.limit_packets(None);
     }
 
     pub fn wants_input(&self) -> bool {
