@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lab import PATIENCE, Failure, Host
 from probes import rate_through
 from sample import Round, Sample
-from switches import OpenVswitch, Switch, Vswitch, running
+from switches import Daemon, Switch, Vswitch, running
 from synthetic import policy_flows
 from topology import POD_DEVICES
 
@@ -71,7 +71,7 @@ def _fill(host: Host, ports: int, port_type: str) -> None:
 
 
 @cache
-def add_port(this: Round, switch: Vswitch | OpenVswitch, ports: int) -> Cost:
+def add_port(this: Round, switch: Daemon, ports: int) -> Cost:
     """To a bridge that has that many. The time is in milliseconds, and includes the client's."""
     with running(switch, this.pipeline) as [node]:
         host = node.host
@@ -87,7 +87,7 @@ def rate_among_ports(this: Round, switch: Vswitch, connections: int, ports: int)
         return rate_through(nodes, this.seconds, connections)
 
 
-def idle_cpu(this: Round, switch: Vswitch | OpenVswitch, ports: int) -> Sample:
+def idle_cpu(this: Round, switch: Daemon, ports: int) -> Sample:
     """Per cent of one core."""
     with running(switch, this.pipeline) as [node]:
         _fill(node.host, ports, switch.port_type)

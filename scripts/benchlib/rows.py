@@ -16,14 +16,14 @@ from probes import open_connections, packet_rate, rate_under_flow_mods, round_tr
 from programs import build_forwarder, unpack_ovs_dpdk
 from row import Row, Target
 from sample import Measure, Round, Sample
-from switches import BareForwarder, LinuxBridge, OpenVswitch, Switch, Vswitch
+from switches import BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
 
 T = TypeVar("T")
 Size = Callable[[int], int]
 
 DEFAULT = {"vswitch default": Vswitch()}
 AFXDP = {"vswitch afxdp": Vswitch("afxdp")}
-OVS_AFXDP = {"OVS afxdp": OpenVswitch("afxdp")}
+OVS_AFXDP: dict[str, Daemon] = {"OVS afxdp": OpenVswitch("afxdp")}
 OVS_ANY_CACHE = {
     **OVS_AFXDP,
     "OVS afxdp, EMC off": OpenVswitch("afxdp", dpdk.CACHES["EMC off"]),
@@ -173,7 +173,9 @@ def _connection_rows(size: Size) -> dict[str, Row]:
     def memory(this: Round, switch: Switch) -> Sample:
         return open_connections(this, switch, udp, False).memory
 
-    peers = {name: switch for name, switch in OVS_ANY_CACHE.items() if "SMC" not in name}
+    peers: dict[str, Daemon] = {
+        name: switch for name, switch in OVS_ANY_CACHE.items() if "SMC" not in name
+    }
     return {
         "connect-pod": _versus(
             "New connections, UDP between pods", "thousand/s", direct, AFXDP, peers, Target(2)
@@ -195,7 +197,8 @@ def _flow_rows(name: str, flows: int, bundle: bool, time_ratio: float) -> dict[s
         return load_flows(this, switch, flows, bundle).memory
 
     what = f"{flows:,} flows, {'as a bundle' if bundle else 'one by one'}"
-    ours, peers = {"vswitch": Vswitch()}, {"OVS": OpenVswitch("system")}
+    ours: dict[str, Switch] = {"vswitch": Vswitch()}
+    peers: dict[str, Switch] = {"OVS": OpenVswitch("system")}
     return {
         name: _versus(f"Load {what}", "s", time, ours, peers, Target(time_ratio)),
         f"{name}-memory": _versus(f"Memory for {what}", "MiB", memory, ours, peers, Target(0.5)),
@@ -203,10 +206,10 @@ def _flow_rows(name: str, flows: int, bundle: bool, time_ratio: float) -> dict[s
 
 
 def _port_rows(size: Size) -> dict[str, Row]:
-    def time(this: Round, switch: Vswitch | OpenVswitch) -> Sample:
+    def time(this: Round, switch: Daemon) -> Sample:
         return add_port(this, switch, 2).time
 
-    def memory(this: Round, switch: Vswitch | OpenVswitch) -> Sample:
+    def memory(this: Round, switch: Daemon) -> Sample:
         return add_port(this, switch, 2).memory
 
     ours, ports = {**AFXDP, **DEFAULT}, max(2, size(50))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,9 +13,16 @@ from programs import FORWARDER
 from topology import POD_DEVICES, UPLINK, Node, wire
 
 
-class Switch(Protocol):
+class Switch(Hashable, Protocol):
     def install(self, node: Node) -> None:
         """Makes the node forward between its pods, and over its uplink if it has one."""
+
+
+class Daemon(Switch, Protocol):
+    """A switch that is managed with Open vSwitch's tools."""
+
+    @property
+    def port_type(self) -> str: ...
 
 
 @dataclass(frozen=True)
