@@ -101,3 +101,54 @@ fn a_pod_cannot_get_around_the_flow_table(port_type: &str) {
     send("after it is released");
     assert_eq!(String::from_utf8_lossy(&receiver.receive()), "after it is released");
 }
+
+fn is_cut_off(switch: &Switch, device: &str) -> bool {
+    switch.sh(&format!("tc filter show dev {device} ingress")).contains("bpf")
+}
+
+#[track_caller]
+fn assert_host_is_untouched(switch: &Switch) {
+    assert!(switch.sh("ip address show gw0").contains("10.0.0.254"));
+    assert!(is_cut_off(switch, "pod-a"));
+}
+
+#[test]
+fn a_mistyped_datapath_type_destroys_nothing() {
+    require!();
+    let (mut switch, a, _b) = with_gateway();
+    switch.add_flows("br0", "udp,tp_dst=99,actions=drop");
+    switch.sh("ovs-vsctl set Bridge br0 datapath_type=netdv");
+    assert!(switch.sh("ovs-vsctl get Bridge br0 status:error").contains("netdv"));
+    assert_eq!(switch.packets("br0", "udp", "tp_dst=99"), 0);
+    assert_connected(&a, &switch, "10.0.0.254");
+
+    switch.stop();
+    switch.resume("vswitchd");
+    assert_host_is_untouched(&switch);
+    switch.sh("ovs-vsctl del-port pod-b -- set Bridge br0 datapath_type=netdev");
+    assert!(!is_cut_off(&switch, "pod-b"));
+    assert_connected(&a, &switch, "10.0.0.254");
+}
+
+#[test]
+fn a_mistyped_interface_is_closed_but_not_released() {
+    require!();
+    let (mut switch, a, _b) = with_gateway();
+    let mistype = "ovs-vsctl set Interface gw0 type=intrenal -- set Interface pod-a type=afxpd";
+    switch.sh(mistype);
+    assert_eq!(switch.interface("pod-a", "ofport"), "-1");
+    assert_host_is_untouched(&switch);
+    switch.sh("ovs-vsctl set Interface gw0 type=internal -- set Interface pod-a type=afxdp");
+    assert_connected(&a, &switch, "10.0.0.254");
+
+    switch.sh("ovs-vsctl set Interface pod-b type=afxpd; ovs-vsctl del-port pod-b");
+    assert!(!is_cut_off(&switch, "pod-b"));
+
+    switch.sh(mistype);
+    switch.stop();
+    switch.resume("vswitchd");
+    assert_host_is_untouched(&switch);
+    switch.sh("ovs-vsctl del-port gw0; ! ip link show gw0");
+    switch.sh("ovs-appctl exit --cleanup");
+    wait_until("the host to get its device back", || !is_cut_off(&switch, "pod-a"));
+}

@@ -114,6 +114,10 @@ impl From<Error> for Fault {
 }
 
 impl Job {
+    pub fn releasing(name: String) -> Self {
+        Self { release: Some(name.clone()), name, ..Self::default() }
+    }
+
     pub async fn run(self, ports: Ports) -> Outcome {
         let Self { name, close, release, adjust, open } = self;
         if let Some(io) = close {

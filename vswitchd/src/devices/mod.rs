@@ -8,7 +8,7 @@
 mod device;
 mod job;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub struct Devices {
     /// The devices that have a job, or have just had one.
     unsettled: BTreeMap<String, Unsettled>,
     batches: JoinSet<Vec<Outcome>>,
-    /// What earlier runs left on the host, until the first comparison.
+    /// What earlier runs left on the host, and this one has neither taken over nor released.
     inherited: Vec<String>,
     /// Ports that are closed, but that the switch may still name.
     retired: Vec<Arc<Port>>,
@@ -46,7 +46,8 @@ struct Unsettled {
 
 struct Slot {
     backend: Backend,
-    /// `None` until the first attempt ends. It stays as it was while the device is reopened.
+    /// `None` while misconfigured, and until the first attempt ends. It stays as it was while the
+    /// device is reopened.
     state: Option<Result<Device, Fault>>,
     /// The link as the host's snapshot last had it. A snapshot lags behind our own changes, so
     /// only a difference from this is news.
@@ -97,14 +98,31 @@ impl Devices {
     }
 
     /// Starts the jobs that lead to `wanted`. `last_cfg` is the configuration before it.
-    pub fn converge(&mut self, wanted: &BTreeMap<String, Want>, host: &Snapshot, last_cfg: i64) {
-        let mut jobs = self.disown_inherited(wanted);
+    ///
+    /// The `misconfigured` are closed but not released, so that a typo neither deletes an internal
+    /// interface nor opens the host to a pod.
+    pub fn converge(
+        &mut self,
+        wanted: &BTreeMap<String, Want>,
+        misconfigured: &HashSet<&str>,
+        host: &Snapshot,
+        last_cfg: i64,
+    ) {
+        let mut jobs = self.disown_inherited(wanted, misconfigured);
         let is_free = |name: &String| !self.unsettled.get(name).is_some_and(|it| it.busy);
-        let unwanted = |name: &String, _: &mut _| is_free(name) && !wanted.contains_key(name);
-        for (name, slot) in self.slots.extract_if(.., unwanted) {
+        let unwanted = |name: &String| is_free(name) && !wanted.contains_key(name);
+        let deleted = |name: &String, _: &mut _| unwanted(name) && !misconfigured.contains(&**name);
+        for (name, slot) in self.slots.extract_if(.., deleted) {
             let job = slot.closing(&name, &self.dataplane);
             self.retired.extend(slot.device().map(|device| Arc::clone(&device.port)));
             jobs.push(Job { release: slot.host_name(&name), ..job });
+        }
+        for (name, slot) in self.slots.iter_mut().filter(|(name, _)| unwanted(name)) {
+            if let Some(device) = slot.device() {
+                self.retired.push(Arc::clone(&device.port));
+                jobs.push(slot.closing(name, &self.dataplane));
+            }
+            (slot.state, slot.must_open) = (None, true);
         }
         let disowned = jobs.iter().map(|job| job.name.clone()).collect::<Vec<_>>();
         for (name, want) in wanted.iter().filter(|(it, _)| is_free(it) && !disowned.contains(it)) {
@@ -142,14 +160,20 @@ impl Devices {
             release: slot.host_name(name).filter(|_| release),
             ..slot.closing(name, &self.dataplane)
         };
-        self.start(self.slots.iter().map(close).collect());
+        let inherited = self.inherited.drain(..).filter(|_| release).map(Job::releasing);
+        let jobs = self.slots.iter().map(close).chain(inherited).collect();
+        self.start(jobs);
         self.batches.join_all().await;
     }
 
-    fn disown_inherited(&mut self, wanted: &BTreeMap<String, Want>) -> Vec<Job> {
-        let unwanted = |name: &String| !wanted.get(name).is_some_and(|it| it.backend.marks_host());
-        let release = |name: String| Job { release: Some(name.clone()), name, ..Job::default() };
-        self.inherited.drain(..).filter(unwanted).map(release).collect()
+    fn disown_inherited(
+        &mut self,
+        wanted: &BTreeMap<String, Want>,
+        misconfigured: &HashSet<&str>,
+    ) -> Vec<Job> {
+        self.inherited.retain(|name| !wanted.get(name).is_some_and(|it| it.backend.marks_host()));
+        let deleted = |name: &mut String| !misconfigured.contains(name.as_str());
+        self.inherited.extract_if(.., deleted).map(Job::releasing).collect()
     }
 
     fn start(&mut self, jobs: Vec<Job>) {

@@ -48,7 +48,8 @@ pub struct Reconciled {
 impl Daemon {
     pub fn read_database(&mut self) {
         self.reconciled.generation = self.database.generation();
-        self.reconciled.wanted = Wanted::read(&self.database.read(), self.enable_dummy);
+        let wanted = &mut self.reconciled.wanted;
+        *wanted = Wanted::read(&self.database.read(), self.enable_dummy, wanted);
     }
 
     pub fn reconcile(&mut self) {
@@ -111,7 +112,12 @@ impl Daemon {
             (&mut self.reconciled, self.host.snapshot());
         self.devices.follow(host);
         let last_cfg = std::mem::replace(last_cfg, wanted.config.next_cfg);
-        self.devices.converge(&wanted.devices(&self.devices), host, last_cfg);
+        self.devices.converge(
+            &wanted.devices(&self.devices),
+            &wanted.misconfigured(),
+            host,
+            last_cfg,
+        );
     }
 
     /// Also starts and stops the connections of the bridges that it describes.

@@ -25,16 +25,24 @@ pub struct Wanted {
     pub config: Config,
     /// Bridges that cannot run, with the reason.
     pub refused: Vec<(Bridge, String)>,
+    /// Running bridges that go on with their last good `datapath_type`, with what is wrong.
+    pub mistyped: HashMap<Uuid, String>,
 }
 
 impl Wanted {
-    pub fn read(db: &Database, enable_dummy: bool) -> Self {
+    pub fn read(db: &Database, enable_dummy: bool, last: &Self) -> Self {
         let mut config = Config::read(db);
-        let mut refused = Vec::new();
-        for bridge in std::mem::take(&mut config.bridges) {
-            match check_bridge(&bridge, enable_dummy) {
-                Ok(()) => config.bridges.push(bridge),
-                Err(fault) => refused.push((bridge, fault)),
+        let (mut refused, mut mistyped) = (Vec::new(), HashMap::new());
+        for mut bridge in std::mem::take(&mut config.bridges) {
+            let running = last.config.bridges.iter().find(|it| it.uuid == bridge.uuid);
+            match (check_bridge(&bridge, enable_dummy), running) {
+                (Ok(()), _) => config.bridges.push(bridge),
+                (Err(fault), Some(running)) => {
+                    mistyped.insert(bridge.uuid, format!("{fault}; the bridge runs as before"));
+                    bridge.datapath_type.clone_from(&running.datapath_type);
+                    config.bridges.push(bridge);
+                }
+                (Err(fault), None) => refused.push((bridge, fault)),
             }
         }
         let bridge_names = config.bridges.iter().map(|bridge| bridge.name.clone()).collect();
@@ -47,7 +55,15 @@ impl Wanted {
             }
         }
         refuse_twin_tunnels(&mut config);
-        Self { config, refused }
+        Self { config, refused, mistyped }
+    }
+
+    /// The interfaces that a mistake in the database keeps from opening.
+    pub fn misconfigured(&self) -> HashSet<&str> {
+        let refused = self.refused.iter().map(|(bridge, _)| bridge);
+        let faulty = self.config.bridges.iter().flat_map(interfaces).filter(|it| it.kind.is_err());
+        let named = faulty.chain(refused.clone().flat_map(interfaces)).map(|it| it.name.as_str());
+        named.chain(refused.map(|bridge| bridge.name.as_str())).collect()
     }
 
     pub fn mirrors_connections(&self) -> bool {

@@ -166,6 +166,8 @@ impl<'a> Report<'a> {
 
     fn bridge(&mut self, bridge: &Bridge, spec: &BridgeSpec) {
         let mut status = self.unsupported("bridge", &bridge.name, &bridge.unsupported);
+        let mistyped = self.daemon.reconciled.wanted.mistyped.get(&bridge.uuid);
+        let mistyped = self.note("bridge", &bridge.name, mistyped.as_slice());
         let management = self.daemon.connections.management_fault(&bridge.name);
         // Without a row of its own, the local interface has nowhere else to say what is wrong.
         let rowless = wanted::interfaces(bridge).find(|it| it.uuid.is_nil());
@@ -174,7 +176,7 @@ impl<'a> Report<'a> {
             Condition::Ready(device) => device?.shortcomings().next(),
             Condition::Opening => None,
         });
-        status.extend(management.or(local).map(|fault| ("error", fault)));
+        status.extend(mistyped.or(management).or(local).map(|fault| ("error", fault)));
         let values = vec![
             ("datapath_id", format!("{:016x}", spec.datapath_id).into()),
             ("datapath_version", "<built-in>".into()),
