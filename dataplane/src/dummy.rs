@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -80,11 +79,10 @@ impl<F: FnMut(&[u8]) -> io::Result<()> + Send> TxQueue for Sink<F> {
 pub struct Pcap(File);
 
 impl Pcap {
-    /// Opens `path` for appending.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// Continues `file`, which is open for appending.
+    pub fn new(mut file: File) -> io::Result<Self> {
         const MAGIC: u32 = 0xa1b2_c3d4;
         const ETHERNET: u32 = 1;
-        let mut file = File::options().create(true).append(true).open(path)?;
         if file.metadata()?.len() == 0 {
             let version = [2u16, 4].map(u16::to_ne_bytes).concat();
             let rest = [0, 0, Pool::MAX_FRAME as u32, ETHERNET].map(u32::to_ne_bytes).concat();

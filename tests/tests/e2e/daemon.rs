@@ -116,3 +116,14 @@ fn a_database_moves_from_open_vswitch_and_back() {
     let _server = switch.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off");
     assert_eq!(switch.sh("ovs-vsctl --retry list-br"), "br0\nbr1\nbr2");
 }
+
+#[test]
+fn a_capture_needs_the_flag_for_tests() {
+    require!();
+    let switch = Switch::start();
+    switch.add_bridge("br0", "");
+    let capture = switch.folder().join("p1.pcap");
+    switch.add_port("br0", "p1", &format!("type=dummy options:tx_pcap={}", capture.display()));
+    assert!(switch.interface("p1", "status:unsupported").contains("--enable-dummy"));
+    assert!(!capture.exists());
+}

@@ -1,7 +1,11 @@
 //! The slow work on one device.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::OFlag;
 use tracing::warn;
 use vswitch_dataplane::{Dummy, Pcap, PortIo};
 use vswitch_netdev::host::{self, Link};
@@ -183,9 +187,19 @@ fn open_in_memory(
     instead_of: Option<String>,
 ) -> Result<(PortIo, Carrier), Fault> {
     let fault = |message| Fault { message, transient: true };
-    let open = |path| Pcap::open(path).map_err(|error| fault(format!("{path:?}: {error}")));
+    let open = |path| open_capture(path).map_err(|error| fault(format!("{path:?}: {error}")));
     let mut pcap = tx_pcap.map(open).transpose()?;
     let opened = Dummy::open(move |frame| pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame)));
     let (dummy, io) = opened.map_err(|error| fault(error.to_string()))?;
     Ok((io, Carrier::Memory { dummy, instead_of }))
+}
+
+fn open_capture(path: &Path) -> io::Result<Pcap> {
+    // Opening a FIFO would otherwise wait for a reader.
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let file = File::options().create(true).append(true).custom_flags(flags.bits()).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    Pcap::new(file)
 }

@@ -49,7 +49,7 @@ impl Wanted {
         for bridge in &mut config.bridges {
             report_limits(bridge);
             add_local_port(bridge);
-            report_captures(bridge);
+            refuse_captures(bridge, enable_dummy);
             for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
                 check_interface(interface, &bridge.name, &bridge_names);
             }
@@ -218,13 +218,19 @@ fn report_limits(bridge: &mut Bridge) {
     }
 }
 
-fn report_captures(bridge: &mut Bridge) {
-    if is_dummy(bridge) {
-        return;
-    }
+/// A capture lets a database client write to any file as the daemon's user, so it is for tests.
+fn refuse_captures(bridge: &mut Bridge, enable_dummy: bool) {
+    let dummy_bridge = is_dummy(bridge);
     for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
-        if let Ok(InterfaceKind::Internal { tx_pcap: Some(_) }) = interface.kind {
-            interface.unsupported.push("options:tx_pcap needs a dummy bridge".to_owned());
+        let (path, need) = match &mut interface.kind {
+            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => (tx_pcap, "a dummy bridge"),
+            Ok(InterfaceKind::Dummy { tx_pcap }) if !enable_dummy => {
+                (tx_pcap, "vswitchd --enable-dummy")
+            }
+            _ => continue,
+        };
+        if path.take().is_some() {
+            interface.unsupported.push(format!("options:tx_pcap needs {need}"));
         }
     }
 }

@@ -88,3 +88,17 @@ fn a_datapath_row_gets_the_capabilities() {
     assert_eq!(capability("ct_zero_snat"), "\"true\"");
     assert_eq!(capability("max_vlan_headers"), "\"2\"");
 }
+
+#[test]
+fn a_capture_goes_only_to_a_regular_file() {
+    let Some(daemon) = Daemon::start() else { return };
+    let fifo = daemon.dir().join("fifo");
+    nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let capture = format!("options:tx_pcap={}", fifo.display());
+    daemon.add_dummy("unread", &capture);
+    assert_eq!(daemon.vsctl("get interface unread ofport"), "-1");
+
+    let _reader = std::fs::File::options().read(true).write(true).open(fifo).unwrap();
+    daemon.add_dummy("read", &capture);
+    assert!(daemon.vsctl("get interface read error").contains("not a regular file"));
+}
