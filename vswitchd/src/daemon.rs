@@ -122,9 +122,13 @@ impl Daemon {
             tls: tls.clone(),
             status_changed: Arc::clone(&stale),
         };
+        let mut devices = Devices::new(dataplane, dir.path()).await;
+        if database.began_empty {
+            devices.spare_inherited();
+        }
         Ok(Self {
             host: Watcher::start().await.context("cannot read the host's network devices")?,
-            devices: Devices::new(dataplane, dir.path()).await,
+            devices,
             connections: Connections::new(surroundings.clone()),
             managers: Managers::new(surroundings, Rc::clone(&database)),
             routes: Routes::default(),

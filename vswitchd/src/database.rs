@@ -23,12 +23,15 @@ pub struct SharedDatabase {
     /// Rung when the client has output.
     bells: RefCell<HashMap<ClientId, Rc<Notify>>>,
     changed: Notify,
+    /// Whether it had no bridge when it was opened, as when it has just been created.
+    pub began_empty: bool,
 }
 
 impl SharedDatabase {
     /// Opens the database, and makes it agree with `file`.
     pub fn open(path: &Path, file: Option<&ConfigFile>) -> anyhow::Result<Rc<Self>> {
         let mut server = vswitch_config::open_database(path, Instant::now())?;
+        let began_empty = server.database().rows("Bridge").next().is_none();
         if let Some(file) = file {
             let plan = file.plan(server.database())?;
             let applied = server.transact(&plan.transaction, Instant::now());
@@ -39,6 +42,7 @@ impl SharedDatabase {
             server: server.into(),
             bells: RefCell::default(),
             changed: Notify::new(),
+            began_empty,
         }))
     }
 

@@ -26,6 +26,7 @@ fn a_configuration_file_makes_a_working_switch() {
     switch.write("host.toml", &CONFIG.replace("[bridge.br0.port.pod-b]", ""));
     switch.resume("vswitchd --config host.toml");
     assert_eq!(switch.sh("ovs-vsctl list-ports br0"), "pod-a");
+    switch.daemon().await_log(r#"released "pod-b""#);
 }
 
 #[test]

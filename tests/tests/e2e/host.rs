@@ -152,3 +152,19 @@ fn a_mistyped_interface_is_closed_but_not_released() {
     switch.sh("ovs-appctl exit --cleanup");
     wait_until("the host to get its device back", || !is_cut_off(&switch, "pod-a"));
 }
+
+#[test]
+fn the_wrong_database_costs_no_interface() {
+    require!();
+    let (mut switch, a, _b) = with_gateway();
+    // The second time, the file exists.
+    for _ in 0..2 {
+        switch.stop();
+        switch.resume("vswitchd --db wrong.db");
+        switch.daemon().await_log("check --db");
+        assert_host_is_untouched(&switch);
+    }
+    switch.stop();
+    switch.resume("vswitchd");
+    assert_connected(&a, &switch, "10.0.0.254");
+}

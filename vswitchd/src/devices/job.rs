@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
-use tracing::warn;
+use tracing::{info, warn};
 use vswitch_dataplane::{Dummy, Pcap, PortIo};
 use vswitch_netdev::host::{self, Link};
 use vswitch_netdev::{Attachment, Error, PortKind, Ports, tunnel};
@@ -127,10 +127,11 @@ impl Job {
         if let Some(io) = close {
             tokio::task::spawn_blocking(|| drop(io)).await.expect("closing does not panic");
         }
-        if let Some(device) = release
-            && let Err(error) = ports.release(&device).await
-        {
-            warn!("cannot give {device:?} back to the host: {error}");
+        if let Some(device) = release {
+            match ports.release(&device).await {
+                Ok(()) => info!("released {device:?}"),
+                Err(error) => warn!("cannot give {device:?} back to the host: {error}"),
+            }
         }
         let mut outcome = Outcome { name, adjusted: None, opened: None };
         if let Some((index, settings)) = adjust {

@@ -67,6 +67,15 @@ impl Devices {
         Self { dataplane, ports, slots, unsettled, batches, inherited, retired }
     }
 
+    /// Leaves alone what earlier runs left. An empty database is more likely the wrong one than a
+    /// wish to delete everything.
+    pub fn spare_inherited(&mut self) {
+        let names = std::mem::take(&mut self.inherited);
+        if !names.is_empty() {
+            warn!("keeping an earlier run's {names:?}, since the database was empty; check --db");
+        }
+    }
+
     /// The device or why it cannot be opened; `None` while that is not known.
     pub fn get(&self, name: &str) -> Option<Result<&Device, &str>> {
         let state = self.slots.get(name)?.state.as_ref()?;
