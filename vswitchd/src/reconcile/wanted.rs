@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
 
 use vswitch_config::{
     Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, Tunnel, VlanMode,
@@ -55,6 +56,7 @@ impl Wanted {
             }
         }
         refuse_twin_tunnels(&mut config);
+        drop_absent_cpus(&mut config);
         Self { config, refused, mistyped }
     }
 
@@ -310,5 +312,23 @@ fn refuse_twin_tunnels(config: &mut Config) {
         if *first != interface.name {
             interface.kind = Err(format!("{first:?} has the same endpoints and key; change one"));
         }
+    }
+}
+
+/// The daemon's own affinity is no guide, since it leaves out the CPUs isolated for polling.
+fn drop_absent_cpus(config: &mut Config) {
+    if config.pmd_cpus.is_empty() {
+        return;
+    }
+    let entries = fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
+    let number =
+        |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("cpu")?.parse().ok();
+    let present: HashSet<usize> = entries.filter_map(number).collect();
+    let mut absent = config.pmd_cpus.extract_if(.., |cpu| !present.contains(cpu));
+    if let Some(first) = absent.next() {
+        let count = 1 + absent.count();
+        config.unsupported.push(format!(
+            "other_config:pmd-cpu-mask: ignoring CPUs that do not exist ({count}, from CPU {first})"
+        ));
     }
 }

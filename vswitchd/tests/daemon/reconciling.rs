@@ -102,3 +102,11 @@ fn a_capture_goes_only_to_a_regular_file() {
     daemon.add_dummy("read", &capture);
     assert!(daemon.vsctl("get interface read error").contains("not a regular file"));
 }
+
+#[test]
+fn absent_cpus_get_no_thread() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl(&format!("set open . other_config:pmd-cpu-mask=ff{}1", "0".repeat(2499)));
+    assert!(daemon.log().contains("CPUs that do not exist (8, from CPU 10000)"));
+    assert_eq!(daemon.appctl("dpif-netdev/pmd-stats-show").matches("thread").count(), 1);
+}
