@@ -19,6 +19,11 @@ pub enum Error {
     NameTaken,
     #[error("the device has another XDP program; stop its owner, or `ip link set DEVICE xdp off`")]
     XdpBusy,
+    #[error(
+        "the device has a {0} tc filter at pref 1, which the switch needs; remove it with \
+         `tc filter del dev DEVICE ingress pref 1`, and add it at a higher pref"
+    )]
+    FilterInTheWay(String),
     #[error("queue {0} of the device has another AF_XDP socket; stop the program that holds it")]
     QueueBusy(u32),
     #[error("this kernel has no AF_XDP; use one that is built with CONFIG_XDP_SOCKETS")]

@@ -57,8 +57,7 @@ pub(crate) async fn prepare(
     switch_end: &Link,
 ) -> Result<(), Error> {
     for direction in [Direction::Ingress, Direction::Egress] {
-        let blocked = isolation::block(netlink, switch_end.index, direction, owner.class());
-        blocked.await.during("add a tc filter")?;
+        isolation::block(netlink, switch_end.index, direction, owner.class()).await?;
     }
     let settings = LinkUnspec::new_with_index(switch_end.index).alias(port).mtu(SWITCH_END_MTU);
     netlink.set_link(settings.arp(false).up().build()).await.during("bring the device up")

@@ -12,6 +12,7 @@ use rtnetlink::packet_route::tc::{
     TcAttribute, TcBpfFlags, TcFilterBpf, TcFilterBpfOption, TcHandle, TcMessage, TcOption,
 };
 
+use crate::error::{During, Error};
 use crate::host::Netlink;
 
 const PRIORITY: u32 = 1;
@@ -34,19 +35,38 @@ pub(crate) async fn block(
     index: u32,
     direction: Direction,
     owner: u32,
-) -> io::Result<()> {
+) -> Result<(), Error> {
     let mut qdisc = TcMessage::with_index(index as i32);
     qdisc.header.parent = TcHandle::CLSACT;
     qdisc.header.handle = TcHandle { minor: 0, ..TcHandle::CLSACT };
     qdisc.attributes.push(TcAttribute::Kind("clsact".into()));
     match netlink.request(Message::NewQueueDiscipline(qdisc), NLM_F_CREATE | NLM_F_EXCL).await {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-        _ => {}
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        result => drop(result.during("add a tc qdisc")?),
     }
     let mut filter = filter(index, direction);
     filter.attributes.push(TcAttribute::Options(drop_all(owner)));
-    netlink.request(Message::NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE).await?;
-    Ok(())
+    let added =
+        netlink.request(Message::NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE).await;
+    if added.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+        && let Some(kind) = rival(netlink, index, direction).await
+    {
+        return Err(Error::FilterInTheWay(kind));
+    }
+    added.map(drop).during("add a tc filter")
+}
+
+/// The kind of a filter that has our priority and cannot share it, which takes the same kind and
+/// protocol.
+async fn rival(netlink: &Netlink, index: u32, direction: Direction) -> Option<String> {
+    let ours = filter(index, direction);
+    let mut any_protocol = ours.clone();
+    any_protocol.header.info = PRIORITY << 16;
+    let replies =
+        netlink.request(Message::GetTrafficFilter(any_protocol), NLM_F_DUMP).await.ok()?;
+    let Some(Message::NewTrafficFilter(other)) = replies.first() else { return None };
+    let Some(TcAttribute::Kind(kind)) = other.attributes.first() else { return None };
+    (kind != TcFilterBpf::KIND || other.header.info != ours.header.info).then(|| kind.clone())
 }
 
 /// Gives the device's frames back to the host.

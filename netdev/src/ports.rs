@@ -148,8 +148,7 @@ impl Ports {
         }
         let device = link.clone();
         let opened = off_runtime(move || open_io(&device, kind)).await?;
-        let blocked = isolation::block(netlink, link.index, Direction::Ingress, self.owner.class());
-        blocked.await.during("add a tc filter")?;
+        isolation::block(netlink, link.index, Direction::Ingress, self.owner.class()).await?;
         Ok(opened.attached_to(link))
     }
 

@@ -168,3 +168,17 @@ fn the_wrong_database_costs_no_interface() {
     switch.resume("vswitchd");
     assert_connected(&a, &switch, "10.0.0.254");
 }
+
+#[test]
+fn a_tc_filter_in_the_way_is_named() {
+    require!();
+    let (switch, a, _b) = two_pods("");
+    let c = switch.pod("pod-c", "", "10.0.0.3/24");
+    switch.sh("tc qdisc add dev pod-c clsact
+               tc filter add dev pod-c ingress pref 1 protocol ip bpf bytecode '1,6 0 0 0'
+               ovs-vsctl add-port br0 pod-c");
+    let error = switch.interface("pod-c", "error");
+    assert!(error.contains("a bpf tc filter at pref 1"), "{error}");
+    switch.sh("tc filter del dev pod-c ingress pref 1");
+    assert_connected(&a, &c, "10.0.0.3");
+}
