@@ -73,11 +73,12 @@ impl PacketRx {
 
 impl RxQueue for PacketRx {
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops) {
-        let (mut packets, mut bytes) = (0, 0);
-        while packets < BATCH && bytes < BATCH_BYTES {
+        // Dropped frames count too, or a stream of them would hold the thread.
+        let (mut frames, mut bytes) = (0, 0);
+        while frames < BATCH && bytes < BATCH_BYTES {
+            frames += 1;
             match self.ring.take(|slot| read(&slot, &self.socket, pool)) {
                 Some(Ok(packet)) => {
-                    packets += 1;
                     bytes += packet.bytes().len();
                     self.empty_polls = 0;
                     batch.push(packet);
