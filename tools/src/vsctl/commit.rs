@@ -17,7 +17,7 @@ pub struct Waiting {
     #[arg(long)]
     no_wait: bool,
     /// Give up after this many seconds; 0 waits for ever
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(short, long, value_name = "SECONDS")]
     timeout: Option<u32>,
 }
 

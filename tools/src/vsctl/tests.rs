@@ -147,7 +147,7 @@ fn a_refused_command_says_why_and_changes_nothing() {
 #[test]
 fn a_command_waits_for_the_switch_and_reports_its_error() {
     let Some(ovs) = Ovs::start() else { return };
-    assert!(ovs.ours("add-br br0 --timeout 1").unwrap_err().contains("timed out"));
+    assert!(ovs.ours("add-br br0 -t 1").unwrap_err().contains("timed out"));
     ovs.edit("add-br br0 --may-exist");
     thread::scope(|scope| {
         let adding = scope.spawn(|| ovs.ours("add-port br0 p1 --timeout 30"));
