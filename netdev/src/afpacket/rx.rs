@@ -24,7 +24,6 @@ const SLOT_SIZE: usize = 2048;
 /// all go through the socket's queue. The ring still tells their lengths, and when there are none.
 const MARKED_SLOT_SIZE: usize = 128;
 const MARKED_SLOT_PADDING: u32 = 48;
-const SO_RCVMARK: libc::c_int = 75;
 
 /// A batch ends at this size, so that its bytes are still in the cache when they are sent.
 const BATCH_BYTES: usize = 256 << 10;
@@ -48,7 +47,7 @@ impl PacketRx {
         }
         setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BUFFER)?;
         let ring = if role == Role::Internal {
-            sys::set_option(&socket, libc::SOL_SOCKET, SO_RCVMARK, 1)?;
+            sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVMARK, 1)?;
             set_option(&socket, libc::PACKET_RESERVE, MARKED_SLOT_PADDING)?;
             Ring::new(&socket, MARKED_SLOT_SIZE)?
         } else {
