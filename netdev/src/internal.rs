@@ -63,21 +63,17 @@ pub(crate) async fn prepare(
     netlink.set_link(settings.arp(false).up().build()).await.during("bring the device up")
 }
 
-/// Applies the settings to the host's end and returns it, unless it has left this namespace.
+/// Gives the host's end its address and returns it, unless it has left this namespace.
 pub(crate) async fn configure_host_end(
     netlink: &Netlink,
     switch_end: &Link,
     mac: Option<Mac>,
-    mtu: Option<u32>,
 ) -> Result<Option<Link>, Error> {
     let Some(index) = switch_end.peer else { return Ok(None) };
     let link = netlink.link(index).await?.ok_or(Error::NoDevice)?;
     // Setting an address, even the same one, flushes the host's neighbours.
     if let Some(mac) = mac.filter(|&mac| mac != link.mac) {
         netlink.set_mac(index, mac).await?;
-    }
-    if let Some(mtu) = mtu {
-        netlink.set_mtu(index, mtu).await?;
     }
     netlink.link(index).await
 }

@@ -23,7 +23,7 @@ pub enum PortKind {
     /// An existing device, with AF_XDP both ways.
     AfXdp,
     /// An interface that the switch makes for the host. It starts down.
-    Internal { mac: Option<Mac>, mtu: Option<u32> },
+    Internal { mac: Option<Mac> },
 }
 
 /// What the control side needs to know of an open port.
@@ -101,7 +101,7 @@ impl Ports {
         }
         let netlink = Netlink::connect()?;
         match kind {
-            PortKind::Internal { mac, mtu } => self.open_internal(&netlink, name, mac, mtu).await,
+            PortKind::Internal { mac } => self.open_internal(&netlink, name, mac).await,
             _ => self.open_existing(&netlink, name, kind).await,
         }
     }
@@ -157,7 +157,6 @@ impl Ports {
         netlink: &Netlink,
         name: &str,
         mac: Option<Mac>,
-        mtu: Option<u32>,
     ) -> Result<(PortIo, Attachment), Error> {
         let (switch_end, created) =
             match internal::find_switch_end(netlink, self.owner, name).await? {
@@ -166,7 +165,7 @@ impl Ports {
             };
         let attached = async {
             internal::prepare(netlink, self.owner, name, &switch_end).await?;
-            let host_end = internal::configure_host_end(netlink, &switch_end, mac, mtu).await?;
+            let host_end = internal::configure_host_end(netlink, &switch_end, mac).await?;
             let link = netlink.link(switch_end.index).await?.ok_or(Error::NoDevice)?;
             let device = link.clone();
             let open = move || afpacket::open(&device, Claim::take(device.index)?, Role::Internal);

@@ -273,7 +273,7 @@ fn tcp_crosses_to_a_kernel_vxlan_device() {
                  ip addr add 10.0.0.2/24 dev vx0"
             ));
             let (ports, kind) =
-                (Ports::new(Path::new("/run/switch")), PortKind::Internal { mac: None, mtu: None });
+                (Ports::new(Path::new("/run/switch")), PortKind::Internal { mac: None });
             let (io, _attachment) = ports.open("gw0", kind).await.unwrap();
             sh("ip addr add 10.0.0.1/24 dev gw0; ip link set gw0 up mtu 1430");
 

@@ -15,7 +15,8 @@ use crate::wiring::{DEADLINE, INTERNAL, Port, QUIET, Wire, await_link, frame, fr
 const MAC: Mac = Mac([2, 0, 0, 0, 0, 9]);
 
 async fn open_and_raise() -> Port {
-    let port = Port::open("gw0", PortKind::Internal { mac: Some(MAC), mtu: Some(9000) }).await;
+    let port = Port::open("gw0", PortKind::Internal { mac: Some(MAC) }).await;
+    host::set_mtu(port.attachment.link.index, 9000).await.unwrap();
     host::set_up(port.attachment.link.index, true).await.unwrap();
     await_link("gw0");
     port
@@ -73,7 +74,7 @@ fn marks_reach_the_host() {
 fn the_interface_lasts_until_it_is_released() {
     sandbox(async || {
         let link = open_and_raise().await.attachment.link;
-        assert_eq!((&*link.name, link.mac, link.mtu, link.up), ("gw0", MAC, 9000, false));
+        assert_eq!((&*link.name, link.mac, link.up), ("gw0", MAC, false));
         sh("ip addr add 10.0.0.1/24 dev gw0");
 
         let mut port = Port::open("gw0", INTERNAL).await;
@@ -120,11 +121,10 @@ fn an_unrelated_device_is_neither_taken_nor_deleted() {
 #[test]
 fn a_refused_setting_leaves_no_device() {
     sandbox(async || {
-        for (mac, mtu) in [(Some(Mac::BROADCAST), None), (None, Some(5))] {
-            let error = ports().open("gw0", PortKind::Internal { mac, mtu }).await.err().unwrap();
-            assert!(error.to_string().starts_with("cannot give the device that"), "{error}");
-            assert_eq!(sh("ip link show type veth"), "");
-        }
+        let kind = PortKind::Internal { mac: Some(Mac::BROADCAST) };
+        let error = ports().open("gw0", kind).await.err().unwrap();
+        assert!(error.to_string().starts_with("cannot give the device that"), "{error}");
+        assert_eq!(sh("ip link show type veth"), "");
     });
 }
 

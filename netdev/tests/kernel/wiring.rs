@@ -20,7 +20,7 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 pub const QUIET: Duration = Duration::from_millis(100);
 
 pub const VETH_KINDS: [PortKind; 2] = [PortKind::AfXdp, PortKind::System];
-pub const INTERNAL: PortKind = PortKind::Internal { mac: None, mtu: None };
+pub const INTERNAL: PortKind = PortKind::Internal { mac: None };
 
 pub fn ports() -> Ports {
     Ports::new(Path::new("/run/switch"))

@@ -164,10 +164,7 @@ async fn open_device(ports: Ports, name: &str, want: Want) -> Result<(PortIo, Ca
     let kind = match want.backend {
         Backend::System => PortKind::System,
         Backend::AfXdp => PortKind::AfXdp,
-        // The MTU follows separately, so that a refused one does not cost the port.
-        Backend::Internal | Backend::Local => {
-            PortKind::Internal { mac: want.settings.mac, mtu: None }
-        }
+        Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
         Backend::Memory { tx_pcap } => return open_in_memory(tx_pcap.as_deref(), None),
         Backend::Tunnel { kind, udp_port, sockets } => {
             let io = if sockets { tunnel::open(kind, udp_port)? } else { PortIo::default() };
