@@ -162,8 +162,8 @@ impl Daemon {
                 () = self.database.changed_since(self.reconciled.generation) => self.reconcile(),
                 () = self.devices.progress() => self.reconcile(),
                 () = self.stale.notified() => self.reconcile(),
-                changes = self.host.changes() => {
-                    self.follow_host(&changes.context("the kernel closed the netlink socket")?);
+                change = self.host.change() => {
+                    self.follow_host(change.context("the kernel closed the netlink socket")?);
                 }
                 Some(request) = requests.recv() => {
                     let delivery = request.answer(self);
@@ -186,8 +186,8 @@ impl Daemon {
         }
     }
 
-    fn follow_host(&mut self, changes: &[Change]) {
-        if changes.iter().any(|change| *change != Change::Neighbours) {
+    fn follow_host(&mut self, change: Change) {
+        if change == Change::Topology {
             self.follow_routes();
             self.reconcile();
         }

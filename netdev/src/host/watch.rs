@@ -41,15 +41,12 @@ pub struct Snapshot {
     pub neighbours: Arc<[Neighbour]>,
 }
 
-/// A difference between two snapshots.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// How a snapshot differs from the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The link was deleted, or moved to another namespace.
-    LinkRemoved(Link),
-    /// The link is new, or has changed to this.
-    Link(Link),
-    Addresses,
-    Routes,
+    /// In links, addresses or routes, and perhaps in neighbours.
+    Topology,
+    /// Only in neighbours, which is by far the most common.
     Neighbours,
 }
 
@@ -58,16 +55,10 @@ impl Snapshot {
         self.links.values().find(|link| link.name == name)
     }
 
-    /// Removals come first, since a new link may have taken the name.
-    fn changes_since(&self, old: &Self) -> Vec<Change> {
-        let removed = old.links.values().filter(|link| !self.links.contains_key(&link.index));
-        let changed = self.links.values().filter(|link| old.links.get(&link.index) != Some(link));
-        (removed.cloned().map(Change::LinkRemoved))
-            .chain(changed.cloned().map(Change::Link))
-            .chain((self.addresses != old.addresses).then_some(Change::Addresses))
-            .chain((self.routes != old.routes).then_some(Change::Routes))
-            .chain((self.neighbours != old.neighbours).then_some(Change::Neighbours))
-            .collect()
+    fn change_since(&self, old: &Self) -> Change {
+        let same =
+            self.links == old.links && self.addresses == old.addresses && self.routes == old.routes;
+        if same { Change::Neighbours } else { Change::Topology }
     }
 
     async fn refresh(&mut self, netlink: &Netlink, stale: &Stale) -> Result<(), Error> {
@@ -163,18 +154,18 @@ impl Watcher {
         Ok(Self { latest, seen })
     }
 
-    /// The host as of the start, or of the last changes returned.
+    /// The host as of the start, or of the last change returned.
     pub fn snapshot(&self) -> &Snapshot {
         &self.seen
     }
 
     /// Waits until the host differs from [`Self::snapshot`], and moves that on. Nothing is lost if
     /// the wait is cancelled. `None` means that the kernel has closed the connection.
-    pub async fn changes(&mut self) -> Option<Vec<Change>> {
+    pub async fn change(&mut self) -> Option<Change> {
         let latest = self.latest.wait_for(|latest| *latest != self.seen).await.ok()?.clone();
-        let changes = latest.changes_since(&self.seen);
+        let change = latest.change_since(&self.seen);
         self.seen = latest;
-        Some(changes)
+        Some(change)
     }
 }
 

@@ -21,10 +21,10 @@ fn ip(text: &str) -> IpAddr {
 pub async fn until(watcher: &mut Watcher, done: impl Fn(&Snapshot) -> bool) -> Vec<Change> {
     let mut changes = Vec::new();
     while !done(watcher.snapshot()) {
-        let Ok(more) = timeout(DEADLINE, watcher.changes()).await else {
+        let Ok(change) = timeout(DEADLINE, watcher.change()).await else {
             panic!("stuck at {:#?}", watcher.snapshot());
         };
-        changes.extend(more.unwrap());
+        changes.push(change.unwrap());
     }
     changes
 }
@@ -83,11 +83,13 @@ fn changes_follow_a_link_through_its_life() {
 
         pod.sh("ip link set eth0 down");
         let changes = until(watcher, |host| !host.links[&index].carrier).await;
-        assert_eq!(changes, [Change::Link(watcher.snapshot().links[&index].clone())]);
+        assert!(changes.contains(&Change::Topology));
 
-        sh(&format!("ip addr add 10.0.0.1/24 dev p0; ip neigh add 10.0.0.9 dev p0 lladdr {MAC}"));
-        let changes = until(watcher, |host| host.routes.len() + host.neighbours.len() == 2).await;
-        assert_eq!(changes, [Change::Addresses, Change::Routes, Change::Neighbours]);
+        sh("ip addr add 10.0.0.1/24 dev p0");
+        until(watcher, |host| host.routes.len() == 1).await;
+        sh(&format!("ip neigh add 10.0.0.9 dev p0 lladdr {MAC}"));
+        let changes = until(watcher, |host| host.neighbours.len() == 1).await;
+        assert_eq!(changes, [Change::Neighbours]);
 
         // The kernel does not announce that this removes the route.
         host::set_up(index, false).await.unwrap();
@@ -95,7 +97,7 @@ fn changes_follow_a_link_through_its_life() {
 
         sh("ip link del p0");
         let changes = until(watcher, |host| host.link_named("p0").is_none()).await;
-        assert!(matches!(&changes[0], Change::LinkRemoved(link) if link.index == index));
+        assert!(changes.contains(&Change::Topology));
     });
 }
 
