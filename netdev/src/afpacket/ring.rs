@@ -11,7 +11,7 @@ use socket2::Socket;
 use super::{set_option, vnet};
 use crate::sys;
 
-const SLOTS: usize = 1024;
+pub(super) const SLOTS: usize = 1024;
 /// A multiple of any page size and of any slot size, so that the slots lie end to end.
 const BLOCK_SIZE: usize = 64 << 10;
 

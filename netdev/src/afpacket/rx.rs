@@ -13,7 +13,7 @@ use vswitch_dataplane::{BATCH, Batch, DropReason, Drops, RxQueue};
 use vswitch_packet::key::PKT_MARK;
 use vswitch_packet::{Packet, Pool};
 
-use super::ring::{Ring, Slot};
+use super::ring::{Ring, SLOTS, Slot};
 use super::{Role, SOCKET_BUFFER, hold_promiscuous, new_socket, set_option, vnet};
 use crate::claim::Claim;
 use crate::host::Link;
@@ -72,12 +72,15 @@ impl PacketRx {
 
 impl RxQueue for PacketRx {
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops) {
-        // Dropped frames count too, or a stream of them would hold the thread.
-        let (mut frames, mut bytes) = (0, 0);
-        while frames < BATCH && bytes < BATCH_BYTES {
+        // Dropped frames count too, or a stream of them would hold the thread. Returning nothing
+        // lets it sleep, though, so that takes a whole lap of the ring: whatever waits after one has
+        // arrived meanwhile, and wakes it.
+        let (mut frames, mut bytes, mut limit) = (0, 0, SLOTS);
+        while frames < limit && bytes < BATCH_BYTES {
             frames += 1;
             match self.ring.take(|slot| read(&slot, &self.socket, pool)) {
                 Some(Ok(packet)) => {
+                    limit = BATCH;
                     bytes += packet.bytes().len();
                     self.empty_polls = 0;
                     batch.push(packet);
