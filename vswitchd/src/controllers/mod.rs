@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use session::{OpenFlow, Settings};
+use tokio::sync::watch;
 use vswitch_config::{Bridge, Controller, ControllerType};
 use vswitch_ofproto::Controllers;
 use vswitch_packet::Time;
@@ -22,7 +23,6 @@ const MANAGEMENT: Settings = Settings {
     primary: false,
     probe_interval: None,
     async_messages: true,
-    packet_in_limit: None,
     max_backoff: Duration::from_secs(8),
     watched: false,
 };
@@ -65,9 +65,10 @@ impl Connections {
                 entry.or_insert_with(|| start_bridge(&self.surroundings, &bridge.name));
             for controller in bridge.controllers.iter().filter(|_| !held) {
                 let entry = connections.controllers.entry(controller.target.clone());
-                entry.or_insert_with(|| {
+                let running = entry.or_insert_with(|| {
                     start_controller(&self.surroundings, &bridge.name, controller)
                 });
+                running.service().limit_packet_ins(controller.packet_in_limit);
             }
             connections.note_primaries(bridge, held, now);
         }
@@ -133,7 +134,12 @@ fn start_controller(
 }
 
 fn service(surroundings: &Surroundings, bridge: &str, settings: Settings) -> OpenFlow {
-    OpenFlow { switch: Arc::clone(&surroundings.switch), bridge: bridge.to_owned(), settings }
+    OpenFlow {
+        switch: Arc::clone(&surroundings.switch),
+        bridge: bridge.to_owned(),
+        settings,
+        packet_in_limit: watch::Sender::new(None),
+    }
 }
 
 fn settings(controller: &Controller) -> Settings {
@@ -141,7 +147,6 @@ fn settings(controller: &Controller) -> Settings {
         primary: controller.kind == ControllerType::Primary,
         probe_interval: controller.inactivity_probe,
         async_messages: controller.enable_async_messages,
-        packet_in_limit: controller.packet_in_limit,
         max_backoff: controller.max_backoff,
         watched: true,
     }

@@ -1,12 +1,13 @@
 //! Carrying OpenFlow sessions over connections.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 use vswitch_config::RateLimit;
@@ -21,7 +22,6 @@ pub struct Settings {
     pub primary: bool,
     pub probe_interval: Option<Duration>,
     pub async_messages: bool,
-    pub packet_in_limit: Option<RateLimit>,
     pub max_backoff: Duration,
     /// Whether sessions are logged and counted. The tools' comings and goings are not.
     pub watched: bool,
@@ -31,6 +31,8 @@ pub struct OpenFlow {
     pub switch: Arc<Switch>,
     pub bridge: String,
     pub settings: Settings,
+    /// Changes without a reconnection, on which some controllers delete every flow.
+    pub packet_in_limit: watch::Sender<Option<RateLimit>>,
 }
 
 impl Service for OpenFlow {
@@ -43,6 +45,8 @@ impl Service for OpenFlow {
     async fn carry(&self, stream: Stream, mut presence: Presence<'_>) -> Result<()> {
         let woken = Arc::new(Notify::new());
         let mut session = self.open_session(Arc::clone(&woken))?;
+        let mut limit = self.packet_in_limit.subscribe();
+        apply_limit(&session, &mut limit);
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut input = vec![0; READ_SIZE];
         loop {
@@ -63,6 +67,7 @@ impl Service for OpenFlow {
                 },
                 // A session wakes itself when it has more to do, and others must have a turn first.
                 () = woken.notified() => yield_now().await,
+                _ = limit.changed() => apply_limit(&session, &mut limit),
                 () = sleep_for(pause) => {}
             }
         }
@@ -75,11 +80,18 @@ impl OpenFlow {
         let kind = if primary { SessionKind::Primary } else { SessionKind::Service };
         let options = SessionOptions { kind, probe_interval, async_messages };
         let wake = move || woken.notify_one();
-        let session = Session::new(Arc::clone(&self.switch), &self.bridge, options, wake)?;
-        if let Some(RateLimit { per_second, burst }) = self.settings.packet_in_limit {
-            session.limit_packet_ins(per_second, burst);
-        }
-        Ok(session)
+        Ok(Session::new(Arc::clone(&self.switch), &self.bridge, options, wake)?)
+    }
+
+    pub fn limit_packet_ins(&self, wanted: Option<RateLimit>) {
+        self.packet_in_limit.send_if_modified(|limit| mem::replace(limit, wanted) != wanted);
+    }
+}
+
+fn apply_limit(session: &Session, limit: &mut watch::Receiver<Option<RateLimit>>) {
+    match *limit.borrow_and_update() {
+        Some(RateLimit { per_second, burst }) => session.limit_packet_ins(per_second, burst),
+        None => session.lift_packet_in_limit(),
     }
 }
 

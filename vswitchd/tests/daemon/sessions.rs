@@ -134,6 +134,19 @@ fn each_controller_has_its_own_limit_on_packet_ins() {
 }
 
 #[test]
+fn a_rate_limit_changes_without_a_reconnection() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.appctl("time/stop");
+    let mut controller = Controller::add(&daemon, "");
+    for (rate, expected) in [("200", 50), ("[]", 100)] {
+        daemon.vsctl(&format!("set controller {} controller_rate_limit={rate}", controller.row));
+        controller.echo();
+        flood(&daemon, 1, 60);
+        assert_eq!(controller.collect(PACKET_IN).len(), expected);
+    }
+}
+
+#[test]
 fn a_controller_that_does_not_read_loses_packet_ins_and_stalls_nobody() {
     const FRAMES: usize = 200;
     let Some(daemon) = Daemon::start() else { return };
