@@ -28,6 +28,8 @@ fn restarting_the_agents_loses_no_connection() {
 
     Connection::open(&client, &service).busy_during(|| {
         for node in &mut cluster.nodes {
+            // An agent that is stopped before it has saved its round uses the number again.
+            node.sh("ovs-vsctl wait-until Bridge br-int external_ids:roundNum=1");
             assert_eq!(rounds(node), [1].into());
             node.stop_agent();
             node.start_agent();
