@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use vswitch_conntrack::{Request, Zone};
+use vswitch_packet::Packet;
 use vswitch_packet::tunnel::{Encapsulation, Kind};
 
+use crate::egress::vlan_bytes;
 use crate::{DpPort, DropReason, Meter, Selector};
 
 /// Actions are plain data, so that they can be printed, or compiled for another target.
@@ -13,10 +15,8 @@ use crate::{DpPort, DropReason, Meter, Selector};
 #[derive(Clone, Debug)]
 pub enum Action {
     Output(DpPort),
-    OutputTruncated {
-        port: DpPort,
-        max_len: u32,
-    },
+    /// Runs the actions on the first bytes of each frame that the packet stands for.
+    Truncate(u32, Vec<Action>),
     /// Changes bits of one word of the key, and the header that they come from.
     Set {
         word: u8,
@@ -72,7 +72,7 @@ impl Action {
             | Self::Select(_)
             | Self::CheckLength(_) => false,
             Self::Output(_)
-            | Self::OutputTruncated { .. }
+            | Self::Truncate(..)
             | Self::Conntrack(_)
             | Self::Meter(_)
             | Self::Recirculate(_)
@@ -82,6 +82,11 @@ impl Action {
             | Self::Decapsulate(..)
             | Self::Drop(_) => true,
         }
+    }
+
+    /// The answer of [`Self::CheckLength`].
+    pub fn is_longer(packet: &Packet, limit: u16) -> bool {
+        packet.wire_len() > usize::from(limit) + vlan_bytes(packet)
     }
 
     /// The zone in which `actions` will first look the packet up.

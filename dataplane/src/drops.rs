@@ -32,8 +32,12 @@ reasons! {
     TxFull "tx_full",
     /// The device is down or gone, or refused the frame.
     TxFailed "tx_failed",
-    /// Longer than the output port allows, or too long to take another header.
+    /// Longer than the output port allows.
     OverMtu "over_mtu",
+    /// Too long to take another header.
+    NoHeadroom "no_headroom",
+    /// A large frame that cannot be cut up, or only into absurdly many pieces.
+    BadOffload "bad_offload",
     /// No flow matched.
     TableMiss "table_miss",
     /// The flows that matched sent the packet nowhere.

@@ -7,6 +7,8 @@ use crate::{BATCH, Batch, DpPort, DropReason, Offloads, Port};
 
 const ETHERNET_HEADER_LEN: usize = 14;
 const VLAN_TAG_LEN: usize = 4;
+/// Enough for 64 KiB at the smallest segment size that Linux's TCP uses.
+const MAX_SEGMENTS: usize = 1400;
 
 /// One thread's packets that wait to be transmitted.
 #[derive(Default)]
@@ -40,34 +42,39 @@ impl Egress {
 
     pub fn flush(&mut self, snapshot: &Snapshot, pool: &mut Pool) {
         while let Some(number) = self.touched.pop() {
-            if let Some(port) = snapshot.port(number) {
-                self.transmit(port, pool);
-            }
-            let leftovers = self.pending[number.index()].drain(..);
-            leftovers.chain(self.ready.drain(..)).for_each(|packet| pool.recycle(packet));
+            let mut pending = std::mem::take(&mut self.pending[number.index()]);
+            // A port that has just gone has no queue, like the one that stands for none.
+            let port = snapshot.port(number).or(snapshot.port(DpPort::NONE));
+            self.transmit(port.expect("that port is never removed"), &mut pending, pool);
+            pending.drain(..).for_each(|packet| pool.recycle(packet));
+            self.pending[number.index()] = pending;
         }
         (self.waiting, self.decapsulated) = (0, false);
     }
 
-    fn transmit(&mut self, port: &Port, pool: &mut Pool) {
-        let pending = &mut self.pending[port.number.index()];
+    fn transmit(&mut self, port: &Port, pending: &mut Batch, pool: &mut Pool) {
         let transmitter = port.transmitter.read();
-        if transmitter.queues.is_empty() {
+        let Some(queue) = self.queue.checked_rem(transmitter.queues.len()) else {
             return port.drops.add(DropReason::TxFailed, pending.len() as u64);
-        }
+        };
+        let (mut queue, offloads) = (transmitter.queues[queue].lock(), transmitter.offloads);
         let longest = port.mtu() as usize + ETHERNET_HEADER_LEN;
-        for packet in pending.drain(..) {
+        let mut packets = pending.drain(..);
+        while let Some(packet) = packets.next() {
             let result = match packet.wire_len() <= longest + vlan_bytes(&packet) {
-                true => lower(packet, transmitter.offloads, pool, &mut self.ready),
+                true => lower(packet, offloads, pool, &mut self.ready),
                 false => Err(DropReason::OverMtu),
             };
             result.unwrap_or_else(|reason| port.drops.add(reason, 1));
+            // Segments go in instalments, so that they neither pile up nor overrun a ring.
+            if self.ready.len() >= 2 * BATCH || packets.len() == 0 {
+                if self.decapsulated && offloads.segmentation {
+                    coalesce(&mut self.ready, pool);
+                }
+                port.sent.add(queue.transmit(&mut self.ready, pool, &port.drops));
+                self.ready.drain(..).for_each(|frame| pool.recycle(frame));
+            }
         }
-        if self.decapsulated && transmitter.offloads.segmentation {
-            coalesce(&mut self.ready, pool);
-        }
-        let queue = &transmitter.queues[self.queue % transmitter.queues.len()];
-        port.sent.add(queue.lock().transmit(&mut self.ready, pool, &port.drops));
     }
 }
 
@@ -87,6 +94,10 @@ pub(crate) fn lower(
     pool: &mut Pool,
     frames: &mut Batch,
 ) -> Result<(), DropReason> {
+    let segment_size = usize::from(packet.offload.segment_size);
+    if segment_size != 0 && packet.bytes().len() > segment_size * MAX_SEGMENTS {
+        return Err(DropReason::BadOffload);
+    }
     let mut emit = |mut frame: Box<Packet>| {
         if !offloads.checksum {
             frame.finish_checksum();
@@ -95,13 +106,27 @@ pub(crate) fn lower(
     };
     let result = if packet.fragment_size != 0 {
         packet.finish_checksum();
-        packet.fragment(pool, emit).map_err(|_| DropReason::Malformed)
+        packet.fragment(pool, emit).map_err(|_| DropReason::BadOffload)
     } else if packet.offload.segment_size != 0 && !offloads.segmentation {
-        packet.segment(pool, emit).map_err(|_| DropReason::Malformed)
+        packet.segment(pool, emit).map_err(|_| DropReason::BadOffload)
     } else {
         emit(packet);
         return Ok(());
     };
     pool.recycle(packet);
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_of_absurdly_many_segments_is_refused_before_it_is_cut() {
+        let (mut pool, mut frames) = (Pool::default(), Batch::new());
+        let mut packet = pool.take(60_000);
+        packet.offload.segment_size = 1;
+        let offloads = Offloads { checksum: true, segmentation: true };
+        assert_eq!(lower(packet, offloads, &mut pool, &mut frames), Err(DropReason::BadOffload));
+    }
 }

@@ -107,7 +107,8 @@ impl Mailbox {
             return true;
         }
         if contents.events.len() >= MAX_EVENTS {
-            *contents = Contents { closed: Some(Closed::Overflowed), ..Contents::default() };
+            (contents.events, contents.packet_bytes) = Default::default();
+            contents.closed = Some(Closed::Overflowed);
         } else {
             contents.packet_bytes += bytes;
             contents.events.push_back(Arc::clone(event));

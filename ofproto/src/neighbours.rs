@@ -69,10 +69,12 @@ impl Switch {
         let key = (bridge, address);
         let mut neighbours = self.neighbours.write();
         let awaited = neighbours.awaited.remove(&key);
-        // Strangers cannot fill the table against those that a tunnel needs.
-        let limit = if awaited.is_some() { 2 * MAX_KNOWN } else { MAX_KNOWN };
-        if neighbours.known.len() >= limit && !neighbours.known.contains_key(&key) {
-            return;
+        if neighbours.known.len() >= MAX_KNOWN && !neighbours.known.contains_key(&key) {
+            // Strangers cannot fill the table against one that a tunnel needs.
+            let quietest = neighbours.known.iter().min_by_key(|(_, own)| own.activity.used.get());
+            let Some((&gone, _)) = quietest.filter(|_| awaited.is_some()) else { return };
+            neighbours.known.remove(&gone);
+            self.changed([Part::Neighbour(gone.0, gone.1)]);
         }
         neighbours
             .known

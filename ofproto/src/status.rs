@@ -119,7 +119,11 @@ impl Switch {
                 let rx = traffic(port.received.get(), Some(sum(&[RxOverflow])), Some(malformed));
                 (
                     rx,
-                    traffic(port.sent.get(), Some(sum(&[TxFull, OverMtu])), Some(sum(&[TxFailed]))),
+                    traffic(
+                        port.sent.get(),
+                        Some(sum(&[TxFull, OverMtu])),
+                        Some(sum(&[TxFailed, BadOffload])),
+                    ),
                 )
             }
         };

@@ -6,7 +6,7 @@ use vswitch_packet::{Packet, key};
 
 use super::Engine;
 use crate::cache::{Program, TableId};
-use crate::egress::{lower, vlan_bytes};
+use crate::egress::lower;
 use crate::{Action, Batch, DpPort, DropReason, Offloads, SlowPath};
 
 /// A packet, and the table in which its next pass begins.
@@ -75,19 +75,17 @@ impl<S: SlowPath> Engine<'_, S> {
         packet: &mut Packet,
         passes: u32,
     ) -> Result<(), DropReason> {
-        let too_long = |_| DropReason::OverMtu;
+        let too_long = |_| DropReason::NoHeadroom;
         match action {
-            Action::Output(_)
-            | Action::Recirculate(_)
-            | Action::Conntrack(_)
-            | Action::Set { .. } => {
+            Action::Conntrack(_) | Action::Set { .. } => unreachable!("the loop runs these itself"),
+            Action::Output(_) | Action::Recirculate(_) => {
                 self.run_on_copy(program, std::slice::from_ref(action), packet, passes);
             }
             Action::Clone(actions) => self.run_on_copy(program, actions, packet, passes),
-            &Action::OutputTruncated { port, max_len } => {
+            Action::Truncate(max_len, actions) => {
                 for mut frame in self.wire_frames(packet, Offloads::default())? {
-                    frame.truncate(max_len as usize);
-                    self.output(port, frame);
+                    frame.truncate(*max_len as usize);
+                    self.run_to_end(program, actions, frame, passes);
                 }
             }
             Action::SetTunnelOptions(options) => packet.set_tunnel_options(options),
@@ -104,8 +102,7 @@ impl<S: SlowPath> Engine<'_, S> {
                 packet.key.set(key::BRANCH, selector.choose(&packet.key).into());
             }
             &Action::CheckLength(limit) => {
-                let larger = packet.wire_len() > usize::from(limit) + vlan_bytes(packet);
-                packet.key.set(key::BRANCH, larger.into());
+                packet.key.set(key::BRANCH, Action::is_longer(packet, limit).into());
             }
             &Action::Upcall(index) => self.upcall(program, index, packet)?,
             Action::Encapsulate(header, actions) => {
@@ -193,7 +190,7 @@ impl<S: SlowPath> Engine<'_, S> {
         passes: u32,
     ) -> Result<(), DropReason> {
         for mut frame in self.wire_frames(packet, Offloads::default())? {
-            frame.encapsulate(header).map_err(|_| DropReason::OverMtu)?;
+            frame.encapsulate(header).map_err(|_| DropReason::NoHeadroom)?;
             self.run_to_end(program, actions, frame, passes);
         }
         Ok(())

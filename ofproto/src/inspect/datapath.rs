@@ -43,7 +43,7 @@ pub(super) fn actions(list: &[Action], packet: &Key, children: &[usize]) -> Stri
 fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
     match action {
         Action::Output(port) => port.0.to_string(),
-        Action::OutputTruncated { port, max_len } => format!("trunc({max_len}),{}", port.0),
+        Action::Truncate(len, list) => format!("trunc({len}),{}", actions(list, packet, children)),
         &Action::Set { word, value, mask } => {
             let (mut values, mut masks) = (Key::ZERO, Key::ZERO);
             (values.0[usize::from(word)], masks.0[usize::from(word)]) = (value, mask);

@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use vswitch_conntrack::{Nat, Request};
 use vswitch_dataplane::Action;
-use vswitch_packet::key::{self, CtState, VLAN_PRESENT, eth_type};
+use vswitch_packet::key::{self, CtState, VLAN_PRESENT};
 use vswitch_packet::{Key, Packet, Pool};
+
+use crate::translate::tuple_fields;
 
 /// Follows `actions` on a packet that may be no more than a key, and gives `next_pass` each child
 /// with its packet. `verdict` stands in for connection tracking.
@@ -42,13 +44,15 @@ pub(super) fn rehearse(
             Action::Untrack => vswitch_conntrack::untrack(&mut packet),
             Action::Select(selector) => key.set(key::BRANCH, selector.choose(key).into()),
             &Action::CheckLength(len) => {
-                let larger = packet.bytes().len() > len.into();
+                let larger = Action::is_longer(&packet, len);
                 packet.key.set(key::BRANCH, larger.into());
             }
             &Action::Recirculate(child) => {
                 next_pass(child as usize, Pool::default().duplicate(&packet))
             }
-            Action::Clone(actions) => rehearse(actions, &packet, verdict, next_pass),
+            Action::Clone(actions) | Action::Truncate(_, actions) => {
+                rehearse(actions, &packet, verdict, next_pass)
+            }
             Action::Encapsulate(header, actions) => {
                 let mut outer = Pool::default().take(0);
                 outer.key = header.outer_key();
@@ -66,16 +70,10 @@ fn relabel(key: &mut Key, eth_type: u16, lse: u32) {
 
 /// Takes the packet as the first of its connection, and NAT as choosing the start of its range.
 fn track(key: &mut Key, request: &Request, state: CtState) {
-    let tuple = match key.get(key::ETH_TYPE) as u16 {
-        eth_type::IPV6 => [(key::IPV6_SRC, key::CT_IPV6_SRC), (key::IPV6_DST, key::CT_IPV6_DST)],
-        _ => [(key::IPV4_SRC, key::CT_IPV4_SRC), (key::IPV4_DST, key::CT_IPV4_DST)],
+    let Some(tuple) = tuple_fields(key.get(key::ETH_TYPE) as u16) else {
+        return key.set(key::CT_STATE, (CtState::TRACKED | CtState::INVALID).bits().into());
     };
-    let rest = [
-        (key::IP_PROTO, key::CT_PROTO),
-        (key::TP_SRC, key::CT_TP_SRC),
-        (key::TP_DST, key::CT_TP_DST),
-    ];
-    for (own, original) in tuple.into_iter().chain(rest) {
+    for (own, original) in tuple {
         key.set(original, key.get(own));
     }
     key.set(key::CT_STATE, state.bits().into());

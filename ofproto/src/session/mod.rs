@@ -12,8 +12,8 @@ mod tables;
 use std::sync::Arc;
 use std::time::Duration;
 
-use vswitch_dataplane::{Band, Meter, MeterUnit};
-use vswitch_openflow::message::{self, AsyncConfig, Codec, Role, Versions, Xid};
+use vswitch_dataplane::{Band, DpPort, DropReason, Meter, MeterUnit};
+use vswitch_openflow::message::{self, AsyncConfig, Codec, Event, Role, Versions, Xid};
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 
@@ -72,7 +72,8 @@ pub struct Session {
     codec: Option<Codec>,
     input: Vec<u8>,
     output: Vec<u8>,
-    heard: Time,
+    /// When the peer was last heard, or probed.
+    waiting_since: Time,
     probed: bool,
     /// The events to send before the request that is waiting, once they have been counted.
     events_owed: Option<usize>,
@@ -103,7 +104,7 @@ impl Session {
         let mut output = Vec::new();
         message::encode_hello(versions, Xid(0), &mut output);
         Ok(Self {
-            heard: switch.dataplane.clock.real(),
+            waiting_since: switch.dataplane.clock.real(),
             switch,
             bridge,
             listeners,
@@ -179,7 +180,7 @@ impl Session {
     /// When [`Self::poll`] is next due, by the clock's real time.
     pub fn deadline(&self) -> Option<Time> {
         self.patience()
-            .map(|patience| self.heard + patience)
+            .map(|patience| self.waiting_since + patience)
             .into_iter()
             .chain(self.bundles.deadline())
             .min()
@@ -227,6 +228,8 @@ impl Session {
         let Some(event) = self.mailbox.take() else { return false };
         if let Err(error) = self.codec().encode_event(&event, &mut self.output) {
             tracing::debug!("cannot send an event: {error}");
+            let packets = matches!(*event, Event::PacketIn(_)).into();
+            self.switch.dataplane.count_drops(DpPort::NONE, DropReason::NoHeadroom, packets);
         }
         true
     }
@@ -270,17 +273,12 @@ impl Session {
     }
 
     fn note_life(&mut self) {
-        (self.heard, self.probed) = (self.switch.dataplane.clock.real(), false);
+        (self.waiting_since, self.probed) = (self.switch.dataplane.clock.real(), false);
     }
 
     /// How long the peer may stay silent before something is done about it.
     fn patience(&self) -> Option<Duration> {
-        match self.codec {
-            None => Some(HELLO_TIMEOUT),
-            Some(_) => {
-                self.options.probe_interval.map(|once| if self.probed { 2 * once } else { once })
-            }
-        }
+        if self.codec.is_some() { self.options.probe_interval } else { Some(HELLO_TIMEOUT) }
     }
 
     fn check_timers(&mut self) -> Result<(), SessionError> {
@@ -288,12 +286,16 @@ impl Session {
         for opening in self.bundles.expire(now) {
             self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
         }
-        let Some(silence) = self.patience().filter(|&patience| now - self.heard >= patience) else {
+        let Some(silence) =
+            self.patience().filter(|&patience| now - self.waiting_since >= patience)
+        else {
             return Ok(());
         };
+        let silence = silence * (1 + u32::from(self.probed));
         let codec = self.codec.filter(|_| !self.probed).ok_or(SessionError::Silent(silence))?;
         codec.encode_probe(Xid(0), &mut self.output);
-        self.probed = true;
+        // From now, not from the last word: it may be we who were held up.
+        (self.waiting_since, self.probed) = (now, true);
         Ok(())
     }
 }

@@ -37,7 +37,9 @@ impl Transaction<'_> {
     }
 
     /// Adds or updates a learned flow, unless `limit` flows have its cookie already.
-    pub fn learn(&mut self, flow: FlowMod, limit: u32) -> Result<(), Error> {
+    pub fn learn(&mut self, mut flow: FlowMod, limit: u32) -> Result<(), Error> {
+        // The TLV table may have changed since the packet was translated.
+        self.read(|bridge| bridge.flows.tlv.fit(&mut flow.filter.matches))?;
         match self.read(|bridge| bridge.flows.may_learn(&flow, limit, self.version)) {
             true => self.flow_mod(flow),
             false => Ok(()),

@@ -209,6 +209,8 @@ impl Transaction<'_> {
                 count(bridge, rule, -1);
             });
         }
+        // A `learn` may have found its table full meanwhile.
+        self.switch.changed(self.added.iter().map(|rule| Part::Table(self.bridge, rule.table)));
     }
 }
 

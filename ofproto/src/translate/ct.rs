@@ -4,7 +4,8 @@ use vswitch_conntrack::{Helper, Masked, Nat, NatRange, Request, Zone};
 use vswitch_dataplane::Action as DpAction;
 use vswitch_openflow::action::{self, Ct, NatFlags};
 use vswitch_openflow::{Action, Field};
-use vswitch_packet::key;
+use vswitch_packet::Bits;
+use vswitch_packet::key::{self, eth_type};
 
 use super::{First, Translator};
 
@@ -60,6 +61,24 @@ impl Translator<'_, '_> {
             _ => {}
         }
     }
+}
+
+/// The source, destination, protocol and ports of an IP packet, each with the field that holds the
+/// same of its connection's first packet.
+pub(crate) fn tuple_fields(eth_type: u16) -> Option<[(Bits, Bits); 5]> {
+    let [source, destination] = match eth_type {
+        eth_type::IPV4 => [(key::IPV4_SRC, key::CT_IPV4_SRC), (key::IPV4_DST, key::CT_IPV4_DST)],
+        eth_type::IPV6 => [(key::IPV6_SRC, key::CT_IPV6_SRC), (key::IPV6_DST, key::CT_IPV6_DST)],
+        _ => return None,
+    };
+    let protocol = (key::IP_PROTO, key::CT_PROTO);
+    Some([
+        source,
+        destination,
+        protocol,
+        (key::TP_SRC, key::CT_TP_SRC),
+        (key::TP_DST, key::CT_TP_DST),
+    ])
 }
 
 /// The helper for the service on a well-known port.

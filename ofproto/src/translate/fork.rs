@@ -30,6 +30,10 @@ impl Halt {
         Self::Freeze(Box::new(Freeze { until, frames: vec![frame] }))
     }
 
+    pub fn awaits_length(&self) -> bool {
+        matches!(self, Self::Freeze(freeze) if matches!(freeze.until, Until::NextPass(First::Length(_))))
+    }
+
     /// Notes that `rest` of a list from `at` has not been run.
     pub fn leaving(mut self, at: &Context, rest: &[Action]) -> Self {
         if let Self::Freeze(freeze) = &mut self

@@ -94,9 +94,18 @@ impl<'a> Translator<'a, '_> {
         self.note(Note::Remark(format_args!("using bucket {}", bucket.id)));
         self.credit(&entry.bucket_counters[index]);
         let actions = action_set::to_list(&bucket.actions);
-        self.fork(|this| {
-            this.nested(Context { in_bucket: true, ..this.at }, true, |this| this.run(&actions))
-        })
+        let mut kept = None;
+        let result = self.fork(|this| {
+            let result = this
+                .nested(Context { in_bucket: true, ..this.at }, true, |this| this.run(&actions));
+            // Asking for a length only pauses the bucket, whose end is not the pipeline's.
+            if result.as_ref().is_err_and(Halt::awaits_length) {
+                kept = Some(std::mem::take(&mut this.action_set));
+            }
+            result
+        });
+        kept.into_iter().for_each(|action_set| self.action_set = action_set);
+        result
     }
 
     /// A bucket is live if it watches nothing, or anything that it watches is.

@@ -31,7 +31,7 @@ use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason, Tran
 use vswitch_openflow::{Action, PacketInReason, TableId, Value};
 use vswitch_packet::{Key, Packet, key};
 
-pub(crate) use self::ct::helper;
+pub(crate) use self::ct::{helper, tuple_fields};
 use self::flow::TrackedFlow;
 pub(crate) use self::flow::{Pipeline, assemble, pipeline_of};
 use self::fork::Freeze;

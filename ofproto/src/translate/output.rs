@@ -127,7 +127,9 @@ impl<'a> Translator<'a, '_> {
 fn truncate(actions: &mut [DpAction], max_len: u32) {
     for action in actions {
         match action {
-            &mut DpAction::Output(port) => *action = DpAction::OutputTruncated { port, max_len },
+            DpAction::Output(_) | DpAction::Encapsulate(..) => {
+                *action = DpAction::Truncate(max_len, vec![action.clone()]);
+            }
             DpAction::Clone(actions) => truncate(actions, max_len),
             _ => {}
         }

@@ -6,9 +6,9 @@ use vswitch_dataplane::DropReason;
 use vswitch_openflow::message::FragmentHandling;
 use vswitch_openflow::{OfPort, Prerequisite, TableId, layout};
 use vswitch_packet::Bits;
-use vswitch_packet::key::{self, eth_type};
+use vswitch_packet::key;
 
-use super::{Context, Halt, MAX_RESUBMITS, Note, Step, Translator};
+use super::{Context, Halt, MAX_RESUBMITS, Note, Step, Translator, tuple_fields};
 use crate::rule::Rule;
 use crate::state::Part;
 
@@ -91,21 +91,7 @@ impl<'a> Translator<'a, '_> {
     /// The fields of the connection's first packet, if the packet has a connection.
     fn original_tuple(&mut self) -> Option<Vec<(Bits, u128)>> {
         self.holds(Prerequisite::Connection).then_some(())?;
-        let addresses = match self.flow.read(key::ETH_TYPE) as u16 {
-            eth_type::IPV4 => {
-                [(key::IPV4_SRC, key::CT_IPV4_SRC), (key::IPV4_DST, key::CT_IPV4_DST)]
-            }
-            eth_type::IPV6 => {
-                [(key::IPV6_SRC, key::CT_IPV6_SRC), (key::IPV6_DST, key::CT_IPV6_DST)]
-            }
-            _ => return None,
-        };
-        let rest = [
-            (key::IP_PROTO, key::CT_PROTO),
-            (key::TP_SRC, key::CT_TP_SRC),
-            (key::TP_DST, key::CT_TP_DST),
-        ];
-        let pairs = addresses.into_iter().chain(rest);
-        Some(pairs.map(|(own, original)| (own, self.flow.read(original))).collect())
+        let fields = tuple_fields(self.flow.read(key::ETH_TYPE) as u16)?;
+        Some(fields.map(|(own, original)| (own, self.flow.read(original))).into())
     }
 }

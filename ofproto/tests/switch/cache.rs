@@ -118,6 +118,19 @@ fn loops_are_cut_off_and_counted() {
 }
 
 #[test]
+fn a_length_check_in_a_bucket_does_not_run_the_action_set_twice() {
+    let rig = Rig::new(3);
+    rig.groups("group_id=1,type=all,bucket=actions=resubmit(,2)").unwrap();
+    let flows = "actions=write_actions(output:2),goto_table:1
+        table=1,actions=group:1
+        table=2,actions=check_pkt_larger(100)->reg0[0],output:3";
+    rig.flows(flows).unwrap();
+    let sent =
+        rig.capture.during(|| rig.receive(&mut rig.engine(FLOW_LIMIT), 1, &from_ports(0..1)));
+    assert!(sent.iter().map(|&(port, _)| port).eq([2, 3]));
+}
+
+#[test]
 fn each_drop_has_its_reason() {
     let rig = Rig::new(2);
     let flows = "udp,tp_src=1,actions=drop
