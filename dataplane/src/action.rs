@@ -13,6 +13,8 @@ use crate::{DpPort, DropReason, Meter, Selector};
 ///
 /// Those that send the packet somewhere send a copy, unless they come last.
 #[derive(Clone, Debug)]
+// A tag of its own is quicker to test than one that is packed into a field.
+#[repr(u8)]
 pub enum Action {
     Output(DpPort),
     /// Runs the actions on the first bytes of each frame that the packet stands for.

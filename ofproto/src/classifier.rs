@@ -155,7 +155,7 @@ impl Classifier {
         let mut clauses = Vec::new();
         let plain = self.search(flow, version, consulted, |clause| clauses.push(clause));
         clauses.retain(|clause| plain.is_none_or(|plain| clause.priority > plain.priority));
-        let conjunctive = completed_conjunctions(&clauses).into_iter().find_map(|id| {
+        let conjunctive = completed_conjunctions(&mut clauses).into_iter().find_map(|id| {
             let mut flow = *flow;
             flow.set(layout::CONJ_ID, id.into());
             self.search(&flow, version, consulted, |_| {})
@@ -247,18 +247,27 @@ fn holds_prefixes(word: usize) -> bool {
 }
 
 /// The conjunctions that have all their clauses among `rules` at one priority, best first.
-fn completed_conjunctions(rules: &[&Rule]) -> Vec<u32> {
-    let mut seen: BTreeMap<(Reverse<u16>, u32, u8), u64> = BTreeMap::new();
-    for rule in rules {
-        for action in rule.actions.iter() {
-            if let &Action::Conjunction { id, clause, clauses } = action {
-                *seen.entry((Reverse(rule.priority), id, clauses)).or_default() |=
-                    1 << (clause % 64);
+fn completed_conjunctions(rules: &mut [&Rule]) -> Vec<u32> {
+    rules.sort_unstable_by_key(|rule| (Reverse(rule.priority), rule.actions.len()));
+    let mut completed = Vec::new();
+    for peers in rules.chunk_by(|a, b| a.priority == b.priority).filter(|peers| peers.len() > 1) {
+        let mut seen: BTreeMap<(u32, u8), u64> = BTreeMap::new();
+        for (index, rule) in peers.iter().enumerate() {
+            // A conjunction needs two rules, so the longest list, which may be shared by
+            // thousands, can only add to those that the others have begun.
+            let may_begin = index + 1 < peers.len();
+            for action in rule.actions.iter() {
+                if let &Action::Conjunction { id, clause, clauses } = action
+                    && (may_begin || seen.contains_key(&(id, clauses)))
+                {
+                    *seen.entry((id, clauses)).or_default() |= 1 << (clause % 64);
+                }
             }
         }
+        let whole = seen.into_iter().filter(|&((_, n), found)| found.count_ones() == u32::from(n));
+        completed.extend(whole.map(|((id, _), _)| id));
     }
-    let complete = seen.into_iter().filter(|&((.., n), found)| found.count_ones() == u32::from(n));
-    complete.map(|((_, id, _), _)| id).collect()
+    completed
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 //! A *sum* is a `u64` that may be added to other sums with `+`, and is folded at the end.
 
 /// The sum of `bytes`, which begin at an even offset in what is being checked.
-#[inline]
+#[inline(always)]
 pub fn sum(bytes: &[u8]) -> u64 {
     // Byte order does not matter until the end, and keeping the upper halves apart instead of
     // propagating carries lets the compiler use vector instructions.
@@ -29,13 +29,13 @@ pub const fn fold(sum: u64) -> u16 {
 }
 
 /// The checksum of `bytes`; zero if they include a checksum that is right.
-#[inline]
+#[inline(always)]
 pub fn of(bytes: &[u8]) -> u16 {
     !fold(sum(bytes))
 }
 
 /// The sum of the IPv4 or IPv6 pseudo-header for `len` bytes of `protocol`.
-#[inline]
+#[inline(always)]
 pub fn pseudo_header(source: &[u8], destination: &[u8], protocol: u8, len: usize) -> u64 {
     sum(source) + sum(destination) + u64::from(protocol) + len as u64
 }

@@ -1,6 +1,6 @@
 //! Checksums that a sender left undone, or that have yet to be checked.
 
-use crate::layout::{Layout, Network, Transport, read, read16, write};
+use crate::layout::{IPV4_LEN, Layout, Network, Transport, read, read16, write};
 use crate::{Packet, checksum};
 
 /// What is known about the transport checksum.
@@ -42,11 +42,17 @@ impl Layout {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn ip_checksum_is_right(&self, frame: &[u8]) -> bool {
-        self.network != Network::Ipv4 || checksum::of(&frame[self.l3..self.l4()]) == 0
+        let header = &frame[self.l3..self.l4()];
+        // A length that is known when compiling turns the sum's loops into a few additions.
+        let usual = <&[u8; IPV4_LEN]>::try_from(header);
+        self.network != Network::Ipv4
+            || usual.map_or_else(|_| checksum::of(header), |header| checksum::of(header)) == 0
     }
 
     /// For a packet that is not a fragment.
+    #[inline(always)]
     pub(crate) fn transport_checksum_is_right(&self, frame: &[u8]) -> bool {
         let l4 = &frame[self.l4_range()];
         match self.transport {
@@ -92,6 +98,7 @@ impl Packet {
         self.offload.checksum != Checksum::Unverified || self.verify_unverified()
     }
 
+    #[inline]
     fn verify_unverified(&mut self) -> bool {
         let (layout, frame) = (&self.layout, self.bytes());
         if !layout.ip_checksum_is_right(frame) {

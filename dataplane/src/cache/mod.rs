@@ -119,8 +119,19 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     }
 
     /// An entry for `packet` that is valid in `epoch`. Stale ones met on the way are removed.
-    #[inline]
+    #[inline(always)]
     pub fn lookup(&mut self, table: TableId, packet: &Packet, epoch: Epoch) -> Option<EntryId> {
+        // Packets come in trains, and comparing is cheaper than hashing.
+        let serves = |id: &EntryId| {
+            let entry = &self.entries[id.0];
+            entry.valid_in == epoch && entry.matches(packet)
+        };
+        let last = self.tree.tables[table.0].entries.last_found().filter(serves);
+        last.or_else(|| self.search(table, packet, epoch))
+    }
+
+    #[inline(never)]
+    fn search(&mut self, table: TableId, packet: &Packet, epoch: Epoch) -> Option<EntryId> {
         loop {
             let matches = |id: EntryId| self.entries[id.0].matches(packet);
             let id = self.tree.tables[table.0].entries.find(&packet.key, matches)?;

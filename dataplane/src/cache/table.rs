@@ -29,7 +29,9 @@ impl Pattern {
 
     #[inline]
     pub fn matches(&self, key: &Key) -> bool {
-        self.0.iter().all(|term| key.0[term.word] & term.mask == term.value)
+        // Nearly always a match, so there is nothing to gain from stopping early.
+        self.0.iter().fold(0, |wrong, term| wrong | (key.0[term.word] & term.mask ^ term.value))
+            == 0
     }
 
     /// The key and the mask.
@@ -79,17 +81,16 @@ impl Subtable {
 pub(super) struct TupleSpace {
     /// The most used first, roughly.
     subtables: Vec<Subtable>,
-    /// Packets come in trains, and comparing is cheaper than hashing.
     last_found: Option<EntryId>,
 }
 
 impl TupleSpace {
     #[inline]
-    pub fn find(&mut self, key: &Key, matches: impl Fn(EntryId) -> bool) -> Option<EntryId> {
-        self.last_found.filter(|&id| matches(id)).or_else(|| self.search(key, matches))
+    pub fn last_found(&self) -> Option<EntryId> {
+        self.last_found
     }
 
-    fn search(&mut self, key: &Key, matches: impl Fn(EntryId) -> bool) -> Option<EntryId> {
+    pub fn find(&mut self, key: &Key, matches: impl Fn(EntryId) -> bool) -> Option<EntryId> {
         let (index, id) = self.subtables.iter().enumerate().find_map(|(index, subtable)| {
             let hash = subtable.hash(key);
             let found = subtable.entries.find(hash, |&(other, id)| other == hash && matches(id));

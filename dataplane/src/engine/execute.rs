@@ -15,24 +15,20 @@ type NextPass = Option<(TableId, Box<Packet>)>;
 impl<S: SlowPath> Engine<'_, S> {
     /// Runs `actions`, which belong to `program`. If the last asks for another pass, that is left
     /// to the caller, so that the usual chain of passes is a loop and needs no copy.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(
         &mut self,
         program: &Program<S>,
-        mut actions: &[Action],
+        actions: &[Action],
         mut packet: Box<Packet>,
         passes: u32,
     ) -> NextPass {
-        while let [action, rest @ ..] = actions {
-            actions = rest;
+        // So few cases are tested one by one, which is cheaper than a jump through a table.
+        let tail = actions
+            .split_last()
+            .filter(|(last, _)| matches!(last, Action::Output(_) | Action::Recirculate(_)));
+        for action in tail.map_or(actions, |(_, body)| body) {
             let result = match action {
-                Action::Output(port) if rest.is_empty() => {
-                    self.output(*port, packet);
-                    return None;
-                }
-                Action::Recirculate(child) if rest.is_empty() => {
-                    return Some((program.children[*child as usize], packet));
-                }
                 Action::Conntrack(request) => {
                     if packet.key.get(key::IP_FRAG) != 0 {
                         packet = self.reassemble(program.input, request, packet)?;
@@ -47,10 +43,17 @@ impl<S: SlowPath> Engine<'_, S> {
             };
             if let Err(reason) = result {
                 self.count_drop(program.input, reason);
-                break;
+                self.pool.recycle(packet);
+                return None;
             }
         }
-        self.pool.recycle(packet);
+        match tail {
+            Some((&Action::Recirculate(child), _)) => {
+                return Some((program.children[child as usize], packet));
+            }
+            Some((&Action::Output(port), _)) => self.output(port, packet),
+            _ => self.pool.recycle(packet),
+        }
         None
     }
 

@@ -68,7 +68,8 @@ impl Dice {
             "move:ip_src[0..7]->ip_dst[0..7],output:3",
             "ct({|commit,}zone={0|1},table=LATER)",
             "ct(commit,exec(set_field:1->ct_mark))",
-            "ct(commit,zone=2,nat(dst=10.0.1.1),table=LATER)",
+            // One address onto another, since each switch would settle a clash with a port of its own.
+            "set_field:10.0.0.2->ip_dst,ct(commit,zone=2,nat(dst=10.0.1.2),table=LATER)",
         ];
         let table = self.0.random_range(0..TABLES);
         let [few, fewer, some] = [0..3, 0..2, 1..4].map(|range| self.0.random_range(range));
