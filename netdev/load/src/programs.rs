@@ -84,7 +84,9 @@ impl Multiplier {
         }
 
         unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
-        ip("link add name input up type veth peer name output")?;
+        // The MTU is too small for IPv6. A single frame of its own, sent from another processor,
+        // would move the copying there for as long as the load lasts.
+        ip("link add name input up mtu 1000 type veth peer name output mtu 1000")?;
         ip("link set dev output up")?;
         let copy: &mut Xdp = program(&mut object, "copy").try_into()?;
         copy.load()?;
