@@ -208,9 +208,11 @@ impl<S: SlowPath> Engine<'_, S> {
     ) -> Result<(), DropReason> {
         let root = self.cache.root(port);
         self.egress.decapsulated = true;
-        for mut frame in
-            self.wire_frames(packet, Offloads { checksum: true, segmentation: false })?
-        {
+        let frames = match packet.is_several_datagrams() {
+            true => self.wire_frames(packet, Offloads { checksum: true, segmentation: false })?,
+            false => vec![self.pool.duplicate(packet)],
+        };
+        for mut frame in frames {
             match frame.decapsulate(kind) {
                 Ok(()) => self.run_passes(root, None, frame, passes),
                 Err(_) => self.count_drop(port, DropReason::BadTunnelHeader),

@@ -128,9 +128,8 @@ impl Packet {
         let payload =
             payload.filter(|_| usize::from(read16(udp, 4)) == udp.len()).ok_or(BadHeader)?;
         let (header, has_checksum) = (Header::parse(kind, &udp[UDP_LEN..])?, read16(udp, 6) != 0);
-        let inner_is_partial = matches!(self.offload.checksum, Checksum::Partial { .. })
-            && !self.transport_is_partial();
-        if self.offload.segment_size != 0 && !inner_is_partial
+        let inner_is_partial = self.inner_is_partial();
+        if self.is_several_datagrams()
             || !(self.verify_checksum() || self.verify_around_partial(payload + header.len))
         {
             return Err(BadHeader);
@@ -146,6 +145,16 @@ impl Packet {
             self.detect_partial_in(self.layout);
         }
         Ok(())
+    }
+
+    /// Whether this large tunnel packet stands for several outer datagrams. If not, it is the inner
+    /// frame that is large, as when Linux sends over a veth, and it can be decapsulated whole.
+    pub fn is_several_datagrams(&self) -> bool {
+        self.offload.segment_size != 0 && !self.inner_is_partial()
+    }
+
+    fn inner_is_partial(&self) -> bool {
+        matches!(self.offload.checksum, Checksum::Partial { .. }) && !self.transport_is_partial()
     }
 
     /// Linux computes the outer checksum as if the inner one were finished. Over a veth nothing

@@ -132,6 +132,10 @@ fn a_kernel_vxlan_device_is_a_peer(underlay: Underlay) {
         assert_connected(&node.pod, &peer, "10.0.0.2");
         peer.sh("ethtool -K eth0 tx off");
         assert_connected(&peer, &node.pod, "fd00::1");
+
+        // TCP would get through in the end without the large frames, by sending small ones again.
+        let drops = node.switch.sh("ovs-appctl dpctl/show-drops");
+        assert!(!drops.contains("bad_"), "{drops}");
     }
 }
 
