@@ -144,21 +144,6 @@ fn frames_that_cannot_be_sent_are_counted() {
     }
 }
 
-#[test]
-fn a_stacked_device_is_promiscuous_while_open() {
-    for kind in VETH_KINDS {
-        sandbox(async || {
-            let pod = Pod::new("base");
-            sh("ip link add p0 up link base type macvlan");
-            let mut port = Port::open("p0", kind).await;
-            assert!(sh("ip -d link show p0").contains("promiscuity 1"));
-            port.exchange(&Wire::in_pod(&pod), &frames(50, 200));
-            drop(port);
-            assert!(sh("ip -d link show p0").contains("promiscuity 0"));
-        });
-    }
-}
-
 /// Makes the tap device `name`, and returns the end that a virtual machine would hold.
 #[expect(unsafe_code)]
 fn tap(name: &str) -> File {

@@ -120,6 +120,25 @@ fn a_device_reopens_at_once_and_leaks_nothing() {
 }
 
 #[test]
+fn a_stacked_device_is_promiscuous_while_open() {
+    sandbox(async || {
+        // A child that another test is starting would hold a copy of the port's socket.
+        if !is_alone("lifecycle::a_stacked_device_is_promiscuous_while_open") {
+            return;
+        }
+        let pod = Pod::new("base");
+        sh("ip link add p0 up link base type macvlan");
+        for kind in VETH_KINDS {
+            let mut port = Port::open("p0", kind).await;
+            assert!(sh("ip -d link show p0").contains("promiscuity 1"));
+            port.exchange(&Wire::in_pod(&pod), &frames(50, 200));
+            drop(port);
+            assert!(sh("ip -d link show p0").contains("promiscuity 0"));
+        }
+    });
+}
+
+#[test]
 fn a_port_survives_its_link_going_down() {
     for kind in VETH_KINDS {
         sandbox(async || {
