@@ -86,7 +86,8 @@ fn changes_follow_a_link_through_its_life() {
         assert!(changes.contains(&Change::Topology));
 
         sh("ip addr add 10.0.0.1/24 dev p0");
-        until(watcher, |host| host.routes.len() == 1).await;
+        // The route can show first, if it is read for the sake of the link's change.
+        until(watcher, |host| host.routes.len() == 1 && host.addresses.len() == 1).await;
         sh(&format!("ip neigh add 10.0.0.9 dev p0 lladdr {MAC}"));
         let changes = until(watcher, |host| host.neighbours.len() == 1).await;
         assert_eq!(changes, [Change::Neighbours]);
