@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use vswitch_config::RunDir;
 
-use crate::{daemon, ofctl, printable, vsctl};
+use crate::{diagnose, ofctl, printable, vsctl};
 
 /// Inspect and change a running vswitchd: its flows, groups, ports and bridges
 #[derive(Debug, Parser)]
@@ -39,19 +39,8 @@ enum Command {
     OpenFlow(ofctl::Command),
     #[command(flatten)]
     Database(vsctl::Command),
-    /// Print the tracked connections
-    DumpConntrack {
-        /// Only those of one zone
-        #[arg(value_name = "zone=N", value_parser = parse_zone)]
-        zone: Option<u16>,
-    },
-    /// Print how many packets were dropped, by reason
-    Drops,
-}
-
-fn parse_zone(text: &str) -> Result<u16, &'static str> {
-    let zone = text.strip_prefix("zone=").and_then(|number| number.parse().ok());
-    zone.ok_or("expected zone= and a number from 0 to 65535")
+    #[command(flatten)]
+    Diagnose(diagnose::Command),
 }
 
 /// Runs the command in the process's arguments.
@@ -86,13 +75,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Database(command) => {
             defused(&mut io::stderr(), |out| vsctl::run(command, rundir, out))
         }
-        Command::DumpConntrack { zone } => daemon::call(
-            rundir,
-            "dpctl/dump-conntrack",
-            zone.map(|zone| format!("zone={zone}")),
-            out,
-        ),
-        Command::Drops => daemon::call(rundir, "dpctl/show-drops", [], out),
+        Command::Diagnose(command) => diagnose::run(command, rundir, out),
     }?;
     Ok(out.flush()?)
 }

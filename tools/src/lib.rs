@@ -1,7 +1,9 @@
 //! Command-line tools for vswitch.
 
 pub mod cli;
+pub mod cni;
 mod daemon;
+mod diagnose;
 mod ofctl;
 pub mod vsctl;
 

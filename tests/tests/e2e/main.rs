@@ -27,14 +27,23 @@ macro_rules! on_both_port_types {
 }
 
 mod antrea;
+mod cli;
+mod cni;
 mod controller;
+mod crash;
 mod daemon;
 mod devices;
+mod diagnose;
 mod differential;
 mod dumps;
+mod floods;
 mod host;
+mod limits;
 mod node;
+mod package;
+mod pitfalls;
 mod ports;
+mod restart;
 mod tunnels;
 mod uplinks;
 

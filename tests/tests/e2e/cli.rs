@@ -1,0 +1,1 @@
+//! `vswitchctl`'s commands for flows and configuration.

@@ -1,0 +1,1 @@
+//! The switch is killed, or its disk is full.

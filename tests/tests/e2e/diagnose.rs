@@ -1,0 +1,1 @@
+//! Trace, drops, capture, top and metrics.

@@ -1,0 +1,1 @@
+//! One port floods, and the others carry on.

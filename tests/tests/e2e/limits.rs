@@ -1,0 +1,1 @@
+//! Clients that send or ask too much.

@@ -1,0 +1,1 @@
+//! Faults that switches are known to have had.

@@ -1,0 +1,1 @@
+//! `vswitch-cni`: attaches containers to a bridge.
