@@ -12,6 +12,7 @@ use crate::port::Transmitter;
 use crate::threads::Threads;
 use crate::{
     CacheStats, Dependency, DpPort, DropReason, Megaflow, Port, PortIo, SlowPath, ThreadConfig,
+    ThreadStats,
 };
 
 /// What a poll thread copies when the epoch moves, so that it need not lock to read it.
@@ -135,7 +136,11 @@ impl Dataplane {
 
     /// Each thread's cache counters.
     pub fn cache_stats(&self) -> Vec<CacheStats> {
-        self.threads.lock().cache_stats()
+        self.thread_stats().into_iter().map(|thread| thread.cache).collect()
+    }
+
+    pub fn thread_stats(&self) -> Vec<ThreadStats> {
+        self.threads.lock().stats()
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {

@@ -2,11 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use vswitch_conntrack::Refusal;
+
 macro_rules! reasons {
-    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+    ($($variant:ident $name:literal $meaning:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum DropReason {
-            $($(#[$doc])* $variant,)*
+            $(#[doc = $meaning] $variant,)*
         }
 
         impl DropReason {
@@ -17,65 +19,59 @@ macro_rules! reasons {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            /// A sentence for an operator.
+            pub const fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)*
+                }
+            }
         }
     };
 }
 
 reasons! {
-    /// Shorter than an Ethernet header, or with offload state that does not fit its headers.
-    Malformed "malformed",
-    /// The kernel had no room in the receive ring.
-    RxOverflow "rx_overflow",
-    /// Longer than the port can receive.
-    RxTooLong "rx_too_long",
-    /// The transmit ring or socket buffer was full.
-    TxFull "tx_full",
-    /// The device is down or gone, or refused the frame.
-    TxFailed "tx_failed",
-    /// Longer than the output port allows.
-    OverMtu "over_mtu",
-    /// Too long to take another header.
-    NoHeadroom "no_headroom",
-    /// A large frame that cannot be cut up, or only into absurdly many pieces.
-    BadOffload "bad_offload",
-    /// No flow matched.
-    TableMiss "table_miss",
-    /// The flows that matched sent the packet nowhere.
-    NoOutput "no_output",
-    /// The port does not exist, or is set not to receive or forward.
-    PortBlocked "port_blocked",
-    /// The only output was the input port.
-    SamePort "same_port",
-    /// Waiting for `flow-restore-wait` to be cleared.
-    RestoreWait "flow_restore_wait",
-    TtlExpired "ttl_expired",
-    /// The port does not carry the frame's VLAN.
-    VlanFiltered "vlan_filtered",
-    /// Sent to an address that bridges do not forward.
-    ReservedAddress "reserved_address",
-    /// Fragments are dropped by the controller's choice.
-    FragmentPolicy "fragment_policy",
-    NoLiveBucket "no_live_bucket",
-    Meter "meter",
-    /// Too many resubmits, or nested too deeply.
-    TranslationLimit "translation_limit",
-    TooManyPasses "too_many_passes",
-    /// A controller's queue was full, or its rate limit was reached.
-    ControllerBusy "controller_busy",
-    ConntrackFull "conntrack_full",
-    ZoneLimit "zone_limit",
-    NatExhausted "nat_exhausted",
-    /// A fragment was invalid, expired, or found no room.
-    Reassembly "reassembly",
-    BadTunnelHeader "bad_tunnel_header",
-    /// No tunnel port has the packet's endpoints and key.
-    UnknownTunnel "unknown_tunnel",
-    /// The outer header reports congestion that the inner packet cannot carry.
-    TunnelEcn "tunnel_ecn",
-    /// The tunnel has no destination, or no route to it.
-    NoRoute "no_route",
-    /// The tunnel's next hop did not answer in time.
-    NoNeighbour "no_neighbour",
+    Malformed "malformed" "The frame has no Ethernet header, or offloads that do not fit it.",
+    RxOverflow "rx_overflow" "The kernel had no room in the receive ring.",
+    RxTooLong "rx_too_long" "The frame is longer than the port can receive.",
+    TxFull "tx_full" "The transmit ring or socket buffer was full.",
+    TxFailed "tx_failed" "The device is down or gone, or refused the frame.",
+    OverMtu "over_mtu" "The frame is longer than the output port allows.",
+    NoHeadroom "no_headroom" "The frame is too long to take another header.",
+    BadOffload "bad_offload" "A large frame cannot be cut up, or only into absurdly many pieces.",
+    TableMiss "table_miss" "No flow matched.",
+    NoOutput "no_output" "The flows that matched sent the packet nowhere.",
+    PortBlocked "port_blocked" "The port does not exist, or is set not to receive or forward.",
+    SamePort "same_port" "The only output was the input port.",
+    RestoreWait "flow_restore_wait" "The switch is waiting for flow-restore-wait to be cleared.",
+    TtlExpired "ttl_expired" "A flow counted the packet's TTL down to zero.",
+    VlanFiltered "vlan_filtered" "The port does not carry the frame's VLAN.",
+    ReservedAddress "reserved_address" "Bridges do not forward to the frame's destination address.",
+    FragmentPolicy "fragment_policy" "A controller has told the bridge to drop fragments.",
+    NoLiveBucket "no_live_bucket" "The group has no bucket that is live.",
+    Meter "meter" "The packet exceeded a meter's rate.",
+    TranslationLimit "translation_limit" "The flows resubmit too often, or nest too deeply.",
+    TooManyPasses "too_many_passes" "The packet went through the pipeline too many times.",
+    ControllerBusy "controller_busy" "A controller's queue was full, or its rate limit was reached.",
+    ConntrackFull "conntrack_full" "The connection table is full.",
+    ZoneLimit "zone_limit" "The zone is at its connection limit.",
+    NatExhausted "nat_exhausted" "NAT found no free address and port.",
+    Reassembly "reassembly" "A fragment was invalid, expired, or found no room.",
+    BadTunnelHeader "bad_tunnel_header" "The tunnel header or one of its options cannot be read.",
+    UnknownTunnel "unknown_tunnel" "No tunnel port has the packet's endpoints and key.",
+    TunnelEcn "tunnel_ecn" "The outer header reports congestion that the inner one cannot carry.",
+    NoRoute "no_route" "The tunnel has no destination, or no route to it.",
+    NoNeighbour "no_neighbour" "The tunnel's next hop did not answer in time.",
+}
+
+impl From<Refusal> for DropReason {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::TableFull => Self::ConntrackFull,
+            Refusal::ZoneLimit => Self::ZoneLimit,
+            Refusal::NatExhausted => Self::NatExhausted,
+        }
+    }
 }
 
 /// A counter for each [`DropReason`].

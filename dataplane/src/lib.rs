@@ -38,4 +38,4 @@ pub use meter::{Band, Meter, MeterUnit};
 pub use port::{DpPort, Port, SharedTally};
 pub use select::{Selector, mix, symmetric_hash};
 pub use slow_path::{SlowPath, Translation, Usage};
-pub use threads::ThreadConfig;
+pub use threads::{ThreadConfig, ThreadStats};

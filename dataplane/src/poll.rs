@@ -14,7 +14,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use slab::Slab;
 use vswitch_packet::Time;
 
-use crate::{BATCH, CacheStats, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath};
+use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
 
 /// How often a busy thread looks at its quiet queues and its commands.
 const CHECK_INTERVAL: Duration = Duration::from_micros(50);
@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Withdraw(DpPort, mpsc::Sender<Vec<Source>>),
     Sync(mpsc::Sender<()>),
     Megaflows(mpsc::Sender<Vec<Megaflow>>),
-    CacheStats(mpsc::Sender<CacheStats>),
+    Stats(mpsc::Sender<ThreadStats>),
     Stop,
 }
 
@@ -87,6 +87,8 @@ pub(crate) struct PollLoop {
     sources: Slab<Source>,
     active: Vec<usize>,
     spin: bool,
+    packets: u64,
+    busy: Duration,
 }
 
 impl PollLoop {
@@ -95,16 +97,20 @@ impl PollLoop {
         let (sender, commands) = mpsc::channel();
         let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
         let events = Events::with_capacity(1024);
-        Ok((Self { poll, events, commands, sources: Slab::new(), active: vec![], spin }, mailbox))
+        let (sources, active, packets, busy) = Default::default();
+        Ok((Self { poll, events, commands, sources, active, spin, packets, busy }, mailbox))
     }
 
     /// Forwards packets until told to stop, then gives the queues back.
     pub fn run<S: SlowPath>(mut self, mut engine: Engine<'_, S>) -> Vec<Source> {
         let clock = &engine.dataplane().clock;
         let [mut checked, mut swept, mut collected] = [clock.real(); 3];
+        let mut busy_since = None;
         loop {
             let real = clock.real();
+            self.busy += busy_since.map_or(Duration::ZERO, |since| real - since);
             let was_idle = self.round(&mut engine, real) == 0;
+            busy_since = (!was_idle).then_some(real);
             let sleep = self.active.is_empty() && !self.spin;
             if was_idle && !sleep && !self.spin {
                 // Whoever would send the next packet may be waiting for this very processor.
@@ -159,6 +165,7 @@ impl PollLoop {
             source.active.is_some()
         });
         engine.flush();
+        self.packets += total as u64;
         total
     }
 
@@ -194,8 +201,10 @@ impl PollLoop {
             Command::Megaflows(reply) => {
                 let _ = reply.send(engine.megaflows());
             }
-            Command::CacheStats(reply) => {
-                let _ = reply.send(engine.cache_stats());
+            Command::Stats(reply) => {
+                let (queues, cache) = (self.sources.len(), engine.cache_stats());
+                let Self { packets, busy, .. } = *self;
+                let _ = reply.send(ThreadStats { cpu: None, queues, packets, busy, cache });
             }
             Command::Stop => return false,
         }

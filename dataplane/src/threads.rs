@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::poll::{Command, Mailbox, PollLoop, Source};
 use crate::{CacheStats, Dataplane, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath};
@@ -24,6 +25,20 @@ impl Default for ThreadConfig {
     fn default() -> Self {
         Self { cpus: Vec::new(), spin: false, flow_limit: 200_000 }
     }
+}
+
+/// What a poll thread has done since it started.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ThreadStats {
+    /// The processor that it was asked to run on.
+    pub cpu: Option<usize>,
+    /// The number of receive queues that it polls.
+    pub queues: usize,
+    pub packets: u64,
+    /// The time spent in rounds that had packets. Unlike CPU time, it leaves out idle polling.
+    pub busy: Duration,
+    pub cache: CacheStats,
 }
 
 #[derive(Default)]
@@ -97,8 +112,10 @@ impl Threads {
         self.ask(Command::Megaflows)
     }
 
-    pub fn cache_stats(&self) -> Vec<CacheStats> {
-        self.ask(Command::CacheStats)
+    pub fn stats(&self) -> Vec<ThreadStats> {
+        let mut cpus = self.config.iter().flat_map(|config| &config.cpus).copied();
+        let answers = self.ask(Command::Stats).into_iter();
+        answers.map(|stats| ThreadStats { cpu: cpus.next(), ..stats }).collect()
     }
 
     /// Gives the queue to the thread with the fewest of its port's queues, then the fewest in all.
