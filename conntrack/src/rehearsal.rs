@@ -1,0 +1,111 @@
+//! Finding out what `ct` actions would do, without letting them.
+//!
+//! The real tracker runs, on a private table. Before each action, that table is given a copy of
+//! every live connection that the packet could meet. What the action commits or changes stays
+//! there, for the packet's later actions to see.
+
+use std::collections::HashSet;
+
+use vswitch_packet::{Packet, Pool, Time};
+
+use crate::entry::Entry;
+use crate::sighting::Sighting;
+use crate::tick::Tick;
+use crate::tuple::Tuple;
+use crate::{Connection, Conntrack, Refusal, Request, Zone};
+
+/// Tracks packets as a [`Conntrack`] would, and leaves it unchanged.
+pub struct Rehearsal<'a> {
+    live: &'a Conntrack,
+    stage: Conntrack,
+    /// The original tuples of the copies, which must not come back if an action removes them.
+    copied: HashSet<Tuple>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(live: &'a Conntrack) -> Self {
+        let stage = Conntrack { table: live.table.sibling(), ..Conntrack::default() };
+        stage.set_tcp_sequence_check(live.tcp_sequence_check());
+        Self { live, stage, copied: HashSet::new() }
+    }
+
+    /// As [`Conntrack::execute`]. Returns the packet's connection as it would be afterwards.
+    pub fn execute(
+        &mut self,
+        packet: &mut Packet,
+        request: &Request,
+        now: Time,
+    ) -> Result<Option<Connection>, Refusal> {
+        let (Some(Sighting { tuple, .. }), tick) = (Sighting::of(packet, request.zone), now.into())
+        else {
+            return self.stage.execute(packet, request, now).map(|()| None);
+        };
+        self.copy_relatives(&tuple, tick);
+        if request.commit && self.connection(&tuple, tick).is_none() {
+            self.copy_rivals(packet, &tuple, request, now)?;
+        }
+        self.stage.execute(packet, request, now)?;
+        Ok(self.connection(&tuple, tick))
+    }
+
+    /// A packet that has been translated is the mirror image of those that come the other way.
+    fn connection(&self, tuple: &Tuple, now: Tick) -> Option<Connection> {
+        let find = |tuple| self.stage.table.find(&tuple, now);
+        let (entry, _) = find(*tuple).or_else(|| find(tuple.reversed()))?;
+        Some(Connection::new(&entry, now))
+    }
+
+    fn copy_relatives(&mut self, tuple: &Tuple, now: Tick) {
+        let expected = self.live.table.expectations.find(tuple, now);
+        if let Some(expected) = expected {
+            let key = tuple.with_ports(0, tuple.dst_port());
+            self.stage.table.expectations.add(std::iter::once(key), expected, now);
+        }
+        for tuple in [*tuple, tuple.reversed()].into_iter().chain(expected.map(|it| it.parent)) {
+            if let Some(entry) = self.take_copy(&tuple, now) {
+                // A connection that an earlier action committed may be in its way, and then stays.
+                drop(self.stage.table.insert(entry, now));
+            }
+        }
+    }
+
+    /// Commits on trial until NAT chooses a tuple that no live connection has, and takes each
+    /// trial back. A trial that fails has copied one more of a range's connections, so they end.
+    fn copy_rivals(
+        &mut self,
+        packet: &Packet,
+        tuple: &Tuple,
+        request: &Request,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        let (tick, mut pool) = (now.into(), Pool::default());
+        loop {
+            self.stage.execute(&mut pool.duplicate(packet), request, now)?;
+            let Some((trial, _)) = self.stage.table.find(tuple, tick) else { return Ok(()) };
+            let reply = *trial.reply();
+            self.stage.table.remove(trial);
+            self.copy_relatives(tuple, tick);
+            let Some(rival) = self.take_copy(&reply, tick) else {
+                return self.check_room(request.zone, now);
+            };
+            drop(self.stage.table.insert(rival, tick));
+        }
+    }
+
+    /// The live connection that has `tuple`, unless it has been copied before.
+    fn take_copy(&mut self, tuple: &Tuple, now: Tick) -> Option<Entry> {
+        let (entry, _) = self.live.table.find(tuple, now)?;
+        self.copied.insert(*entry.original()).then(|| entry.clone())
+    }
+
+    fn check_room(&self, zone: Zone, now: Time) -> Result<(), Refusal> {
+        let usage = self.live.zone_limit(zone, now);
+        if self.live.len(now) >= self.live.max_connections() {
+            Err(Refusal::TableFull)
+        } else if (1..=usage.count).contains(&usage.limit) {
+            Err(Refusal::ZoneLimit)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A rehearsal must foretell what the tracker then does, and leave no trace in it.
+
+use vswitch_conntrack::{NatRange, Refusal, Rehearsal, Request, Zone};
+
+use crate::frames::*;
+use crate::tracker::*;
+
+/// Rehearses `requests`, then runs them. Returns the packet's state.
+#[track_caller]
+fn foretell(tracker: &Tracker, frame: &[u8], requests: &[Request]) -> Result<String, Refusal> {
+    let (before, mut rehearsal) = (tracker.dump(), Rehearsal::new(&tracker.ct));
+    let (mut foretold, mut real) = (packet(frame), packet(frame));
+    let verdict = (requests.iter())
+        .try_for_each(|request| rehearsal.execute(&mut foretold, request, tracker.now).map(drop));
+    assert_eq!(tracker.dump(), before);
+
+    let run = |request| tracker.ct.execute(&mut real, request, tracker.now);
+    assert_eq!(verdict, requests.iter().try_for_each(run));
+    verdict?;
+    assert_eq!((foretold.key, foretold.bytes()), (real.key, real.bytes()));
+    Ok(state(&real))
+}
+
+#[test]
+fn a_translated_connection_is_followed_from_its_opening_to_its_reopening() {
+    const SERVICE: &str = "10.96.0.1:443";
+    let (tracker, pipeline) = (Tracker::default(), [nat(1), dnat(1, to(SERVER)), nat(1)]);
+    for (frame, expected) in [
+        (tcp(CLIENT, SERVICE, "S"), "new|dnat"),
+        (tcp(SERVER, CLIENT, "S."), "est|rpl|snat"),
+        (tcp(CLIENT, SERVICE, "."), "est|dnat"),
+        (tcp(CLIENT, SERVICE, "R"), "est|dnat"),
+        (tcp(CLIENT, SERVICE, "S"), "new|dnat"),
+    ] {
+        assert_eq!(foretell(&tracker, &frame, &pipeline).unwrap(), expected);
+    }
+}
+
+#[test]
+fn nat_avoids_the_ports_of_live_connections_until_there_are_none() {
+    let tracker = Tracker::default();
+    let request = [snat(0, NatRange { ports: Some(5000..=5007), ..to("192.0.2.1") })];
+    let open = |host| foretell(&tracker, &udp(&format!("10.1.0.{host}:4000"), SERVER), &request);
+    (1..=8).for_each(|host| assert_eq!(open(host).unwrap(), "new|snat"));
+    assert_eq!(open(9), Err(Refusal::NatExhausted));
+}
+
+#[test]
+fn a_zone_at_its_limit_refuses_only_new_connections() {
+    let tracker = Tracker::default();
+    tracker.ct.set_zone_limit(Zone(1), 1);
+    let send = |source| foretell(&tracker, &udp(source, SERVER), &[commit(1)]);
+    assert!(send(CLIENT).is_ok() && send(CLIENT).is_ok());
+    assert_eq!(send("10.0.0.3:1"), Err(Refusal::ZoneLimit));
+}
