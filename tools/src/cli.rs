@@ -1,13 +1,15 @@
 //! `vswitchctl`'s command line.
 
+use std::fs;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
 use vswitch_config::RunDir;
 
 use crate::{diagnose, ofctl, printable, vsctl};
@@ -24,6 +26,9 @@ struct Cli {
     /// Give up after this long; 0 waits for ever
     #[arg(short, long, global = true, value_name = "SECONDS")]
     timeout: Option<u32>,
+    /// Print JSON, in a stable order
+    #[arg(long, global = true)]
+    json: bool,
     #[command(flatten)]
     openflow: ofctl::Options,
 }
@@ -41,6 +46,14 @@ enum Command {
     Database(vsctl::Command),
     #[command(flatten)]
     Diagnose(diagnose::Command),
+    /// Print the script with which a shell completes vswitchctl's commands
+    Completions { shell: Shell },
+    /// Write the manual pages of vswitchctl and its commands
+    Manpages {
+        /// Where they go; it is created if need be
+        #[arg(value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+    },
 }
 
 /// Runs the command in the process's arguments.
@@ -76,8 +89,23 @@ fn run(cli: Cli) -> Result<()> {
             defused(&mut io::stderr(), |out| vsctl::run(command, rundir, out))
         }
         Command::Diagnose(command) => diagnose::run(command, rundir, out),
+        Command::Completions { shell } => completions(shell, out),
+        Command::Manpages { dir } => manpages(&dir),
     }?;
     Ok(out.flush()?)
+}
+
+fn completions(shell: Shell, out: &mut impl Write) -> Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "vswitchctl", &mut script);
+    Ok(out.write_all(&script)?)
+}
+
+fn manpages(dir: &Path) -> Result<()> {
+    fs::create_dir_all(dir)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
+        .with_context(|| format!("cannot write to {}", dir.display()))
 }
 
 /// Runs a command whose output may hold any name in the database.

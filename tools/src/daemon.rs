@@ -17,15 +17,28 @@ pub fn call(
     arguments: impl IntoIterator<Item = String>,
     out: &mut impl Write,
 ) -> Result<()> {
+    let answer = control(rundir)?.call(command, arguments.into_iter().map(Into::into).collect())?;
+    Ok(write!(out, "{}", printable(answer.as_str().unwrap_or_default()))?)
+}
+
+/// Connects to the socket that takes `ovs-appctl`'s commands.
+pub fn control(rundir: &RunDir) -> Result<Client> {
     let pid_file = rundir.vswitchd_pid_file();
     let pid = fs::read_to_string(&pid_file).map_err(|error| unreachable(&pid_file, error))?;
     let pid = pid.trim().parse().with_context(|| format!("{} holds no pid", pid_file.display()))?;
-    let mut client = Client::connect(&rundir.control_socket(pid)).map_err(|error| match error {
+    connect(&rundir.control_socket(pid))
+}
+
+/// Connects to the database.
+pub fn database(rundir: &RunDir) -> Result<Client> {
+    connect(&rundir.db_socket())
+}
+
+fn connect(socket: &Path) -> Result<Client> {
+    Client::connect(socket).map_err(|error| match error {
         ClientError::Connect { path, cause } => unreachable(&path, cause),
         other => other.into(),
-    })?;
-    let answer = client.call(command, arguments.into_iter().map(Into::into).collect())?;
-    Ok(write!(out, "{}", printable(answer.as_str().unwrap_or_default()))?)
+    })
 }
 
 /// Explains why one of the daemon's sockets or files could not be opened, and what to do.

@@ -5,6 +5,7 @@ pub mod cni;
 mod daemon;
 mod diagnose;
 mod ofctl;
+mod output;
 pub mod vsctl;
 
 /// `text` with its control characters spelled out, so that it cannot drive a terminal.

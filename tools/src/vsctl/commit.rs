@@ -9,6 +9,7 @@ use vswitch_config::{DATABASE, RunDir, root};
 use vswitch_ovsdb::{Client, ClientError, Database, Transaction};
 
 use super::edits::Edit;
+use crate::daemon;
 
 /// How long a command waits.
 #[derive(Clone, Copy, Debug, Args)]
@@ -28,7 +29,7 @@ pub(super) fn commit(
     waiting: Waiting,
     compose: impl Fn(&mut Edit) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let mut client = Client::connect(&rundir.db_socket())?;
+    let mut client = daemon::database(rundir)?;
     let timeout = waiting.timeout.filter(|&seconds| seconds > 0);
     client
         .set_deadline(timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())));

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use vswitch_config::{DATABASE, RunDir};
-use vswitch_ovsdb::{Client, Database, Row};
+use vswitch_ovsdb::{Database, Row};
+
+use crate::daemon;
 
 pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
-    let db = Client::connect(&rundir.db_socket())?.snapshot(DATABASE)?;
+    let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     for root in db.rows(DATABASE) {
         writeln!(out, "{}", root.uuid())?;
         write_columns(&db, root, &["manager_options", "bridges", "ovs_version"], 1, out)?;

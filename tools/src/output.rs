@@ -1,0 +1,41 @@
+//! How results look: JSON for programs, and colour and progress for a person at a terminal.
+
+use std::fmt::{self, Display};
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use serde::Serialize;
+
+pub const HEADING: Style = Style::new().bold();
+pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const FAINT: Style = Style::new().dimmed();
+
+/// `text` in `style` if standard output is a terminal and `NO_COLOR` is not set, else as it is.
+pub fn paint(style: Style, text: impl Display) -> impl Display {
+    static COLOURED: LazyLock<bool> = LazyLock::new(|| {
+        io::stdout().is_terminal() && AutoStream::choice(&io::stdout()) != ColorChoice::Never
+    });
+    let style = if *COLOURED { style } else { Style::new() };
+    fmt::from_fn(move |out| {
+        write!(out, "{style}")?;
+        text.fmt(out)?;
+        write!(out, "{style:#}")
+    })
+}
+
+pub fn print_json(value: &impl Serialize, out: &mut impl Write) -> Result<()> {
+    // JSON leaves DEL and the C1 controls as they are, but a terminal obeys them.
+    let is_raw = |letter: char| letter.is_control() && letter != '\n';
+    let text = serde_json::to_string_pretty(value)?;
+    let mut written = 0;
+    for (at, raw) in text.char_indices().filter(|&(_, letter)| is_raw(letter)) {
+        write!(out, "{}\\u{:04x}", &text[written..at], u32::from(raw))?;
+        written = at + raw.len_utf8();
+    }
+    Ok(writeln!(out, "{}", &text[written..])?)
+}
