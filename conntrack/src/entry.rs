@@ -26,7 +26,7 @@ pub enum Verdict {
     Reopens,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// By direction: what packets look like before they are translated.
     pub tuples: [Tuple; 2],
@@ -40,7 +40,7 @@ pub struct Entry {
 }
 
 /// What few connections have, so that the others do not pay for it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Extra {
     /// Only while sequence numbers are checked.
     windows: Option<Windows>,
@@ -112,6 +112,11 @@ impl Entry {
 
     pub fn is_expired(&self, now: Tick) -> bool {
         self.expires <= now
+    }
+
+    /// Whether both ends have taken part, and for TCP finished the handshake.
+    pub fn is_established(&self) -> bool {
+        self.replied && !(self.original().protocol() == ip_proto::TCP && self.tcp.is_opening())
     }
 
     /// Takes account of a packet. An invalid one changes nothing.

@@ -3,6 +3,7 @@
 //! One [`Conntrack`] serves every thread. It reads no clock and owns no thread: callers pass the
 //! time in, and call [`Conntrack::sweep`] about ten times a second.
 
+mod commit;
 mod connection;
 mod entry;
 mod filter;
@@ -12,6 +13,7 @@ mod ip;
 mod nat;
 mod reassembly;
 mod redirection;
+mod rehearsal;
 mod request;
 mod sighting;
 mod table;
@@ -30,6 +32,7 @@ pub use connection::{Connection, Detail, Flow, Transport};
 pub use filter::{Filter, FlowFilter, InvalidFilter};
 pub use reassembly::Reassembly;
 pub use redirection::{Changes, Redirection};
+pub use rehearsal::Rehearsal;
 pub use request::{Helper, Masked, Nat, NatRange, Refusal, Request, Zone};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};

@@ -7,11 +7,11 @@
 use vswitch_packet::key::{self, CT_WORDS, CtState};
 use vswitch_packet::{Key, Packet, Time};
 
-use crate::entry::{Entry, Side, Verdict};
-use crate::helper::{Heritage, Role};
-use crate::nat::Choices;
+use crate::commit::Commit;
+use crate::entry::{Entry, Verdict};
+use crate::helper::Role;
 use crate::sighting::{Kind, Sighting};
-use crate::table::{CellId, Hash, Locked};
+use crate::table::{CellId, Hash, Locked, Source};
 use crate::tick::Tick;
 use crate::translate::translate;
 use crate::tuple::{Direction, Tuple, Wide};
@@ -86,6 +86,19 @@ impl Conntrack {
         guess: Guess,
         now: Time,
     ) -> Result<(), Refusal> {
+        self.execute_from(0, packet, request, guess, now)
+    }
+
+    /// As [`Self::execute_guessed`], but a new connection counts against the share of `source`,
+    /// the input port. Source 0 is the switch itself, which may take every place.
+    pub fn execute_from(
+        &self,
+        source: u32,
+        packet: &mut Packet,
+        request: &Request,
+        guess: Guess,
+        now: Time,
+    ) -> Result<(), Refusal> {
         let now = Tick::from(now);
         let Some(seen) = Sighting::of(packet, request.zone) else {
             report_invalid(packet, request.zone);
@@ -109,9 +122,14 @@ impl Conntrack {
                 }
                 return Ok(());
             }
-            // Fails only if another thread has just taken one of the tuples.
-            if let Some(entry) = self.commit(packet, &seen, request, heritage.as_ref(), now)? {
-                break Member::new(entry, Direction::Original);
+            let source = Source::new(source);
+            match self.commit(packet, &seen, request, heritage.as_ref(), source, now)? {
+                Commit::Done(entry) => break Member::new(entry, Direction::Original),
+                Commit::Raced => {}
+                Commit::Needless => {
+                    report_unkept(&mut packet.key, &seen.tuple, request);
+                    return Ok(());
+                }
             }
         };
         self.apply(member, packet, &seen, request, now)
@@ -189,62 +207,6 @@ impl Conntrack {
         let reported = entry.parent().unwrap_or(entry.original());
         let same = original_fields(reported).iter().all(|&(bits, value)| key.get(bits) == value);
         (same && same_way).then_some(Member { entry, direction, translated })
-    }
-
-    #[inline(never)]
-    fn commit(
-        &self,
-        packet: &Packet,
-        seen: &Sighting,
-        request: &Request,
-        heritage: Option<&Heritage>,
-        now: Tick,
-    ) -> Result<Option<Locked<'_>>, Refusal> {
-        let inherited = heritage.and_then(|heritage| heritage.translation);
-        let Some((translated, side)) = self.choose(&seen.tuple, request, inherited, now) else {
-            // What is in the way may be this very connection, committed by another thread.
-            let raced = self.table.find(&seen.tuple, now).is_some();
-            return if raced { Ok(None) } else { Err(Refusal::NatExhausted) };
-        };
-        let transport = packet.l4();
-        let mut entry = Entry::new(seen, transport, self.tcp_sequence_check(), now);
-        entry.tuples[Direction::Reply as usize] = translated.reversed();
-        entry.nat = side;
-        let Some(&Heritage { parent, mark, label, .. }) = heritage else {
-            return self.table.insert(entry, now);
-        };
-        (entry.mark, entry.label) = (mark, label);
-        entry.assign(Role::Related(Box::new(parent)));
-        let inserted = self.table.insert(entry, now)?;
-        Ok(inserted.inspect(|_| self.table.expectations.withdraw(&seen.tuple, &parent)))
-    }
-
-    /// What a new connection's packets will look like when they leave.
-    fn choose(
-        &self,
-        original: &Tuple,
-        request: &Request,
-        inherited: Option<(Tuple, Side)>,
-        now: Tick,
-    ) -> Option<(Tuple, Option<Side>)> {
-        let nat = request.nat.as_ref().filter(|_| inherited.is_none());
-        let fixed = inherited.map_or((*original, None), |(tuple, side)| (tuple, Some(side)));
-        let choices = nat.and_then(|nat| Choices::new(original, nat, self.table.hash(original).0));
-        let search = |evict: bool| {
-            let is_free = |tuple: &Tuple| match self.table.find(&tuple.reversed(), now) {
-                Some((holder, _)) if evict && holder.tcp.is_over() => {
-                    self.table.remove(holder);
-                    true
-                }
-                holder => holder.is_none(),
-            };
-            match &choices {
-                Some(choices) => choices.find(is_free).map(|tuple| (tuple, choices.side(&tuple))),
-                None => is_free(&fixed.0).then_some(fixed),
-            }
-        };
-        // A closed TCP connection gives up its tuple, but only as a last resort.
-        search(false).or_else(|| search(true))
     }
 
     /// Marks the connection, describes it in the key, and translates the packet.
@@ -335,6 +297,13 @@ fn report(key: &mut Key, state: CtState, original: &Tuple, mark: u32, label: u12
 #[inline(never)]
 fn report_related(key: &mut Key, state: CtState, parent: &Tuple, mark: u32, label: Wide) {
     report(key, state | CtState::RELATED, parent, mark, label.get());
+}
+
+/// The packet looks as if it had been committed.
+#[cold]
+fn report_unkept(key: &mut Key, tuple: &Tuple, request: &Request) {
+    let (mark, label) = (request.mark.apply(0), request.label.apply(0));
+    report(key, CtState::TRACKED | CtState::NEW, tuple, mark, label);
 }
 
 #[cold]

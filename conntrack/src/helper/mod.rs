@@ -33,14 +33,14 @@ const PATIENCE: u32 = 300;
 /// How many ports are tried, if another host behind the same address has announced the same one.
 const MAX_PORTS: usize = 128;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Role {
     Control(Box<Control>),
     /// With the original tuple of the control connection.
     Related(Box<Tuple>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Control {
     pub helper: Helper,
     /// The key of its one expectation, which the next replaces.

@@ -12,7 +12,7 @@ const MAX_AGE: i64 = 1 << 30;
 /// A segment further ahead is not of this stream, and must not make the rest look old.
 const MAX_GAP: i64 = 1 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Edit {
     /// In the sender's numbers.
     start: u32,
@@ -36,7 +36,7 @@ impl Edit {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Stream {
     /// The sequence number after the last byte that was seen.
     end: Option<u32>,

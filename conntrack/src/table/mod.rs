@@ -15,6 +15,7 @@
 mod chunks;
 mod expiry;
 mod index;
+mod owners;
 mod slab;
 mod zones;
 
@@ -27,6 +28,7 @@ use foldhash::quality::SeedableRandomState;
 use parking_lot::MutexGuard;
 
 pub use index::Hash;
+pub use owners::Source;
 pub use slab::CellId;
 pub use zones::ZoneLimit;
 
@@ -38,6 +40,7 @@ use crate::tuple::{Direction, Tuple};
 use crate::{Refusal, Zone};
 use expiry::Hand;
 use index::Index;
+use owners::Owners;
 use slab::{Page, Slab};
 use zones::Zones;
 
@@ -52,6 +55,7 @@ pub struct Table {
     hasher: SeedableRandomState,
     index: Index,
     slab: Slab,
+    owners: Owners,
     pub zones: Zones,
     pub feed: Feed,
     pub expectations: Expectations,
@@ -90,6 +94,7 @@ impl Table {
             hasher: SeedableRandomState::with_seed(rand::random(), SharedSeed::global_random()),
             index: Index::new(),
             slab: Slab::new(),
+            owners: Owners::new(),
             zones: Zones::new(),
             feed: Feed::default(),
             expectations: Expectations::default(),
@@ -97,6 +102,11 @@ impl Table {
             max_len: max_len.min(CAPACITY).into(),
             hand: Line::default(),
         }
+    }
+
+    /// An empty table that hashes as this one does, so that NAT makes the same choices in it.
+    pub fn sibling(&self) -> Self {
+        Self { hasher: self.hasher.clone(), ..Self::new(CAPACITY) }
     }
 
     pub fn max_len(&self) -> usize {
@@ -152,9 +162,19 @@ impl Table {
 
     /// Adds a connection, unless one of its tuples is taken, be it by one that has expired.
     pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, Refusal> {
+        self.insert_for(entry, Source::NONE, now)
+    }
+
+    /// Like [`Self::insert`], within the share of `source`.
+    pub fn insert_for(
+        &self,
+        entry: Entry,
+        source: Source,
+        now: Tick,
+    ) -> Result<Option<Locked<'_>>, Refusal> {
         let zone = entry.original().zone();
         let hashes = [self.hash(entry.original()), self.hash(entry.reply())];
-        let cell = self.take_cell(zone, now)?;
+        let cell = self.take_cell(zone, source, now)?;
         let mut stripes = self.index.lock_pair(hashes);
         let taken = hashes.into_iter().zip(&entry.tuples).any(|(hash, tuple)| {
             stripes.stripe(hash).any(hash, |cell| self.lock_if_holder(cell, tuple).is_some())
@@ -175,6 +195,11 @@ impl Table {
         // Only now, since the subscriber may look for it at once.
         self.feed.note(&entry);
         Ok(Some(entry))
+    }
+
+    /// Whether the source that opened `entry` holds far more connections than `other`.
+    pub fn is_greedier(&self, entry: &Locked, other: Source) -> bool {
+        self.owners.held(self.owners.of(entry.cell)) > 2 * (self.owners.held(other) + 1)
     }
 
     /// Must follow any change that brings a connection's expiry forward.
@@ -238,9 +263,9 @@ impl Table {
     }
 
     /// Counts a connection against both limits, making room if anything has expired.
-    fn take_cell(&self, zone: Zone, now: Tick) -> Result<CellId, Refusal> {
+    fn take_cell(&self, zone: Zone, source: Source, now: Tick) -> Result<CellId, Refusal> {
         loop {
-            let refusal = match self.try_take_cell(zone) {
+            let refusal = match self.try_take_cell(zone, source) {
                 Ok(cell) => return Ok(cell),
                 Err(refusal) => refusal,
             };
@@ -252,18 +277,19 @@ impl Table {
         }
     }
 
-    fn try_take_cell(&self, zone: Zone) -> Result<CellId, Refusal> {
-        let max = self.max_len();
-        let counted =
-            self.len.0.fetch_update(Relaxed, Relaxed, |len| (len < max).then_some(len + 1));
-        counted.map_err(|_| Refusal::TableFull)?;
-        self.zones.take_cell(zone, &self.slab).inspect_err(|_| {
+    fn try_take_cell(&self, zone: Zone, source: Source) -> Result<CellId, Refusal> {
+        let (max, held) = (self.max_len(), self.owners.held(source));
+        let count = |len| (len < max && source.may_take(held, max - len)).then_some(len + 1);
+        self.len.0.fetch_update(Relaxed, Relaxed, count).map_err(|_| Refusal::TableFull)?;
+        let cell = self.zones.take_cell(zone, source, &self.slab).inspect_err(|_| {
             self.len.0.fetch_sub(1, Relaxed);
-        })
+        })?;
+        self.owners.charge(source, cell);
+        Ok(cell)
     }
 
     fn return_cell(&self, zone: Zone, cell: CellId) {
-        self.zones.return_cell(zone, &self.slab, cell);
+        self.zones.return_cell(zone, self.owners.refund(cell), &self.slab, cell);
         self.len.0.fetch_sub(1, Relaxed);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Line;
 use super::chunks::Chunks;
 use super::slab::{CellId, PAGE_CELLS, Page, Slab};
+use super::{Line, Source};
 use crate::tick::Tick;
 use crate::{Refusal, Zone};
 
@@ -23,6 +23,8 @@ pub struct ZoneLimit {
 struct Account {
     limit: Option<u32>,
     count: u32,
+    /// The part of the count of each source that has one.
+    held: BTreeMap<Source, u32>,
     pages: BTreeSet<Page>,
     /// The pages that have room, with a bit for each vacant cell.
     vacancies: BTreeMap<Page, u32>,
@@ -30,6 +32,18 @@ struct Account {
     hand: Page,
     /// When that search last found nothing. Until time moves, it would find nothing again.
     clean_at: Tick,
+}
+
+impl Account {
+    /// A zone that only one source uses is that source's to fill.
+    fn admits(&self, source: Source, limit: u32) -> bool {
+        if limit == 0 {
+            return true;
+        }
+        let held = self.held.get(&source).copied().unwrap_or(0);
+        let free = limit.saturating_sub(self.count);
+        free > 0 && (held == self.count || source.may_take(held as usize, free as usize))
+    }
 }
 
 pub struct Zones {
@@ -79,9 +93,14 @@ impl Zones {
     }
 
     /// Takes the lowest vacant cell, so that a zone that shrinks empties its other pages.
-    pub(super) fn take_cell(&self, zone: Zone, slab: &Slab) -> Result<CellId, Refusal> {
+    pub(super) fn take_cell(
+        &self,
+        zone: Zone,
+        source: Source,
+        slab: &Slab,
+    ) -> Result<CellId, Refusal> {
         let mut account = self.lock(zone);
-        if (1..=account.count).contains(&self.limit(&account)) {
+        if !account.admits(source, self.limit(&account)) {
             return Err(Refusal::ZoneLimit);
         }
         if account.vacancies.is_empty() {
@@ -90,6 +109,7 @@ impl Zones {
             account.vacancies.insert(page, u32::MAX);
         }
         account.count += 1;
+        *account.held.entry(source).or_default() += 1;
         let mut page = account.vacancies.first_entry().expect("a page was just added if needed");
         let vacant = *page.get();
         let cell = page.key().cell(vacant.trailing_zeros());
@@ -100,9 +120,14 @@ impl Zones {
         Ok(cell)
     }
 
-    pub(super) fn return_cell(&self, zone: Zone, slab: &Slab, cell: CellId) {
+    pub(super) fn return_cell(&self, zone: Zone, source: Source, slab: &Slab, cell: CellId) {
         let mut account = self.lock(zone);
         account.count -= 1;
+        let held = account.held.get_mut(&source).expect("a cell's source was counted");
+        *held -= 1;
+        if *held == 0 {
+            account.held.remove(&source);
+        }
         let vacant = account.vacancies.entry(cell.page()).or_default();
         *vacant |= 1 << (cell.0 % PAGE_CELLS);
         if *vacant == u32::MAX {

@@ -78,6 +78,11 @@ impl Tcp {
         TcpPeer { state: self.states[direction as usize], window_scale }
     }
 
+    /// Whether its handshake has yet to finish.
+    pub fn is_opening(&self) -> bool {
+        self.states.iter().any(|&state| state < Established)
+    }
+
     /// Whether it was reset, or closed by both ends.
     pub fn is_over(&self) -> bool {
         self.states.iter().all(|&state| state >= FinWait2)

@@ -33,7 +33,7 @@ impl Stream {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Windows([Stream; 2]);
 
 impl Windows {

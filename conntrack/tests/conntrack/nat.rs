@@ -53,6 +53,30 @@ fn a_translated_packet_finds_its_connection_and_is_translated_once() {
 }
 
 #[test]
+fn a_redirected_packet_may_be_committed_again_after_another_zone() {
+    let tracker = Tracker::default();
+    let mark = Request { mark: Masked { value: 5, mask: !0 }, ..commit(1) };
+    let out = [dnat(1, to(SERVER)), nat(2), mark];
+    let exchange = |sent, answered| {
+        tracker.expect(&tcp(CLIENT, SERVICE, sent), &out, &tcp(CLIENT, SERVER, sent), "new");
+        let (answer, seen) = (tcp(SERVER, CLIENT, answered), tcp(SERVICE, CLIENT, answered));
+        tracker.expect(&answer, &[nat(1)], &seen, "est|rpl|snat");
+    };
+    exchange("S", "S.");
+    exchange(".", "R.");
+    exchange(".", "R.");
+    let kept = tracker.ct.dump(None, tracker.now);
+    assert!(kept.len() == 1 && kept[0].mark == 0);
+}
+
+#[test]
+fn a_commit_whose_replies_would_reach_another_host_is_refused() {
+    let tracker = Tracker::default();
+    tracker.run(&udp(CLIENT, SERVER), &[snat(0, to("192.0.2.1"))]);
+    assert_eq!(source_port(&tracker, "192.0.2.1:4000", &commit(0)), Err(Refusal::NatExhausted));
+}
+
+#[test]
 fn a_packet_rewritten_between_two_runs_is_tracked_afresh() {
     let tracker = Tracker::default();
     let mut packet = tracker.run(&udp(CLIENT, SERVICE), &[dnat(1, to(SERVER))]);
@@ -105,7 +129,6 @@ fn the_zero_address_changes_only_a_port_that_clashes() {
     let alone = udp("10.0.0.1:700", SERVER);
     tracker.expect(&alone, std::slice::from_ref(&request), &alone, "new");
     tracker.run(&udp("10.0.0.1:701", SERVICE), &[dnat(0, to(SERVER))]);
-    assert_eq!(source_port(&tracker, "10.0.0.1:701", &commit(0)), Err(Refusal::NatExhausted));
     let port = source_port(&tracker, "10.0.0.1:701", &request).unwrap();
     assert!((600..1024).contains(&port) && ![700, 701].contains(&port));
 }
