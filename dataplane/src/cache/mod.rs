@@ -7,6 +7,7 @@
 //!
 //! Valid entries may overlap, but then they agree: each is a pure function of its masked bits.
 
+mod shares;
 mod table;
 mod tree;
 
@@ -17,6 +18,7 @@ use slab::Slab;
 use vswitch_conntrack::Zone;
 use vswitch_packet::{Key, Packet, Time, key};
 
+use self::shares::Shares;
 use self::table::Pattern;
 use self::tree::Tree;
 pub(crate) use self::tree::{Origin, TableId};
@@ -49,6 +51,7 @@ struct Entry<S: SlowPath> {
     program: Rc<Program<S>>,
     table: TableId,
     dependencies: Box<[Dependency]>,
+    places: usize,
 }
 
 /// A cache entry, for display.
@@ -78,11 +81,11 @@ pub struct CacheStats {
 pub(crate) struct Cache<'a, S: SlowPath> {
     slow_path: &'a S,
     epochs: &'a Epochs,
+    /// In [places](shares).
     limit: usize,
     tree: Tree<S::Frozen>,
     entries: Slab<Entry<S>>,
-    /// The number of entries of each input port.
-    shares: Vec<usize>,
+    shares: Shares,
     /// Entries that may have uncredited packets.
     dirty: Vec<EntryId>,
     /// Where the sweep and the search for a victim go on.
@@ -101,7 +104,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             limit,
             tree: Tree::new(),
             entries: Slab::new(),
-            shares: Vec::new(),
+            shares: Shares::default(),
             dirty: Vec::new(),
             hand: 0,
             removals: 0,
@@ -176,13 +179,14 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         let children = children.into_iter().map(|f| self.tree.adopt(input, Some(f))).collect();
         let first_zone = Action::first_zone(&actions);
         let program = Rc::new(Program { input, actions, children, first_zone, record });
-        let Some((table, valid_in)) = keep.filter(|_| self.limit > 0) else {
+        let places = shares::places(&program.actions, program.children.len(), dependencies.len());
+        let Some((table, valid_in)) = keep.filter(|_| places <= self.limit) else {
             self.tree.abandon(&program.children);
             return program;
         };
 
-        if self.entries.len() >= self.limit {
-            self.evict();
+        while self.shares.total() + places > self.limit {
+            self.evict(input);
         }
         let id = EntryId(self.entries.vacant_key());
         let mask = self.tree.tables[table.0].entries.insert(&packet.key, &mask, id);
@@ -196,9 +200,9 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             program: Rc::clone(&program),
             table,
             dependencies: dependencies.into(),
+            places,
         });
-        self.shares.resize(self.shares.len().max(input.index() + 1), 0);
-        self.shares[input.index()] += 1;
+        self.shares.take(input, places);
         program
     }
 
@@ -267,11 +271,11 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     }
 
     /// Takes an entry from the port that has the most, so that no port can push out another's.
-    fn evict(&mut self) {
-        let greediest = (0..self.shares.len()).max_by_key(|&port| self.shares[port]);
+    fn evict(&mut self, asking: DpPort) {
+        let greediest = self.shares.greediest(asking);
         loop {
             let id = self.advance_hand();
-            if self.entries.get(id.0).is_some_and(|e| Some(e.program.input.index()) == greediest) {
+            if self.entries.get(id.0).is_some_and(|e| Some(e.program.input) == greediest) {
                 return self.remove(id);
             }
         }
@@ -288,7 +292,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         entry.credit(self.slow_path);
         self.tree.tables[entry.table.0].entries.remove(&entry.pattern, id);
         self.tree.abandon(&entry.program.children);
-        self.shares[entry.program.input.index()] -= 1;
+        self.shares.give_back(entry.program.input, entry.places);
         self.removals += 1;
     }
 }

@@ -1,0 +1,61 @@
+//! How much of the cache each input port holds.
+//!
+//! The limit counts places, not entries: an entry takes one for each 2 KiB that it needs. Nearly all
+//! take one, but a flood to a thousand ports is a long list, and traffic decides how many there are.
+
+use crate::{Action, Dependency, DpPort};
+
+const PLACE: usize = 2048;
+/// Estimates of what is private to the slow path, or scattered: an entry with its pattern and
+/// slots, a table with its frozen state, and what is credited for an action or a dependency.
+const ENTRY: usize = 640;
+const CHILD: usize = 768;
+const CREDIT: usize = 16;
+
+/// The places that an entry takes.
+pub(super) fn places(actions: &[Action], children: usize, dependencies: usize) -> usize {
+    let dependencies = dependencies * (size_of::<Dependency>() + CREDIT);
+    (ENTRY + bytes(actions) + children * CHILD + dependencies).div_ceil(PLACE)
+}
+
+fn bytes(actions: &[Action]) -> usize {
+    let beyond = |action: &Action| match action {
+        Action::Clone(inner) | Action::Truncate(_, inner) => bytes(inner),
+        Action::Encapsulate(header, inner) => size_of_val(&**header) + bytes(inner),
+        Action::Conntrack(request) => size_of_val(&**request),
+        Action::SetTunnelOptions(options) => options.len(),
+        Action::Upcall(_) => CHILD,
+        _ => CREDIT,
+    };
+    size_of_val(actions) + actions.iter().map(beyond).sum::<usize>()
+}
+
+#[derive(Default)]
+pub(super) struct Shares {
+    /// Indexed by [`DpPort`].
+    by_port: Vec<usize>,
+    total: usize,
+}
+
+impl Shares {
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn take(&mut self, port: DpPort, places: usize) {
+        self.by_port.resize(self.by_port.len().max(port.index() + 1), 0);
+        self.by_port[port.index()] += places;
+        self.total += places;
+    }
+
+    pub fn give_back(&mut self, port: DpPort, places: usize) {
+        self.by_port[port.index()] -= places;
+        self.total -= places;
+    }
+
+    /// The port that holds the most; among equals, `asking`.
+    pub fn greediest(&self, asking: DpPort) -> Option<DpPort> {
+        let ports = (0..self.by_port.len() as u32).map(DpPort);
+        ports.max_by_key(|&port| (self.by_port[port.index()], port == asking))
+    }
+}
