@@ -4,13 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use vswitch_dataplane::Dependency;
 use vswitch_openflow::OfPort;
 use vswitch_packet::{Mac, Time};
 
+use crate::bridge::BridgeId;
 use crate::counters::Counters;
 
 /// A VLAN and an address in it.
 pub(crate) type StationKey = (u16, Mac);
+
+/// What a translation can depend on.
+pub(crate) type Fact = StationKey;
+
+pub(crate) fn dependency(bridge: BridgeId, fact: Fact) -> Dependency {
+    Dependency::on((bridge, fact))
+}
 
 /// A learned address, for display.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +53,11 @@ pub(crate) struct MacTable {
 impl MacTable {
     pub fn get(&self, key: StationKey) -> Option<&Location> {
         self.stations.get(&key)
+    }
+
+    /// What stays true for as long as [`Self::get`] gives the same answer.
+    pub fn fact(&self, key: StationKey) -> Fact {
+        key
     }
 
     /// At the `limit`, the port with the most entries loses one, so that a port that sprays source
