@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
-use tracing::info;
+use tracing::{info, warn};
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::host::{Change, Watcher};
@@ -86,7 +87,9 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
     files.write_pid()?;
 
     let mut daemon = Daemon::new(&files.dir, database, options.enable_dummy, log).await?;
+    daemon.start(&files.dir).await;
     info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
+    notify(NotifyState::Ready);
     let [terminate, interrupt] = &mut signals;
     let exit = tokio::select! {
         exit = daemon.run(&mut requests) => exit?,
@@ -94,9 +97,17 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
         _ = interrupt.recv() => Exit::Plain,
     };
     info!("exiting");
+    notify(NotifyState::Stopping);
     services.shutdown().await;
     daemon.stop(exit).await;
     Ok(())
+}
+
+/// Tells the service manager, if there is one.
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        warn!("cannot write to NOTIFY_SOCKET: {error}");
+    }
 }
 
 impl Daemon {
@@ -149,13 +160,25 @@ impl Daemon {
         self.switch.dataplane.clock.now()
     }
 
+    /// Returns once the database's bridges forward, and their management sockets listen.
+    async fn start(&mut self, dir: &RunDir) {
+        self.read_database();
+        self.follow_routes();
+        self.open_devices().await;
+        self.reconcile();
+        for bridge in &self.reconciled.spec.bridges {
+            while !dir.mgmt_socket(&bridge.name).exists()
+                && self.connections.management_fault(&bridge.name).is_none()
+            {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
     async fn run(&mut self, requests: &mut mpsc::Receiver<appctl::Request>) -> Result<Exit> {
         let mut expiry = every(Switch::EXPIRY_INTERVAL);
         let mut sweep = every(Switch::SWEEP_INTERVAL);
         let mut retry = every(RETRY_INTERVAL);
-        self.read_database();
-        self.follow_routes();
-        self.reconcile();
         loop {
             let bfd_pause = self.reconciled.bfd.due.map(|due| due - Instant::now());
             tokio::select! {

@@ -52,6 +52,15 @@ impl Daemon {
         *wanted = Wanted::read(&self.database.read(), self.enable_dummy, wanted);
     }
 
+    /// Waits until every device that is wanted has opened or failed to.
+    pub async fn open_devices(&mut self) {
+        self.converge_devices();
+        while self.devices.settled_cfg().is_some() {
+            self.devices.progress().await;
+            self.converge_devices();
+        }
+    }
+
     pub fn reconcile(&mut self) {
         if self.database.generation() != self.reconciled.generation {
             self.read_database();

@@ -102,6 +102,12 @@ impl Daemon {
         self.wait_until_serving();
     }
 
+    /// Starts the daemon again after [`Self::exit`], with changes to its command.
+    pub fn relaunch(&mut self, change: impl FnOnce(&mut Command) -> &mut Command) {
+        self.processes.clear();
+        self.launch(change(&mut vswitchd(self.dir())), LOG);
+    }
+
     pub fn exit(&mut self) {
         self.appctl("exit");
         assert!(self.processes[0].0.wait().unwrap().success());

@@ -1,8 +1,9 @@
 use std::fs;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::{Daemon, vswitchd};
+use crate::harness::{Daemon, PATIENCE, vswitchd};
 
 fn refusal(command: &mut Command) -> String {
     let output = command.stderr(Stdio::piped()).output().unwrap();
@@ -49,4 +50,26 @@ fn a_crash_loses_no_number_or_identity_and_an_exit_leaves_only_the_database() {
     assert_eq!(daemon.ofctl("show br0"), before);
     daemon.exit();
     assert_eq!(visible_files(daemon.dir()), ["conf.db"]);
+}
+
+#[test]
+fn the_service_manager_hears_when_the_bridges_are_served_and_when_they_stop() {
+    let Some(mut daemon) = Daemon::start() else { return };
+    daemon.add_dummy("p1", "");
+    daemon.exit();
+    let path = daemon.dir().join("notify");
+    let manager = UnixDatagram::bind(&path).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let hear = || {
+        let mut message = [0; 64];
+        let len = manager.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..len]).into_owned()
+    };
+
+    daemon.relaunch(|command| command.env("NOTIFY_SOCKET", &path));
+    assert_eq!(hear(), "READY=1\n");
+    UnixStream::connect(daemon.dir().join("br0.mgmt")).unwrap();
+    assert!(daemon.ofctl("show br0").contains("1(p1)"));
+    daemon.exit();
+    assert_eq!(hear(), "STOPPING=1\n");
 }
