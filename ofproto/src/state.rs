@@ -8,7 +8,7 @@ use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 use vswitch_packet::tunnel::Kind;
 
 use crate::bridge::{Bridge, BridgeId};
-use crate::mac_table::StationKey;
+use crate::mac_table::{self, Fact};
 use crate::ports::Interface;
 use crate::rule::TablesVersion;
 use crate::{FromFlow, InterfaceKind, NoSuchBridge, Routing};
@@ -22,7 +22,7 @@ pub(crate) enum Part {
     Table(BridgeId, TableId),
     Group(BridgeId, GroupId),
     Meter(BridgeId, MeterId),
-    Station(BridgeId, StationKey),
+    Station(BridgeId, Fact),
     Neighbour(BridgeId, IpAddr),
     /// Whether any controller wants the packets that match no flow.
     MissListeners(BridgeId),
@@ -30,7 +30,10 @@ pub(crate) enum Part {
 
 impl From<Part> for Dependency {
     fn from(part: Part) -> Self {
-        Self::on(part)
+        match part {
+            Part::Station(bridge, fact) => mac_table::dependency(bridge, fact),
+            _ => Self::on(part),
+        }
     }
 }
 
