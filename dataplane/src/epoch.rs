@@ -5,6 +5,9 @@
 //! translated or last checked. While the published epoch equals it, the entry is good; otherwise it
 //! is good if none of its slots has a later stamp. A translation that raced with a change is
 //! therefore always found stale. Things that share a slot cost a needless translation, no more.
+//!
+//! Traffic can change some things so fast that it stamps every slot many times a second. Those are
+//! kept in banks of their own.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
@@ -15,13 +18,27 @@ use parking_lot::Mutex;
 
 /// Something that a translation relied on, or on the absence of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Dependency(u16);
+pub struct Dependency(u32);
 
 impl Dependency {
+    /// [`Self::on`] uses bank 0.
+    pub const BANKS: u8 = 4;
+
     pub fn on(name: impl Hash) -> Self {
         // Keyed, since traffic chooses MAC addresses and could aim them at a flow table's slot.
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-        Self(HASHER.hash_one(name) as u16)
+        Self::numbered(0, HASHER.hash_one(name) as u16)
+    }
+
+    /// For things whose numbers keep them apart.
+    pub fn numbered(bank: u8, number: u16) -> Self {
+        assert!(bank < Self::BANKS);
+        Self(u32::from(bank) << u16::BITS | u32::from(number))
+    }
+
+    /// The same slot of another bank.
+    pub fn in_bank(self, bank: u8) -> Self {
+        Self::numbered(bank, self.0 as u16)
     }
 }
 
@@ -37,7 +54,8 @@ pub(crate) struct Epochs {
 
 impl Default for Epochs {
     fn default() -> Self {
-        let stamps = (0..=u16::MAX).map(|_| AtomicU64::new(0)).collect();
+        let stamps =
+            (0..u32::from(Dependency::BANKS) << u16::BITS).map(|_| AtomicU64::new(0)).collect();
         Self { current: AtomicU64::new(0), stamps, writer: Mutex::new(()) }
     }
 }
@@ -52,13 +70,13 @@ impl Epochs {
         let _writer = self.writer.lock();
         let next = self.current.load(Ordering::Relaxed) + 1;
         for Dependency(slot) in changed {
-            self.stamps[usize::from(slot)].store(next, Ordering::Relaxed);
+            self.stamps[slot as usize].store(next, Ordering::Relaxed);
         }
         self.current.store(next, Ordering::SeqCst);
     }
 
     pub fn unchanged_since(&self, epoch: Epoch, dependencies: &[Dependency]) -> bool {
-        let stamp = |slot: &Dependency| self.stamps[usize::from(slot.0)].load(Ordering::Relaxed);
+        let stamp = |slot: &Dependency| self.stamps[slot.0 as usize].load(Ordering::Relaxed);
         dependencies.iter().all(|slot| stamp(slot) <= epoch.0)
     }
 }

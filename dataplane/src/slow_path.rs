@@ -33,6 +33,9 @@ pub trait SlowPath: Send + Sync + 'static {
         packet: &Packet,
         now: Time,
     ) -> Result<(), DropReason>;
+
+    /// Hears that `action` of a translation has dropped `packet`. A flood calls it for each one.
+    fn blame(&self, _: &Self::Record, _action: &Action, _: DropReason, _packet: &Packet, _: Time) {}
 }
 
 /// The answer for every packet that agrees with the translated one on `mask`, for as long as

@@ -19,6 +19,7 @@ mod segment;
 mod tags;
 mod time;
 pub mod tunnel;
+mod tuple_filter;
 
 pub use bits::{Bits, Words};
 pub use coalesce::coalesce;
@@ -31,3 +32,4 @@ pub use pool::Pool;
 pub use prefetch::prefetch;
 pub use segment::{CannotSegment, Segment};
 pub use time::{Clock, Time};
+pub use tuple_filter::TupleFilter;

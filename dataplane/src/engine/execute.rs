@@ -1,6 +1,6 @@
 //! Carrying out datapath actions.
 
-use vswitch_conntrack::{Reassembly, Refusal, Request};
+use vswitch_conntrack::{Reassembly, Request};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
 use vswitch_packet::{Packet, key};
 
@@ -33,7 +33,7 @@ impl<S: SlowPath> Engine<'_, S> {
                     if packet.key.get(key::IP_FRAG) != 0 {
                         packet = self.reassemble(program.input, request, packet)?;
                     }
-                    self.track(request, &mut packet)
+                    self.track(program.input, request, &mut packet)
                 }
                 &Action::Set { word, value, mask } => {
                     packet.rewrite(word.into(), value, mask);
@@ -43,6 +43,7 @@ impl<S: SlowPath> Engine<'_, S> {
             };
             if let Err(reason) = result {
                 self.count_drop(program.input, reason);
+                self.slow_path.blame(&program.record, action, reason, &packet, self.now);
                 self.pool.recycle(packet);
                 return None;
             }
@@ -136,14 +137,14 @@ impl<S: SlowPath> Engine<'_, S> {
     }
 
     #[inline]
-    fn track(&mut self, request: &Request, packet: &mut Packet) -> Result<(), DropReason> {
-        self.dataplane.conntrack.execute_guessed(packet, request, self.guess, self.now).map_err(
-            |refusal| match refusal {
-                Refusal::TableFull => DropReason::ConntrackFull,
-                Refusal::ZoneLimit => DropReason::ZoneLimit,
-                Refusal::NatExhausted => DropReason::NatExhausted,
-            },
-        )
+    fn track(
+        &mut self,
+        input: DpPort,
+        request: &Request,
+        packet: &mut Packet,
+    ) -> Result<(), DropReason> {
+        let conntrack = &self.dataplane.conntrack;
+        Ok(conntrack.execute_from(input.0, packet, request, self.guess, self.now)?)
     }
 
     /// The whole packet, if `fragment` completes one.
