@@ -25,6 +25,7 @@ mod port;
 mod select;
 mod slow_path;
 mod threads;
+mod turns;
 
 pub use action::Action;
 pub use cache::{CacheStats, Megaflow};

@@ -14,6 +14,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use slab::Slab;
 use vswitch_packet::Time;
 
+use crate::turns::{Debt, Turns};
 use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
 
 /// How often a busy thread looks at its quiet queues and its commands.
@@ -57,11 +58,12 @@ pub(crate) struct Source {
     /// Whether it is in the epoll set. A busy queue is taken out, because being there costs the
     /// sender a callback for each packet.
     watched: bool,
+    debt: Debt,
 }
 
 impl Source {
     pub fn new(port: Arc<Port>, queue: Box<dyn RxQueue>) -> Self {
-        Self { port, queue, active: None, streak: 0, watched: false }
+        Self { port, queue, active: None, streak: 0, watched: false, debt: Debt::default() }
     }
 
     fn watch(&mut self, poll: &Poll, id: usize, watched: bool) {
@@ -86,6 +88,7 @@ pub(crate) struct PollLoop {
     commands: mpsc::Receiver<Command>,
     sources: Slab<Source>,
     active: Vec<usize>,
+    turns: Turns,
     spin: bool,
     packets: u64,
     busy: Duration,
@@ -97,8 +100,8 @@ impl PollLoop {
         let (sender, commands) = mpsc::channel();
         let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
         let events = Events::with_capacity(1024);
-        let (sources, active, packets, busy) = Default::default();
-        Ok((Self { poll, events, commands, sources, active, spin, packets, busy }, mailbox))
+        let (sources, active, turns, packets, busy) = Default::default();
+        Ok((Self { poll, events, commands, sources, active, turns, spin, packets, busy }, mailbox))
     }
 
     /// Forwards packets until told to stop, then gives the queues back.
@@ -141,16 +144,25 @@ impl PollLoop {
         }
     }
 
-    /// Takes a batch from each active queue, then flushes each output once. Returns how many
-    /// packets there were.
+    /// Takes a batch from each active queue whose turn it is, then flushes each output once.
+    /// Returns how many packets there were.
     fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) -> usize {
         let mut total = 0;
         let linger = if self.spin { LINGER_WHEN_SPINNING } else { LINGER };
+        let (contended, mut since) = (self.active.len() > 1, real);
         self.active.retain(|&id| {
             let source = &mut self.sources[id];
+            if !self.turns.admit(&mut source.debt) {
+                return true;
+            }
             let received = engine.receive(&source.port, &mut *source.queue, real);
             total += received;
             if received > 0 {
+                if contended {
+                    let now = engine.dataplane().clock.real();
+                    self.turns.charge(&mut source.debt, received, now - since);
+                    since = now;
+                }
                 source.active = Some(real);
                 source.streak += received;
                 if source.streak >= BATCH {
@@ -164,6 +176,7 @@ impl PollLoop {
             }
             source.active.is_some()
         });
+        self.turns.end_round();
         engine.flush();
         self.packets += total as u64;
         total
@@ -194,6 +207,7 @@ impl PollLoop {
             }
             Command::Sync(reply) => {
                 self.wait(Duration::ZERO, engine);
+                self.turns.forgive();
                 self.round(engine, real);
                 engine.credit();
                 let _ = reply.send(());

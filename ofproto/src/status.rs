@@ -93,7 +93,7 @@ impl Switch {
         let state = self.state.read();
         let Ok(bridge) = state.named(bridge) else { return false };
         let removed = bridge.macs.write().forget(|station, _| station == (vlan, mac));
-        self.changed([Part::Station(bridge.id, (vlan, mac))]);
+        self.changed(removed.iter().map(|&fact| Part::Station(bridge.id, fact)));
         !removed.is_empty()
     }
 

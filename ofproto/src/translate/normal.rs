@@ -157,8 +157,9 @@ impl<'a> Translator<'a, '_> {
 
     /// The station's port, whether it is fixed there, and what keeps it from ageing.
     fn locate(&mut self, station: StationKey) -> Option<(OfPort, bool, Arc<Counters>)> {
-        self.depend_on(Part::Station(self.at.bridge.id, station));
-        let macs = self.at.bridge.macs.read();
+        let bridge = self.at.bridge;
+        let macs = bridge.macs.read();
+        self.depend_on(Part::Station(bridge.id, macs.fact(station)));
         macs.get(station).map(|at| (at.port, at.is_static, Arc::clone(&at.activity)))
     }
 }
