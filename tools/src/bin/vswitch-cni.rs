@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    vswitch_tools::cni::main()
+}
