@@ -6,3 +6,7 @@ mod rehearsal;
 mod trace;
 
 pub use self::trace::{TraceError, TraceRequest};
+
+/// What the switch keeps for those who watch it.
+#[derive(Default)]
+pub(crate) struct Watch;
