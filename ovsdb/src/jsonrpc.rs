@@ -3,8 +3,13 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::footprint;
+
 /// How deeply a message may nest arrays and objects.
 pub const MAX_DEPTH: usize = 64;
+
+/// A decoder that has nothing to keep gives back all room but this.
+const IDLE_CAPACITY: usize = 128 << 10;
 
 /// Why a stream cannot be read any further.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +24,7 @@ pub enum ProtocolError {
     Json(#[from] serde_json::Error),
     #[error("invalid JSON-RPC message: {0}")]
     Invalid(&'static str),
-    #[error("the peer does not read what is sent to it")]
+    #[error("the peer does not read what is sent to it, or has too much waiting to be served")]
     Backlog,
 }
 
@@ -83,6 +88,10 @@ pub struct Decoder {
     scanned: usize,
     depth: usize,
     lexeme: Lexeme,
+    max_memory: usize,
+    /// What the message so far would take once parsed, and how much of that its last parameter.
+    memory: usize,
+    parameter_memory: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,17 +104,28 @@ enum Lexeme {
 impl Decoder {
     /// A decoder that refuses messages longer than `max_len` bytes.
     pub fn new(max_len: usize) -> Self {
-        let lexeme = Lexeme::Structure;
-        Self { max_len, buffer: Vec::new(), start: 0, scanned: 0, depth: 0, lexeme }
+        let (buffer, start, scanned, depth, memory, parameter_memory) = Default::default();
+        let (lexeme, max_memory) = (Lexeme::Structure, usize::MAX);
+        Self {
+            max_len,
+            buffer,
+            start,
+            scanned,
+            depth,
+            lexeme,
+            max_memory,
+            memory,
+            parameter_memory,
+        }
+    }
+
+    /// Also refuses a message whose structure would take more than `bytes` once parsed. A single
+    /// parameter may take a quarter of that, since whoever serves it makes copies.
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { max_memory: bytes, ..self }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        // Moving no more bytes than were spent keeps the total cost linear.
-        if self.start >= self.buffered() {
-            self.buffer.drain(..self.start);
-            self.scanned -= self.start;
-            self.start = 0;
-        }
         self.buffer.extend_from_slice(bytes);
     }
 
@@ -125,16 +145,51 @@ impl Decoder {
             if self.depth == 0 {
                 let start = std::mem::replace(&mut self.start, self.scanned);
                 if byte == b'}' || byte == b']' {
-                    return Message::decode(&self.buffer[start..self.scanned]).map(Some);
+                    let message = Message::decode(&self.buffer[start..self.scanned]);
+                    self.memory = 0;
+                    self.release();
+                    return message.map(Some);
                 }
             }
         }
+        self.release();
         Ok(None)
+    }
+
+    /// Forgets what is spent, and the room that a long message took.
+    fn release(&mut self) {
+        // Moving no more bytes than were spent keeps the total cost linear.
+        if self.start >= self.buffered() {
+            self.buffer.drain(..self.start);
+            self.buffer.shrink_to(IDLE_CAPACITY);
+            self.scanned -= self.start;
+            self.start = 0;
+        }
+    }
+
+    /// Takes account of a byte outside any string.
+    fn weigh(&mut self, byte: u8) -> Result<(), ProtocolError> {
+        let memory = match byte {
+            b'{' => footprint::OBJECT,
+            b'[' => footprint::ARRAY + footprint::ELEMENT,
+            b',' => footprint::ELEMENT,
+            b'"' => footprint::STRING,
+            _ => 0,
+        };
+        self.memory += memory;
+        self.parameter_memory = if self.depth > 2 { self.parameter_memory + memory } else { 0 };
+        if self.memory > self.max_memory || self.parameter_memory > self.max_memory / 4 {
+            return Err(ProtocolError::Invalid("it holds too many values; send it in parts"));
+        }
+        Ok(())
     }
 
     fn scan(&mut self, byte: u8) -> Result<(), ProtocolError> {
         if self.depth == 0 && byte != b'{' && !byte.is_ascii_whitespace() {
             return Err(ProtocolError::NotAnObject(byte));
+        }
+        if matches!(self.lexeme, Lexeme::Structure) {
+            self.weigh(byte)?;
         }
         match (self.lexeme, byte) {
             (Lexeme::Escape, _) | (Lexeme::Structure, b'"') => self.lexeme = Lexeme::String,
@@ -179,6 +234,19 @@ mod tests {
             }
             assert_eq!(seen, messages);
         }
+    }
+
+    #[test]
+    fn memory_is_limited_for_each_message_and_parameter() {
+        let decode = |params: Value| {
+            let mut decoder = Decoder::new(usize::MAX).with_memory_limit(100_000);
+            let message = json!({"id": 1, "method": "echo", "params": params}).to_string();
+            decoder.feed(message.repeat(3).as_bytes());
+            (0..3).all(|_| matches!(decoder.next_message(), Ok(Some(_))))
+        };
+        let objects = |count| Value::from(vec![json!({"a": "{[,"}); count]);
+        assert!(decode(objects(120)) && !decode(objects(140)));
+        assert!(decode(json!([objects(30), objects(30)])) && !decode(json!([objects(35)])));
     }
 
     #[test]

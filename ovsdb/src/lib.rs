@@ -10,6 +10,7 @@ mod datum;
 mod edit;
 mod error;
 mod execute;
+mod footprint;
 pub mod jsonrpc;
 mod row;
 pub mod schema;

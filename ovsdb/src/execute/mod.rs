@@ -2,6 +2,7 @@
 
 mod condition;
 mod mutation;
+mod selection;
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 pub(crate) use condition::Condition;
 use condition::Function;
 use mutation::Mutation;
+use selection::Selection;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -19,9 +21,6 @@ use crate::edit::Edit;
 use crate::error::{Error, Result};
 use crate::row::Row;
 use crate::schema::{Table, UUID, VERSION, is_identifier};
-
-/// A short request can select the whole database many times over.
-const MAX_SELECTED_LEN: usize = 64 << 20;
 
 type Object = Map<String, Value>;
 
@@ -112,13 +111,13 @@ pub(crate) struct Execution<'a> {
     context: &'a Context<'a>,
     names: Names,
     defined_names: HashSet<String>,
-    selected_len: usize,
+    selection: Selection,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(edit: Edit<'a>, context: &'a Context<'a>) -> Self {
-        let (names, defined_names) = Default::default();
-        Self { edit, comments: Vec::new(), context, names, defined_names, selected_len: 0 }
+        let (names, defined_names, selection) = Default::default();
+        Self { edit, comments: Vec::new(), context, names, defined_names, selection }
     }
 
     /// Runs one operation and returns its result.
@@ -216,13 +215,11 @@ impl<'a> Execution<'a> {
             let mut seen = BTreeSet::new();
             rows.retain(|row| seen.insert(row.project(&columns)));
         }
-        let rows = rows.iter().map(|row| row.to_json(columns.iter().copied()));
-        let rows = Value::from_iter(rows);
-        self.selected_len += rows.to_string().len();
-        if self.selected_len > MAX_SELECTED_LEN {
-            let details = format!("a transaction may select at most {MAX_SELECTED_LEN} bytes");
-            return Err(Error::new("resources exhausted", details));
-        }
+        let rows = rows.iter().map(|row| {
+            let id = RowId { table: at, uuid: row.uuid() };
+            self.selection.admit(id, row.to_json(columns.iter().copied()))
+        });
+        let rows: Value = rows.collect::<Result<_>>()?;
         Ok(Value::from_iter([("rows", rows)]))
     }
 

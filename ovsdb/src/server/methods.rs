@@ -22,13 +22,16 @@ impl Server {
                 match self.find_database(params.first()) {
                     Ok(database) => {
                         let operations = params.split_off(1);
-                        let job = Blocked { id, database, operations, since: now, deadline: None };
+                        let job = Blocked::new(id, database, operations, now);
                         if self.attempt(client, job, now) {
                             self.retry_blocked(now, |_| true);
                         }
                     }
                     Err(error) => self.reply(client, id, Err(error.into())),
                 }
+            }
+            Message::Request { id, method, params } if method == "echo" => {
+                self.reply(client, id, Ok(params.into()));
             }
             Message::Request { id, method, params } => {
                 let answer = self.answer(client, &method, &params);
@@ -47,7 +50,6 @@ impl Server {
 
     fn answer(&mut self, client: ClientId, method: &str, params: &[Value]) -> Answer {
         Ok(match (method, params) {
-            ("echo", _) => json!(params),
             ("list_dbs", _) => self.stores.iter().map(|it| it.db.schema().name.clone()).collect(),
             ("get_schema", _) => {
                 self.stores[self.find_database(params.first())?].db.schema().to_json()
@@ -104,7 +106,7 @@ impl Server {
     }
 
     fn find_monitor(&mut self, client: ClientId, id: &Value) -> Option<usize> {
-        self.session(client).monitors.iter().position(|monitor| monitor.id == *id)
+        self.session(client).monitors.iter().position(|monitor| monitor.id() == id)
     }
 
     fn check_new_monitor_id(&mut self, client: ClientId, id: &Value) -> Result<()> {
@@ -147,7 +149,7 @@ impl Server {
             return Err(Error::syntax("the monitor was made without conditions"));
         }
         monitor.change_conditions(&self.stores[monitor.database].db, requests)?;
-        monitor.id = id.clone();
+        monitor.rename(id.clone());
         Ok(json!({}))
     }
 

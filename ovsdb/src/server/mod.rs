@@ -27,6 +27,10 @@ use crate::transaction::Transaction;
 /// The position of the served database in `Server::stores`. `_Server` follows it.
 const MAIN: usize = 0;
 
+/// What the requests of all clients may keep in memory: while they arrive, wait or stand as
+/// monitors and locks.
+const MAX_FOOTPRINT: usize = 32 << 20;
+
 /// Names a connection, from [`Server::connect`] until [`Server::disconnect`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(u64);
@@ -136,6 +140,14 @@ impl Server {
         Ok(output)
     }
 
+    /// Fails if the client must be disconnected at once, though it has output still to read.
+    pub fn check(&self, client: ClientId) -> Result<(), ProtocolError> {
+        match self.sessions.get(&client).is_some_and(Session::is_cut_off) {
+            true => Err(ProtocolError::Backlog),
+            false => Ok(()),
+        }
+    }
+
     /// When to call `handle_timeout`.
     pub fn deadline(&self) -> Option<Instant> {
         let blocked = self.sessions.values().flat_map(|session| &session.blocked);
@@ -153,6 +165,15 @@ impl Server {
     fn serve(&mut self, client: ClientId, now: Instant) {
         while let Some(message) = self.session(client).next_message() {
             self.handle_message(client, message, now);
+        }
+        self.shed();
+    }
+
+    /// Cuts off the costliest clients, until the rest fit.
+    fn shed(&mut self) {
+        while self.sessions.values().map(Session::footprint).sum::<usize>() > MAX_FOOTPRINT {
+            let costliest = self.sessions.values_mut().max_by_key(|session| session.footprint());
+            costliest.expect("the footprint is somebody's").fail(ProtocolError::Backlog);
         }
     }
 

@@ -15,6 +15,7 @@ use crate::database::{Database, RowId};
 use crate::edit::Changes;
 use crate::error::{Error, Result};
 use crate::execute::Condition;
+use crate::footprint;
 use crate::jsonrpc::Message;
 use crate::row::Row;
 use crate::schema::{Table, VERSION};
@@ -54,6 +55,8 @@ struct Watch {
     /// The columns to send on each event that is selected at all.
     columns: BTreeMap<Event, Vec<usize>>,
     condition: Condition,
+    /// Of the condition.
+    footprint: usize,
 }
 
 impl Watch {
@@ -81,7 +84,8 @@ impl Watch {
             }
             clauses.extend(request.r#where.into_iter().flatten());
         }
-        Ok(Self { condition: Condition::parse(table, &clauses, None)?, ..watch })
+        let condition = Condition::parse(table, &clauses, None)?;
+        Ok(Self { condition, footprint: footprint::of_all(&clauses), ..watch })
     }
 
     fn shows<'r>(&self, row: Option<&'r Row>) -> Option<&'r Row> {
@@ -117,7 +121,8 @@ impl Watch {
 
 #[derive(Debug)]
 pub(super) struct Monitor {
-    pub id: Value,
+    id: Value,
+    id_footprint: usize,
     /// The position of its database in the server.
     pub database: usize,
     pub dialect: Dialect,
@@ -138,7 +143,21 @@ impl Monitor {
             Ok((table, Watch::parse(&db.schema().tables[table], requests, dialect)?))
         });
         let watches = watches.collect::<Result<_>>()?;
-        Ok(Self { id, database, dialect, watches, pending: Changes::new() })
+        let id_footprint = footprint::of(&id);
+        Ok(Self { id, id_footprint, database, dialect, watches, pending: Changes::new() })
+    }
+
+    pub fn id(&self) -> &Value {
+        &self.id
+    }
+
+    pub fn rename(&mut self, id: Value) {
+        (self.id_footprint, self.id) = (footprint::of(&id), id);
+    }
+
+    /// The memory that its request keeps in use.
+    pub fn footprint(&self) -> usize {
+        self.id_footprint + self.watches.values().map(|watch| watch.footprint).sum::<usize>()
     }
 
     /// The result of the request that made the monitor.
@@ -182,10 +201,12 @@ impl Monitor {
             }
             let clauses: Vec<_> =
                 requests.into_iter().filter_map(|it| it.r#where).flatten().collect();
-            changed.push((table, Condition::parse(schema, &clauses, None)?));
+            let condition = Condition::parse(schema, &clauses, None)?;
+            changed.push((table, condition, footprint::of_all(&clauses)));
         }
-        for (table, condition) in changed {
+        for (table, condition, footprint) in changed {
             let watch = self.watches.get_mut(&table).expect("the table was found above");
+            watch.footprint = footprint;
             let before = mem::replace(&mut watch.condition, condition);
             for (&uuid, row) in &db.contents(table).rows {
                 let seen = || before.any_holds(row).then(|| row.clone());

@@ -8,16 +8,19 @@ use serde_json::Value;
 use super::monitor::Monitor;
 use super::store::Store;
 use crate::error::{Error, Result};
+use crate::footprint;
 use crate::jsonrpc::{Decoder, Message, ProtocolError};
 
 const MAX_REQUEST_LEN: usize = 16 << 20;
+const MAX_REQUEST_MEMORY: usize = 64 << 20;
 
 /// With this much unsent, a client's requests wait and its updates are merged.
 const CONGESTED: usize = 1 << 20;
 
-/// Lock notifications and the replies to blocked transactions cannot wait. A client that lets
-/// this much pile up is dropped.
-const MAX_UNSENT: usize = 256 << 20;
+/// Some output cannot wait: lock notifications, the replies to blocked transactions, and the
+/// updates that precede a reply. A client that lets this much pile up, besides its longest message,
+/// is dropped.
+const MAX_UNSENT: usize = 8 << 20;
 
 /// How many monitors, locks and blocked transactions a client may have, each.
 const MAX_HELD: usize = 256;
@@ -30,12 +33,19 @@ pub(super) struct Blocked {
     pub operations: Vec<Value>,
     pub since: Instant,
     pub deadline: Option<Instant>,
+    pub footprint: usize,
 }
 
 #[derive(Debug)]
 pub(super) struct Session {
     input: Decoder,
     output: Vec<u8>,
+    /// The longest message of the output.
+    longest: usize,
+    /// The length of the last request, until it is answered.
+    asked: usize,
+    /// How much of the output, and of the output last taken, may only repeat what was asked.
+    echoed: [usize; 2],
     /// Why the connection must be closed.
     fault: Option<ProtocolError>,
     pub monitors: Vec<Monitor>,
@@ -44,15 +54,23 @@ pub(super) struct Session {
     pub locks: BTreeSet<String>,
 }
 
+impl Blocked {
+    pub fn new(id: Value, database: usize, operations: Vec<Value>, since: Instant) -> Self {
+        let footprint = footprint::of(&id) + footprint::of_all(&operations);
+        Self { id, database, operations, since, deadline: None, footprint }
+    }
+}
+
 impl Session {
     pub fn new() -> Self {
-        let (output, monitors, blocked, locks) = Default::default();
-        Self { input: Decoder::new(MAX_REQUEST_LEN), output, fault: None, monitors, blocked, locks }
+        let input = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
+        let (output, longest, asked, echoed, fault, monitors, blocked, locks) = Default::default();
+        Self { input, output, longest, asked, echoed, fault, monitors, blocked, locks }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
         if self.input.buffered() > MAX_REQUEST_LEN {
-            self.fault.get_or_insert(ProtocolError::Backlog);
+            self.fail(ProtocolError::Backlog);
         }
         if self.fault.is_none() {
             self.input.feed(bytes);
@@ -64,7 +82,38 @@ impl Session {
         if self.fault.is_some() || self.is_congested() {
             return None;
         }
-        self.input.next_message().map_err(|fault| self.fault = Some(fault)).ok()?
+        let before = self.input.buffered();
+        let message = self.input.next_message().map_err(|fault| self.fail(fault)).ok()?;
+        self.asked = before - self.input.buffered();
+        message
+    }
+
+    /// The memory that is in use because of what the client has sent, not what the database holds.
+    /// It is none once the client has been cut off.
+    pub fn footprint(&self) -> usize {
+        if self.is_cut_off() {
+            return 0;
+        }
+        let monitors = self.monitors.iter().map(Monitor::footprint);
+        let blocked = self.blocked.iter().map(|job| job.footprint);
+        let locks = self.locks.iter().map(|name| 2 * name.len());
+        self.input.buffered()
+            + monitors.chain(blocked).chain(locks).chain(self.echoed).sum::<usize>()
+    }
+
+    /// Ends the session. What it has yet to be served goes at once.
+    pub fn fail(&mut self, fault: ProtocolError) {
+        self.input = Decoder::new(0);
+        self.monitors.clear();
+        self.blocked.clear();
+        if self.fault.is_none() || matches!(fault, ProtocolError::Backlog) {
+            self.fault = Some(fault);
+        }
+    }
+
+    /// Whether it must end even if the client never takes its output.
+    pub fn is_cut_off(&self) -> bool {
+        matches!(self.fault, Some(ProtocolError::Backlog))
     }
 
     pub fn is_congested(&self) -> bool {
@@ -79,23 +128,33 @@ impl Session {
     pub fn take_output(&mut self) -> Result<Vec<u8>, ProtocolError> {
         match self.fault.take_if(|_| self.output.is_empty()) {
             Some(fault) => Err(fault),
-            None => Ok(std::mem::take(&mut self.output)),
+            None => {
+                (self.longest, self.echoed) = (0, [0, self.echoed[0]]);
+                Ok(std::mem::take(&mut self.output))
+            }
         }
     }
 
     pub fn send(&mut self, message: &Message) {
-        if self.output.len() > MAX_UNSENT {
-            self.fault.get_or_insert(ProtocolError::Backlog);
-        } else {
-            message.encode(&mut self.output);
+        let before = self.output.len();
+        if before - self.longest > MAX_UNSENT {
+            return self.fail(ProtocolError::Backlog);
+        }
+        message.encode(&mut self.output);
+        let len = self.output.len() - before;
+        self.longest = self.longest.max(len);
+        if matches!(message, Message::Reply { .. }) {
+            self.echoed[0] += len.min(std::mem::take(&mut self.asked));
         }
     }
 
     pub fn send_updates(&mut self, stores: &[Store]) {
-        let updates =
-            self.monitors.iter_mut().filter_map(|it| it.take_update(&stores[it.database].db));
-        for update in updates.collect::<Vec<_>>() {
-            self.send(&update);
+        // One at a time, since each may be as large as the database.
+        for at in 0..self.monitors.len() {
+            let Some(monitor) = self.monitors.get_mut(at) else { return };
+            if let Some(update) = monitor.take_update(&stores[monitor.database].db) {
+                self.send(&update);
+            }
         }
     }
 

@@ -3,4 +3,5 @@
 mod differential;
 mod file;
 mod harness;
+mod limits;
 mod server;

@@ -8,12 +8,12 @@ use vswitch_ovsdb::jsonrpc::{Message, ProtocolError};
 
 use crate::harness::{Ours, Scratch, insert, request};
 
-fn start() -> (Ours, Scratch) {
+pub fn start() -> (Ours, Scratch) {
     let scratch = Scratch::new();
     (Ours::open(&scratch.path("db")), scratch)
 }
 
-fn wait_for(name: &str, timeout: Option<u64>) -> Value {
+pub fn wait_for(name: &str, timeout: Option<u64>) -> Value {
     json!({"op": "wait", "table": "Root", "where": [["name", "==", name]], "columns": [],
            "until": "!=", "rows": [], "timeout": timeout})
 }
