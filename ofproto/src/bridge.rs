@@ -20,6 +20,16 @@ use crate::{BridgeSpec, Controllers, FailMode, MirrorOutput};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct BridgeId(pub u32);
 
+/// Whether a bridge's flows can be trusted while `flow-restore-wait` is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    /// It has been held back ever since it was emptied, so its flows may be incomplete.
+    Awaited,
+    Begun,
+    /// It forwarded with these flows before a restart, and need not wait for any others.
+    Resumed,
+}
+
 pub(crate) struct Bridge {
     pub id: BridgeId,
     pub spec: BridgeSpec,
@@ -33,6 +43,7 @@ pub(crate) struct Bridge {
     pub mirrored: Vec<Arc<Counters>>,
     pub fragments: FragmentHandling,
     pub listeners: Arc<Listeners>,
+    pub service: Service,
 }
 
 impl Bridge {
@@ -49,6 +60,7 @@ impl Bridge {
             mirrored: Vec::new(),
             fragments: FragmentHandling::default(),
             listeners: Arc::default(),
+            service: Service::Awaited,
         }
     }
 

@@ -7,7 +7,7 @@ use vswitch_openflow::message::{Event, FlowCommand, FlowMod, GroupMod, MeterMod}
 use vswitch_openflow::{Action, Error, OfPort};
 use vswitch_packet::Mac;
 
-use crate::bridge::{Bridge, BridgeId};
+use crate::bridge::{Bridge, BridgeId, Service};
 use crate::ports::Ports;
 use crate::state::Part;
 use crate::{BridgeSpec, Controllers, FailMode, MirrorSpec, Routing, Switch, SwitchSpec};
@@ -21,6 +21,7 @@ impl Switch {
             |_: &_, old: &mut Bridge| spec.bridges.iter().all(|b| b.name != old.spec.name);
         let deleted: Vec<_> = state.bridges.extract_if(.., unwanted).collect();
         let mut changed = !deleted.is_empty() || state.restore_wait != spec.restore_wait;
+        let wait_ends = state.restore_wait && !spec.restore_wait;
         state.restore_wait = spec.restore_wait;
 
         let (mut to_reset, mut failovers) = (Vec::new(), Vec::new());
@@ -35,10 +36,16 @@ impl Switch {
             let bridge = state.bridges.get_mut(&id).expect("it was found or made");
             if bridge.spec != *wanted {
                 changed = true;
-                to_reset.extend(loses_flows(&bridge.spec, wanted).then_some(id));
+                if Mode::of(&bridge.spec) != Mode::of(wanted) {
+                    bridge.service = Service::Awaited;
+                    to_reset.push(id);
+                }
                 let ports = bridge.ports.respecified(&wanted.ports, self.now());
                 bridge.respecify(wanted);
                 failovers.extend(bridge.replace_ports(ports).into_iter().map(|port| (id, port)));
+            }
+            if wait_ends || !spec.restore_wait && bridge.service == Service::Awaited {
+                bridge.service = Service::Begun;
             }
         }
         if changed {
@@ -69,13 +76,12 @@ impl Switch {
     }
 
     /// Empties the tables, but for the flow that makes a lone standalone bridge a learning switch.
-    fn reset(&self, bridge: BridgeId) -> Result<(), Error> {
+    pub(crate) fn reset(&self, bridge: BridgeId) -> Result<(), Error> {
         self.transact(bridge, |transaction| {
             transaction.flow_mod(FlowMod::new(FlowCommand::Delete))?;
             transaction.group_mod(GroupMod::Delete(None))?;
             transaction.meter_mod(MeterMod::Delete(None))?;
-            let mode = transaction.read(|bridge| (bridge.spec.fail_mode, bridge.spec.controllers));
-            if mode != (FailMode::Standalone, Controllers::None) {
+            if transaction.read(|it| Mode::of(&it.spec)) != Mode::Alone(FailMode::Standalone) {
                 return Ok(());
             }
             let actions = Arc::new([Action::output(OfPort::NORMAL)]);
@@ -84,10 +90,21 @@ impl Switch {
     }
 }
 
-/// As in OVS, flows go with the first or last controller, and with the fail mode if there is none.
-fn loses_flows(old: &BridgeSpec, new: &BridgeSpec) -> bool {
-    let alone = |spec: &BridgeSpec| spec.controllers == Controllers::None;
-    alone(old) != alone(new) || alone(new) && old.fail_mode != new.fail_mode
+/// As in OVS, a bridge loses its flows when this changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Controlled,
+    Alone(FailMode),
+}
+
+impl Mode {
+    pub fn new(has_controllers: bool, fail_mode: FailMode) -> Self {
+        if has_controllers { Self::Controlled } else { Self::Alone(fail_mode) }
+    }
+
+    pub fn of(spec: &BridgeSpec) -> Self {
+        Self::new(spec.controllers != Controllers::None, spec.fail_mode)
+    }
 }
 
 impl Bridge {

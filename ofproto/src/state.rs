@@ -7,7 +7,7 @@ use vswitch_dataplane::{Dependency, DpPort};
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 use vswitch_packet::tunnel::Kind;
 
-use crate::bridge::{Bridge, BridgeId};
+use crate::bridge::{Bridge, BridgeId, Service};
 use crate::mac_table::{self, Fact};
 use crate::ports::Interface;
 use crate::rule::TablesVersion;
@@ -74,6 +74,11 @@ impl State {
 
     pub fn bridge(&self, id: BridgeId) -> Result<&Bridge, Error> {
         self.bridges.get(&id).ok_or_else(deleted)
+    }
+
+    /// Whether `bridge` must drop all packets until a controller has restored its flows.
+    pub fn holds_back(&self, bridge: &Bridge) -> bool {
+        self.restore_wait && bridge.service != Service::Resumed
     }
 
     pub fn at(&self, (bridge, number): Place) -> Option<(&Bridge, &Interface)> {
