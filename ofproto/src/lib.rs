@@ -10,7 +10,7 @@ mod counters;
 mod expiry;
 mod flow_tables;
 mod groups;
-mod inspect;
+pub mod inspect;
 mod listeners;
 mod mac_table;
 mod meters;

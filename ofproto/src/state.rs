@@ -7,7 +7,12 @@ use vswitch_dataplane::{Dependency, DpPort};
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 use vswitch_packet::tunnel::Kind;
 
+<<<<<<< ours
 use crate::bridge::{Bridge, BridgeId, Service};
+=======
+use crate::bridge::{Bridge, BridgeId};
+use crate::inspect::Watch;
+>>>>>>> theirs
 use crate::mac_table::{self, Fact};
 use crate::ports::Interface;
 use crate::rule::TablesVersion;
@@ -48,6 +53,7 @@ pub(crate) struct State {
     pub restore_wait: bool,
     pub routing: Routing,
     pub directory: Directory,
+    pub watch: Watch,
 }
 
 /// Ways to find an interface without knowing its bridge.
