@@ -35,16 +35,16 @@ pub struct Entry {
     pub expires: Tick,
     pub nat: Option<Side>,
     pub tcp: Tcp,
-    replied: bool,
-    extra: Option<Box<Extra>>,
+    pub replied: bool,
+    pub extra: Option<Box<Extra>>,
 }
 
 /// What few connections have, so that the others do not pay for it.
 #[derive(Clone, Debug, Default)]
-struct Extra {
+pub struct Extra {
     /// Only while sequence numbers are checked.
-    windows: Option<Windows>,
-    role: Option<Role>,
+    pub windows: Option<Windows>,
+    pub role: Option<Role>,
 }
 
 impl Entry {

@@ -17,7 +17,8 @@ use std::net::SocketAddr;
 use vswitch_packet::Packet;
 use vswitch_packet::key::ip_proto;
 
-pub use expectation::Expectations;
+pub use expectation::{Expectation, Expectations};
+pub use stream::{Edit, MAX_EDITS, Stream};
 
 use crate::entry::{Entry, Side};
 use crate::sighting::{Kind, Sighting};
@@ -25,8 +26,6 @@ use crate::tcp::{self, Segment, TcpState};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple, Wide};
 use crate::{Conntrack, Helper, Refusal};
-use expectation::Expectation;
-use stream::Stream;
 
 /// Seconds for which an expectation stands, as in Linux.
 const PATIENCE: u32 = 300;
@@ -44,9 +43,9 @@ pub enum Role {
 pub struct Control {
     pub helper: Helper,
     /// The key of its one expectation, which the next replaces.
-    expected: Option<Tuple>,
+    pub expected: Option<Tuple>,
     /// By direction. TFTP leaves them empty.
-    streams: [Stream; 2],
+    pub streams: [Stream; 2],
 }
 
 impl Role {

@@ -6,18 +6,18 @@
 use std::collections::VecDeque;
 
 /// Older edits are remembered only by how far they shift what follows.
-const MAX_EDITS: usize = 8;
+pub const MAX_EDITS: usize = 8;
 /// An edit is given up long before sequence numbers wrap round to it.
 const MAX_AGE: i64 = 1 << 30;
 /// A segment further ahead is not of this stream, and must not make the rest look old.
 const MAX_GAP: i64 = 1 << 20;
 
 #[derive(Clone, Debug)]
-struct Edit {
+pub struct Edit {
     /// In the sender's numbers.
-    start: u32,
-    old_len: u32,
-    text: String,
+    pub start: u32,
+    pub old_len: u32,
+    pub text: String,
 }
 
 impl Edit {
@@ -39,11 +39,11 @@ impl Edit {
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
     /// The sequence number after the last byte that was seen.
-    end: Option<u32>,
-    is_mid_line: bool,
+    pub end: Option<u32>,
+    pub is_mid_line: bool,
     /// The growth of the edits that were given up.
-    shift: u32,
-    edits: VecDeque<Edit>,
+    pub shift: u32,
+    pub edits: VecDeque<Edit>,
 }
 
 impl Stream {

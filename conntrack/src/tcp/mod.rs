@@ -8,7 +8,7 @@ mod segment;
 mod window;
 
 pub use segment::{Kind, Segment};
-pub use window::Windows;
+pub use window::{Stream as Window, Windows};
 
 use crate::entry::Verdict;
 use crate::tuple::Direction;
@@ -41,7 +41,7 @@ pub struct TcpPeer {
 
 /// An `Option<u8>` in one byte.
 #[derive(Clone, Copy, Debug, Default)]
-struct Scale(u8);
+pub struct Scale(pub u8);
 
 impl Scale {
     fn offered_by(syn: &Segment) -> Self {
@@ -55,10 +55,10 @@ impl Scale {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tcp {
-    states: [TcpState; 2],
-    scales: [Scale; 2],
+    pub states: [TcpState; 2],
+    pub scales: [Scale; 2],
     /// Who sent a SYN into the open connection. If it is answered, we missed the close.
-    stray_syn: Option<Direction>,
+    pub stray_syn: Option<Direction>,
 }
 
 impl Tcp {

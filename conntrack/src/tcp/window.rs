@@ -13,13 +13,13 @@ const MIN_ACK_LAG: u32 = 66_000;
 
 /// What is known of the bytes that one end sends.
 #[derive(Clone, Copy, Debug, Default)]
-struct Stream {
+pub struct Stream {
     /// The sequence number after the last that was sent.
-    end: u32,
+    pub end: u32,
     /// The highest sequence number that the other end has allowed.
-    limit: u32,
+    pub limit: u32,
     /// The largest window that this end has offered; 0 until its SYN is seen.
-    max_window: u32,
+    pub max_window: u32,
 }
 
 impl Stream {
@@ -34,7 +34,7 @@ impl Stream {
 }
 
 #[derive(Clone, Debug)]
-pub struct Windows([Stream; 2]);
+pub struct Windows(pub [Stream; 2]);
 
 impl Windows {
     /// `None` in mid-stream: without the handshake the window scale is unknown, and a guess would

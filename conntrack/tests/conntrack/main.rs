@@ -11,6 +11,7 @@ mod model;
 mod nat;
 mod redirections;
 mod rehearsal;
+mod saved;
 mod states;
 mod tcp;
 mod threads;
