@@ -7,12 +7,8 @@ use vswitch_dataplane::{Dependency, DpPort};
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 use vswitch_packet::tunnel::Kind;
 
-<<<<<<< ours
 use crate::bridge::{Bridge, BridgeId, Service};
-=======
-use crate::bridge::{Bridge, BridgeId};
 use crate::inspect::Watch;
->>>>>>> theirs
 use crate::mac_table::{self, Fact};
 use crate::ports::Interface;
 use crate::rule::TablesVersion;
