@@ -94,6 +94,7 @@ impl SharedDatabase {
         let (mut quiet_since, mut probed) = (Instant::now(), false);
         let until = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
         loop {
+            self.server.borrow().check(client.id)?;
             if sent == output.len() {
                 (output, sent) = (take_output()?, 0);
             }
