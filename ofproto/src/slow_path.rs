@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use vswitch_dataplane::{DpPort, DropReason, SlowPath, Tally, Translation, Usage};
+use vswitch_dataplane::{Action, DpPort, DropReason, SlowPath, Tally, Translation, Usage};
 use vswitch_packet::{Packet, Time};
 
 use crate::Switch;
+use crate::inspect::Cause;
 use crate::state::Part;
 use crate::translate::{Credit, Effect, Frozen, Outcome, Record, Upcall, translate};
 
@@ -54,12 +55,24 @@ impl SlowPath for Switch {
         now: Time,
     ) -> Result<(), DropReason> {
         match &record.upcalls[index as usize] {
-            Upcall::PacketIn(plan) => self.packet_in(plan, packet, now),
+            Upcall::PacketIn(plan) => self.packet_in(plan, packet, now).inspect_err(|&reason| {
+                self.charge(record, Cause::Upcall(index), reason, packet, now);
+            }),
             Upcall::Bfd(interface) => {
                 self.receive_bfd(interface, packet, now);
                 Ok(())
             }
             Upcall::Hold(plan) => self.hold(plan, packet, now),
+            Upcall::Capture(tap, direction) => {
+                tap.record(packet.bytes(), *direction, self.dataplane.clock.real());
+                Ok(())
+            }
+        }
+    }
+
+    fn blame(&self, record: &Record, action: &Action, why: DropReason, packet: &Packet, now: Time) {
+        if let Some(cause) = Cause::of(action) {
+            self.charge(record, cause, why, packet, now);
         }
     }
 }

@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 use std::fmt::Write;
 
 use vswitch_dataplane::{DpPort, MAX_PASSES, Translation};
-use vswitch_openflow::{Error, Field, Match, Names, OfPort, ParseError, TableId, layout};
-use vswitch_packet::key::{self, CtState, eth_type};
+use vswitch_openflow::{Error, Match, Names, OfPort, ParseError, TableId, layout};
+use vswitch_packet::key::{self, CtState};
 use vswitch_packet::{Bits, Packet, Pool};
 
+use super::describe::{Namer, describe, pipeline_flow};
 use super::fields::{ct_flags, parse_ct_flags};
+use super::narrator::Depths;
 use super::{datapath, rehearsal};
 use crate::bridge::Bridge;
 use crate::packet_io::apply_fields;
-use crate::translate::{First, Frozen, Note, assemble, translate};
+use crate::translate::{First, Frozen, Note, Scene, assemble, translate};
 use crate::{NoSuchBridge, Switch};
 
 #[derive(Debug, Default)]
@@ -42,7 +44,8 @@ impl Switch {
         let state = self.state.read();
         let neighbours = self.neighbours.read();
         let bridge = state.named(request.bridge)?;
-        let fields = Match::parse(request.flow, &names(bridge)).map_err(TraceError::Syntax)?;
+        let fields = Match::parse(request.flow, Namer::new(&state).names(bridge))
+            .map_err(TraceError::Syntax)?;
         let verdicts = request.ct_next.iter().map(|&text| {
             parse_ct_flags(text)
                 .map(|state| state | CtState::TRACKED)
@@ -63,7 +66,7 @@ impl Switch {
             passes.pop_front().filter(|pass| pass.0 <= MAX_PASSES as usize)
         {
             report.begin(number, state.bridge(frozen.bridge)?, &frozen, &packet);
-            let mut observer = |nesting, note: Note| report.note(nesting, note);
+            let mut observer = |scene: Scene, note: Note| report.note(scene, note);
             let outcome = translate(
                 (&state, &neighbours),
                 DpPort::NONE,
@@ -86,26 +89,13 @@ impl Switch {
     }
 }
 
-fn names(bridge: &Bridge) -> Names {
-    let mut names = Names::default();
-    bridge.ports.interfaces().for_each(|own| names.add_port(own.spec.number, &own.spec.name));
-    for (id, table) in bridge.flows.iter() {
-        let name = bridge.table_features(id, table).name;
-        if !name.is_empty() {
-            names.add_table(id, &name);
-        }
-    }
-    names
-}
-
 #[derive(Default)]
 struct Report {
     text: String,
     /// The flow as the pass began, and as it ended.
     first: layout::Flow,
     last: layout::Flow,
-    /// How far each level of nesting is indented.
-    indents: Vec<usize>,
+    depths: Depths,
 }
 
 impl Report {
@@ -125,24 +115,17 @@ impl Report {
             self.line(0, format_args!("\n{rule}\nrecirc({number:#x}){cause}\n{rule}\n"));
         }
         self.first = pipeline_flow(&assemble(packet, &frozen.pipeline, &bridge.flows.tlv).0);
-        self.line(0, format_args!("Flow: {}", describe(&self.first)));
+        self.line(0, format_args!("Flow: {}", describe(&self.first, &Names::default())));
     }
 
-    fn note(&mut self, nesting: u32, note: Note) {
-        let (nesting, numbers) = (nesting as usize, Names::default());
-        let outer =
-            self.indents.get(..nesting).unwrap_or(&self.indents).last().copied().unwrap_or(0);
+    fn note(&mut self, scene: Scene, note: Note) {
+        let (indent, numbers) = (4 * self.depths.of(scene.nesting, &note), Names::default());
         match note {
-            Note::Bridge(bridge) => {
-                let title = format!("bridge({:?})", bridge.spec.name);
+            Note::Bridge => {
+                let title = format!("bridge({:?})", scene.bridge.spec.name);
                 self.line(0, format_args!("\n{title}\n{}", "-".repeat(title.len())));
-                self.indents = vec![0; nesting + 1];
             }
-            Note::Lookup(TableId(table), rule, is_last) => {
-                // A jump that ends its list goes on at the same level, as a pipeline reads.
-                let indent = if is_last || nesting == 0 { outer } else { outer + 4 };
-                self.indents.resize(nesting, outer);
-                self.indents.push(indent);
+            Note::Lookup(TableId(table), rule, _) => {
                 let Some(rule) = rule else {
                     self.line(indent, format_args!("{table:2}. No match."));
                     return self.line(indent + 4, format_args!("drop"));
@@ -166,19 +149,20 @@ impl Report {
                 }
             }
             Note::Action(action) => {
-                self.indents.resize(nesting + 1, outer + 4);
-                self.line(self.indents[nesting] + 4, format_args!("{}", action.display(&numbers)));
+                self.line(indent + 4, format_args!("{}", action.display(&numbers)));
             }
-            Note::Remark(remark) => {
-                let indent = self.indents.get(nesting).copied().unwrap_or(outer);
-                self.line(indent + 5, format_args!("-> {remark}"));
-            }
-            Note::End(flow) => self.last = pipeline_flow(&flow.0),
+            Note::Remark(remark) => self.line(indent + 5, format_args!("-> {remark}")),
+            Note::End => self.last = pipeline_flow(&scene.flow.0),
+            Note::Done | Note::Tunnel(_) => {}
         }
     }
 
     fn end(&mut self, number: usize, mask: &[u64], actions: &str) {
-        let last = if self.last == self.first { "unchanged".into() } else { describe(&self.last) };
+        let last = if self.last == self.first {
+            "unchanged".into()
+        } else {
+            describe(&self.last, &Names::default())
+        };
         let mut megaflow = Match::default();
         for (word, &mask) in mask.iter().enumerate() {
             megaflow.set(Bits::new(word, 0, 64), self.first.0[word].into(), mask.into());
@@ -197,38 +181,4 @@ impl Report {
     fn line(&mut self, indent: usize, text: std::fmt::Arguments) {
         writeln!(self.text, "{:indent$}{text}", "").expect("a string has room");
     }
-}
-
-fn pipeline_flow(words: &[u64]) -> layout::Flow {
-    vswitch_packet::Words(std::array::from_fn(|word| words[word]))
-}
-
-/// Every header field that the packet has, and the rest where they are set.
-fn describe(flow: &layout::Flow) -> String {
-    let mut fields = Match::default();
-    for field in Field::all() {
-        let Some(bits) = field.bits() else { continue };
-        let shown = match field {
-            Field::InPortOxm | Field::VlanTci => true,
-            Field::InPort | Field::DlVlan | Field::DlVlanPcp | Field::VlanVid | Field::VlanPcp => {
-                false
-            }
-            Field::Xreg(_) | Field::Xxreg(_) => false,
-            // These share their bits with the IPv4 ones.
-            Field::CtIpv6Src | Field::CtIpv6Dst
-                if flow.get(key::ETH_TYPE) != eth_type::IPV6.into() =>
-            {
-                false
-            }
-            Field::ActsetOutput => flow.get(bits) != OfPort::UNSET.0.into(),
-            _ if key::HEADER_WORDS.contains(&bits.word()) => {
-                field.prerequisite().holds(&mut |bits| flow.get(bits))
-            }
-            _ => flow.get(bits) != 0,
-        };
-        if shown {
-            fields.set(bits, flow.get(bits), u128::MAX);
-        }
-    }
-    fields.display(&Names::default()).to_string()
 }

@@ -10,6 +10,7 @@ use vswitch_packet::key::{self, VLAN_PRESENT};
 use super::fork::Until;
 use super::table::Jump;
 use super::{Credit, First, Halt, Note, Step, Translator};
+use crate::inspect::Cause;
 use crate::state::Part;
 
 impl Translator<'_, '_> {
@@ -28,6 +29,7 @@ impl Translator<'_, '_> {
                 }
                 _ => self.perform(action).map_err(|halt| halt.leaving(&self.at, rest))?,
             }
+            self.note(Note::Done);
         }
         Ok(())
     }
@@ -103,7 +105,7 @@ impl Translator<'_, '_> {
         }
         let left = self.flow.read(ttl).saturating_sub(1);
         if left == 0 {
-            self.excuse = DropReason::TtlExpired;
+            self.excuse(DropReason::TtlExpired);
         } else {
             self.flow.write(ttl, left);
         }
@@ -114,6 +116,7 @@ impl Translator<'_, '_> {
         self.depend_on(Part::Meter(self.at.bridge.id, id));
         if let Some(meter) = self.at.bridge.meters.get(&id) {
             self.actions.push(DpAction::Meter(Arc::clone(&meter.buckets)));
+            self.suspect(Cause::Meter(meter.buckets.id));
         }
     }
 

@@ -7,6 +7,7 @@ use vswitch_openflow::{MeterId, PacketInReason, TableId};
 
 use super::fork::Until;
 use super::{Halt, PacketInPlan, Step, Translator, Upcall};
+use crate::inspect::Cause;
 use crate::state::Part;
 
 impl Translator<'_, '_> {
@@ -77,6 +78,7 @@ impl Translator<'_, '_> {
         // A meter that drops the controller's copy leaves the packet alone.
         self.fork(|this| {
             this.meter(controller.meter.unwrap_or(MeterId::CONTROLLER));
+            this.suspect(Cause::Upcall(this.record.upcalls.len() as u32));
             this.upcall(Upcall::PacketIn(Box::new(plan)));
             Ok(())
         })

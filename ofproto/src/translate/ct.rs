@@ -8,6 +8,7 @@ use vswitch_packet::Bits;
 use vswitch_packet::key::{self, eth_type};
 
 use super::{First, Translator};
+use crate::inspect::Cause;
 
 impl Translator<'_, '_> {
     /// With a table, a tracked copy goes on there. The packet itself goes on untracked.
@@ -21,6 +22,9 @@ impl Translator<'_, '_> {
         let mut request = Request { zone, commit, force, helper, ..Request::default() };
         ct.actions.iter().for_each(|action| self.add_to_request(action, &mut request));
         self.emit(DpAction::Conntrack(Box::new(request)));
+        if commit {
+            self.suspect(Cause::Commit(zone));
+        }
         if let Some(table) = ct.table {
             self.flow.keep_connection();
             self.recirculate(First::Table(table), Vec::new());

@@ -118,7 +118,7 @@ impl Translator<'_, '_> {
         if frozen.first == First::Arrival {
             return self.receive();
         }
-        self.note(Note::Bridge(self.at.bridge));
+        self.note(Note::Bridge);
         if let Some(frame) = frozen.frames.first() {
             (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
         }

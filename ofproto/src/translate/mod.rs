@@ -24,12 +24,14 @@ mod record;
 mod table;
 mod tags;
 mod tunnel;
+mod watch;
 
 use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason, Translation};
 use vswitch_openflow::{Action, PacketInReason, TableId, Value};
 use vswitch_packet::{Key, Packet, key};
+use vswitch_report::Direction;
 
 pub(crate) use self::ct::{helper, tuple_fields};
 use self::flow::TrackedFlow;
@@ -40,13 +42,16 @@ pub use self::frozen::Frozen;
 pub use self::record::Record;
 pub(crate) use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Upcall};
 use self::table::Jump;
+pub(crate) use self::tunnel::tunnel_destination;
+use self::watch::Excuse;
+pub(crate) use self::watch::{Note, Observer, Scene};
 use crate::Switch;
 use crate::bridge::{Bridge, BridgeId};
 use crate::counters::Counters;
+use crate::inspect::{Cause, Suspect};
 use crate::neighbours::Neighbours;
 use crate::rule::{Rule, TablesVersion};
 use crate::state::{Part, State};
-use crate::tlv::Flow;
 use crate::transaction::StagedGroups;
 
 /// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
@@ -66,19 +71,6 @@ enum Halt {
 }
 
 type Step = Result<(), Halt>;
-
-/// What translation has to say to someone who is watching.
-pub(crate) enum Note<'a> {
-    Bridge(&'a Bridge),
-    /// With whether the action that led here was the last of its list.
-    Lookup(TableId, Option<&'a Rule>, bool),
-    Action(&'a Action),
-    Remark(std::fmt::Arguments<'a>),
-    End(&'a Flow),
-}
-
-/// Is given each note, with how deeply nested it is.
-pub(crate) type Observer<'a> = &'a mut dyn FnMut(u32, Note);
 
 /// Where the running actions come from.
 #[derive(Clone, Copy)]
@@ -114,7 +106,9 @@ struct Translator<'a, 'o> {
     steps: u32,
     /// Whether the packet goes anywhere, and the best explanation if it does not.
     delivered: bool,
-    excuse: DropReason,
+    excuse: Excuse<'a>,
+    /// How many of the actions only show the arriving packet to captures.
+    arrival_taps: usize,
     actions: Vec<DpAction>,
     children: Vec<Frozen>,
     dependencies: Vec<Dependency>,
@@ -174,6 +168,7 @@ pub(crate) fn translate_with(
         return Outcome::refusing(state, input);
     };
     let (table, reason) = (TableId(0), start.reason());
+    let flow = TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.flows.tlv));
     let mut translator = Translator {
         state,
         staged,
@@ -191,7 +186,8 @@ pub(crate) fn translate_with(
             depth: 0,
             nesting: 0,
         },
-        flow: TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.flows.tlv)),
+        excuse: Excuse::new(bridge, flow.in_port()),
+        flow,
         stack: start.stack.clone(),
         action_set: start.action_set.clone(),
         mirrored: start.mirrored,
@@ -199,7 +195,7 @@ pub(crate) fn translate_with(
         resubmits: 0,
         steps: 0,
         delivered: false,
-        excuse: DropReason::NoOutput,
+        arrival_taps: 0,
         actions: Vec::new(),
         children: Vec::new(),
         dependencies: Vec::with_capacity(32),
@@ -237,6 +233,10 @@ impl Outcome {
 impl<'a> Translator<'a, '_> {
     /// The first pass of a packet that the data plane has received.
     fn arrive(&mut self, packet: &Packet) -> Step {
+        if let Some(interface) = self.at.bridge.ports.interface(self.flow.in_port()) {
+            self.tap(interface, Direction::In);
+            self.arrival_taps = self.actions.len();
+        }
         if let Err(reason) = self.accept_from_tunnel(packet.tunnel_options()) {
             return self.drop_because(reason);
         }
@@ -251,7 +251,7 @@ impl<'a> Translator<'a, '_> {
 
     /// Runs the pipeline of the current bridge for a packet that has just come in.
     fn receive(&mut self) -> Step {
-        self.note(Note::Bridge(self.at.bridge));
+        self.note(Note::Bridge);
         if !self.may_receive() {
             // As in OVS, the packet still counts towards its flow.
             self.lookup(TableId(0), Jump::default());
@@ -266,15 +266,15 @@ impl<'a> Translator<'a, '_> {
         let limit = if let Err(Halt::Limit(limit)) = result { Some(limit) } else { None };
         if let Some(limit) = limit {
             self.note(Note::Remark(format_args!("{limit}")));
-            (self.actions, self.children) = Default::default();
-            (self.delivered, self.excuse) = (false, DropReason::TranslationLimit);
+            self.actions.truncate(self.arrival_taps);
+            self.children.clear();
+            (self.delivered, self.excuse.reason) = (false, DropReason::TranslationLimit);
         }
-        if let Some(observer) = &mut self.observer {
-            self.flow.search(|flow, _| observer(0, Note::End(flow)));
-        }
+        self.note(Note::End);
         fork::simplify(&mut self.actions);
         if !self.delivered {
-            self.actions.push(DpAction::Drop(self.excuse));
+            self.actions.push(DpAction::Drop(self.excuse.reason));
+            self.record.suspects.push(Suspect::new(Cause::Verdict, self.input, self.excuse.site()));
         }
         self.dependencies.sort_unstable();
         self.dependencies.dedup();
@@ -306,7 +306,7 @@ impl<'a> Translator<'a, '_> {
     /// Gives the reason why this way leads nowhere. The packet may still take others.
     fn drop_because(&mut self, reason: DropReason) -> Step {
         self.note(Note::Remark(format_args!("not forwarded: {}", reason.name())));
-        self.excuse = reason;
+        self.excuse(reason);
         Ok(())
     }
 
@@ -342,11 +342,5 @@ impl<'a> Translator<'a, '_> {
         let result = body(self);
         self.at = outer;
         result
-    }
-
-    fn note(&mut self, note: Note) {
-        if let Some(observer) = &mut self.observer {
-            observer(self.at.nesting, note);
-        }
     }
 }

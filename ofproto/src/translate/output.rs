@@ -1,12 +1,13 @@
 //! Output to ports, real and reserved.
 
-use vswitch_dataplane::{Action as DpAction, DropReason};
+use vswitch_dataplane::{Action as DpAction, DpPort, DropReason};
 use vswitch_openflow::message::PortConfig;
 use vswitch_openflow::{OfPort, Subfield, TableId};
 use vswitch_packet::{Mac, key};
+use vswitch_report::Direction;
 
 use super::table::Jump;
-use super::{Context, Step, Translator};
+use super::{Context, Step, Translator, Upcall};
 use crate::InterfaceKind;
 use crate::bridge::Bridge;
 use crate::ports::Interface;
@@ -43,7 +44,9 @@ impl<'a> Translator<'a, '_> {
     ) -> Step {
         let start = self.actions.len();
         let result = body(self);
-        max_len.into_iter().for_each(|max_len| truncate(&mut self.actions[start..], max_len));
+        if let Some(max_len) = max_len {
+            truncate(&mut self.actions[start..], max_len, &self.record.upcalls);
+        }
         result
     }
 
@@ -76,15 +79,20 @@ impl<'a> Translator<'a, '_> {
             return self.drop_because(DropReason::PortBlocked);
         };
         match &interface.spec.kind {
-            &InterfaceKind::Device(port) => self.deliver(DpAction::Output(port)),
-            &InterfaceKind::Internal(port) => {
-                let action = self.intercept_underlay(interface).unwrap_or(DpAction::Output(port));
-                self.deliver(action);
-            }
+            &InterfaceKind::Device(port) => self.transmit(interface, port),
+            &InterfaceKind::Internal(port) => match self.intercept_underlay(interface) {
+                Some(decapsulation) => self.deliver(decapsulation),
+                None => self.transmit(interface, port),
+            },
             InterfaceKind::Patch { peer } => self.output_to_patch(interface, peer)?,
             InterfaceKind::Tunnel(tunnel) => self.output_to_tunnel(interface, tunnel)?,
         }
         self.mirror_departure(number)
+    }
+
+    fn transmit(&mut self, interface: &Interface, port: DpPort) {
+        self.tap(interface, Direction::Out);
+        self.deliver(DpAction::Output(port));
     }
 
     /// Has the packet come in by `port` of `bridge`, with none of this bridge's pipeline state.
@@ -93,8 +101,8 @@ impl<'a> Translator<'a, '_> {
             (std::mem::take(&mut self.stack), std::mem::take(&mut self.action_set));
         let mirrored = std::mem::take(&mut self.mirrored);
         self.flow.enter(port);
-        let context =
-            Context { bridge, overhead: self.at.overhead.saturating_add(overhead), ..self.at };
+        let overhead = self.at.overhead.saturating_add(overhead);
+        let context = Context { bridge, overhead, cookie: None, rule: None, ..self.at };
         let enter = |this: &mut Self| if this.divert_bfd() { Ok(()) } else { this.receive() };
         let result = self.nested(context, true, enter);
         (self.stack, self.action_set, self.mirrored) = (stack, action_set, mirrored);
@@ -115,6 +123,8 @@ impl<'a> Translator<'a, '_> {
         };
         self.credit(&own.sent);
         self.credit(&peer.received);
+        self.tap(own, Direction::Out);
+        self.tap(peer, Direction::In);
         self.fork(|this| {
             this.untrack();
             this.clear_tunnel();
@@ -124,14 +134,17 @@ impl<'a> Translator<'a, '_> {
     }
 }
 
-fn truncate(actions: &mut [DpAction], max_len: u32) {
+fn truncate(actions: &mut [DpAction], max_len: u32, upcalls: &[Upcall]) {
     for action in actions {
         match action {
-            DpAction::Output(_) | DpAction::Encapsulate(..) => {
-                *action = DpAction::Truncate(max_len, vec![action.clone()]);
+            DpAction::Output(_) | DpAction::Encapsulate(..) => {}
+            DpAction::Upcall(index) if matches!(upcalls[*index as usize], Upcall::Capture(..)) => {}
+            DpAction::Clone(actions) => {
+                truncate(actions, max_len, upcalls);
+                continue;
             }
-            DpAction::Clone(actions) => truncate(actions, max_len),
-            _ => {}
+            _ => continue,
         }
+        *action = DpAction::Truncate(max_len, vec![action.clone()]);
     }
 }

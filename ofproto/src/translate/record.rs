@@ -7,10 +7,12 @@ use vswitch_dataplane::DpPort;
 use vswitch_openflow::message::FlowMod;
 use vswitch_openflow::{OfPort, PacketInReason, TableId};
 use vswitch_packet::Mac;
+use vswitch_report::Direction;
 
 use super::{Frozen, Pipeline};
 use crate::bridge::BridgeId;
 use crate::counters::Counters;
+use crate::inspect::{Suspect, Tap};
 use crate::mac_table::StationKey;
 use crate::rule::Rule;
 use crate::state::Place;
@@ -20,6 +22,7 @@ use crate::state::Place;
 pub struct Record {
     pub(crate) credits: Vec<Credit>,
     pub(crate) upcalls: Vec<Upcall>,
+    pub(crate) suspects: Vec<Suspect>,
 }
 
 /// What each packet that follows the translation counts towards.
@@ -40,6 +43,7 @@ pub(crate) enum Upcall {
     Hold(Arc<HoldPlan>),
     /// A control packet for the named interface's session.
     Bfd(String),
+    Capture(Arc<Tap>, Direction),
 }
 
 /// A packet-in, but for what the packet itself supplies.

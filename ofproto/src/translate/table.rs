@@ -49,12 +49,11 @@ impl<'a> Translator<'a, '_> {
         self.note(Note::Lookup(table, rule.map(|rule| &**rule), self.is_last));
         let cookie = rule.map(|rule| rule.cookie);
         self.at = Context { table, cookie, rule, in_bucket: false, ..self.at };
+        self.excuse_lookup();
         match rule {
             Some(rule) => self.run(&rule.actions),
-            None => {
-                self.excuse = DropReason::TableMiss;
-                if jump.may_miss { Ok(()) } else { self.report_miss() }
-            }
+            None if jump.may_miss => Ok(()),
+            None => self.report_miss(),
         }
     }
 

@@ -12,6 +12,7 @@ use vswitch_openflow::{Action, OfPort, Prerequisite};
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
 use vswitch_packet::{Bits, Key, Mac};
+use vswitch_report::Direction;
 
 use super::frozen::Frame;
 use super::{Effect, First, Frozen, HoldPlan, Note, Step, Translator, Upcall};
@@ -38,7 +39,7 @@ const DEFAULT_TTL: u128 = 64;
 /// The tunnel port that receives a packet from `input`: of those that fit, the most particular.
 pub(super) fn receiver(state: &State, input: DpPort, key: &Key) -> Option<Place> {
     let from = address(SOURCE, |bits| key.get(bits))?;
-    let to = address(DESTINATION, |bits| key.get(bits))?;
+    let to = tunnel_destination(key)?;
     let fits = |place: Place, in_key| {
         let Some(InterfaceKind::Tunnel(tunnel)) = state.at(place).map(|(_, own)| &own.spec.kind)
         else {
@@ -51,6 +52,10 @@ pub(super) fn receiver(state: &State, input: DpPort, key: &Key) -> Option<Place>
         let places = remotes.filter_map(|remote| state.directory.tunnels.get(&(input, remote)));
         places.flatten().copied().find(|&place| fits(place, in_key))
     })
+}
+
+pub(crate) fn tunnel_destination(key: &Key) -> Option<IpAddr> {
+    address(DESTINATION, |bits| key.get(bits))
 }
 
 fn address([v4, v6]: AddressBits, mut read: impl FnMut(Bits) -> u128) -> Option<IpAddr> {
@@ -119,7 +124,8 @@ impl<'a> Translator<'a, '_> {
         let owner = route.and_then(|route| self.state.interface_named(&route.device));
         let owner = owner.filter(|(_, port)| matches!(port.spec.kind, InterfaceKind::Internal(_)));
         let Some((route, via)) = route.zip(owner) else {
-            self.credit(&interface.sent);
+            self.enter_tunnel(interface);
+            self.note(Note::Tunnel(interface));
             return self.fork(|this| {
                 this.write_tunnel(&outer);
                 this.flow.rewrite_options();
@@ -157,7 +163,7 @@ impl<'a> Translator<'a, '_> {
         route: &Route,
         (bridge, via): (&'a Bridge, &Interface),
     ) -> Step {
-        let next_hop = route.gateway.or(address(DESTINATION, |bits| outer.get(bits)));
+        let next_hop = route.gateway.or(tunnel_destination(&outer));
         let own_address = next_hop.and_then(|next_hop| self.state.routing.source(route, next_hop));
         let Some((next_hop, source)) = next_hop.zip(own_address) else {
             return self.drop_because(DropReason::NoRoute);
@@ -188,13 +194,18 @@ impl<'a> Translator<'a, '_> {
         };
         let header =
             Encapsulation::new(tunnel.kind, tunnel.udp_port, mac, neighbour.mac, &outer, &options);
-        self.credit(&interface.sent);
+        self.enter_tunnel(interface);
         let (actions, result) = self.apart(|this| {
             this.flow.assume_words(key::TUNNEL_WORDS.start..key::WORDS, &header.outer_key());
             this.cross_to(bridge, via, header.overhead() as u16)
         });
         self.emit(DpAction::Encapsulate(Box::new(header), actions));
         result
+    }
+
+    fn enter_tunnel(&mut self, interface: &Interface) {
+        self.credit(&interface.sent);
+        self.tap(interface, Direction::Out);
     }
 
     /// The state in which a held packet tries its output again, and does nothing else.

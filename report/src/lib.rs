@@ -1,0 +1,32 @@
+//! What the daemon tells its tools about packets, as plain data.
+//!
+//! These types cross the control socket as JSON, and are what `vswitchctl --json` prints. Scripts
+//! rely on their names and on the stated order of their lists.
+
+mod capture;
+mod connection;
+mod drops;
+mod flow;
+mod overview;
+pub mod trace;
+
+pub use capture::{CaptureRequest, Direction};
+pub use connection::{Connection, Tuple};
+pub use drops::{Culprit, Drops};
+pub use flow::{Flow, Place, Table};
+pub use overview::*;
+
+/// The control socket's commands. An argument or a result that is not empty is JSON text.
+pub mod command {
+    /// Takes a [`CaptureRequest`](crate::CaptureRequest). After the reply the connection carries
+    /// pcapng, which ends soon after the client shuts down its own direction.
+    pub const CAPTURE: &str = "report/capture";
+    /// Takes an optional zone, and gives sorted [`Connection`](crate::Connection)s.
+    pub const CONNECTIONS: &str = "report/conntrack";
+    /// Gives [`Drops`](crate::Drops), by port and reason.
+    pub const DROPS: &str = "report/drops";
+    /// Gives a [`Sample`](crate::Sample), whose flows are measured since the connection's last.
+    pub const SAMPLE: &str = "report/sample";
+    /// Takes a [`Request`](crate::trace::Request), and gives a [`Trace`](crate::trace::Trace).
+    pub const TRACE: &str = "report/trace";
+}
