@@ -2,11 +2,13 @@
 
 mod bfd;
 mod bonds;
+mod capture;
 mod conntrack;
 mod datapath;
 mod dummy;
 mod fdb;
 mod process;
+mod reports;
 mod routing;
 mod service;
 mod trace;
@@ -48,6 +50,7 @@ const TABLES: &[&[Command]] = &[
     datapath::COMMANDS,
     fdb::COMMANDS,
     process::COMMANDS,
+    reports::COMMANDS,
     routing::COMMANDS,
     trace::COMMANDS,
 ];
