@@ -58,7 +58,7 @@ impl Switch {
             told: 0,
         };
         let copy = Traveller { packet, meters: Vec::new(), passes: 0 };
-        match (is_runt, state.restore_wait) {
+        match (is_runt, state.holds_back(bridge)) {
             (true, _) => journey.end(0, &copy, dropped(DropReason::Malformed, None)),
             (_, true) => journey.end(0, &copy, dropped(DropReason::RestoreWait, None)),
             _ => journey.pass(DpPort::NONE, Some(&start), copy, None),

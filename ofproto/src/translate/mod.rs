@@ -243,7 +243,7 @@ impl<'a> Translator<'a, '_> {
         if self.divert_bfd() {
             return Ok(());
         }
-        if self.state.restore_wait {
+        if self.state.holds_back(self.at.bridge) {
             return self.drop_because(DropReason::RestoreWait);
         }
         self.receive()
