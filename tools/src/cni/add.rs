@@ -91,11 +91,12 @@ impl Addition<'_> {
 
     /// Unlike DEL, this goes on past an IPAM plugin that fails, as it may just have done in ADD.
     fn undo(&self) -> Result<()> {
-        all([
-            remove::delete_pair(&self.port),
-            self.ipam.as_ref().map_or(Ok(()), |ipam| ipam.release(self.attachment)),
-            Switch::connect(self.network).and_then(|mut switch| switch.delete_port(&self.port)),
-        ])
+        remove::dismantle(&self.port, || {
+            all([
+                self.ipam.as_ref().map_or(Ok(()), |ipam| ipam.release(self.attachment)),
+                Switch::connect(self.network).and_then(|mut switch| switch.delete_port(&self.port)),
+            ])
+        })
     }
 
     fn configure(&self, lease: &Outcome) -> Result<()> {

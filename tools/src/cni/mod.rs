@@ -3,7 +3,7 @@
 //! An attachment is three things: a veth pair, a port, and a lease from the IPAM plugin. The plugin
 //! keeps no state of its own. The name of the pair and the port follows from the attachment, so DEL
 //! finds both without the container's namespace. The port records whose it is, for GC; it is made
-//! before the lease, and DEL removes it last, so GC can finish what either left half done.
+//! before the lease, and DEL removes it after, so GC can finish what either left half done.
 
 mod add;
 mod attachment;

@@ -90,6 +90,12 @@ impl Netlink {
         self.change(Message::SetLink(LinkUnspec::new_with_name(name).up().build()), 0)
     }
 
+    /// Sets a device down, if it exists.
+    pub fn set_down(&self, name: &str) -> io::Result<()> {
+        let message = Message::SetLink(LinkUnspec::new_with_name(name).down().build());
+        forgive(Errno::ENODEV, self.change(message, 0))
+    }
+
     pub fn set_mac(&self, name: &str, mac: Vec<u8>) -> io::Result<()> {
         self.change(Message::SetLink(LinkUnspec::new_with_name(name).address(mac).build()), 0)
     }

@@ -12,11 +12,12 @@ use super::switch::Switch;
 /// With the switch stopped, this frees the pair and the lease, and asks for another try.
 pub fn delete(network: &Network, attachment: &Attachment) -> Result<()> {
     let port = attachment.port_name(&network.name);
-    delete_pair(&port)?;
-    if let Some(ipam) = Ipam::find(network)? {
-        ipam.release(attachment)?;
-    }
-    Switch::connect(network)?.delete_port(&port)
+    dismantle(&port, || {
+        if let Some(ipam) = Ipam::find(network)? {
+            ipam.release(attachment)?;
+        }
+        Switch::connect(network)?.delete_port(&port)
+    })
 }
 
 /// Deletes the network's attachments that the runtime does not list.
@@ -34,8 +35,14 @@ pub fn collect_garbage(network: &Network) -> Result<()> {
     all([ours, delegated])
 }
 
-/// This comes first, so that no container still has an address when its lease ends.
-pub fn delete_pair(port: &str) -> Result<()> {
-    let deleted = Netlink::open().and_then(|host| host.delete_link(port));
-    deleted.or_code(Code::Kernel, format!("cannot delete {port}"))
+/// Deletes the pair after `release` has freed the rest, whether or not that succeeds.
+///
+/// The pair is down meanwhile, so the container uses neither an address that is no longer its own
+/// nor a device that the switch no longer guards. If it went first, the switch would warn of a port
+/// without a device.
+pub fn dismantle(port: &str, release: impl FnOnce() -> Result<()>) -> Result<()> {
+    let context = format!("cannot delete {port}");
+    let host = Netlink::open().or_code(Code::Kernel, &context)?;
+    host.set_down(port).or_code(Code::Kernel, &context)?;
+    all([release(), host.delete_link(port).or_code(Code::Kernel, &context)])
 }
