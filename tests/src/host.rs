@@ -49,6 +49,17 @@ impl Host {
         fs::write(self.folder().join(name), text).expect("the folder is writable");
     }
 
+    /// Keeps what the host writes under `folders`, such as `/etc /var`, from the machine.
+    pub fn make_private(&self, folders: &str) {
+        self.sh(&format!(
+            "for folder in {folders}; do
+                 layer=/run/overlay$folder
+                 mkdir -p $layer/upper $layer/work
+                 mount -t overlay -o lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work none $folder
+             done"
+        ));
+    }
+
     /// The network namespace, as `ip link` takes it after `netns`.
     pub fn netns(&self) -> String {
         path_of(&self.net)

@@ -19,6 +19,7 @@
 //! assert_connected(&a, &b, "10.0.0.2");
 //! ```
 
+mod docs;
 mod host;
 mod process;
 mod programs;
@@ -34,6 +35,7 @@ use std::net::SocketAddr;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 
+pub use crate::docs::documented;
 pub use crate::host::Host;
 pub use crate::process::Process;
 pub use crate::programs::{can_run, workspace};
