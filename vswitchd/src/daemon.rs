@@ -30,7 +30,7 @@ use crate::managers::Managers;
 use crate::reconcile::Reconciled;
 use crate::routes::Routes;
 use crate::run_files::RunFiles;
-use crate::{Options, VERSION, appctl};
+use crate::{CommandLine, VERSION, appctl, metrics};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -62,10 +62,12 @@ pub enum Exit {
     Cleanup,
 }
 
-pub async fn serve(options: Options, log: Log) -> Result<()> {
+pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
+    let options = command_line.options;
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let file = options.config.as_deref().map(ConfigFile::load).transpose()?;
     let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
+    let scrapers = command_line.metrics.map(metrics::listen).transpose()?;
     let path = options.db.unwrap_or_else(|| files.dir.db_file());
     let database = SharedDatabase::open(&path, file.as_ref())?;
     files.clear_stale_sockets().await.context("cannot clear the run directory")?;
@@ -88,6 +90,9 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
 
     let mut daemon = Daemon::new(&files.dir, database, options.enable_dummy, log).await?;
     daemon.start(&files.dir).await;
+    if let Some(listener) = scrapers {
+        services.spawn_local(metrics::serve(listener, Arc::clone(&daemon.switch)));
+    }
     info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
     notify(NotifyState::Ready);
     let [terminate, interrupt] = &mut signals;

@@ -15,11 +15,13 @@ mod kernel_conntrack;
 mod listener;
 mod logging;
 mod managers;
+mod metrics;
 mod reconcile;
 mod routes;
 mod run_files;
 mod stream;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::thread;
 
@@ -52,8 +54,26 @@ pub struct Options {
     pub enable_dummy: bool,
 }
 
-/// Takes over the process's log, umask and signals, and runs the switch until it is told to stop.
+/// A userspace switch that takes the place of ovs-vswitchd and ovsdb-server.
+// Callers build `Options`, so further flags belong here.
+#[derive(Debug, clap::Parser)]
+#[command(name = "vswitchd", version)]
+#[non_exhaustive]
+pub struct CommandLine {
+    #[command(flatten)]
+    pub options: Options,
+    /// Serve Prometheus metrics over HTTP at this address, such as 127.0.0.1:9310
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<SocketAddr>,
+}
+
+/// [`run_with`], and no further flags.
 pub fn run(options: Options) -> anyhow::Result<()> {
+    run_with(CommandLine { options, metrics: None })
+}
+
+/// Takes over the process's log, umask and signals, and runs the switch until it is told to stop.
+pub fn run_with(command_line: CommandLine) -> anyhow::Result<()> {
     let log = logging::Log::install();
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -64,7 +84,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let control = thread::Builder::new().name("control".into()).stack_size(STACK_SIZE);
     let control = control.spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log))
+        tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(command_line, log))
     });
     control.context("cannot start a thread")?.join().expect("the control thread does not panic")
 }

@@ -10,7 +10,7 @@ fn main() -> ExitCode {
         process::abort();
     }));
 
-    match vswitchd::run(vswitchd::Options::parse()) {
+    match vswitchd::run_with(vswitchd::CommandLine::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("vswitchd: {error:#}");
