@@ -82,6 +82,15 @@ impl Connections {
         }
     }
 
+    /// Gives up at once on the controllers of a bridge that had done so before a restart.
+    pub fn stop_waiting(&mut self, bridge: &str) {
+        if let Some(BridgeConnections { alone_since: Some(since), .. }) =
+            self.bridges.get_mut(bridge)
+        {
+            *since = Time(0);
+        }
+    }
+
     pub fn status(&self, bridge: &str, target: &str) -> Option<Status> {
         Some(self.bridges.get(bridge)?.controllers.get(target)?.status())
     }
