@@ -6,7 +6,7 @@ use vswitch_packet::key::ip_proto;
 
 use crate::entry::Entry;
 use crate::tuple::{Tuple, has_ports};
-use crate::{Flow, Transport, Zone};
+use crate::{Flow, FlowFilter, Transport, Zone};
 
 /// Matches the connections that agree with every part that is given. The default matches all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,17 +16,6 @@ pub struct Filter {
     pub protocol: Option<u8>,
     pub original: FlowFilter,
     pub reply: FlowFilter,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FlowFilter {
-    pub src: Option<IpAddr>,
-    pub dst: Option<IpAddr>,
-    pub src_port: Option<u16>,
-    pub dst_port: Option<u16>,
-    pub icmp_id: Option<u16>,
-    pub icmp_type: Option<u8>,
-    pub icmp_code: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,18 +39,18 @@ impl Filter {
     /// Either may be empty.
     pub fn parse(zone: Option<Zone>, original: &str, reply: &str) -> Result<Self, InvalidFilter> {
         let mut protocol = None;
-        let original = FlowFilter::parse(original, &mut protocol)?;
-        let reply = FlowFilter::parse(reply, &mut protocol)?;
+        let original = parse_flow(original, &mut protocol)?;
+        let reply = parse_flow(reply, &mut protocol)?;
         let flows = [&original, &reply];
         let addresses = || flows.iter().flat_map(|flow| [flow.src, flow.dst]).flatten();
         if addresses().any(|ip| ip.is_ipv4()) && addresses().any(|ip| ip.is_ipv6()) {
             return Err(InvalidFilter::MixedFamilies);
         }
-        if flows.iter().any(|flow| flow.names_ports()) && !protocol.is_some_and(has_ports) {
+        if flows.iter().any(|flow| names_ports(flow)) && !protocol.is_some_and(has_ports) {
             return Err(InvalidFilter::PortsWithoutProtocol);
         }
         let is_icmp = matches!(protocol, Some(ip_proto::ICMP | ip_proto::ICMPV6));
-        if flows.iter().any(|flow| flow.names_icmp()) && !is_icmp {
+        if flows.iter().any(|flow| names_icmp(flow)) && !is_icmp {
             return Err(InvalidFilter::IcmpWithoutProtocol);
         }
         Ok(Self { zone, protocol, original, reply })
@@ -83,59 +72,57 @@ impl Filter {
     /// Leaves the zone to the caller, who visits no other.
     pub(crate) fn matches(&self, entry: &Entry) -> bool {
         agrees(self.protocol, entry.original().protocol())
-            && self.original.matches(Flow::new(entry.original()))
-            && self.reply.matches(Flow::new(entry.reply()))
+            && flow_matches(&self.original, Flow::new(entry.original()))
+            && flow_matches(&self.reply, Flow::new(entry.reply()))
     }
 }
 
-impl FlowFilter {
-    fn parse(text: &str, protocol: &mut Option<u8>) -> Result<Self, InvalidFilter> {
-        let mut flow = Self::default();
-        let items = text.split(|c: char| c == ',' || c.is_whitespace());
-        for item in items.filter(|item| !item.is_empty()) {
-            let (name, value) = item.split_once('=').unwrap_or((item, ""));
-            let field = Field { name, value };
-            let ipv4 = || value.parse::<Ipv4Addr>().ok().map(IpAddr::V4);
-            let ipv6 = || value.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
-            match name {
-                "ct_nw_src" => field.store(&mut flow.src, ipv4()),
-                "ct_nw_dst" => field.store(&mut flow.dst, ipv4()),
-                "ct_ipv6_src" => field.store(&mut flow.src, ipv6()),
-                "ct_ipv6_dst" => field.store(&mut flow.dst, ipv6()),
-                "ct_nw_proto" => field.store(protocol, number(value)),
-                "ct_tp_src" => field.store(&mut flow.src_port, number(value)),
-                "ct_tp_dst" => field.store(&mut flow.dst_port, number(value)),
-                "icmp_id" => field.store(&mut flow.icmp_id, number(value)),
-                "icmp_type" => field.store(&mut flow.icmp_type, number(value)),
-                "icmp_code" => field.store(&mut flow.icmp_code, number(value)),
-                _ => Err(InvalidFilter::UnknownField(name.escape_debug().to_string())),
-            }?;
+fn parse_flow(text: &str, protocol: &mut Option<u8>) -> Result<FlowFilter, InvalidFilter> {
+    let mut flow = FlowFilter::default();
+    let items = text.split(|c: char| c == ',' || c.is_whitespace());
+    for item in items.filter(|item| !item.is_empty()) {
+        let (name, value) = item.split_once('=').unwrap_or((item, ""));
+        let field = Field { name, value };
+        let ipv4 = || value.parse::<Ipv4Addr>().ok().map(IpAddr::V4);
+        let ipv6 = || value.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
+        match name {
+            "ct_nw_src" => field.store(&mut flow.src, ipv4()),
+            "ct_nw_dst" => field.store(&mut flow.dst, ipv4()),
+            "ct_ipv6_src" => field.store(&mut flow.src, ipv6()),
+            "ct_ipv6_dst" => field.store(&mut flow.dst, ipv6()),
+            "ct_nw_proto" => field.store(protocol, number(value)),
+            "ct_tp_src" => field.store(&mut flow.src_port, number(value)),
+            "ct_tp_dst" => field.store(&mut flow.dst_port, number(value)),
+            "icmp_id" => field.store(&mut flow.icmp_id, number(value)),
+            "icmp_type" => field.store(&mut flow.icmp_type, number(value)),
+            "icmp_code" => field.store(&mut flow.icmp_code, number(value)),
+            _ => Err(InvalidFilter::UnknownField(name.escape_debug().to_string())),
+        }?;
+    }
+    Ok(flow)
+}
+
+fn names_ports(filter: &FlowFilter) -> bool {
+    filter.src_port.is_some() || filter.dst_port.is_some()
+}
+
+fn names_icmp(filter: &FlowFilter) -> bool {
+    filter.icmp_id.is_some() || filter.icmp_type.is_some() || filter.icmp_code.is_some()
+}
+
+fn flow_matches(filter: &FlowFilter, flow: Flow) -> bool {
+    let transport = match flow.transport {
+        Transport::Ports { src, dst } => {
+            !names_icmp(filter) && agrees(filter.src_port, src) && agrees(filter.dst_port, dst)
         }
-        Ok(flow)
-    }
-
-    fn names_ports(&self) -> bool {
-        self.src_port.is_some() || self.dst_port.is_some()
-    }
-
-    fn names_icmp(&self) -> bool {
-        self.icmp_id.is_some() || self.icmp_type.is_some() || self.icmp_code.is_some()
-    }
-
-    fn matches(&self, flow: Flow) -> bool {
-        let transport = match flow.transport {
-            Transport::Ports { src, dst } => {
-                !self.names_icmp() && agrees(self.src_port, src) && agrees(self.dst_port, dst)
-            }
-            Transport::Icmp { id, kind, code } => {
-                !self.names_ports()
-                    && agrees(self.icmp_id, id)
-                    && agrees(self.icmp_type, kind)
-                    && agrees(self.icmp_code, code)
-            }
-        };
-        transport && agrees(self.src, flow.src) && agrees(self.dst, flow.dst)
-    }
+        Transport::Icmp { id, kind, code } => {
+            !names_ports(filter)
+                && agrees(filter.icmp_id, id)
+                && agrees(filter.icmp_type, kind)
+                && agrees(filter.icmp_code, code)
+        }
+    };
+    transport && agrees(filter.src, flow.src) && agrees(filter.dst, flow.dst)
 }
 
 struct Field<'a> {

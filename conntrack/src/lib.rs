@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 use vswitch_packet::{Packet, Pool, Time};
 
 pub use connection::{Connection, Detail, Flow, Transport};
-pub use filter::{Filter, FlowFilter, InvalidFilter};
+pub use filter::{Filter, InvalidFilter};
 pub use reassembly::Reassembly;
 pub use redirection::{Changes, Redirection};
 pub use rehearsal::Rehearsal;
@@ -39,6 +39,7 @@ pub use saved::{InvalidConnections, SavedConnections};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};
 pub use track::{Guess, Hint, untrack};
+pub use vswitch_packet::TupleFilter as FlowFilter;
 
 use reassembly::Reassembler;
 use table::Table;
