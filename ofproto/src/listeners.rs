@@ -1,21 +1,25 @@
 //! Getting events from any thread to the sessions that want them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use vswitch_dataplane::Meter;
 use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role, RoleRequest, RoleStatus};
-use vswitch_openflow::{Error, ErrorCode, Version};
+use vswitch_openflow::{Error, ErrorCode, OfPort, Version};
 use vswitch_packet::Time;
 
 /// Packet-ins that would exceed this are dropped.
-const MAX_PACKET_BYTES: usize = 4 << 20;
+const MAX_PACKET_BYTES: usize = 5 << 20;
+/// One input port may hold this many times what is free, so that its flood leaves room for others.
+const GREED: usize = 4;
 /// What a packet-in costs besides its packet, roughly.
 const PACKET_OVERHEAD: usize = 512;
 /// Other events must not be lost, so a session that lets this many wait is closed.
 const MAX_EVENTS: usize = 1 << 20;
+/// One change can cause more than this at once, but only a peer that reads may keep them waiting.
+const MANY_EVENTS: usize = 1 << 16;
 
 /// What a session wants to hear.
 #[derive(Clone, Debug)]
@@ -38,9 +42,47 @@ struct Contents {
     /// None before the handshake.
     subscription: Option<Subscription>,
     events: VecDeque<Arc<Event>>,
-    packet_bytes: usize,
+    packets: PacketBytes,
     packet_limit: Option<Meter>,
     closed: Option<Closed>,
+}
+
+/// The memory of the packet-ins that wait.
+#[derive(Default)]
+struct PacketBytes {
+    total: usize,
+    by_port: HashMap<Option<OfPort>, usize>,
+}
+
+impl PacketBytes {
+    fn has_room(&self, packet_in: &PacketIn) -> bool {
+        let (port, bytes) = cost(packet_in);
+        let held = self.by_port.get(&port).unwrap_or(&0) + bytes;
+        held <= GREED * MAX_PACKET_BYTES.saturating_sub(self.total + bytes)
+    }
+
+    fn add(&mut self, packet_in: &PacketIn) {
+        let (port, bytes) = cost(packet_in);
+        *self.by_port.entry(port).or_default() += bytes;
+        self.total += bytes;
+    }
+
+    fn remove(&mut self, packet_in: &PacketIn) {
+        let (port, bytes) = cost(packet_in);
+        let held = self.by_port.get_mut(&port).expect("the packet-in was added");
+        *held -= bytes;
+        if *held == 0 {
+            self.by_port.remove(&port);
+        }
+        self.total -= bytes;
+    }
+}
+
+/// Who pays for a packet-in, and how much.
+fn cost(
+    PacketIn { packet, userdata, continuation, metadata, .. }: &PacketIn,
+) -> (Option<OfPort>, usize) {
+    (metadata.in_port(), PACKET_OVERHEAD + packet.len() + userdata.len() + continuation.len())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +116,10 @@ impl Mailbox {
         self.contents.lock().events.len()
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.len() >= MANY_EVENTS
+    }
+
     pub fn closed(&self) -> Option<Closed> {
         self.contents.lock().closed
     }
@@ -81,7 +127,12 @@ impl Mailbox {
     pub fn take(&self) -> Option<Arc<Event>> {
         let mut contents = self.contents.lock();
         let event = contents.events.pop_front()?;
-        contents.packet_bytes -= packet_bytes(&event);
+        if let Event::PacketIn(packet_in) = &*event {
+            contents.packets.remove(packet_in);
+        }
+        if contents.events.is_empty() {
+            contents.events.shrink_to(MANY_EVENTS);
+        }
         Some(event)
     }
 
@@ -100,20 +151,21 @@ impl Mailbox {
         if !contents.subscription.as_ref().is_some_and(|own| own.wants(event, controller_id)) {
             return false;
         }
-        let bytes = packet_bytes(event);
-        if contents.packet_bytes + bytes > MAX_PACKET_BYTES
-            || !contents.packet_limit.as_ref().is_none_or(admit)
-        {
-            return true;
+        if let Event::PacketIn(packet_in) = &**event {
+            if !contents.packets.has_room(packet_in)
+                || !contents.packet_limit.as_ref().is_none_or(admit)
+            {
+                return true;
+            }
+            contents.packets.add(packet_in);
         }
         if contents.events.len() >= MAX_EVENTS {
-            (contents.events, contents.packet_bytes) = Default::default();
+            (contents.events, contents.packets) = Default::default();
             contents.closed = Some(Closed::Overflowed);
         } else {
-            contents.packet_bytes += bytes;
             contents.events.push_back(Arc::clone(event));
         }
-        if contents.events.len() <= 1 {
+        if matches!(contents.events.len(), 0 | 1 | MANY_EVENTS) {
             self.wake();
         }
         false
@@ -125,15 +177,6 @@ impl Subscription {
         self.enabled
             && controller_id.is_none_or(|id| id == self.controller_id)
             && self.config.wants(event, self.version, self.role)
-    }
-}
-
-fn packet_bytes(event: &Event) -> usize {
-    match event {
-        Event::PacketIn(packet_in) => {
-            PACKET_OVERHEAD + packet_in.packet.len() + packet_in.continuation.len()
-        }
-        _ => 0,
     }
 }
 

@@ -1,4 +1,8 @@
 //! Where NORMAL has seen each Ethernet address.
+//!
+//! A port that sprays source addresses changes this table with every packet, and so stamps every
+//! hashed dependency slot many times a second. What is cached for a known station therefore depends
+//! on its entry's own number, which no other entry shares.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,11 +18,29 @@ use crate::counters::Counters;
 /// A VLAN and an address in it.
 pub(crate) type StationKey = (u16, Mac);
 
+/// Banks of dependency slots.
+const STRANGERS: u8 = 1;
+const STATIONS: u8 = 2;
+/// How far apart the bridges' numbers start in their bank: the default size of a table.
+const BRIDGE_STRIDE: usize = 8192;
+
 /// What a translation can depend on.
-pub(crate) type Fact = StationKey;
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) enum Fact {
+    Unknown(StationKey),
+    /// The entry with this number stays where it is.
+    Entry(usize),
+}
 
 pub(crate) fn dependency(bridge: BridgeId, fact: Fact) -> Dependency {
-    Dependency::on((bridge, fact))
+    match fact {
+        // Traffic cannot teach such an address.
+        Fact::Unknown((_, mac)) if mac.is_multicast() => Dependency::on((bridge, fact)),
+        Fact::Unknown(_) => Dependency::on((bridge, fact)).in_bank(STRANGERS),
+        Fact::Entry(number) => {
+            Dependency::numbered(STATIONS, (bridge.0 as usize * BRIDGE_STRIDE + number) as u16)
+        }
+    }
 }
 
 /// A learned address, for display.
@@ -39,15 +61,18 @@ pub(crate) struct Location {
     pub is_static: bool,
     pub activity: Arc<Counters>,
     serial: u64,
+    number: usize,
 }
 
-/// Each method that changes the table returns the keys whose answer has changed.
+/// Each method that changes the table returns the facts that no longer hold.
 #[derive(Debug, Default)]
 pub(crate) struct MacTable {
     stations: HashMap<StationKey, Location>,
     /// Each port's dynamic entries, oldest first.
     by_port: HashMap<OfPort, BTreeMap<u64, StationKey>>,
     next_serial: u64,
+    /// The numbers that entries had and none has now. The others count up from 0.
+    spare_numbers: Vec<usize>,
 }
 
 impl MacTable {
@@ -57,7 +82,7 @@ impl MacTable {
 
     /// What stays true for as long as [`Self::get`] gives the same answer.
     pub fn fact(&self, key: StationKey) -> Fact {
-        key
+        self.get(key).map_or(Fact::Unknown(key), |at| Fact::Entry(at.number))
     }
 
     /// At the `limit`, the port with the most entries loses one, so that a port that sprays source
@@ -69,26 +94,25 @@ impl MacTable {
         is_static: bool,
         limit: usize,
         now: Time,
-    ) -> Vec<StationKey> {
+    ) -> Vec<Fact> {
         if !is_static && self.get(key).is_some_and(|old| old.is_static) {
             return Vec::new();
         }
-        self.remove(key);
-        let mut changed = vec![key];
+        let mut changed = vec![self.remove(key)];
         while self.stations.len() >= limit {
-            let greediest = self.by_port.values().max_by_key(|entries| entries.len());
-            let Some((_, &oldest)) = greediest.and_then(BTreeMap::first_key_value) else {
+            let greediest = self.by_port.iter().max_by_key(|&(&at, own)| (own.len(), at == port));
+            let Some((_, &oldest)) = greediest.and_then(|(_, own)| own.first_key_value()) else {
                 return changed;
             };
-            self.remove(oldest);
-            changed.push(oldest);
+            changed.push(self.remove(oldest));
         }
         self.next_serial += 1;
         let (serial, activity) = (self.next_serial, Arc::new(Counters::new(now)));
         if !is_static {
             self.by_port.entry(port).or_default().insert(serial, key);
         }
-        self.stations.insert(key, Location { port, is_static, activity, serial });
+        let number = self.spare_numbers.pop().unwrap_or(self.stations.len());
+        self.stations.insert(key, Location { port, is_static, activity, serial, number });
         changed
     }
 
@@ -96,10 +120,8 @@ impl MacTable {
         self.stations.iter().filter(|&(&key, at)| wanted(key, at)).map(|(&key, _)| key).collect()
     }
 
-    pub fn forget(&mut self, doomed: impl Fn(StationKey, &Location) -> bool) -> Vec<StationKey> {
-        let keys = self.matching(doomed);
-        keys.iter().for_each(|&key| self.remove(key));
-        keys
+    pub fn forget(&mut self, doomed: impl Fn(StationKey, &Location) -> bool) -> Vec<Fact> {
+        self.matching(doomed).into_iter().map(|key| self.remove(key)).collect()
     }
 
     /// The longest silent first.
@@ -115,12 +137,14 @@ impl MacTable {
         entries.into_iter().map(describe).collect()
     }
 
-    fn remove(&mut self, key: StationKey) {
-        if let Some(old) = self.stations.remove(&key)
-            && let Some(entries) = self.by_port.get_mut(&old.port)
-        {
+    /// Returns what held of `key` until now.
+    fn remove(&mut self, key: StationKey) -> Fact {
+        let Some(old) = self.stations.remove(&key) else { return Fact::Unknown(key) };
+        if let Some(entries) = self.by_port.get_mut(&old.port) {
             entries.remove(&old.serial);
         }
+        self.spare_numbers.push(old.number);
+        Fact::Entry(old.number)
     }
 }
 

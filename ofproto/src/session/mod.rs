@@ -29,6 +29,8 @@ const HIGH_WATER: usize = 256 << 10;
 /// The most steps in one [`Session::poll`], so that other sessions get their turn.
 const TURN: usize = 1024;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a peer may take nothing of its output, while many events wait for it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// OpenFlow's default, which a service connection must set for itself.
 const DEFAULT_MISS_SEND_LEN: u16 = 128;
 
@@ -75,6 +77,8 @@ pub struct Session {
     /// When the peer was last heard, or probed.
     waiting_since: Time,
     probed: bool,
+    /// Since when the peer has taken nothing of its output.
+    stalled_since: Option<Time>,
     /// The events to send before the request that is waiting, once they have been counted.
     events_owed: Option<usize>,
     miss_send_len: u16,
@@ -115,6 +119,7 @@ impl Session {
             input: Vec::new(),
             output,
             probed: false,
+            stalled_since: None,
             events_owed: None,
             miss_send_len: if options.kind == SessionKind::Primary {
                 DEFAULT_MISS_SEND_LEN
@@ -175,6 +180,10 @@ impl Session {
             self.note_life();
         }
         self.output.drain(..len);
+        self.stalled_since.take_if(|_| len > 0);
+        if self.output.is_empty() {
+            self.output.shrink_to(2 * HIGH_WATER);
+        }
     }
 
     /// When [`Self::poll`] is next due, by the clock's real time.
@@ -183,6 +192,7 @@ impl Session {
             .map(|patience| self.waiting_since + patience)
             .into_iter()
             .chain(self.bundles.deadline())
+            .chain(self.stall_deadline())
             .min()
     }
 
@@ -281,8 +291,18 @@ impl Session {
         if self.codec.is_some() { self.options.probe_interval } else { Some(HELLO_TIMEOUT) }
     }
 
+    fn stall_deadline(&self) -> Option<Time> {
+        self.stalled_since.filter(|_| self.mailbox.is_crowded()).map(|since| since + STALL_TIMEOUT)
+    }
+
     fn check_timers(&mut self) -> Result<(), SessionError> {
         let now = self.switch.dataplane.clock.real();
+        if self.stall_deadline().is_some_and(|deadline| now >= deadline) {
+            return Err(SessionError::Overflowed);
+        }
+        if self.output.len() >= HIGH_WATER {
+            self.stalled_since.get_or_insert(now);
+        }
         for opening in self.bundles.expire(now) {
             self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
         }

@@ -19,8 +19,8 @@ use crate::meters;
 use crate::ports::Interface;
 use crate::rule::Rule;
 
-/// How many flows are encoded at a time.
-const DUMP_SLICE: usize = 1024;
+/// How many flows are encoded at a time. Each may take 64 KiB, and the peer may never read them.
+const DUMP_SLICE: usize = 256;
 
 /// A reply that is written as the peer reads it, outside the tables' lock.
 pub(super) struct FlowDump {
