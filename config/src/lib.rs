@@ -10,7 +10,7 @@ mod schema;
 mod state;
 mod value;
 
-pub use file::{ConfigFile, FileError, Plan};
+pub use file::{ConfigFile, Difference, Export, FileError, Plan, Preview};
 pub use keyword::{
     ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
 };

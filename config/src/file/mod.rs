@@ -1,5 +1,9 @@
 //! The configuration file: TOML that is checked, turned into rows, and compared with the database.
 
+mod difference;
+mod export;
+mod keys;
+mod outline;
 mod plan;
 mod rows;
 mod syntax;
@@ -8,6 +12,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub use difference::{Difference, Preview};
+pub use export::Export;
+use outline::{Writes, outline};
 pub use plan::Plan;
 use rows::Wanted;
 use vswitch_ovsdb::Database;
@@ -40,39 +47,61 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let text =
-            read(path).map_err(|cause| FileError::Unreadable { path: path.to_owned(), cause })?;
+        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+        Self::read(path, file)
+    }
+
+    /// Reads and checks UTF-8, or UTF-16 with a byte-order mark. `path` names it in errors.
+    pub fn read(path: &Path, source: impl Read) -> Result<Self, FileError> {
+        let mut bytes = Vec::new();
+        let len = source.take(MAX_LEN + 1).read_to_end(&mut bytes);
+        if len.map_err(|cause| unreadable(path, cause))? as u64 > MAX_LEN {
+            let cause = format!("the file is longer than the limit of {MAX_LEN} bytes");
+            return Err(unreadable(path, io::Error::other(cause)));
+        }
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some(at) = text.find('\u{fffd}').filter(|_| is_malformed) {
+            let message = "this is not UTF-8; save the file in that encoding".to_owned();
+            return Err(locate(path, &text, Fault { at, message }));
+        }
         Self::parse(path, &text)
     }
 
     /// Checks `text`. `path` names it in errors.
     pub fn parse(path: &Path, text: &str) -> Result<Self, FileError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let parsed = toml::from_str(text).map_err(|error: toml::de::Error| Fault {
-            at: error.span().map_or(0, |span| span.start),
-            message: error.message().to_owned(),
-        });
-        let root =
-            parsed.and_then(|file| rows::of_file(&file)).map_err(|it| locate(path, text, it))?;
+        let root = check(text).map_err(|fault| locate(path, text, fault))?;
         Ok(Self { path: path.to_owned(), text: text.to_owned(), root })
     }
 
     /// The change that makes `db` agree with the file. It fails if the file would take a port or an
     /// interface away from where someone else put it.
     pub fn plan(&self, db: &Database) -> Result<Plan, FileError> {
+        self.outcome(db).map(|outcome| outcome.plan)
+    }
+
+    /// What [`Self::plan`] would change.
+    pub fn preview(&self, db: &Database) -> Result<Preview, FileError> {
+        let plan::Outcome { plan, writes, root } = self.outcome(db)?;
+        let [before, after] = [&Writes::new(), &writes].map(|writes| outline(db, writes, root));
+        Ok(Preview { differences: difference::between(&before, &after), warnings: plan.warnings })
+    }
+
+    fn outcome(&self, db: &Database) -> Result<plan::Outcome, FileError> {
         plan::plan(db, &self.root).map_err(|fault| locate(&self.path, &self.text, fault))
     }
 }
 
-fn read(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_LEN + 1);
-    let text = io::read_to_string(&mut file);
-    if file.limit() == 0 {
-        return Err(io::Error::other(format!(
-            "the file is longer than the limit of {MAX_LEN} bytes"
-        )));
-    }
-    text
+fn unreadable(path: &Path, cause: io::Error) -> FileError {
+    FileError::Unreadable { path: path.to_owned(), cause }
+}
+
+fn check(text: &str) -> Result<Wanted, Fault> {
+    let file = toml::from_str(text).map_err(|error: toml::de::Error| Fault {
+        at: error.span().map_or(0, |span| span.start),
+        message: syntax::explain(error.message()),
+    })?;
+    rows::of_file(&file)
 }
 
 fn locate(path: &Path, text: &str, Fault { at, message }: Fault) -> FileError {

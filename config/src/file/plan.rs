@@ -2,13 +2,15 @@
 //!
 //! The file shares the database with controllers and people, so each row records in `external_ids`
 //! whether a file made it, and which of its settings a file gave. Only those are ever taken back.
+//! A file that asks for nothing new writes nothing, not even those records.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
 
-use super::Fault;
+use super::outline::Writes;
 use super::rows::Wanted;
+use super::{Fault, keys};
 use crate::DATABASE;
 use crate::state::name_of;
 
@@ -24,8 +26,15 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
+/// A plan, and the rows as it would leave them.
+pub(super) struct Outcome {
+    pub plan: Plan,
+    pub writes: Writes,
+    pub root: Uuid,
+}
+
 /// The columns through which a row holds the rows that a file can name, with their tables.
-fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
+pub(super) fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
     match table {
         DATABASE => &[("bridges", "Bridge"), ("manager_options", "Manager"), ("ssl", "SSL")],
         // Ports come before the mirrors that refer to them.
@@ -36,7 +45,7 @@ fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
 }
 
 /// A table that has one row at most needs no names.
-fn name_column(table: &str) -> Option<&'static str> {
+pub(super) fn name_column(table: &str) -> Option<&'static str> {
     match table {
         DATABASE | "SSL" => None,
         "Controller" | "Manager" => Some("target"),
@@ -48,12 +57,22 @@ fn is_ours(row: &Row) -> bool {
     row.get("external_ids").get(OWNER).is_some()
 }
 
-pub(super) fn plan(db: &Database, root: &Wanted) -> Result<Plan, Fault> {
+/// The settings that a row's `external_ids` say came from a file.
+fn given(external_ids: &Datum) -> impl Iterator<Item = &str> {
+    external_ids.get(SETTINGS).unwrap_or_default().split_whitespace()
+}
+
+pub(super) fn plan(db: &Database, root: &Wanted) -> Result<Outcome, Fault> {
     let movable =
         root.ports_and_interfaces().map(|it| ((it.table, it.name.as_str()), it.at)).collect();
-    let mut planner = Planner { db, movable, port_uuids: HashMap::new(), plan: Plan::default() };
-    planner.sync(root, crate::root(db))?;
-    Ok(planner.plan)
+    let (port_uuids, plan, writes, has_effect) = Default::default();
+    let mut planner = Planner { db, movable, port_uuids, plan, writes, has_effect };
+    let root = planner.sync(root, crate::root(db))?;
+    let Planner { mut plan, writes, has_effect, .. } = planner;
+    if !has_effect {
+        plan.transaction = Transaction::default();
+    }
+    Ok(Outcome { plan, writes, root })
 }
 
 struct Planner<'a> {
@@ -62,6 +81,8 @@ struct Planner<'a> {
     movable: HashMap<(&'a str, &'a str), usize>,
     port_uuids: HashMap<&'a str, Uuid>,
     plan: Plan,
+    writes: Writes,
+    has_effect: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -89,7 +110,7 @@ impl<'a> Planner<'a> {
                 .extend(name_column(wanted.table).map(|it| (it, wanted.name.as_str().into())));
             draft.set_key("external_ids", OWNER, Some("file"));
         }
-        let uuid = draft.write(wanted.table, &mut self.plan.transaction);
+        let uuid = self.write(wanted.table, draft);
         if wanted.table == "Port" {
             self.port_uuids.insert(&wanted.name, uuid);
         }
@@ -162,9 +183,18 @@ impl<'a> Planner<'a> {
         }
         draft.columns.retain(|column, value| row.get(column) != value);
         if !draft.columns.is_empty() {
-            draft.write(&row.table().name, &mut self.plan.transaction);
+            self.write(&row.table().name, draft);
         }
         Ok(())
+    }
+
+    fn write(&mut self, table: &str, draft: Draft) -> Uuid {
+        self.has_effect |= draft.has_effect();
+        let columns = draft.columns.iter().map(|(&name, value)| (name.to_owned(), value.clone()));
+        let columns = columns.collect();
+        let uuid = draft.write(table, &mut self.plan.transaction);
+        self.writes.insert(uuid, columns);
+        uuid
     }
 }
 
@@ -177,15 +207,33 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Gives the row `settings`, and takes back those that only an earlier file gave.
     fn apply(&mut self, settings: BTreeMap<&'a str, Datum>) {
-        let earlier = self.row.and_then(|row| row.get("external_ids").get(SETTINGS));
-        for setting in earlier.unwrap_or_default().split_whitespace() {
+        for setting in self.row.into_iter().flat_map(|row| given(row.get("external_ids"))) {
             self.set(setting, None);
         }
         let names = settings.keys().copied().collect::<Vec<_>>().join(" ");
         self.set_key("external_ids", SETTINGS, Some(names.as_str()).filter(|it| !it.is_empty()));
         for (setting, value) in settings {
-            self.set(setting, Some(value));
+            self.set(setting, Some(self.as_stored(setting, &value).unwrap_or(value)));
         }
+    }
+
+    /// What the row holds, if that is `value` in another spelling.
+    fn as_stored(&self, setting: &str, value: &Datum) -> Option<Datum> {
+        let row = self.row?;
+        let key = keys::find(&row.table().name, setting)?;
+        let stored = key.stored(|column| Some(row.get(column)))?;
+        (key.spell(&stored) == key.spell(value)).then_some(stored)
+    }
+
+    /// Whether writing does more than record that the file gives settings which the row has.
+    fn has_effect(&self) -> bool {
+        let Some(row) = self.row else { return true };
+        self.columns.iter().any(|(&column, new)| match column {
+            "external_ids" => given(row.get(column)).any(|old| given(new).all(|it| it != old)),
+            _ => {
+                !(new.keys().eq(row.get(column).keys()) && new.pairs().eq(row.get(column).pairs()))
+            }
+        })
     }
 
     fn set(&mut self, setting: &'a str, value: Option<Datum>) {

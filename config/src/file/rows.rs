@@ -1,6 +1,6 @@
 //! From the keys of the file to the rows that they ask for, checking what involves several keys.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 
 use toml::Spanned;
@@ -130,8 +130,8 @@ fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
         row.children.push(port(port_name, settings, port_name == name)?);
     }
     for (mirror_name, settings) in &bridge.mirror {
-        let has_port = |port: &Name| port == name || bridge.port.contains_key(port);
-        row.children.push(mirror(mirror_name, settings, has_port)?);
+        let ports = bridge.port.keys().chain([name]).map(|port| port.get_ref().as_str());
+        row.children.push(mirror(mirror_name, settings, &ports.collect())?);
     }
     row.children.extend(targets("Controller", &bridge.controllers)?);
     Ok(row)
@@ -243,7 +243,7 @@ fn interface(
 fn mirror(
     name: &Name,
     mirror: &syntax::Mirror,
-    has_port: impl Fn(&Name) -> bool,
+    known_ports: &BTreeSet<&str>,
 ) -> Result<Wanted, Fault> {
     if mirror.output_port.is_some() == mirror.output_vlan.is_some() {
         return Err(fault(name, "a mirror needs one of output_port and output_vlan"));
@@ -258,8 +258,11 @@ fn mirror(
         ("select_dst_port", &mirror.select_dst_port),
         ("output_port", mirror.output_port.as_slice()),
     ] {
-        if let Some(port) = ports.iter().find(|port| !has_port(port)) {
-            return Err(fault(port, format!("this file gives the bridge no port {port}")));
+        if let Some(port) = ports.iter().find(|port| !known_ports.contains(port.get_ref().as_str()))
+        {
+            let near = syntax::nearest(port.get_ref(), known_ports.iter().copied());
+            let hint = near.map(|name| format!("; did you mean {name}?")).unwrap_or_default();
+            return Err(fault(port, format!("this file gives the bridge no port {port}{hint}")));
         }
         if !ports.is_empty() {
             row.port_lists.push((column, ports.iter().map(Name::to_string).collect()));

@@ -14,6 +14,31 @@ pub(super) type Text = Option<Spanned<Scalar>>;
 type Vlan = Number<0, 4095>;
 type Count = Number<1, { u32::MAX }>;
 
+/// How much of a word is compared with the known ones.
+const MAX_SLIP_LEN: usize = 60;
+
+/// A message of serde's, with the nearest key in place of its list of all that it knows.
+pub(super) fn explain(message: &str) -> String {
+    let unknown = message.strip_prefix("unknown field `");
+    let Some((typed, known)) = unknown.and_then(|it| it.rsplit_once("`, expected ")) else {
+        return message.to_owned();
+    };
+    match nearest(typed, known.split('`').skip(1).step_by(2)) {
+        Some(key) => format!("unknown field `{typed}`; did you mean `{key}`?"),
+        None => message.to_owned(),
+    }
+}
+
+/// The one of `known` that `typed` is most likely a slip for, or the start of.
+pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.chars().take(MAX_SLIP_LEN).collect::<String>().to_lowercase();
+    let distance = |name: &str| strsim::osa_distance(&typed, &name.to_lowercase());
+    let is_near = |name: &&str| {
+        distance(name) <= typed.len().div_ceil(3) || typed.len() > 2 && name.starts_with(&typed)
+    };
+    known.filter(is_near).min_by_key(|name| distance(name))
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {

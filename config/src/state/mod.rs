@@ -18,8 +18,8 @@ pub use bridge::{Bridge, FlowTable, Mirror};
 pub use connection::{Controller, Manager, RateLimit, Ssl};
 pub use interface::{Inheritable, Interface, InterfaceKind, Tunnel, TunnelField};
 pub use port::Port;
-pub(crate) use reader::Keys;
 use reader::Reader;
+pub(crate) use reader::{Keys, NOT_SETTINGS};
 use vswitch_ovsdb::{Database, Row, Uuid};
 
 use crate::value;

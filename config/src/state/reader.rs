@@ -8,7 +8,7 @@ use vswitch_ovsdb::{Atom, Database, Datum, Row};
 use crate::value;
 
 /// Columns that ask nothing of the switch: they are its own reports, or the notes of clients.
-const NOT_SETTINGS: &[&str] = &[
+pub(crate) const NOT_SETTINGS: &[&str] = &[
     "bond_active_slave",
     "capabilities",
     "cfm_flap_count",

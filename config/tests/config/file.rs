@@ -23,10 +23,30 @@ fn the_way_a_file_was_saved_does_not_matter() {
 }
 
 #[test]
+fn a_file_is_utf_8_or_says_that_it_is_utf_16() {
+    let read = |bytes: &[u8]| ConfigFile::read(Path::new("f"), bytes).map_err(|it| it.to_string());
+    let host = Host::new(HOST);
+    let wide: Vec<_> =
+        format!("\u{feff}{HOST}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(read(&wide).unwrap().plan(host.server.database()).unwrap().transaction.is_empty());
+    assert!(read(b"\n[bridge.'b\xfcro']").unwrap_err().starts_with("f:2:11: this is not UTF-8"));
+}
+
+#[test]
 fn an_error_names_its_place_and_cause() {
     let mut host = Host::new("");
     for (text, expected) in [
-        ("[bridge.b]\nfail_mod = 1", "f:2:1: unknown field `fail_mod`"),
+        ("[bridge.b]\nfail_mod = 1", "f:2:1: unknown field `fail_mod`; did you mean `fail_mode`?"),
+        ("[Bridges.b]", "f:1:2: unknown field `Bridges`; did you mean `bridge`?"),
+        (
+            "[bridge.b.port.p]\nremote = 1",
+            "f:2:1: unknown field `remote`; did you mean `remote_ip`?",
+        ),
+        ("[switch]\ncolour = 1", "f:2:1: unknown field `colour`, expected one of `pmd_cpu_mask`"),
+        (
+            "[bridge.b.port.eth1]\n[bridge.b.mirror.m]\noutput_port = 'eht1'",
+            "f:3:15: this file gives the bridge no port eht1; did you mean eth1?",
+        ),
         ("\u{feff}bridge = ", "f:1:10:"),
         ("[bridge.b]\r\nfail_mode = 'x'", "f:2:13: expected one of standalone, secure"),
         ("[bridge.b]\ndatapath_id = 0", "f:2:15: expected 16 hex digits"),

@@ -1,5 +1,6 @@
 //! The schema, the typed state and the configuration file, on a real database.
 
+mod export;
 mod file;
 mod state;
 mod stock;
@@ -8,7 +9,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use tempfile::TempDir;
-use vswitch_config::{Config, ConfigFile, open_database};
+use vswitch_config::{Config, ConfigFile, Export, open_database};
 use vswitch_ovsdb::{Datum, Row, Server, Transaction, Uuid};
 
 struct Host {
@@ -25,14 +26,31 @@ impl Host {
         host
     }
 
-    /// Returns the warnings. Also checks that applying the file again would change nothing.
+    /// Returns the warnings. Also checks that applying the file again would change nothing, and
+    /// that neither would applying an export.
     fn apply(&mut self, toml: &str) -> Result<Vec<String>, String> {
         let file = ConfigFile::parse(Path::new("f"), toml).map_err(|error| error.to_string())?;
         let plan = file.plan(self.server.database()).map_err(|error| error.to_string())?;
         self.commit(&plan.transaction);
         let again = file.plan(self.server.database()).unwrap().transaction;
         assert!(again.is_empty(), "{again:?}");
+        self.export();
         Ok(plan.warnings)
+    }
+
+    /// An export, which must apply as no change.
+    fn export(&self) -> String {
+        let db = self.server.database();
+        let text = Export::of(db).to_string();
+        let plan = ConfigFile::parse(Path::new("export"), &text).unwrap().plan(db).unwrap();
+        assert!(plan.transaction.is_empty(), "{text}\n{plan:?}");
+        text
+    }
+
+    fn preview(&self, toml: &str) -> String {
+        let file = ConfigFile::parse(Path::new("f"), toml).unwrap();
+        let differences = file.preview(self.server.database()).unwrap().differences;
+        differences.iter().map(ToString::to_string).collect()
     }
 
     fn commit(&mut self, transaction: &Transaction) {

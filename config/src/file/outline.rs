@@ -1,0 +1,213 @@
+//! The database in the file's terms: as it is, or as a plan would leave it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+
+use serde_json::Value;
+use vswitch_ovsdb::{Database, Datum, Row, Uuid};
+
+use super::keys::{self, Key};
+use super::plan::{child_columns, name_column};
+use crate::DATABASE;
+use crate::state::NOT_SETTINGS;
+
+const MIRRORED_PORTS: [&str; 3] = ["select_src_port", "select_dst_port", "output_port"];
+/// Columns that the switch and its clients fill in as they work.
+const REPORTS: [&str; 2] = ["next_cfg", "ofport"];
+
+/// The columns that a plan writes, by row.
+pub(super) type Writes = HashMap<Uuid, BTreeMap<String, Datum>>;
+
+/// One table of the file, such as `[bridge.br0.port.eth1]`.
+#[derive(Clone, Debug)]
+pub(super) struct Section {
+    /// The database's table that it stands for.
+    pub table: &'static str,
+    pub path: Vec<String>,
+    pub entries: Vec<Entry>,
+    /// Keys in which the members of a bond differ. Their entries list a value for each member.
+    pub mixed: Vec<&'static str>,
+    /// Settings for which the file has no key.
+    pub unsaid: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Entry {
+    pub key: &'static str,
+    pub value: Value,
+}
+
+/// The sections for all that can be reached from the row `root`, each after the one that holds it.
+pub(super) fn outline(db: &Database, writes: &Writes, root: Uuid) -> Vec<Section> {
+    let root = Node { db, writes, table: DATABASE, uuid: root };
+    let mut switch = root.section(&["switch"]);
+    switch.add_targets("managers", root.children("manager_options", "Manager"));
+    let mut sections = vec![switch];
+    sections.extend(root.children("ssl", "SSL").iter().map(|ssl| ssl.section(&["ssl"])));
+    sections.extend(root.children("bridges", "Bridge").into_iter().flat_map(bridge));
+    sections
+}
+
+fn bridge(bridge: Node) -> Vec<Section> {
+    let (name, ports) = (bridge.name(), bridge.children("ports", "Port"));
+    let mut own = bridge.section(&["bridge", name]);
+    own.add_targets("controllers", bridge.children("controller", "Controller"));
+    let mut sections = vec![own];
+    sections.extend(ports.iter().filter_map(|&it| port(name, it)));
+    sections
+        .extend(bridge.children("mirrors", "Mirror").iter().map(|&it| mirror(name, it, &ports)));
+    sections
+}
+
+/// Nothing for a local port that has no settings, since every bridge has one.
+fn port(bridge: &str, port: Node) -> Option<Section> {
+    let (name, members) = (port.name(), port.children("interfaces", "Interface"));
+    let mut section = port.section(&["bridge", bridge, "port", name]);
+    let of_port = std::mem::take(&mut section.entries);
+    for key in keys::of("Interface") {
+        let values: Vec<_> = members.iter().map(|member| member.value(key)).collect();
+        if values.iter().any(|value| *value != values[0]) {
+            section.mixed.push(key.name);
+            section.add(key.name, values);
+        } else if let Some(Some(value)) = values.into_iter().next() {
+            let is_implied = name == bridge && key.name == "type" && value == "internal";
+            section.entries.extend((!is_implied).then_some(Entry { key: key.name, value }));
+        }
+    }
+    let names: Vec<_> = members.iter().map(Node::name).collect();
+    if names != [name] {
+        section.add("bond", names);
+    }
+    section.entries.extend(of_port);
+    section.unsaid.extend(members.iter().flat_map(Node::unsaid));
+    let is_implied = name == bridge && section.entries.is_empty() && section.unsaid.is_empty();
+    (!is_implied).then_some(section)
+}
+
+fn mirror(bridge: &str, mirror: Node, ports: &[Node]) -> Section {
+    let mut section = mirror.section(&["bridge", bridge, "mirror", mirror.name()]);
+    for column in MIRRORED_PORTS {
+        let named: BTreeSet<_> = mirror.get(column).into_iter().flat_map(Datum::uuids).collect();
+        let named = ports.iter().filter(|port| named.contains(&port.uuid));
+        match named.map(Node::name).collect::<Vec<_>>()[..] {
+            [] => {}
+            [name] if column == "output_port" => section.add(column, name),
+            ref names => section.add(column, names),
+        }
+    }
+    section
+}
+
+/// A row, which may be one that is yet to be inserted.
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    db: &'a Database,
+    writes: &'a Writes,
+    table: &'static str,
+    uuid: Uuid,
+}
+
+impl<'a> Node<'a> {
+    fn row(&self) -> Option<&'a Row> {
+        self.db.row(self.table, self.uuid)
+    }
+
+    fn get(&self, column: &str) -> Option<&'a Datum> {
+        let written = self.writes.get(&self.uuid).and_then(|columns| columns.get(column));
+        written.or_else(|| Some(self.row()?.get(column)))
+    }
+
+    fn name(&self) -> &'a str {
+        name_column(self.table).and_then(|column| self.get(column)?.as_str()).unwrap_or_default()
+    }
+
+    fn value(&self, key: &Key) -> Option<Value> {
+        key.spell(&key.stored(|column| self.get(column))?)
+    }
+
+    /// The rows of `table` that `column` refers to, by name.
+    fn children(&self, column: &str, table: &'static str) -> Vec<Self> {
+        let uuids = self.get(column).into_iter().flat_map(Datum::uuids);
+        let mut children: Vec<_> = uuids.map(|uuid| Self { table, uuid, ..*self }).collect();
+        children.sort_by_cached_key(Self::name);
+        children
+    }
+
+    fn section(&self, path: &[&str]) -> Section {
+        let entry = |key: &Key| Some(Entry { key: key.name, value: self.value(key)? });
+        Section {
+            table: self.table,
+            path: path.iter().map(|&name| name.to_owned()).collect(),
+            entries: keys::of(self.table).iter().filter_map(entry).collect(),
+            mixed: Vec::new(),
+            unsaid: self.unsaid().into_iter().collect(),
+        }
+    }
+
+    fn unsaid(&self) -> Vec<String> {
+        let is_setting = |column: &str| {
+            let is_child = child_columns(self.table).iter().any(|child| child.0 == column);
+            let others = [NOT_SETTINGS, &REPORTS, &MIRRORED_PORTS];
+            let is_other = others.iter().any(|columns| columns.contains(&column));
+            !is_child && !is_other && name_column(self.table) != Some(column)
+        };
+        let columns = self.row().into_iter().flat_map(Row::non_default);
+        let columns = columns.filter(|(column, _)| !column.ephemeral && is_setting(&column.name));
+        let settings = columns.flat_map(|(column, datum)| {
+            let keys = datum.string_pairs().map(|(key, _)| format!("{}:{key}", column.name));
+            let keys: Vec<_> = keys.collect();
+            if keys.is_empty() { vec![column.name.clone()] } else { keys }
+        });
+        settings.filter(|setting| keys::find(self.table, setting).is_none()).collect()
+    }
+}
+
+impl Section {
+    fn add(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.entries.push(Entry { key, value: value.into() });
+    }
+
+    fn add_targets(&mut self, key: &'static str, mut rows: Vec<Node>) {
+        let unsaid = rows.iter().flat_map(Node::unsaid);
+        self.unsaid.extend(unsaid.map(|setting| format!("{setting} of the {key}")));
+        rows.dedup_by_key(|row| row.name());
+        if !rows.is_empty() {
+            self.add(key, rows.iter().map(Node::name).collect::<Vec<_>>());
+        }
+    }
+
+    /// What stands between the brackets.
+    pub fn name(&self) -> String {
+        let is_bare = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+        let key = |name: &String| match !name.is_empty() && name.chars().all(is_bare) {
+            true => name.clone(),
+            false => spell(&name.as_str().into()),
+        };
+        self.path.iter().map(key).collect::<Vec<_>>().join(".")
+    }
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "[{}]", self.name())?;
+        self.entries.iter().try_for_each(|entry| writeln!(out, "{entry}"))
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} = {}", self.key, spell(&self.value))
+    }
+}
+
+/// A value in TOML. That is JSON's way, once the control characters that JSON allows are escaped.
+fn spell(value: &Value) -> String {
+    if let Value::Array(items) = value {
+        return format!("[{}]", items.iter().map(spell).collect::<Vec<_>>().join(", "));
+    }
+    let escape = |letter: char| match letter.is_control() {
+        true => format!("\\u{:04x}", u32::from(letter)),
+        false => letter.to_string(),
+    };
+    value.to_string().chars().map(escape).collect()
+}
