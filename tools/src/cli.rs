@@ -12,6 +12,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use vswitch_config::RunDir;
 
+use crate::output::{BAD, HEADING, paint};
 use crate::{diagnose, ofctl, printable, vsctl};
 
 /// Inspect and change a running vswitchd: its flows, groups, ports and bridges
@@ -29,6 +30,9 @@ struct Cli {
     /// Print JSON, in a stable order
     #[arg(long, global = true)]
     json: bool,
+    /// Print what apply or replace-flows would change, and change nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
     #[command(flatten)]
     openflow: ofctl::Options,
 }
@@ -44,10 +48,16 @@ enum Command {
     OpenFlow(ofctl::Command),
     #[command(flatten)]
     Database(vsctl::Command),
+    /// Print the configuration as a file that apply takes
+    Export,
     #[command(flatten)]
     Diagnose(diagnose::Command),
     /// Print the script with which a shell completes vswitchctl's commands
-    Completions { shell: Shell },
+    Completions {
+        /// The shell that will read it
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
     /// Write the manual pages of vswitchctl and its commands
     Manpages {
         /// Where they go; it is created if need be
@@ -56,11 +66,25 @@ enum Command {
     },
 }
 
+impl Command {
+    fn can_run_dry(&self) -> bool {
+        matches!(
+            self,
+            Self::Database(vsctl::Command::Apply { .. })
+                | Self::OpenFlow(ofctl::Command::ReplaceFlows { .. })
+        )
+    }
+}
+
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    if cli.dry_run && !cli.command.can_run_dry() {
+        let message = "only apply and replace-flows take --dry-run";
+        Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+    }
     // The database commands keep their own time, so as to say how far they got.
-    let timed = !matches!(cli.command, Command::Database(_));
+    let timed = cli.dry_run || !matches!(cli.command, Command::Database(_));
     if let Some(seconds) = cli.timeout.filter(|&seconds| timed && seconds > 0) {
         thread::spawn(move || {
             thread::sleep(Duration::from_secs(seconds.into()));
@@ -69,30 +93,52 @@ pub fn main() -> ExitCode {
         });
     }
     match run(cli) {
-        Err(error) if !is_closed_pipe(&error) => {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
             complain(&format!("{error:#}"));
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-fn run(cli: Cli) -> Result<()> {
-    let rundir = &RunDir::resolve(cli.rundir);
-    let terminal = io::stdout().is_terminal();
+fn run(cli: Cli) -> Result<ExitCode> {
+    let Cli { command, rundir, json, dry_run, openflow: options, .. } = cli;
+    let (rundir, terminal) = (RunDir::resolve(rundir), io::stdout().is_terminal());
+    let context = &ofctl::Context { options, rundir, terminal, json, dry_run };
+    let rundir = &context.rundir;
     let out = &mut BufWriter::new(io::stdout().lock());
-    match cli.command {
-        Command::Show { bridge: Some(bridge) } => ofctl::show(&bridge, &cli.openflow, rundir, out),
-        Command::Show { bridge: None } => defused(out, |out| vsctl::show(rundir, out)),
-        Command::OpenFlow(command) => ofctl::run(command, &cli.openflow, rundir, terminal, out),
-        Command::Database(command) => {
-            defused(&mut io::stderr(), |out| vsctl::run(command, rundir, out))
+    let mut status = ExitCode::SUCCESS;
+    match command {
+        Command::Show { bridge: Some(bridge) } => ofctl::show(&bridge, context, out),
+        Command::Show { bridge: None } if json => vsctl::show_json(rundir, out),
+        Command::Show { bridge: None } => show(rundir, out),
+        Command::OpenFlow(command) => ofctl::run(command, context, out).map(|it| status = it),
+        Command::Database(vsctl::Command::Apply { file, .. }) if dry_run => {
+            vsctl::preview(&file, rundir, json, out)
         }
+        Command::Database(command) => {
+            let warnings = defused(|out| vsctl::run(command, rundir, out))?;
+            Ok(io::stderr().write_all(warnings.as_bytes())?)
+        }
+        Command::Export => vsctl::export(rundir, json, out),
         Command::Diagnose(command) => diagnose::run(command, rundir, out),
         Command::Completions { shell } => completions(shell, out),
         Command::Manpages { dir } => manpages(&dir),
     }?;
-    Ok(out.flush()?)
+    out.flush()?;
+    Ok(status)
+}
+
+fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+    for line in defused(|out| vsctl::show(rundir, out))?.lines() {
+        match line.split_whitespace().next() {
+            Some("Bridge") => writeln!(out, "{}", paint(HEADING, line)),
+            Some("error:") => writeln!(out, "{}", paint(BAD, line)),
+            _ => writeln!(out, "{line}"),
+        }?;
+    }
+    Ok(())
 }
 
 fn completions(shell: Shell, out: &mut impl Write) -> Result<()> {
@@ -108,11 +154,11 @@ fn manpages(dir: &Path) -> Result<()> {
         .with_context(|| format!("cannot write to {}", dir.display()))
 }
 
-/// Runs a command whose output may hold any name in the database.
-fn defused(out: &mut impl Write, run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+/// The output of a command, which may hold any name in the database, made safe to print.
+fn defused(run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
     let mut text = Vec::new();
     run(&mut text)?;
-    Ok(out.write_all(printable(&String::from_utf8_lossy(&text)).as_bytes())?)
+    Ok(printable(&String::from_utf8_lossy(&text)))
 }
 
 /// Whether the reader of our output has seen enough, as `head` does.

@@ -6,6 +6,7 @@ mod daemon;
 mod diagnose;
 mod ofctl;
 mod output;
+mod progress;
 pub mod vsctl;
 
 /// `text` with its control characters spelled out, so that it cannot drive a terminal.

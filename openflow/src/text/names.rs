@@ -37,6 +37,14 @@ impl Names {
         self.tables.add(table, name);
     }
 
+    pub fn port_name(&self, port: OfPort) -> Option<&str> {
+        self.ports.names.get(&port).map(String::as_str)
+    }
+
+    pub fn table_name(&self, table: TableId) -> Option<&str> {
+        self.tables.names.get(&table).map(String::as_str)
+    }
+
     /// A port by number, by reserved name or by the switch's name for it.
     pub fn port(&self, text: Span) -> Parsed<OfPort> {
         if let Some((_, port)) = RESERVED_PORTS.iter().find(|(name, _)| text.is(name)) {

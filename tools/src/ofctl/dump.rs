@@ -13,10 +13,17 @@ use vswitch_openflow::{OfPort, Version};
 
 use super::connection::Connection;
 use super::input::parse_argument;
+use super::json;
 use super::switch::Switch;
+use crate::output::{ACCENT, BAD, FAINT, paint, print_json};
+
+const ACTIONS: &str = "actions=";
 
 pub fn show(switch: &Switch, out: &mut impl Write) -> Result<()> {
     let connection = &mut switch.connect()?;
+    if switch.context.json {
+        return show_json(connection, out);
+    }
     let answer = Answer::get(connection, &Request::Features)?;
     answer.print(None, out)?;
     let lists_ports = answer.version == V10
@@ -27,9 +34,22 @@ pub fn show(switch: &Switch, out: &mut impl Write) -> Result<()> {
     Answer::get(connection, &Request::Config)?.print(None, out)
 }
 
+fn show_json(connection: &mut Connection, out: &mut impl Write) -> Result<()> {
+    let mut ask = |request| json::reply(connection.ask(&request)?.1, &Names::default());
+    let mut bridge = ask(Request::Features)?;
+    bridge["ports"] = ask(Request::PortDescs(None))?;
+    bridge["config"] = ask(Request::Config)?;
+    print_json(&bridge, out)
+}
+
 pub fn flows(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> Result<()> {
     let answer = ask_about_flows(switch, filter, Request::Flows)?;
-    let (names, options) = (switch.names_to_print()?, switch.options);
+    let (names, options) = (switch.names_to_print()?, &switch.context.options);
+    let no_names = Names::default();
+    if switch.context.json {
+        let names = names.unwrap_or(&no_names);
+        return json::flows(flows_in(answer.parts), names, &options.sort, !options.no_stats, out);
+    }
     if names.is_none() && options.sort.is_empty() && !options.no_stats {
         return answer.print(None, out);
     }
@@ -39,11 +59,11 @@ pub fn flows(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> R
         flows.iter_mut().for_each(|flow| (flow.idle_age, flow.hard_age) = (None, None));
     }
     flows.sort_by(|left, right| options.sort.compare(left, right));
-    print_flows(&flows, names.unwrap_or(&Names::default()), !options.no_stats, out)
+    print_flows(&flows, names.unwrap_or(&no_names), !options.no_stats, out)
 }
 
 pub fn aggregate(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> Result<()> {
-    ask_about_flows(switch, filter, Request::Aggregate)?.print(None, out)
+    ask_about_flows(switch, filter, Request::Aggregate)?.report(switch, None, out)
 }
 
 fn ask_about_flows(
@@ -76,17 +96,19 @@ pub fn groups(switch: &Switch, group: Option<String>, out: &mut impl Write) -> R
     if answer.parts.windows(2).any(repeats) {
         answer.parts = vec![Reply::Groups(groups_in(answer.parts))];
     }
-    answer.print(switch.names_to_print()?, out)
+    answer.report(switch, switch.names_to_print()?, out)
 }
 
 pub fn port_stats(switch: &Switch, port: Option<String>, out: &mut impl Write) -> Result<()> {
     let request = Request::PortStats(parse_port(switch, port)?);
-    Answer::get(&mut switch.connect()?, &request)?.print(switch.names_to_print()?, out)
+    let names =
+        if switch.context.json { switch.names_unless_refused() } else { switch.names_to_print() }?;
+    Answer::get(&mut switch.connect()?, &request)?.report(switch, names, out)
 }
 
 pub fn port_descs(switch: &Switch, port: Option<String>, out: &mut impl Write) -> Result<()> {
     let request = Request::PortDescs(parse_port(switch, port)?);
-    Answer::get(&mut switch.connect()?, &request)?.print(None, out)
+    Answer::get(&mut switch.connect()?, &request)?.report(switch, None, out)
 }
 
 fn parse_port(switch: &Switch, port: Option<String>) -> Result<Option<OfPort>> {
@@ -123,6 +145,14 @@ impl Answer {
     fn get(connection: &mut Connection, request: &Request) -> Result<Self> {
         let (xid, parts) = connection.ask(request)?;
         Ok(Self { version: connection.codec.version, xid, parts })
+    }
+
+    /// Prints in the form that the user chose.
+    fn report(self, switch: &Switch, names: Option<&Names>, out: &mut impl Write) -> Result<()> {
+        if !switch.context.json {
+            return self.print(names, out);
+        }
+        print_json(&json::reply(self.parts, names.unwrap_or(&Names::default()))?, out)
     }
 
     /// Prints each message under its heading.
@@ -188,5 +218,14 @@ fn print_flows(
     stats: bool,
     out: &mut impl Write,
 ) -> Result<()> {
-    Ok(flows.iter().try_for_each(|flow| writeln!(out, " {}", flow.display(names, stats)))?)
+    for flow in flows {
+        let line = flow.display(names, stats).to_string();
+        let (head, actions) = line.split_once(ACTIONS).expect("every flow has actions");
+        // Of all that stands before the actions, only the match has no blank after its commas.
+        let (settings, matches) = head.split_at(head.rfind(", ").map_or(0, |at| at + 2));
+        let style = if flow.actions.is_empty() { BAD } else { ACCENT };
+        let (settings, label) = (paint(FAINT, settings), paint(style, ACTIONS));
+        writeln!(out, " {settings}{matches}{label}{actions}")?;
+    }
+    Ok(())
 }

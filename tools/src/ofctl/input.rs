@@ -8,6 +8,7 @@ use vswitch_openflow::message::text::{self, FileError, Numbered};
 use vswitch_openflow::text::{Names, ParseError};
 
 use super::switch::Switch;
+use crate::progress;
 
 /// Millions of flows, but not an endless stream.
 const MAX_FILE_LEN: u64 = 1 << 30;
@@ -19,6 +20,9 @@ pub struct Input {
 }
 
 impl Input {
+    /// The line number of a change that no line asks for in so many words.
+    pub const NO_LINE: usize = 0;
+
     /// The argument itself, or for `-` standard input.
     pub fn argument(text: String) -> Result<Self> {
         if text == "-" { Self::file("-") } else { Ok(Self { file: None, text }) }
@@ -35,23 +39,31 @@ impl Input {
         })
     }
 
+    /// `namer` is the switch whose names the text may use.
     pub fn parse<T>(
         &self,
-        switch: &Switch,
+        namer: Option<&Switch>,
         parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
     ) -> Result<Vec<Numbered<T>>> {
-        let Some(file) = &self.file else {
-            let value = parse_argument(switch, &self.text, parse)?;
-            return Ok(vec![Numbered { line: 1, value }]);
+        let parse_all = |names: &Names| {
+            let Some(file) = &self.file else {
+                let value = parse(&self.text, names).map_err(|it| in_argument(&self.text, it))?;
+                return Ok(vec![Numbered { line: 1, value }]);
+            };
+            let bar = progress::bar("reading", self.text.len());
+            let parsed = text::parse_file(&self.text, |line| {
+                bar.inc(line.len() as u64 + 1);
+                parse(line, names)
+            });
+            parsed.map_err(|error| anyhow!("{file}:{error}"))
         };
-        let parsed =
-            switch.parse(|names| text::parse_file(&self.text, |line| parse(line, names)))?;
-        parsed.map_err(|error| anyhow!("{file}:{error}"))
+        namer.map_or_else(|| parse_all(&Names::default()), |switch| switch.parse(parse_all)?)
     }
 
     /// What to put before a message about `line`.
     pub fn place(&self, line: usize) -> String {
-        self.file.as_ref().map(|file| format!("{file}:{line}: ")).unwrap_or_default()
+        let file = self.file.as_ref().filter(|_| line != Self::NO_LINE);
+        file.map(|file| format!("{file}:{line}: ")).unwrap_or_default()
     }
 }
 
@@ -60,10 +72,12 @@ pub fn parse_argument<T>(
     text: &str,
     parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
 ) -> Result<T> {
-    switch.parse(|names| parse(text, names))?.map_err(|error| {
-        let FileError { column, message, .. } = FileError::new(1, text, error);
-        anyhow!("column {column}: {message}")
-    })
+    switch.parse(|names| parse(text, names))?.map_err(|error| in_argument(text, error))
+}
+
+fn in_argument(text: &str, error: ParseError) -> anyhow::Error {
+    let FileError { column, message, .. } = FileError::new(1, text, error);
+    anyhow!("column {column}: {message}")
 }
 
 fn read(source: impl Read) -> Result<String> {

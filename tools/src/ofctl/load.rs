@@ -16,6 +16,7 @@ use super::switch::Switch;
 use super::translate;
 use super::undo::Snapshot;
 use crate::cli::complain;
+use crate::progress;
 
 const BUNDLE: u32 = 0;
 /// How many refused lines are listed.
@@ -26,17 +27,25 @@ pub fn load(
     input: Input,
     parse: impl Fn(&str, &Names) -> Result<Change, ParseError>,
 ) -> Result<()> {
-    let mut load = Load { lines: input.parse(switch, parse)?, input };
+    let lines = input.parse(Some(switch), parse)?;
+    apply(switch, input, lines)
+}
+
+/// Makes the changes in `lines`, whose numbers refer to `input`.
+pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Result<()> {
+    let mut load = Load { input, lines };
     let greeting = switch.greet()?;
     let allowed = switch.versions(greeting.offered, &Version::ALL)?;
     let codec = translate::codec_for(load.choose_version(&allowed)?, load.changes());
     load.split_large_groups(&codec);
 
-    if load.lines.len() <= 1 && !switch.options.bundle {
+    if load.lines.len() <= 1 && !switch.context.options.bundle {
         return load.send(greeting.agree(codec.version)?, &codec);
     }
     let bundled = if codec.version > V10 {
-        load.send_bundle(greeting.agree(codec.version)?, |_| codec)?
+        let is_free = switch.context.options.protocols.is_empty() && allowed.contains(&V10);
+        let codec_of = |change: &_| if is_free { translate::exact(codec, change) } else { codec };
+        load.send_bundle(greeting.agree(codec.version)?, codec_of)?
     } else if allowed.len() == 1 {
         false
     } else {
@@ -51,7 +60,7 @@ pub fn load(
     };
     match bundled {
         true => Ok(()),
-        false if switch.options.bundle => bail!("the switch does not support bundles"),
+        false if switch.context.options.bundle => bail!("the switch does not support bundles"),
         false => load.send_or_undo(switch, &codec),
     }
 }
@@ -129,8 +138,10 @@ impl Load {
             codec(change).encode_bundled(xid, BUNDLE, flags, change, out)
         })?;
         // A refused addition does not spoil the bundle. Closing the connection discards it.
+        let len = adds.len();
         let mut refusals = connection.pipeline(adds, &Request::Barrier)?;
         if refusals.is_empty() {
+            let _spinner = progress::spinner("committing", len);
             refusals = connection.pipeline(Vec::new(), &control(BundleCommand::Commit))?;
         }
         self.report(first, &refusals).map_err(|error| anyhow!("{error}\nnothing was changed"))?;

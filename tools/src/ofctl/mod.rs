@@ -1,19 +1,24 @@
 //! The commands that `vswitchctl` shares with `ovs-ofctl`. They speak OpenFlow, to any switch.
 
+mod compare;
 mod connection;
 mod dump;
+mod graph;
 mod input;
+mod json;
 mod load;
 mod sort;
 mod switch;
+mod table;
 mod target;
 mod translate;
 mod undo;
 
 use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueHint};
 use vswitch_config::RunDir;
 use vswitch_openflow::Version;
 use vswitch_openflow::message::text::{self, GroupCommand};
@@ -21,6 +26,16 @@ use vswitch_openflow::message::{Change, FlowCommand};
 
 use input::Input;
 use switch::Switch;
+
+/// What every command is run with.
+pub struct Context {
+    pub options: Options,
+    pub rundir: RunDir,
+    /// Whether the output is a terminal, which decides whether names are printed by default.
+    pub terminal: bool,
+    pub json: bool,
+    pub dry_run: bool,
+}
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "OpenFlow options")]
@@ -38,6 +53,9 @@ pub struct Options {
     /// Let mod-group add a group that does not exist
     #[arg(long, global = true)]
     may_create: bool,
+    /// Let replace-flows add again the flows that stay
+    #[arg(long, global = true)]
+    readd: bool,
     /// Print ports and tables by name [default on a terminal]
     #[arg(long, global = true, overrides_with = "no_names")]
     names: bool,
@@ -78,6 +96,7 @@ pub enum Command {
         #[command(flatten)]
         on: On,
         /// The file, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
         file: String,
     },
     /// Change the actions of the flows that match
@@ -94,16 +113,35 @@ pub enum Command {
         /// A match, or - to read matches from standard input
         flow: Option<String>,
     },
+    /// Make the flows those of a file, at once; flows that stay keep their counters
+    ReplaceFlows {
+        #[command(flatten)]
+        on: On,
+        /// The file, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: String,
+    },
+    /// Print the flows in which two bridges or files differ; exit with 2 if there are any
+    DiffFlows {
+        /// A bridge, a file, or - for standard input; its flows are marked with -
+        #[arg(value_hint = ValueHint::FilePath)]
+        old: String,
+        /// Another; its flows are marked with +
+        #[arg(value_hint = ValueHint::FilePath)]
+        new: String,
+    },
     /// Print the flows that match, or all of them
     DumpFlows {
         #[command(flatten)]
         on: On,
+        /// A match, such as table=1,tcp
         flow: Option<String>,
     },
     /// Print totals over the flows that match, or all of them
     DumpAggregate {
         #[command(flatten)]
         on: On,
+        /// A match, such as table=1,tcp
         flow: Option<String>,
     },
     /// Add a group
@@ -118,6 +156,7 @@ pub enum Command {
         #[command(flatten)]
         on: On,
         /// The file, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
         file: String,
     },
     /// Replace a group's type and buckets
@@ -155,17 +194,18 @@ pub enum Command {
         /// The port's name or number
         port: Option<String>,
     },
+    /// Draw the tables and the jumps between them, weighted by traffic
+    Graph {
+        #[command(flatten)]
+        on: On,
+        /// The language to draw in
+        #[arg(long, value_enum, ignore_case = true, default_value = "dot")]
+        format: graph::Format,
+    },
 }
 
-/// `terminal` says whether `out` is one, which decides whether names are printed by default.
-pub fn run(
-    command: Command,
-    options: &Options,
-    rundir: &RunDir,
-    terminal: bool,
-    out: &mut impl Write,
-) -> Result<()> {
-    let switch = |on: On| Switch::new(&on.bridge, rundir, options, terminal);
+pub fn run(command: Command, context: &Context, out: &mut impl Write) -> Result<ExitCode> {
+    let switch = |on: On| Switch::new(&on.bridge, context);
     let flows = |on, input, command| {
         let parse =
             |line: &str, names: &_| text::parse_flow(line, command, names).map(Change::Flow);
@@ -176,12 +216,12 @@ pub fn run(
             |line: &str, names: &_| text::parse_group(line, command, names).map(Change::Group);
         load::load(&switch(on)?, input, parse)
     };
-    let (modify, delete) = match options.strict {
+    let (modify, delete) = match context.options.strict {
         true => (FlowCommand::ModifyStrict, FlowCommand::DeleteStrict),
         false => (FlowCommand::Modify, FlowCommand::Delete),
     };
     let modify_group =
-        if options.may_create { GroupCommand::AddOrModify } else { GroupCommand::Modify };
+        if context.options.may_create { GroupCommand::AddOrModify } else { GroupCommand::Modify };
     let argument = |text: Option<String>| Input::argument(text.unwrap_or_default());
     match command {
         Command::AddFlow { on, flow } => flows(on, Input::argument(flow)?, None),
@@ -199,10 +239,16 @@ pub fn run(
         Command::DumpGroups { on, group } => dump::groups(&switch(on)?, group, out),
         Command::DumpPorts { on, port } => dump::port_stats(&switch(on)?, port, out),
         Command::DumpPortsDesc { on, port } => dump::port_descs(&switch(on)?, port, out),
-    }
+        Command::ReplaceFlows { on, file } => {
+            compare::replace(&switch(on)?, Input::file(&file)?, out)
+        }
+        Command::DiffFlows { old, new } => return compare::diff([&old, &new], context, out),
+        Command::Graph { on, format } => graph::print(&switch(on)?, format, out),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Prints a bridge's features, ports and configuration.
-pub fn show(bridge: &str, options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
-    dump::show(&Switch::new(bridge, rundir, options, false)?, out)
+pub fn show(bridge: &str, context: &Context, out: &mut impl Write) -> Result<()> {
+    dump::show(&Switch::new(bridge, context)?, out)
 }

@@ -3,31 +3,26 @@
 use std::cell::OnceCell;
 
 use anyhow::{Result, bail};
-use vswitch_config::RunDir;
 use vswitch_openflow::Version::{self, V10, V13, V14, V15};
 use vswitch_openflow::message::{Reply, Request, TableFeatures, Versions};
 use vswitch_openflow::text::Names;
 
-use super::Options;
 use super::connection::{Connection, Greeting};
 use super::target::Target;
+use super::{Context, Options};
+
+/// For a dump that need not look like `ovs-ofctl`'s: the newest version can tell the most.
+pub const NEWEST_FIRST: [Version; 4] = [V15, V14, V13, V10];
 
 pub struct Switch<'a> {
-    pub options: &'a Options,
+    pub context: &'a Context,
     target: Target,
-    prints_names: bool,
     names: OnceCell<Names>,
 }
 
 impl<'a> Switch<'a> {
-    pub fn new(name: &str, rundir: &RunDir, options: &'a Options, terminal: bool) -> Result<Self> {
-        let prints_names = options.names || (terminal && !options.no_names);
-        Ok(Self {
-            options,
-            target: Target::parse(name, rundir)?,
-            prints_names,
-            names: OnceCell::new(),
-        })
+    pub fn new(name: &str, context: &'a Context) -> Result<Self> {
+        Ok(Self { context, target: Target::parse(name, &context.rundir)?, names: OnceCell::new() })
     }
 
     pub fn greet(&self) -> Result<Greeting> {
@@ -37,7 +32,7 @@ impl<'a> Switch<'a> {
     /// The versions that both the switch and the options allow, best first and never none.
     /// `unasked` is the order in which to try them when the options say nothing.
     pub fn versions(&self, offered: Versions, unasked: &[Version]) -> Result<Vec<Version>> {
-        let Options { protocols, bundle, .. } = self.options;
+        let Options { protocols, bundle, .. } = &self.context.options;
         let asked = Versions::from_iter(protocols.iter().copied());
         let mut allowed: Vec<_> = asked.iter().rev().filter(|&v| !bundle || v > V10).collect();
         if allowed.is_empty() {
@@ -51,9 +46,9 @@ impl<'a> Switch<'a> {
         Ok(allowed)
     }
 
-    /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else in the newest version.
+    /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else or for JSON in the newest.
     pub fn connect(&self) -> Result<Connection> {
-        self.connect_in(&[V10, V15, V14, V13])
+        self.connect_in(if self.context.json { &NEWEST_FIRST } else { &[V10, V15, V14, V13] })
     }
 
     pub fn connect_in(&self, unasked: &[Version]) -> Result<Connection> {
@@ -65,14 +60,20 @@ impl<'a> Switch<'a> {
     /// Runs a parser, asking the switch for its names only if the text needs them.
     pub fn parse<T, E>(&self, parse: impl Fn(&Names) -> Result<T, E>) -> Result<Result<T, E>> {
         Ok(match parse(&Names::default()) {
-            Err(_) if !self.options.no_names => parse(self.names()?),
+            Err(_) if !self.context.options.no_names => parse(self.names()?),
             parsed => parsed,
         })
     }
 
     /// The names to print, if any are to be.
     pub fn names_to_print(&self) -> Result<Option<&Names>> {
-        self.prints_names.then(|| self.names()).transpose()
+        let Context { options, terminal, json, .. } = self.context;
+        if options.names || *terminal && !json { self.names_unless_refused() } else { Ok(None) }
+    }
+
+    /// For output that has a place for names beside the numbers.
+    pub fn names_unless_refused(&self) -> Result<Option<&Names>> {
+        (!self.context.options.no_names).then(|| self.names()).transpose()
     }
 
     fn names(&self) -> Result<&Names> {

@@ -5,12 +5,14 @@
 //! load atomically and still leave the same flows, we work out what a switch would make of each 1.0
 //! message, and say *that* in a later version, provided that nothing is lost on the way.
 
+use std::borrow::Cow;
+
 use vswitch_openflow::Version::{self, V10, V14};
 use vswitch_openflow::message::{
-    BucketPosition, Change, Codec, FlowCommand, FlowEncoding, GroupMod, MAX_LEN, Request, Xid,
-    has_bucket_ids,
+    BucketPosition, Change, Codec, FlowCommand, FlowEncoding, FlowMod, GroupMod, MAX_LEN, Request,
+    Xid, has_bucket_ids,
 };
-use vswitch_openflow::{Action, Result, action};
+use vswitch_openflow::{Action, ErrorCode, Field, Match, Reader, Result, action};
 
 /// The most that a bundle adds to a message.
 const BUNDLE_OVERHEAD: usize = 24;
@@ -36,7 +38,62 @@ pub fn with_old_meaning(version: Version, change: &Change) -> Codec {
     let modifies = matches!(change, Change::Flow(flow)
         if matches!(flow.command, FlowCommand::Modify | FlowCommand::ModifyStrict));
     let flow_format = if modifies { FlowEncoding::Nxm } else { FlowEncoding::Standard };
-    Codec { flow_format, ..Codec::new(version) }
+    exact(Codec { flow_format, ..Codec::new(version) }, change)
+}
+
+/// `codec`, or Nicira's flow mod if the standard one would alter the change's match.
+pub fn exact(codec: Codec, change: &Change) -> Codec {
+    match change {
+        Change::Flow(flow @ FlowMod { filter, .. })
+            if flow.importance == 0
+                && filter.out_group.is_none()
+                && *through_oxm(&filter.matches) != filter.matches =>
+        {
+            Codec { flow_format: FlowEncoding::Nxm, ..codec }
+        }
+        _ => codec,
+    }
+}
+
+/// The value and mask that a match has for the VLAN tag.
+fn vlan(matches: &Match) -> (u128, u128) {
+    matches.get(Field::VlanTci.bits().expect("the tag is in the key"))
+}
+
+fn with_vlan(matches: &Match, (value, mask): (u128, u128)) -> Cow<'_, Match> {
+    let mut changed = Cow::Borrowed(matches);
+    if vlan(matches) != (value, mask) {
+        changed.to_mut().set(Field::VlanTci.bits().expect("the tag is in the key"), value, mask);
+    }
+    changed
+}
+
+pub fn matches_vlan(matches: &Match) -> bool {
+    vlan(matches).1 != 0
+}
+
+/// What OpenFlow 1.3 and later make of a match. They cannot mask a VLAN tag's priority at will.
+pub fn through_oxm(matches: &Match) -> Cow<'_, Match> {
+    if !matches_vlan(matches) {
+        return Cow::Borrowed(matches);
+    }
+    let mut bytes = Vec::new();
+    matches.encode_oxm(V14, &mut bytes);
+    let received = Match::decode_oxm(&mut Reader::new(&bytes, ErrorCode::OFPBMC_BAD_LEN));
+    with_vlan(matches, vlan(received.as_ref().unwrap_or(matches)))
+}
+
+/// A match in which "untagged" is spelled as OpenFlow 1.3 has it, not as 1.0 does.
+pub fn with_one_untagged(matches: &Match) -> Cow<'_, Match> {
+    if vlan(matches) == (0, 0xffff) { through_oxm(matches) } else { Cow::Borrowed(matches) }
+}
+
+/// What `version` makes of `actions`, which are in a flow with the match of `flow`.
+pub fn respelled(flow: &FlowMod, actions: &[Action], version: Version) -> Option<Vec<Action>> {
+    let mut bytes = Vec::new();
+    action::encode_instructions(actions, version, &mut bytes);
+    let mut received = action::decode_instructions(&bytes, version).ok()?;
+    flow.check_actions(&mut received, V10).ok().map(|()| received)
 }
 
 /// What a switch would make of `change`.

@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, bail};
-use vswitch_openflow::Version::{V10, V13, V14, V15};
-use vswitch_openflow::message::{
-    Change, Dialect, FlowCommand, FlowEncoding, FlowFilter, FlowMod, FlowStats, Group, GroupMod,
-    Request,
-};
+use vswitch_openflow::Version::V10;
+use vswitch_openflow::message::{Change, Dialect, FlowMod, Group, GroupMod, Request};
 use vswitch_openflow::{GroupId, Match, TableId};
 
 use super::connection::Connection;
-use super::dump::{flows_in, groups_in};
-use super::switch::Switch;
-use super::translate;
+use super::dump::groups_in;
+use super::switch::{NEWEST_FIRST, Switch};
+use super::{table, translate};
 
 /// A bridge's flows, as the additions that would make them again, and its groups.
 pub struct Snapshot {
@@ -24,13 +21,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(switch: &Switch) -> Result<Self> {
-        let mut connection = switch.connect_in(&[V15, V14, V13, V10])?;
+        let mut connection = switch.connect_in(&NEWEST_FIRST)?;
         if connection.codec.version == V10 {
-            connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
             connection.set_dialect(Dialect::FlowModTableId(true))?;
         }
-        let flows = flows_in(connection.ask(&Request::Flows(FlowFilter::default()))?.1);
-        let flows = flows.into_iter().map(addition);
+        let flows = table::flows(&mut connection)?;
+        let flows = flows.iter().map(table::addition);
         let key = |flow: &FlowMod| (flow.table(), flow.priority, flow.filter.matches.clone());
         let groups = groups_in(connection.ask(&Request::Groups(None))?.1);
         Ok(Self {
@@ -81,33 +77,9 @@ impl Snapshot {
             }
         }
         let new_flows = self.flows.iter().filter(|(key, _)| !earlier.flows.contains_key(key));
-        let flows = new_flows.filter(|((.., matches), _)| our_matches.contains(matches)).map(
-            |(_, flow)| {
-                let FlowMod { filter, priority, .. } = flow.clone();
-                Change::Flow(FlowMod {
-                    filter,
-                    priority,
-                    ..FlowMod::new(FlowCommand::DeleteStrict)
-                })
-            },
-        );
+        let flows = new_flows.filter(|((.., matches), _)| our_matches.contains(matches));
+        let flows = flows.map(|(_, flow)| Change::Flow(table::deletion(flow)));
         let groups = our_groups.into_iter().filter(|id| !earlier.groups.contains_key(id));
         flows.chain(groups.map(|id| Change::Group(GroupMod::Delete(Some(id))))).collect()
-    }
-}
-
-fn addition(flow: FlowStats) -> FlowMod {
-    let FlowStats { table, priority, idle_timeout, hard_timeout, importance, flags, .. } = flow;
-    let matches = flow.matches.into_owned();
-    FlowMod {
-        command: FlowCommand::Add,
-        filter: FlowFilter { table: Some(table), matches, ..FlowFilter::default() },
-        priority,
-        cookie: Some(flow.cookie),
-        idle_timeout,
-        hard_timeout,
-        importance,
-        flags,
-        actions: flow.actions,
     }
 }

@@ -4,6 +4,7 @@ mod commit;
 mod edits;
 mod settings;
 mod show;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,15 @@ use clap::Subcommand;
 pub use commit::Waiting;
 use commit::commit;
 pub use show::show;
-use vswitch_config::{ConfigFile, RunDir};
+pub(crate) use show::show_json;
+pub(crate) use state::{export, preview};
+use vswitch_config::RunDir;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Create a bridge
     AddBr {
+        /// The new bridge's name
         bridge: String,
         /// Columns of the bridge, such as fail_mode=secure or other_config:hwaddr=02:00:00:00:00:01
         #[arg(value_name = "COLUMN[:KEY]=VALUE")]
@@ -33,6 +37,7 @@ pub enum Command {
     },
     /// Delete a bridge with its ports
     DelBr {
+        /// The bridge's name
         bridge: String,
         /// Do nothing if there is no such bridge
         #[arg(long)]
@@ -42,7 +47,9 @@ pub enum Command {
     },
     /// Add a port to a bridge
     AddPort {
+        /// The bridge's name
         bridge: String,
+        /// A device of the host, or the name for a new one
         port: String,
         /// Columns of the port or its interface, such as tag=10, type=geneve or options:key=flow
         #[arg(value_name = "COLUMN[:KEY]=VALUE")]
@@ -58,6 +65,7 @@ pub enum Command {
     DelPort {
         /// The bridge that the port must be on
         bridge: Option<String>,
+        /// The port's name
         port: String,
         /// Do nothing if there is no such port
         #[arg(long)]
@@ -67,6 +75,7 @@ pub enum Command {
     },
     /// Replace a bridge's controllers
     SetController {
+        /// The bridge's name
         bridge: String,
         /// Such as tcp:192.0.2.1:6653 or ptcp:6653; none removes them all
         targets: Vec<String>,
@@ -75,6 +84,7 @@ pub enum Command {
     },
     /// Make the switch agree with a configuration file
     Apply {
+        /// The file, or - for standard input
         file: PathBuf,
         #[command(flatten)]
         waiting: Waiting,
@@ -101,7 +111,7 @@ pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()
             commit(rundir, waiting, |edit| edit.set_controllers(&bridge, &targets))
         }
         Command::Apply { file, waiting } => {
-            let file = ConfigFile::load(&file)?;
+            let file = state::read(&file)?;
             commit(rundir, waiting, |edit| edit.apply(&file))
         }
     }?;

@@ -3,18 +3,60 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use vswitch_config::{DATABASE, RunDir};
-use vswitch_ovsdb::{Database, Row};
+use vswitch_ovsdb::{Atom, Database, Row};
 
 use crate::daemon;
+use crate::output::print_json;
+
+const ROOT_COLUMNS: &[&str] = &["manager_options", "bridges", "ovs_version"];
 
 pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     for root in db.rows(DATABASE) {
         writeln!(out, "{}", root.uuid())?;
-        write_columns(&db, root, &["manager_options", "bridges", "ovs_version"], 1, out)?;
+        write_columns(&db, root, ROOT_COLUMNS, 1, out)?;
     }
     Ok(())
+}
+
+/// The same outline, with the rows of each list in order of name.
+pub(crate) fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+    let db = daemon::database(rundir)?.snapshot(DATABASE)?;
+    let root = vswitch_config::root(&db);
+    print_json(&root.map_or(json!({}), |root| to_json(&db, root, ROOT_COLUMNS)), out)
+}
+
+fn to_json(db: &Database, row: &Row, columns: &[&str]) -> Value {
+    let mut object = json!({"uuid": row.uuid()});
+    for column in columns.iter().filter_map(|name| row.table().column(name)) {
+        let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
+        object[name] = if kind.key.reference.is_some() {
+            children_to_json(db, db.follow(row, name).collect())
+        } else if kind.value.is_some() {
+            value.string_pairs().collect()
+        } else if kind.max > 1 {
+            json!(value.keys().collect::<Vec<&Atom>>())
+        } else {
+            json!(value.keys().next())
+        };
+    }
+    object
+}
+
+fn children_to_json(db: &Database, mut rows: Vec<&Row>) -> Value {
+    rows.sort_by_cached_key(|row| row.get(layout(&row.table().name).0).as_str());
+    let child = |row: &Row| {
+        let (title, columns) = layout(&row.table().name);
+        let mut object = to_json(db, row, &[&[title], columns].concat());
+        if row.table().name == "Interface" {
+            object["ofport"] = json!(row.get("ofport").as_integer());
+            object["io"] = json!(row.get("status").get("io"));
+        }
+        object
+    };
+    rows.into_iter().map(child).collect()
 }
 
 /// The column that names a row of `table`, and the columns shown beneath it.

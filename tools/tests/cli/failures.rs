@@ -7,7 +7,19 @@ use crate::ovs::Ovs;
 #[test]
 fn a_stopped_daemon() {
     let ovs = Ovs::stopped();
-    for command in ["dump-flows br0", "add-flow br0 actions=drop", "dump-conntrack", "drops"] {
+    for command in [
+        "dump-flows br0",
+        "add-flow br0 actions=drop",
+        "dump-conntrack",
+        "drops",
+        "show",
+        "export",
+        "add-br br0",
+        "apply -",
+        "apply --dry-run -",
+        "diff-flows br0 br1",
+        "graph br0",
+    ] {
         assert!(ovs.refused(command, "").contains("start vswitchd"), "{command}");
     }
 }

@@ -1,5 +1,6 @@
 //! `vswitchctl` beside `ovs-ofctl`, on a private Open vSwitch with dummy ports.
 
+mod compare;
 mod dumps;
 mod failures;
 mod loads;

@@ -265,11 +265,18 @@ fn parse_watch_group(text: Span) -> Parsed<GroupId> {
     parse_group_id(text)?.ok_or_else(|| text.error("a bucket watches one group"))
 }
 
+impl GroupType {
+    /// What follows `type=`.
+    pub fn name(self) -> &'static str {
+        TYPES[self as usize].0
+    }
+}
+
 impl Group {
     /// A line of `dump-groups`, without its leading space.
     pub fn display(&self, names: &Names, version: Version) -> impl fmt::Display {
         fmt::from_fn(move |out| {
-            write!(out, "group_id={},type={}", self.id.0, TYPES[self.kind as usize].0)?;
+            write!(out, "group_id={},type={}", self.id.0, self.kind.name())?;
             write_selection(&self.selection, names, out)?;
             for bucket in &self.buckets {
                 out.write_str(",bucket=")?;

@@ -5,7 +5,9 @@ use std::fmt::{self, Display};
 use bitflags::Flags;
 
 use super::seconds;
-use crate::message::{EthernetErrors, Features, Link, PortDesc, PortStats, SwitchConfig, Traffic};
+use crate::message::{
+    EthernetErrors, Features, FragmentHandling, Link, PortDesc, PortStats, SwitchConfig, Traffic,
+};
 use crate::text::Names;
 
 const LINK_MODES: [&str; 16] = [
@@ -67,10 +69,16 @@ impl Display for Features {
     }
 }
 
+impl FragmentHandling {
+    /// What follows `frags=`.
+    pub fn name(self) -> &'static str {
+        ["normal", "drop", "reassemble", "nx-match"][self as usize]
+    }
+}
+
 impl Display for SwitchConfig {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fragments = ["normal", "drop", "reassemble", "nx-match"][self.fragments as usize];
-        write!(out, "frags={fragments}")?;
+        write!(out, "frags={}", self.fragments.name())?;
         if self.invalid_ttl_to_controller == Some(true) {
             out.write_str(" invalid_ttl_to_controller")?;
         }

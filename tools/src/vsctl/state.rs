@@ -1,0 +1,50 @@
+//! The desired state: reading a file, what it would change, and the file for a running host.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anstyle::Style;
+use anyhow::Result;
+use vswitch_config::{ConfigFile, DATABASE, Export, RunDir};
+
+use crate::cli::complain;
+use crate::daemon;
+use crate::output::{BAD, GOOD, paint, print_json};
+
+/// The file at `path`, or for `-` standard input.
+pub(super) fn read(path: &Path) -> Result<ConfigFile> {
+    Ok(match path == Path::new("-") {
+        true => ConfigFile::read(Path::new("standard input"), io::stdin()),
+        false => ConfigFile::load(path),
+    }?)
+}
+
+/// Prints what applying a file would change.
+pub(crate) fn preview(
+    path: &Path,
+    rundir: &RunDir,
+    json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let preview = read(path)?.preview(&daemon::database(rundir)?.snapshot(DATABASE)?)?;
+    preview.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+    if json {
+        return print_json(&preview.differences, out);
+    }
+    let text: String = preview.differences.iter().map(ToString::to_string).collect();
+    for line in text.lines() {
+        let style = match line.chars().next() {
+            Some('+') => GOOD,
+            Some('-') => BAD,
+            _ => Style::new(),
+        };
+        writeln!(out, "{}", paint(style, line))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn export(rundir: &RunDir, json: bool, out: &mut impl Write) -> Result<()> {
+    let export = Export::of(&daemon::database(rundir)?.snapshot(DATABASE)?);
+    export.omissions().iter().for_each(|omission| complain(&format!("warning: {omission}")));
+    if json { print_json(&export, out) } else { Ok(write!(out, "{export}")?) }
+}
