@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use vswitch_config::RunDir;
@@ -23,10 +23,14 @@ pub fn call(
 
 /// Connects to the socket that takes `ovs-appctl`'s commands.
 pub fn control(rundir: &RunDir) -> Result<Client> {
+    connect(&control_socket(rundir)?)
+}
+
+pub fn control_socket(rundir: &RunDir) -> Result<PathBuf> {
     let pid_file = rundir.vswitchd_pid_file();
     let pid = fs::read_to_string(&pid_file).map_err(|error| unreachable(&pid_file, error))?;
     let pid = pid.trim().parse().with_context(|| format!("{} holds no pid", pid_file.display()))?;
-    connect(&rundir.control_socket(pid))
+    Ok(rundir.control_socket(pid))
 }
 
 /// Connects to the database.
