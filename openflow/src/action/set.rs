@@ -242,7 +242,7 @@ impl SetField {
         if dst != dst.field.whole() {
             return Err(name.error("set_field takes a whole field; give a mask, or use load"));
         }
-        Ok(Self::from_entry(dst.field.parse_value(value, names)?, Spelling::SetField))
+        Ok(Self::from_entry(dst.field.parse_with_any_mask(value, names)?, Spelling::SetField))
     }
 
     pub(super) fn parse_load(text: Span) -> Parsed<Self> {

@@ -59,9 +59,16 @@ impl Value {
 impl Field {
     /// `value`, `value/mask`, or `*` for any value.
     pub fn parse_value(self, text: Span, names: &Names) -> Parsed<Entry> {
+        let entry = self.parse_with_any_mask(text, names)?;
+        text.blame(entry.check_mask())?;
+        Ok(entry)
+    }
+
+    /// Any field can be written in part, even one that can only be matched whole.
+    pub(crate) fn parse_with_any_mask(self, text: Span, names: &Names) -> Parsed<Entry> {
         let entry = self.parse_unchecked(text, names)?;
         let entry = Entry { value: entry.value.masked(&entry.mask), ..entry };
-        text.blame(entry.check_mask().and_then(|()| entry.check_value()))?;
+        text.blame(entry.check_value())?;
         Ok(entry)
     }
 
@@ -70,7 +77,9 @@ impl Field {
         let is_numeric = text.starts_with(|c: char| c.is_ascii_digit());
         let (value, mask) = match format {
             _ if text.text == "*" => (0, 0),
-            Format::Port => (names.port(text)?.0.into(), u128::MAX),
+            Format::Port if !(is_numeric && text.contains('/')) => {
+                (names.port(text)?.0.into(), u128::MAX)
+            }
             Format::Frag => text.choose("kind of fragment", &FRAGMENTS)?,
             _ if !format.flags().is_empty() && !is_numeric => parse_flags(text, format.flags())?,
             _ => {
