@@ -2,21 +2,11 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+pub use vswitch_packet::TupleFilter as CtTupleFilter;
+
 use super::wire::{aligned, for_each_property, unknown_property};
 use crate::error::ensure;
 use crate::{ErrorCode, Reader, Result};
-
-/// Part of one direction's tuple. `None` matches anything.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CtTupleFilter {
-    pub src: Option<IpAddr>,
-    pub dst: Option<IpAddr>,
-    pub src_port: Option<u16>,
-    pub dst_port: Option<u16>,
-    pub icmp_id: Option<u16>,
-    pub icmp_type: Option<u8>,
-    pub icmp_code: Option<u8>,
-}
 
 /// The connections to forget. The default is all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,8 +26,8 @@ impl CtFlush {
         let mut flush = Self { protocol, ..Self::default() };
         for_each_property(body, |kind, property| {
             match kind {
-                0 => flush.original = CtTupleFilter::decode(property)?,
-                1 => flush.reply = CtTupleFilter::decode(property)?,
+                0 => flush.original = decode_tuple(property)?,
+                1 => flush.reply = decode_tuple(property)?,
                 2 => flush.zone = Some(property.u16()?),
                 _ => return Err(unknown_property("a conntrack flush", kind)),
             }
@@ -51,27 +41,25 @@ impl CtFlush {
     }
 }
 
-impl CtTupleFilter {
-    fn decode(nested: &mut Reader) -> Result<Self> {
-        let address = |octets: [u8; 16]| {
-            Some(Ipv6Addr::from(octets).to_canonical()).filter(|address| !address.is_unspecified())
-        };
-        let mut tuple = Self::default();
-        nested.skip(4)?;
-        for_each_property(nested, |kind, property| {
-            match kind {
-                0 => tuple.src = address(property.array()?),
-                1 => tuple.dst = address(property.array()?),
-                2 => tuple.src_port = Some(property.u16()?).filter(|&port| port != 0),
-                3 => tuple.dst_port = Some(property.u16()?).filter(|&port| port != 0),
-                // OVS's encoder writes the ICMP properties even when they were not given, as zeros.
-                4 => tuple.icmp_id = Some(property.u16()?).filter(|&id| id != 0),
-                5 => tuple.icmp_type = Some(property.u8()?).filter(|&kind| kind != 0),
-                6 => tuple.icmp_code = Some(property.u8()?).filter(|&code| code != 0),
-                _ => return Err(unknown_property("a conntrack tuple", kind)),
-            }
-            Ok(())
-        })?;
-        Ok(tuple)
-    }
+fn decode_tuple(nested: &mut Reader) -> Result<CtTupleFilter> {
+    let address = |octets: [u8; 16]| {
+        Some(Ipv6Addr::from(octets).to_canonical()).filter(|address| !address.is_unspecified())
+    };
+    let mut tuple = CtTupleFilter::default();
+    nested.skip(4)?;
+    for_each_property(nested, |kind, property| {
+        match kind {
+            0 => tuple.src = address(property.array()?),
+            1 => tuple.dst = address(property.array()?),
+            2 => tuple.src_port = Some(property.u16()?).filter(|&port| port != 0),
+            3 => tuple.dst_port = Some(property.u16()?).filter(|&port| port != 0),
+            // OVS's encoder writes the ICMP properties even when they were not given, as zeros.
+            4 => tuple.icmp_id = Some(property.u16()?).filter(|&id| id != 0),
+            5 => tuple.icmp_type = Some(property.u8()?).filter(|&kind| kind != 0),
+            6 => tuple.icmp_code = Some(property.u8()?).filter(|&code| code != 0),
+            _ => return Err(unknown_property("a conntrack tuple", kind)),
+        }
+        Ok(())
+    })?;
+    Ok(tuple)
 }
