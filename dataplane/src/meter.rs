@@ -63,6 +63,13 @@ impl Meter {
         (state.seen, state.buckets.iter().map(|bucket| bucket.dropped).collect())
     }
 
+    /// Adds the [`Self::statistics`] of an earlier run.
+    pub fn credit(&self, seen: Tally, dropped: impl IntoIterator<Item = Tally>) {
+        let state = &mut *self.state.lock();
+        state.seen += seen;
+        state.buckets.iter_mut().zip(dropped).for_each(|(bucket, tally)| bucket.dropped += tally);
+    }
+
     /// A frame that stands for many is let in whole if its first segment would be, and leaves a
     /// debt: otherwise a burst size below 64 KiB would never admit it.
     pub fn admit(&self, packet: &Packet, now: Time) -> bool {

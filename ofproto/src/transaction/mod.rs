@@ -11,6 +11,7 @@ mod flows;
 mod groups;
 mod meters;
 mod packets;
+mod restore;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use vswitch_openflow::message::{Event, FlowFlags, PortConfig, PortMod, RemovalRe
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort};
 use vswitch_packet::Time;
 
+pub(crate) use self::restore::History;
 use crate::Switch;
 use crate::bridge::{Bridge, BridgeId};
 use crate::groups::GroupEntry;
