@@ -1,10 +1,10 @@
-//! The cost of turning a frame into a key.
+//! The cost of turning a frame into a key, and of summing its bytes.
 
 use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use etherparse::{PacketBuilder, VlanId};
-use vswitch_packet::{Pool, Shape, VlanLimit};
+use vswitch_packet::{Pool, Shape, VlanLimit, checksum};
 
 const PAYLOAD: [u8; 18] = [0; 18];
 
@@ -33,5 +33,15 @@ fn extract(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, extract);
+fn sum(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("checksum");
+    for len in [26, 128, 1480, 65_000] {
+        let bytes = vec![0xa5; len];
+        group.bench_function(len.to_string(), |bencher| {
+            bencher.iter(|| checksum::sum(black_box(&bytes)));
+        });
+    }
+}
+
+criterion_group!(benches, extract, sum);
 criterion_main!(benches);

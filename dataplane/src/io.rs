@@ -58,7 +58,7 @@ impl Tally {
     #[inline]
     pub fn count(&mut self, packet: &Packet) {
         self.packets += 1;
-        self.bytes += packet.bytes().len() as u64;
+        self.bytes += packet.frame_len() as u64;
     }
 }
 

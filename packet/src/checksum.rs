@@ -2,23 +2,83 @@
 //!
 //! A *sum* is a `u64` that may be added to other sums with `+`, and is folded at the end.
 
+use std::ops::Add;
+
+/// From this length on, vector instructions make up for the call.
+const LONG: usize = 128;
+
 /// The sum of `bytes`, which begin at an even offset in what is being checked.
 #[inline(always)]
 pub fn sum(bytes: &[u8]) -> u64 {
-    // Byte order does not matter until the end, and keeping the upper halves apart instead of
-    // propagating carries lets the compiler use vector instructions.
-    let (words, rest) = bytes.as_chunks::<8>();
+    Swapped::of(bytes).into_sum()
+}
+
+/// A sum of words that were read as little-endian. Byte order does not matter until the end, and
+/// not at all for verifying.
+#[derive(Clone, Copy)]
+pub(crate) struct Swapped(u64);
+
+impl Swapped {
+    #[inline(always)]
+    pub fn of(bytes: &[u8]) -> Self {
+        if bytes.len() >= LONG { Self::of_long(bytes) } else { Self::of_short(bytes) }
+    }
+
+    /// Multiplying by 256 swaps the bytes, as sums are taken modulo 65,535.
+    #[inline(always)]
+    pub fn number(value: usize) -> Self {
+        Self((value as u64) << 8)
+    }
+
+    #[inline(always)]
+    pub fn into_sum(self) -> u64 {
+        fold(self.0).swap_bytes().into()
+    }
+
+    /// Whether what was summed includes a checksum that is right.
+    #[inline(always)]
+    pub fn is_right(self) -> bool {
+        self.0 != 0 && self.0.is_multiple_of(0xffff)
+    }
+
+    #[inline(always)]
+    fn of_short(bytes: &[u8]) -> Self {
+        let (words, rest) = bytes.as_chunks::<8>();
+        let last = match bytes.last_chunk::<8>() {
+            Some(end) => u64::from_le_bytes(*end) >> 8 >> (56 - 8 * rest.len()),
+            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        words.iter().fold(Self(last), |sum, word| sum + Self(u64::from_le_bytes(*word)))
+    }
+
+    #[inline(never)]
+    fn of_long(bytes: &[u8]) -> Self {
+        let (words, rest) = bytes.as_chunks::<8>();
+        Self(add_halves(words)) + Self::of_short(rest)
+    }
+}
+
+impl Add for Swapped {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let (sum, carry) = self.0.overflowing_add(other.0);
+        Self(sum + u64::from(carry))
+    }
+}
+
+/// Keeping the upper halves apart, instead of propagating carries, lets the compiler use the
+/// widest vectors that the processor turns out to have.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn add_halves(words: &[[u8; 8]]) -> u64 {
     let (mut whole, mut upper) = (0u64, 0u64);
     for word in words {
         let word = u64::from_le_bytes(*word);
         whole = whole.wrapping_add(word);
         upper += word >> 32;
     }
-    let lower = whole.wrapping_sub(upper << 32);
-    let (pairs, odd) = rest.as_chunks::<2>();
-    let pairs: u64 = pairs.iter().map(|pair| u64::from(u16::from_le_bytes(*pair))).sum();
-    let odd = odd.first().copied().map_or(0, u64::from);
-    fold(lower + upper + pairs + odd).swap_bytes().into()
+    whole.wrapping_sub(upper << 32) + upper
 }
 
 /// The ones' complement sum of the four quarters of `sum`.

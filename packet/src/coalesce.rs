@@ -40,8 +40,7 @@ impl Packet {
             && self.bytes().len() + payload.len() <= Pool::MAX_FRAME
             && self.is_continued_by(next, header_len, size)
             && (checksum != Checksum::Unverified
-                || next_layout.ip_checksum_is_right(next)
-                    && next_layout.transport_checksum_is_right(next))
+                || next_layout.checksums_are_right(&next[next_layout.l3..next_layout.end()]))
             && self.verify_checksum();
         let Some(partial) = self.layout.partial().filter(|_| joins) else { return false };
 

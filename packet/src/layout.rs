@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::checksum;
+use crate::checksum::{self, Swapped};
 use crate::key::ip_proto;
 
 pub(crate) const ETHERNET_LEN: usize = 14;
@@ -167,13 +167,17 @@ impl Layout {
     /// The sum of the pseudo-header of an IP packet.
     #[inline]
     pub fn pseudo_header(&self, frame: &[u8]) -> u64 {
-        let (ip, protocol) = (&frame[self.l3..], self.transport as u8);
-        let len = self.l3_len - self.ip_header_len;
+        self.swapped_pseudo_header(&frame[self.l3..]).into_sum()
+    }
+
+    #[inline(always)]
+    pub fn swapped_pseudo_header(&self, ip: &[u8]) -> Swapped {
+        let rest = Swapped::number(self.transport as usize + self.l3_len - self.ip_header_len);
         if self.network == Network::Ipv4 {
-            return checksum::pseudo_header(&ip[12..16], &ip[16..20], protocol, len);
+            return rest + Swapped::of(&ip[12..20]);
         }
         let destination = if self.final_destination == 0 { 24 } else { self.final_destination };
-        checksum::pseudo_header(&ip[8..24], &ip[destination..][..16], protocol, len)
+        rest + Swapped::of(&ip[8..24]) + Swapped::of(&ip[destination..][..16])
     }
 }
 

@@ -1,5 +1,6 @@
 //! Checksums that a sender left undone, or that have yet to be checked.
 
+use crate::checksum::Swapped;
 use crate::layout::{IPV4_LEN, Layout, Network, Transport, read, read16, write};
 use crate::{Packet, checksum};
 
@@ -42,26 +43,25 @@ impl Layout {
         }
     }
 
+    /// Whether the checksums of an IP packet are right, as far as they can be checked.
     #[inline(always)]
-    pub(crate) fn ip_checksum_is_right(&self, frame: &[u8]) -> bool {
-        let header = &frame[self.l3..self.l4()];
+    pub(crate) fn checksums_are_right(&self, ip: &[u8]) -> bool {
+        let (header, l4) = ip.split_at(self.ip_header_len);
         // A length that is known when compiling turns the sum's loops into a few additions.
-        let usual = <&[u8; IPV4_LEN]>::try_from(header);
-        self.network != Network::Ipv4
-            || usual.map_or_else(|_| checksum::of(header), |header| checksum::of(header)) == 0
-    }
-
-    /// For a packet that is not a fragment.
-    #[inline(always)]
-    pub(crate) fn transport_checksum_is_right(&self, frame: &[u8]) -> bool {
-        let l4 = &frame[self.l4_range()];
-        match self.transport {
-            Transport::Other => true,
-            Transport::Udp if read16(frame, self.checksum_at()) == 0 => true,
-            Transport::Sctp => read::<4>(frame, self.checksum_at()) == checksum::sctp(l4).into(),
-            Transport::Icmp => checksum::of(l4) == 0,
-            _ => checksum::fold(self.pseudo_header(frame) + checksum::sum(l4)) == 0xffff,
-        }
+        let header_is_right = match <&[u8; IPV4_LEN]>::try_from(header) {
+            Ok(usual) => Swapped::of(usual).is_right(),
+            Err(_) => self.network != Network::Ipv4 || Swapped::of(header).is_right(),
+        };
+        let pseudo_header = match self.transport {
+            _ if !header_is_right => return false,
+            _ if self.is_fragment => return true,
+            Transport::Udp if read16(l4, Transport::Udp.checksum_offset()) == 0 => return true,
+            Transport::Tcp | Transport::Udp | Transport::Icmpv6 => self.swapped_pseudo_header(ip),
+            Transport::Icmp => Swapped::number(0),
+            Transport::Sctp => return read::<4>(l4, 8) == checksum::sctp(l4).into(),
+            Transport::Other => return true,
+        };
+        (pseudo_header + Swapped::of(l4)).is_right()
     }
 }
 
@@ -100,15 +100,10 @@ impl Packet {
 
     #[inline]
     fn verify_unverified(&mut self) -> bool {
-        let (layout, frame) = (&self.layout, self.bytes());
-        if !layout.ip_checksum_is_right(frame) {
-            return false;
-        }
-        if layout.is_fragment || layout.transport == Transport::Other {
-            return true;
-        }
-        let is_right = layout.transport_checksum_is_right(frame);
-        if is_right {
+        let layout = &self.layout;
+        let ip = || &self.buffer[self.head + layout.l3..][..layout.l3_len];
+        let is_right = !layout.is_ip() || layout.checksums_are_right(ip());
+        if is_right && !layout.is_fragment && layout.transport != Transport::Other {
             self.offload.checksum = Checksum::Verified;
         }
         is_right

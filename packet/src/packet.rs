@@ -38,6 +38,12 @@ impl Packet {
         &self.buffer[self.head..self.tail]
     }
 
+    /// The length of [`Self::bytes`].
+    #[inline]
+    pub fn frame_len(&self) -> usize {
+        self.tail - self.head
+    }
+
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.buffer[self.head..self.tail]
@@ -58,7 +64,8 @@ impl Packet {
     /// The bytes from [`Self::l4_offset`] on, without Ethernet padding; none if it is not IP.
     #[inline]
     pub fn l4(&self) -> &[u8] {
-        &self.bytes()[self.layout.l4_range()]
+        let range = self.layout.l4_range();
+        &self.buffer[self.head + range.start..self.head + range.end]
     }
 
     #[inline]

@@ -96,9 +96,9 @@ impl Packet {
     #[inline]
     pub fn wire_len(&self) -> usize {
         if self.offload.segment_size == 0 && self.fragment_size == 0 {
-            return self.bytes().len();
+            return self.frame_len();
         }
-        self.longest_piece().unwrap_or(self.bytes().len())
+        self.longest_piece().unwrap_or(self.frame_len())
     }
 
     fn longest_piece(&self) -> Option<usize> {
