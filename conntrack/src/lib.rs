@@ -38,7 +38,7 @@ pub use request::{Helper, Masked, Nat, NatRange, Refusal, Request, Zone};
 pub use saved::{InvalidConnections, SavedConnections};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};
-pub use track::{Guess, Hint, untrack};
+pub use track::{Guess, Hint, look_alike, untrack};
 pub use vswitch_packet::TupleFilter as FlowFilter;
 
 use reassembly::Reassembler;

@@ -27,6 +27,14 @@ pub struct Hint(Hash);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Guess(Option<CellId>);
 
+/// A quick sign that two packets are of one connection, so that one [`Guess`] serves both.
+#[inline]
+pub fn look_alike(one: &Packet, other: &Packet) -> bool {
+    let [ipv4, ipv6] = [key::IPV4_DST.word(), key::IPV6_DST.word()];
+    let same = |word: usize| one.key.0[word] == other.key.0[word];
+    same(key::TP_DST.word()) && same(ipv4) && (ipv6..ipv6 + 4).all(same)
+}
+
 /// Clears what tracking left in the key, as `ct_clear` does.
 #[inline]
 pub fn untrack(packet: &mut Packet) {
@@ -177,7 +185,8 @@ impl Conntrack {
     #[inline(always)]
     fn advance(&self, member: &mut Member, packet: &Packet, seen: &Sighting, now: Tick) -> Verdict {
         let Member { entry, direction, .. } = member;
-        let (transport, expiry) = (packet.l4(), entry.expires);
+        let transport = if matches!(seen.kind, Kind::Tcp(_)) { packet.l4() } else { &[] };
+        let expiry = entry.expires;
         let verdict =
             entry.advance(seen.kind, transport, *direction, self.tcp_sequence_check(), now);
         if entry.expires < expiry {

@@ -84,9 +84,12 @@ impl Tuple {
             false => (key.get(key::IPV4_SRC), key.get(key::IPV4_DST)),
         };
         let protocol = key.get(key::IP_PROTO) as u8;
-        let port = |bits| if has_ports(protocol) { key.get(bits) as u16 } else { 0 };
         let tuple = Self::new(zone, ipv6, protocol, src.into(), dst.into());
-        tuple.with_ports(port(key::TP_SRC), port(key::TP_DST))
+        if !has_ports(protocol) {
+            std::hint::cold_path();
+            return tuple;
+        }
+        tuple.with_ports(key.get(key::TP_SRC) as u16, key.get(key::TP_DST) as u16)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! From the hash of a tuple to the cells that may hold it.
 //!
 //! The index is [`STRIPES`] independent hash tables, each with a lock for writers. A bucket is one
-//! cache line: seven slots, and a count of the slots that found it full and went on to the next.
+//! cache line: seven slots, and a summary that lets a reader search them all at once.
 //! A slot holds 32 bits of the hash and a cell's number, so growing touches no connection.
 //!
 //! Readers take no lock. What they find is only a candidate, which the caller compares under the
@@ -53,26 +53,51 @@ fn tag_of(slot: u64) -> u32 {
 #[derive(Default)]
 #[repr(align(64))]
 struct Bucket {
+    /// A byte for each slot: the top of its tag, or zero if it is empty. The last byte counts the
+    /// slots that found the bucket full and went on to the next; once at its limit it stays there.
+    summary: AtomicU64,
     slots: [AtomicU64; SLOTS],
-    overflowed: AtomicU64,
 }
 
-impl Bucket {
-    /// A bit for each slot that has `tag`. It has no branch that depends on the slot's place.
+/// A copy of a bucket's summary.
+#[derive(Clone, Copy)]
+struct Summary(u64);
+
+impl Summary {
+    /// The top bit of each byte that may stand for a slot with `tag`.
     #[inline(always)]
-    fn matches(&self, tag: u32) -> u32 {
-        let hit = |slot: &AtomicU64| u32::from(tag_of(slot.load(Relaxed)) == tag);
-        self.slots.iter().rev().fold(0, |bits, slot| bits << 1 | hit(slot))
+    fn candidates(self, tag: u32) -> u64 {
+        const LOW_BITS: u64 = u64::MAX / 0xff >> 8;
+        let differences = self.0 ^ u64::from(tag >> 24) * LOW_BITS;
+        differences.wrapping_sub(LOW_BITS) & !differences & LOW_BITS << 7
     }
 
-    /// Overwrites one slot that holds `old`. For the holder of the stripe's lock.
+    #[inline(always)]
+    fn has_overflowed(self) -> bool {
+        self.0.to_le_bytes()[SLOTS] != 0
+    }
+}
+
+/// Changes are for the holder of the stripe's lock.
+impl Bucket {
+    /// Overwrites one slot that holds `old`.
     fn replace(&self, old: u64, new: u64) -> bool {
-        let slot = self.slots.iter().find(|slot| slot.load(Relaxed) == old);
-        slot.inspect(|slot| slot.store(new, Relaxed)).is_some()
+        let Some(place) = self.slots.iter().position(|slot| slot.load(Relaxed) == old) else {
+            return false;
+        };
+        self.slots[place].store(new, Relaxed);
+        self.summarise(place, |_| (new >> 56) as u8);
+        true
     }
 
-    fn count_overflow(&self, change: i64) {
-        self.overflowed.store(self.overflowed.load(Relaxed).wrapping_add_signed(change), Relaxed);
+    fn count_overflow(&self, change: i8) {
+        self.summarise(SLOTS, |n| if n == u8::MAX { n } else { n.wrapping_add_signed(change) });
+    }
+
+    fn summarise(&self, place: usize, change: impl FnOnce(u8) -> u8) {
+        let (old, shift) = (self.summary.load(Relaxed), 8 * place);
+        let byte = (old >> shift) as u8;
+        self.summary.store(old ^ u64::from(byte ^ change(byte)) << shift, Relaxed);
     }
 }
 
@@ -137,15 +162,18 @@ impl Index {
     fn probe<T>(&self, hash: Hash, level: u8, check: impl Fn(CellId) -> Option<T>) -> Option<T> {
         for position in path(hash.stripe(), hash.tag(), level) {
             let bucket = self.buckets.get(position)?;
-            let mut matches = bucket.matches(hash.tag());
-            while matches != 0 {
-                let slot = bucket.slots[matches.trailing_zeros() as usize].load(Relaxed);
-                if let Some(found) = check(CellId(slot as u32)) {
+            let summary = Summary(bucket.summary.load(Relaxed));
+            let mut candidates = summary.candidates(hash.tag());
+            while candidates != 0 {
+                let slot = bucket.slots[candidates.trailing_zeros() as usize / 8].load(Relaxed);
+                if tag_of(slot) == hash.tag()
+                    && let Some(found) = check(CellId(slot as u32))
+                {
                     return Some(found);
                 }
-                matches &= matches - 1;
+                candidates &= candidates - 1;
             }
-            if bucket.overflowed.load(Relaxed) == 0 {
+            if !summary.has_overflowed() {
                 break;
             }
         }
@@ -215,7 +243,7 @@ impl Stripe<'_> {
         fence(Release);
         for bucket in self.buckets(0, level) {
             slots.extend(bucket.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&s| s != 0));
-            for word in bucket.slots.iter().chain([&bucket.overflowed]) {
+            for word in bucket.slots.iter().chain([&bucket.summary]) {
                 word.store(0, Relaxed);
             }
         }

@@ -25,7 +25,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
-use parking_lot::MutexGuard;
+use spin::mutex::SpinMutexGuard;
+use spin::relax::Yield;
 
 pub use index::Hash;
 pub use owners::Source;
@@ -67,7 +68,7 @@ pub struct Table {
 /// A connection, locked.
 pub struct Locked<'a> {
     cell: CellId,
-    guard: MutexGuard<'a, Option<Entry>>,
+    guard: SpinMutexGuard<'a, Option<Entry>, Yield>,
 }
 
 const OCCUPIED: &str = "only a cell that holds a connection is handed out";

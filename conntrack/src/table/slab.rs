@@ -7,6 +7,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use spin::mutex::SpinMutex;
+use spin::relax::Yield;
 
 use super::chunks::Chunks;
 use super::{CAPACITY, Line};
@@ -16,10 +18,11 @@ use crate::tick::Tick;
 pub const PAGE_CELLS: u32 = u32::BITS;
 const PAGES: usize = CAPACITY / PAGE_CELLS as usize;
 
-/// Two cache lines, which processors fetch as a pair.
+/// Two cache lines, which processors fetch as a pair. The lock is held for some nanoseconds, and
+/// one that keeps no list of sleepers is released by a plain store.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Cell(pub Mutex<Option<Entry>>);
+pub struct Cell(pub SpinMutex<Option<Entry>, Yield>);
 
 const _: () = assert!(size_of::<Cell>() == 128);
 
