@@ -1,6 +1,6 @@
 //! The way out: gathering packets by port, and doing the work that a port cannot.
 
-use vswitch_packet::{Packet, Pool, coalesce, key};
+use vswitch_packet::{Checksum, Packet, Pool, coalesce, key};
 
 use crate::dataplane::Snapshot;
 use crate::{BATCH, Batch, DpPort, DropReason, Offloads, Port};
@@ -9,6 +9,8 @@ const ETHERNET_HEADER_LEN: usize = 14;
 const VLAN_TAG_LEN: usize = 4;
 /// Enough for 64 KiB at the smallest segment size that Linux's TCP uses.
 const MAX_SEGMENTS: usize = 1400;
+/// Frames go so many at a time, so that segments neither pile up nor overrun a ring.
+const INSTALMENT: usize = 2 * BATCH;
 
 /// One thread's packets that wait to be transmitted.
 #[derive(Default)]
@@ -59,15 +61,23 @@ impl Egress {
         };
         let (mut queue, offloads) = (transmitter.queues[queue].lock(), transmitter.offloads);
         let longest = port.mtu() as usize + ETHERNET_HEADER_LEN;
+        let is_ready =
+            |packet: &Packet| packet.frame_len() <= longest && is_whole(packet, offloads);
+        if !self.decapsulated && pending.iter().all(|packet| is_ready(packet)) {
+            for instalment in pending.chunks_mut(INSTALMENT) {
+                port.sent.add(queue.transmit(instalment, pool, &port.drops));
+            }
+            return;
+        }
         let mut packets = pending.drain(..);
         while let Some(packet) = packets.next() {
-            let result = match packet.wire_len() <= longest + vlan_bytes(&packet) {
+            let len = packet.wire_len();
+            let result = match len <= longest || len <= longest + vlan_bytes(&packet) {
                 true => lower(packet, offloads, pool, &mut self.ready),
                 false => Err(DropReason::OverMtu),
             };
             result.unwrap_or_else(|reason| port.drops.add(reason, 1));
-            // Segments go in instalments, so that they neither pile up nor overrun a ring.
-            if self.ready.len() >= 2 * BATCH || packets.len() == 0 {
+            if self.ready.len() >= INSTALMENT || packets.len() == 0 {
                 if self.decapsulated && offloads.segmentation {
                     coalesce(&mut self.ready, pool);
                 }
@@ -86,6 +96,13 @@ pub(crate) fn vlan_bytes(packet: &Packet) -> usize {
     VLAN_TAG_LEN * (tagged(key::VLAN_TCI) + tagged(key::INNER_VLAN_TCI) + usize::from(unparsed))
 }
 
+/// Whether [`lower`] would leave `packet` as it is.
+#[inline]
+fn is_whole(packet: &Packet, offloads: Offloads) -> bool {
+    let is_unfinished = matches!(packet.offload.checksum, Checksum::Partial { .. });
+    packet.fragment_size | packet.offload.segment_size == 0 && (offloads.checksum || !is_unfinished)
+}
+
 /// Turns `packet` into frames that need no more than `offloads`.
 #[inline]
 pub(crate) fn lower(
@@ -95,7 +112,7 @@ pub(crate) fn lower(
     frames: &mut Batch,
 ) -> Result<(), DropReason> {
     let segment_size = usize::from(packet.offload.segment_size);
-    if segment_size != 0 && packet.bytes().len() > segment_size * MAX_SEGMENTS {
+    if segment_size != 0 && packet.frame_len() > segment_size * MAX_SEGMENTS {
         return Err(DropReason::BadOffload);
     }
     let mut emit = |mut frame: Box<Packet>| {

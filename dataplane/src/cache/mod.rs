@@ -7,6 +7,7 @@
 //!
 //! Valid entries may overlap, but then they agree: each is a pure function of its masked bits.
 
+mod program;
 mod shares;
 mod table;
 mod tree;
@@ -18,6 +19,7 @@ use slab::Slab;
 use vswitch_conntrack::Zone;
 use vswitch_packet::{Key, Packet, Time, key};
 
+pub(crate) use self::program::{Destination, Ending, Program};
 use self::shares::Shares;
 use self::table::Pattern;
 use self::tree::Tree;
@@ -31,15 +33,6 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EntryId(usize);
-
-/// The part of an entry that a packet holds on to while it runs, even if the entry is evicted.
-pub(crate) struct Program<S: SlowPath> {
-    pub input: DpPort,
-    pub actions: Vec<Action>,
-    pub children: Box<[TableId]>,
-    pub first_zone: Option<Zone>,
-    pub record: S::Record,
-}
 
 struct Entry<S: SlowPath> {
     pattern: Pattern,
@@ -176,9 +169,11 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         self.slow_path.credit(&record, &usage);
         self.misses += 1;
 
-        let children = children.into_iter().map(|f| self.tree.adopt(input, Some(f))).collect();
+        let children: Box<_> =
+            children.into_iter().map(|f| self.tree.adopt(input, Some(f))).collect();
         let first_zone = Action::first_zone(&actions);
-        let program = Rc::new(Program { input, actions, children, first_zone, record });
+        let ending = Ending::of(&actions, &children);
+        let program = Rc::new(Program { input, actions, children, first_zone, ending, record });
         let places = shares::places(&program.actions, program.children.len(), dependencies.len());
         let Some((table, valid_in)) = keep.filter(|_| places <= self.limit) else {
             self.tree.abandon(&program.children);

@@ -5,7 +5,7 @@ use vswitch_packet::tunnel::{Encapsulation, Kind};
 use vswitch_packet::{Packet, key};
 
 use super::Engine;
-use crate::cache::{Program, TableId};
+use crate::cache::{Destination, Ending, Program, TableId};
 use crate::egress::lower;
 use crate::{Action, Batch, DpPort, DropReason, Offloads, SlowPath};
 
@@ -20,14 +20,12 @@ impl<S: SlowPath> Engine<'_, S> {
         &mut self,
         program: &Program<S>,
         actions: &[Action],
+        ending: Ending,
         mut packet: Box<Packet>,
         passes: u32,
     ) -> NextPass {
         // So few cases are tested one by one, which is cheaper than a jump through a table.
-        let tail = actions
-            .split_last()
-            .filter(|(last, _)| matches!(last, Action::Output(_) | Action::Recirculate(_)));
-        for action in tail.map_or(actions, |(_, body)| body) {
+        for action in &actions[..ending.after] {
             let result = match action {
                 Action::Conntrack(request) => {
                     if packet.key.get(key::IP_FRAG) != 0 {
@@ -48,12 +46,10 @@ impl<S: SlowPath> Engine<'_, S> {
                 return None;
             }
         }
-        match tail {
-            Some((&Action::Recirculate(child), _)) => {
-                return Some((program.children[child as usize], packet));
-            }
-            Some((&Action::Output(port), _)) => self.output(port, packet),
-            _ => self.pool.recycle(packet),
+        match ending.destination {
+            Destination::Table(child) => return Some((child, packet)),
+            Destination::Port(port) => self.output(port, packet),
+            Destination::Nowhere => self.pool.recycle(packet),
         }
         None
     }
@@ -65,7 +61,8 @@ impl<S: SlowPath> Engine<'_, S> {
         packet: Box<Packet>,
         passes: u32,
     ) {
-        if let Some((table, packet)) = self.run(program, actions, packet, passes) {
+        let ending = Ending::of(actions, &program.children);
+        if let Some((table, packet)) = self.run(program, actions, ending, packet, passes) {
             self.run_passes(table, None, packet, passes);
         }
     }

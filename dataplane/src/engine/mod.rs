@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use vswitch_conntrack::{Guess, Hint};
+use vswitch_conntrack::{Guess, Hint, look_alike};
 use vswitch_packet::{Packet, Pool, Shape, Time};
 
 use crate::cache::{Cache, EntryId, Program, TableId};
@@ -40,16 +40,12 @@ pub struct Engine<'a, S: SlowPath> {
     now: Time,
     budget: u32,
     batch: Batch,
-    ahead: Vec<Ahead>,
+    /// The entry that each packet of the batch was found to hit, before its turn.
+    ahead: Vec<Option<EntryId>>,
+    /// For each packet that will be tracked, unless it is like the one before it.
+    hints: Vec<Option<Hint>>,
+    guesses: Vec<Option<Guess>>,
     /// Where the connection of the running packet probably is.
-    guess: Guess,
-}
-
-/// What was found out about a packet before its turn.
-#[derive(Clone, Copy)]
-struct Ahead {
-    entry: Option<EntryId>,
-    hint: Option<Hint>,
     guess: Guess,
 }
 
@@ -68,6 +64,8 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             budget: 0,
             batch: Batch::new(),
             ahead: Vec::new(),
+            hints: Vec::new(),
+            guesses: Vec::new(),
             guess: Guess::default(),
         }
     }
@@ -100,9 +98,9 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         let before = (self.epoch, self.cache.removals);
         self.look_ahead(root, &batch);
         for (index, packet) in batch.drain(..).enumerate() {
-            let Ahead { entry, guess, .. } = self.ahead[index];
-            let found = entry.filter(|_| (self.epoch, self.cache.removals) == before);
-            (self.budget, self.guess) = (PASS_BUDGET, guess);
+            let found = self.ahead[index].filter(|_| (self.epoch, self.cache.removals) == before);
+            self.budget = PASS_BUDGET;
+            self.guess = self.guesses[index].unwrap_or(self.guess);
             self.run_passes(root, found, packet, 0);
         }
         self.batch = batch;
@@ -174,16 +172,17 @@ impl<'a, S: SlowPath> Engine<'a, S> {
 
     fn look_ahead(&mut self, root: TableId, batch: &Batch) {
         let conntrack = &self.dataplane.conntrack;
+        let mut previous: Option<&Packet> = None;
         self.ahead.clear();
-        for packet in batch {
-            let entry = self.cache.lookup(root, packet, self.epoch);
-            let zone = entry.and_then(|id| self.cache.first_zone(id));
-            let hint = zone.map(|zone| conntrack.prefetch_bucket(packet, zone));
-            self.ahead.push(Ahead { entry, hint, guess: Guess::default() });
-        }
-        for Ahead { hint, guess, .. } in &mut self.ahead {
-            *guess = hint.map(|hint| conntrack.guess_connection(hint)).unwrap_or_default();
-        }
+        self.ahead.extend(batch.iter().map(|packet| self.cache.lookup(root, packet, self.epoch)));
+        self.hints.clear();
+        self.hints.extend(batch.iter().zip(&self.ahead).map(|(packet, &entry)| {
+            let zone = self.cache.first_zone(entry?)?;
+            let is_in_train = previous.replace(packet).is_some_and(|it| look_alike(it, packet));
+            (!is_in_train).then(|| conntrack.prefetch_bucket(packet, zone))
+        }));
+        self.guesses.clear();
+        self.guesses.extend(self.hints.iter().map(|&hint| Some(conntrack.guess_connection(hint?))));
     }
 
     /// Takes a packet that has had `passes` through `table`, where it may have been `found`
@@ -204,7 +203,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
                     Some(id) => self.cache.hit(id, &packet, self.now),
                     None => self.translate(table, &packet),
                 };
-            match self.run(&program, &program.actions, packet, passes) {
+            match self.run(&program, &program.actions, program.ending, packet, passes) {
                 Some(next) => (table, packet) = next,
                 None => return,
             }
