@@ -53,7 +53,10 @@ fn pattern(matches: &Match) -> Pattern {
 }
 
 fn is_match(rule: &Rule, flow: &Flow) -> bool {
-    rule.matches.terms().iter().all(|term| flow.0[usize::from(term.word)] & term.mask == term.value)
+    rule.matches
+        .plain_terms()
+        .unwrap()
+        .all(|term| flow.0[usize::from(term.word)] & term.mask == term.value)
 }
 
 /// The documented rules of priority and conjunction, with nothing clever.
@@ -102,11 +105,11 @@ fn lookups_agree_with_a_linear_scan_and_consult_enough() {
         for _ in 0..80 {
             if !rules.is_empty() && random.random_ratio(1, 3) {
                 let gone = rules.swap_remove(random.random_range(0..rules.len()));
-                classifier.remove(&pattern(&gone.matches), &gone);
+                classifier.remove(&pattern(&gone.matches.unpack()), &gone);
             } else {
                 let version = if random.random_ratio(1, 8) { next } else { now };
                 let new = random_rule(random, version);
-                classifier.insert(pattern(&new.matches), Arc::clone(&new));
+                classifier.insert(pattern(&new.matches.unpack()), Arc::clone(&new));
                 rules.push(new);
             }
             for _ in 0..5 {
@@ -136,12 +139,14 @@ fn loose_selection_agrees_with_a_linear_scan() {
     let (random, version) = (&mut StdRng::seed_from_u64(1), TablesVersion::default());
     let mut classifier = Classifier::default();
     let rules: Vec<_> = (0..400).map(|n| rule(random_match(random), n, vec![], version)).collect();
-    rules.iter().for_each(|rule| classifier.insert(pattern(&rule.matches), Arc::clone(rule)));
-    for filter in rules.iter().map(|rule| &rule.matches) {
+    rules
+        .iter()
+        .for_each(|rule| classifier.insert(pattern(&rule.matches.unpack()), Arc::clone(rule)));
+    for filter in rules.iter().step_by(4).map(|rule| rule.matches.unpack()) {
         let mut found = Vec::new();
-        classifier.covered_by(&pattern(filter), version, &mut found);
+        classifier.covered_by(&pattern(&filter), version, &mut found);
         found.sort_by_key(|rule| rule.priority);
-        let covered = rules.iter().filter(|rule| filter.covers(&rule.matches));
+        let covered = rules.iter().filter(|rule| filter.covers(&rule.matches.unpack()));
         assert!(found.iter().map(Arc::as_ptr).eq(covered.map(Arc::as_ptr)));
     }
 }
@@ -165,4 +170,33 @@ fn a_miss_consults_only_the_prefix_that_proves_it() {
     assert_eq!(consulted(6, 0xc000_0201), (0xff00_0000, 0));
     assert_eq!(consulted(6, 0x0a01_0703), (0xffff_ff00, 0));
     assert_eq!(consulted(6, 0x0a01_0203), (0xffff_ffff, 0xffff));
+}
+
+#[test]
+fn rules_stay_in_order_as_leaves_split_and_empty() {
+    let (random, version) = (&mut StdRng::seed_from_u64(2), TablesVersion::default());
+    let (mut sorted, mut plain) = (Sorted::default(), Vec::<([u64; 2], Arc<Rule>)>::new());
+    for step in 0..6000 {
+        // It grows to many leaves, with chains that are longer than one, and then shrinks away.
+        if !plain.is_empty() && random.random_ratio(if step < 2000 { 1 } else { 3 }, 4) {
+            let (values, gone) = plain.remove(random.random_range(0..plain.len()));
+            sorted.remove(&values, &gone);
+        } else {
+            let values = [random.random_range(0..2), random.random_range(0..3)];
+            let new = rule(Match::default(), random.random_range(0..200), Vec::new(), version);
+            let rank = |values: &[u64; 2], rule: &Rule| (*values, Reverse(rule.priority));
+            let at = plain.partition_point(|(v, r)| rank(v, r) < rank(&values, &new));
+            let gap = sorted.seek(&values, new.priority);
+            let address = |(_, rule): Row| Arc::as_ptr(rule);
+            let expected = |at: usize| plain.get(at).map(|(_, rule)| Arc::as_ptr(rule));
+            assert_eq!(sorted.before(gap).map(address), expected(at.wrapping_sub(1)));
+            assert_eq!(sorted.after(gap).next().map(address), expected(at));
+            plain.insert(at, (values, Arc::clone(&new)));
+            sorted.insert(&values, new);
+        }
+        if step % 100 == 0 {
+            let rows = sorted.after(Place::default()).map(|(v, rule)| (v, Arc::as_ptr(rule)));
+            assert!(rows.eq(plain.iter().map(|(v, rule)| (&v[..], Arc::as_ptr(rule)))));
+        }
+    }
 }

@@ -58,7 +58,8 @@ fn victims(
     let mut groups: BTreeMap<Vec<u128>, Vec<_>> = BTreeMap::new();
     for rule in bridge.flows.tagged(Tag::Mortal, version).filter(|rule| rule.table == table) {
         if let Some(deadline) = rule.deadlines().map(|(deadline, _)| deadline).min() {
-            let values = fields.iter().filter_map(|field| Some(rule.matches.get(field.bits()?).0));
+            let values =
+                fields.iter().filter_map(|field| Some(rule.matches.unpack().get(field.bits()?).0));
             let rank = (rule.importance, deadline, rule.serial);
             groups.entry(values.collect()).or_default().push((rank, rule));
         }

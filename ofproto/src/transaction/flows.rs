@@ -71,8 +71,10 @@ impl Transaction<'_> {
 
     /// Deletes the flows whose last `learn(delete_learned)` has gone.
     pub(super) fn delete_orphaned_lessons(&mut self) {
-        let tags =
-            self.removed.iter().flat_map(|(rule, _)| Tag::all_in(&rule.matches, &rule.actions));
+        let tags = self
+            .removed
+            .iter()
+            .flat_map(|(rule, _)| Tag::all_in(rule.matches.tunnel_options(), &rule.actions));
         for tag in tags.filter(|tag| matches!(tag, Tag::Teaches(..))).collect::<BTreeSet<_>>() {
             if let Tag::Teaches(table, cookie) = tag
                 && self.read(|bridge| bridge.flows.tagged(tag, self.version).next().is_none())
@@ -90,7 +92,8 @@ impl Transaction<'_> {
             };
             let old = bridge.flows.twin_of(flow, self.version).cloned();
             let overlaps = |rule: &Arc<Rule>| {
-                rule.is_visible(self.version) && rule.matches.overlaps(&flow.filter.matches)
+                rule.is_visible(self.version)
+                    && rule.matches.unpack().overlaps(&flow.filter.matches)
             };
             if old.is_none()
                 && flow.flags.contains(FlowFlags::CHECK_OVERLAP)

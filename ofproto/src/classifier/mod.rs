@@ -14,20 +14,22 @@
 //! The proof is rounded up to a byte within addresses and ports, and to a word elsewhere, because
 //! each distinct mask costs the cache a probe.
 
+mod sorted;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use vswitch_openflow::{Action, Term, layout};
 use vswitch_packet::key;
 
+use self::sorted::{Place, Row, Sorted};
 use crate::rule::{Rule, TablesVersion};
 use crate::tlv::Flow;
 
 type Mask = SmallVec<[(u8, u64); 8]>;
-type Values = SmallVec<[u64; 3]>;
+type Values = SmallVec<[u64; 16]>;
 
 /// A match in the classifier's form.
 #[derive(Debug, Default)]
@@ -57,8 +59,7 @@ pub(crate) struct Classifier {
 #[derive(Debug)]
 struct Subtable {
     mask: Mask,
-    /// The rules with each value, best first.
-    rules: BTreeMap<Values, SmallVec<[Arc<Rule>; 1]>>,
+    rules: Sorted,
     /// How many rules have each priority.
     priorities: BTreeMap<u16, usize>,
     best_priority: u16,
@@ -76,19 +77,14 @@ impl Classifier {
         });
         let subtable = &mut self.subtables[index];
         *subtable.priorities.entry(rule.priority).or_default() += 1;
-        let chain = subtable.rules.entry(pattern.values).or_default();
-        chain.insert(chain.partition_point(|other| other.priority > rule.priority), rule);
+        subtable.rules.insert(&pattern.values, rule);
         self.reorder(index);
     }
 
     pub fn remove(&mut self, pattern: &Pattern, rule: &Arc<Rule>) {
         let index = self.position(pattern).expect("a rule's mask has a subtable");
         let Subtable { rules, priorities, .. } = &mut self.subtables[index];
-        let chain = rules.get_mut(&pattern.values).expect("a rule is in its subtable");
-        chain.retain(|other| !Arc::ptr_eq(other, rule));
-        if chain.is_empty() {
-            rules.remove(&pattern.values);
-        }
+        rules.remove(&pattern.values, rule);
         match priorities.get_mut(&rule.priority) {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = priorities.remove(&rule.priority),
@@ -103,8 +99,9 @@ impl Classifier {
         priority: u16,
         version: TablesVersion,
     ) -> Option<&Arc<Rule>> {
-        let chain = self.subtables[self.position(pattern)?].rules.get(&pattern.values)?;
-        chain.iter().find(|rule| rule.priority == priority && rule.is_visible(version))
+        let rules = &self.subtables[self.position(pattern)?].rules;
+        let chain = rules.chain(rules.seek(&pattern.values, priority), &pattern.values);
+        chain.take_while(|rule| rule.priority == priority).find(|rule| rule.is_visible(version))
     }
 
     /// Appends the rules that match no more than `pattern` does, in the order of a dump.
@@ -121,18 +118,19 @@ impl Classifier {
             let Some(places) = pattern.mask.iter().map(place).collect::<Option<Vec<_>>>() else {
                 continue;
             };
-            let agrees = |values: &Values| {
+            let agrees = |(values, _): &Row| {
                 let mut terms = places.iter().zip(&pattern.mask).zip(&pattern.values);
                 terms.all(|((&place, &(_, mask)), &value)| values[place] & mask == value)
             };
-            let range = match subtable.mask == pattern.mask {
-                true => (Included(&pattern.values), Included(&pattern.values)),
-                false => (Unbounded, Unbounded),
-            };
-            let chains = subtable.rules.range::<Values, _>(range).filter(|(key, _)| agrees(key));
-            let rules = chains.flat_map(|(_, chain)| chain).filter(|rule| rule.is_visible(version));
-            let start = found.len();
-            found.extend(rules.cloned());
+            let visible = |rule: &Arc<Rule>| rule.is_visible(version).then(|| Arc::clone(rule));
+            let (rules, start) = (&subtable.rules, found.len());
+            if subtable.mask == pattern.mask {
+                let chain = rules.chain(rules.seek(&pattern.values, u16::MAX), &pattern.values);
+                found.extend(chain.filter_map(visible));
+            } else {
+                let rows = rules.after(Place::default()).filter(agrees);
+                found.extend(rows.filter_map(|(_, rule)| visible(rule)));
+            }
             found[start..].sort_unstable_by_key(|rule| rule.serial);
         }
     }
@@ -140,8 +138,8 @@ impl Classifier {
     /// The rules of one priority, in every version.
     pub fn with_priority(&self, priority: u16) -> impl Iterator<Item = &Arc<Rule>> {
         let subtables = self.subtables.iter().filter(move |s| s.priorities.contains_key(&priority));
-        let rules = subtables.flat_map(|subtable| subtable.rules.values().flatten());
-        rules.filter(move |rule| rule.priority == priority)
+        let rules = subtables.flat_map(|subtable| subtable.rules.after(Place::default()));
+        rules.map(|(_, rule)| rule).filter(move |rule| rule.priority == priority)
     }
 
     /// The rule that `flow` follows. Every flow that agrees with it on the bits that this adds to
@@ -172,12 +170,17 @@ impl Classifier {
         mut clause: impl FnMut(&'a Rule),
     ) -> Option<&'a Arc<Rule>> {
         let mut best: Option<&Arc<Rule>> = None;
+        let mut scratch = Flow::ZERO.0;
         for subtable in &self.subtables {
             let wins = move |priority| best.is_none_or(|best| priority > best.priority);
             if !wins(subtable.best_priority) {
                 break;
             }
-            let chain = subtable.probe(flow, consulted).iter();
+            let masked = |&(word, mask): &(u8, u64)| flow.0[usize::from(word)] & mask;
+            let values = &mut scratch[..subtable.mask.len()];
+            values.iter_mut().zip(&subtable.mask).for_each(|(value, term)| *value = masked(term));
+            let Some(place) = subtable.probe(values, consulted) else { continue };
+            let chain = subtable.rules.chain(place, values);
             for rule in chain.take_while(|r| wins(r.priority)).filter(|r| r.is_visible(version)) {
                 if !rule.is_conjunctive() {
                     best = Some(rule);
@@ -207,30 +210,26 @@ impl Classifier {
 }
 
 impl Subtable {
-    fn probe(&self, flow: &Flow, consulted: &mut Flow) -> &[Arc<Rule>] {
-        let masked = |&(word, mask): &(u8, u64)| flow.0[usize::from(word)] & mask;
-        let values: SmallVec<[u64; 16]> = self.mask.iter().map(masked).collect();
-        let values = values.as_slice();
-
-        let below = self.rules.range::<[u64], _>((Unbounded, Included(values))).next_back();
-        if let Some((_, chain)) = below.filter(|(key, _)| key.as_slice() == values) {
-            self.consult(self.mask.len(), consulted);
-            return chain;
-        }
-        let above = self.rules.range::<[u64], _>((Excluded(values), Unbounded)).next();
-        let first_difference = |(key, _): (&Values, _)| {
-            let differences = key.iter().zip(values).map(|(theirs, ours)| theirs ^ ours);
+    /// Where the rules with `values` begin, if there are any.
+    fn probe(&self, values: &[u64], consulted: &mut Flow) -> Option<Place> {
+        let gap = self.rules.seek(values, u16::MAX);
+        let first_difference = |(theirs, _): Row| {
+            let differences = theirs.iter().zip(values).map(|(theirs, ours)| theirs ^ ours);
             differences.map(u64::leading_zeros).enumerate().find(|&(_, bit)| bit < 64)
         };
-        if let Some((place, bit)) =
-            below.into_iter().chain(above).filter_map(first_difference).max()
-        {
+        let above = self.rules.after(gap).next().map(first_difference);
+        if above == Some(None) {
+            self.consult(self.mask.len(), consulted);
+            return Some(gap);
+        }
+        let below = self.rules.before(gap).and_then(first_difference);
+        if let Some((place, bit)) = below.max(above.flatten()) {
             self.consult(place, consulted);
             let (word, mask) = self.mask[place];
             let kept = if holds_prefixes(word.into()) { bit / 8 * 8 + 8 } else { 64 };
             consulted.0[usize::from(word)] |= mask & u64::MAX << (64 - kept);
         }
-        &[]
+        None
     }
 
     fn consult(&self, words: usize, consulted: &mut Flow) {

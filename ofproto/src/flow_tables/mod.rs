@@ -1,61 +1,21 @@
-//! A bridge's flow tables, and the index that finds rules by what they use.
+//! A bridge's flow tables.
 
-use std::collections::BTreeMap;
+mod tags;
+
 use std::sync::Arc;
 
 use vswitch_openflow::message::{FlowFilter, FlowMod, TABLE_COUNT, TableConfig};
-use vswitch_openflow::{Action, Error, ErrorCode, Field, GroupId, Match, MeterId, TableId, action};
+use vswitch_openflow::{Error, ErrorCode, TableId};
 
-use crate::classifier::Classifier;
+pub(crate) use self::tags::Tag;
+use self::tags::Tags;
+use crate::classifier::{Classifier, Pattern};
 use crate::counters::Counters;
 use crate::rule::{Rule, TablesVersion};
 use crate::tlv::TlvTable;
 
 /// The most flows in a table whose `flow_limit` says nothing else.
 pub(crate) const DEFAULT_FLOW_LIMIT: u32 = 1_000_000;
-
-/// Something by which rules must be found without reading them all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tag {
-    Cookie(TableId, u64),
-    /// Has a timeout, or may get one.
-    Mortal,
-    Group(GroupId),
-    Meter(MeterId),
-    TunnelOption(u8),
-    /// Keeps alive the flows that it learns into this table with this cookie.
-    Teaches(TableId, u64),
-}
-
-impl Tag {
-    /// The tags that a match and its actions call for. They may repeat.
-    pub fn all_in<'a>(
-        matches: &'a Match,
-        actions: &'a [Action],
-    ) -> impl Iterator<Item = Self> + 'a {
-        let by_action = action::walk(actions).filter_map(|action| match action {
-            Action::Group(id) => Some(Self::Group(*id)),
-            Action::Meter(id) => Some(Self::Meter(*id)),
-            Action::FinTimeout { .. } => Some(Self::Mortal),
-            Action::Learn(learn) if learn.delete_learned => {
-                Some(Self::Teaches(learn.table, learn.cookie))
-            }
-            _ => None,
-        });
-        let named = action::subfields(actions).filter_map(|subfield| match subfield.field {
-            Field::TunMetadata(index) => Some(index),
-            _ => None,
-        });
-        let matched = matches.tunnel_options().iter().map(|option| option.index);
-        by_action.chain(named.chain(matched).map(Self::TunnelOption))
-    }
-
-    fn all_of(rule: &Rule) -> impl Iterator<Item = Self> {
-        let mortal = rule.deadlines().next().map(|_| Self::Mortal);
-        let own = [Self::Cookie(rule.table, rule.cookie)].into_iter().chain(mortal);
-        own.chain(Self::all_in(&rule.matches, &rule.actions))
-    }
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct FlowTable {
@@ -72,8 +32,7 @@ pub(crate) struct FlowTable {
 #[derive(Debug)]
 pub(crate) struct FlowTables {
     tables: Box<[FlowTable]>,
-    /// The address tells a rule from its successor.
-    index: BTreeMap<(Tag, usize), Arc<Rule>>,
+    tags: Tags,
     pub tlv: TlvTable,
     pub next_serial: u64,
 }
@@ -81,7 +40,7 @@ pub(crate) struct FlowTables {
 impl Default for FlowTables {
     fn default() -> Self {
         let tables = (0..TABLE_COUNT).map(|_| FlowTable::default()).collect();
-        Self { tables, index: BTreeMap::new(), tlv: TlvTable::default(), next_serial: 0 }
+        Self { tables, tags: Tags::default(), tlv: TlvTable::default(), next_serial: 0 }
     }
 }
 
@@ -116,24 +75,20 @@ impl FlowTables {
 
     /// Adds a rule, which stays invisible until its version comes.
     pub fn link(&mut self, rule: &Arc<Rule>) {
-        let address = Arc::as_ptr(rule).addr();
-        self.index.extend(Tag::all_of(rule).map(|tag| ((tag, address), Arc::clone(rule))));
-        let pattern = self.tlv.pattern(&rule.matches);
+        self.tags.insert(rule);
+        let pattern = self.pattern_of(rule);
         self.tables[usize::from(rule.table.0)].classifier.insert(pattern, Arc::clone(rule));
     }
 
     /// Removes a rule that is no longer visible, or never was.
     pub fn unlink(&mut self, rule: &Arc<Rule>) {
-        for tag in Tag::all_of(rule) {
-            self.index.remove(&(tag, Arc::as_ptr(rule).addr()));
-        }
-        let pattern = self.tlv.pattern(&rule.matches);
+        self.tags.remove(rule);
+        let pattern = self.pattern_of(rule);
         self.tables[usize::from(rule.table.0)].classifier.remove(&pattern, rule);
     }
 
     pub fn tagged(&self, tag: Tag, version: TablesVersion) -> impl Iterator<Item = &Arc<Rule>> {
-        let rules = self.index.range((tag, 0)..=(tag, usize::MAX)).map(|(_, rule)| rule);
-        rules.filter(move |rule| rule.is_visible(version))
+        self.tags.holders(tag).filter(move |rule| rule.is_visible(version))
     }
 
     /// The rule that has the table, match and priority of `flow`.
@@ -167,7 +122,10 @@ impl FlowTables {
             } else if filter.cookie.mask == u64::MAX {
                 let same_cookie = self.tagged(Tag::Cookie(id, filter.cookie.value), version);
                 let start = rules.len();
-                rules.extend(same_cookie.filter(|r| filter.matches.covers(&r.matches)).cloned());
+                let is_covered = |rule: &&Arc<Rule>| {
+                    filter.matches.is_empty() || filter.matches.covers(&rule.matches.unpack())
+                };
+                rules.extend(same_cookie.filter(is_covered).cloned());
                 rules[start..].sort_unstable_by_key(|rule| rule.serial);
             } else {
                 classifier.covered_by(&pattern, version, &mut rules);
@@ -175,5 +133,12 @@ impl FlowTables {
         }
         rules.retain(|rule| rule.passes(filter));
         Ok(rules)
+    }
+
+    fn pattern_of(&self, rule: &Rule) -> Pattern {
+        match rule.matches.plain_terms() {
+            Some(terms) => terms.collect(),
+            None => self.tlv.pattern(&rule.matches.unpack()),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! A flow in a table.
 
+mod packed_match;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
@@ -8,9 +10,10 @@ use std::time::Duration;
 use vswitch_openflow::message::{
     FlowFilter, FlowFlags, FlowMod, FlowRemoved, FlowStats, RemovalReason,
 };
-use vswitch_openflow::{Action, Match, OfPort, TableId, action};
+use vswitch_openflow::{Action, OfPort, TableId, action};
 use vswitch_packet::Time;
 
+use self::packed_match::PackedMatch;
 use crate::counters::{Counters, Stamp};
 
 /// Counts the transactions that have been committed.
@@ -30,7 +33,7 @@ impl TablesVersion {
 pub(crate) struct Rule {
     pub table: TableId,
     pub priority: u16,
-    pub matches: Match,
+    pub matches: PackedMatch,
     pub actions: Arc<[Action]>,
     pub cookie: u64,
     pub flags: FlowFlags,
@@ -53,7 +56,7 @@ impl Rule {
         Self {
             table: flow.table(),
             priority: flow.priority,
-            matches: flow.filter.matches.clone(),
+            matches: PackedMatch::new(&flow.filter.matches),
             actions: Arc::clone(&flow.actions),
             cookie: flow.cookie.unwrap_or(0),
             flags: flow.flags,
@@ -160,7 +163,7 @@ impl Rule {
         FlowStats {
             table: self.table,
             priority: self.priority,
-            matches: Cow::Borrowed(&self.matches),
+            matches: Cow::Owned(self.matches.unpack()),
             cookie: self.cookie,
             idle_timeout: self.idle_timeout(),
             hard_timeout: self.hard_timeout(),
@@ -179,7 +182,7 @@ impl Rule {
             reason,
             table: self.table,
             priority: self.priority,
-            matches: self.matches.clone(),
+            matches: self.matches.unpack(),
             cookie: self.cookie,
             idle_timeout: self.idle_timeout(),
             hard_timeout: self.hard_timeout(),

@@ -1,0 +1,130 @@
+//! The index that finds rules by what they use.
+
+use std::cmp::Ordering;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use vswitch_openflow::{Action, Field, GroupId, MeterId, TableId, TunnelMatch, action};
+
+use crate::rule::Rule;
+
+/// Something by which rules must be found without reading them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tag {
+    Cookie(TableId, u64),
+    /// Has a timeout, or may get one.
+    Mortal,
+    Group(GroupId),
+    Meter(MeterId),
+    TunnelOption(u8),
+    /// Keeps alive the flows that it learns into this table with this cookie.
+    Teaches(TableId, u64),
+}
+
+impl Tag {
+    /// The tags that the tunnel options of a match and its actions call for. They may repeat.
+    pub fn all_in<'a>(
+        options: &'a [TunnelMatch],
+        actions: &'a [Action],
+    ) -> impl Iterator<Item = Self> + 'a {
+        let by_action = action::walk(actions).filter_map(|action| match action {
+            Action::Group(id) => Some(Self::Group(*id)),
+            Action::Meter(id) => Some(Self::Meter(*id)),
+            Action::FinTimeout { .. } => Some(Self::Mortal),
+            Action::Learn(learn) if learn.delete_learned => {
+                Some(Self::Teaches(learn.table, learn.cookie))
+            }
+            _ => None,
+        });
+        let named = action::subfields(actions).filter_map(|subfield| match subfield.field {
+            Field::TunMetadata(index) => Some(index),
+            _ => None,
+        });
+        let matched = options.iter().map(|option| option.index);
+        by_action.chain(named.chain(matched).map(Self::TunnelOption))
+    }
+
+    fn all_of(rule: &Rule) -> impl Iterator<Item = Self> {
+        let mortal = rule.deadlines().next().map(|_| Self::Mortal);
+        let own = [Self::Cookie(rule.table, rule.cookie)].into_iter().chain(mortal);
+        own.chain(Self::all_in(rule.matches.tunnel_options(), &rule.actions))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tags(BTreeMap<Tag, Holders>);
+
+/// Some controllers give each flow its own cookie, and others give all the same.
+#[derive(Debug)]
+enum Holders {
+    One(Arc<Rule>),
+    #[expect(clippy::box_collection, reason = "it keeps the other variant small")]
+    Many(Box<BTreeSet<ByAddress>>),
+}
+
+impl Tags {
+    pub fn insert(&mut self, rule: &Arc<Rule>) {
+        for tag in Tag::all_of(rule) {
+            let new = || ByAddress(Arc::clone(rule));
+            let holders = self.0.entry(tag).or_insert_with(|| Holders::One(Arc::clone(rule)));
+            match holders {
+                Holders::One(only) if Arc::ptr_eq(only, rule) => {}
+                Holders::One(other) => {
+                    *holders =
+                        Holders::Many(Box::new([ByAddress(Arc::clone(other)), new()].into()));
+                }
+                Holders::Many(rules) => _ = rules.insert(new()),
+            }
+        }
+    }
+
+    pub fn remove(&mut self, rule: &Arc<Rule>) {
+        for tag in Tag::all_of(rule) {
+            let Entry::Occupied(mut holders) = self.0.entry(tag) else { continue };
+            let was_last = match holders.get_mut() {
+                Holders::One(only) => Arc::ptr_eq(only, rule),
+                Holders::Many(rules) => {
+                    rules.remove(&ByAddress(Arc::clone(rule))) && rules.is_empty()
+                }
+            };
+            if was_last {
+                holders.remove();
+            }
+        }
+    }
+
+    /// In every version, and in no particular order.
+    pub fn holders(&self, tag: Tag) -> impl Iterator<Item = &Arc<Rule>> {
+        let (one, many) = match self.0.get(&tag) {
+            None => (None, None),
+            Some(Holders::One(rule)) => (Some(rule), None),
+            Some(Holders::Many(rules)) => (None, Some(rules.iter())),
+        };
+        one.into_iter().chain(many.into_iter().flatten().map(|held| &held.0))
+    }
+}
+
+/// The address tells a rule from its successor.
+#[derive(Debug)]
+struct ByAddress(Arc<Rule>);
+
+impl Ord for ByAddress {
+    fn cmp(&self, other: &Self) -> Ordering {
+        Arc::as_ptr(&self.0).cmp(&Arc::as_ptr(&other.0))
+    }
+}
+
+impl PartialOrd for ByAddress {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByAddress {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByAddress {}
