@@ -1,8 +1,10 @@
 //! A switch in memory, for tests and benchmarks: one bridge, programmed in the operator's language
 //! over a real session, whose engines the caller runs on its own threads.
 
+pub mod controller;
 pub mod frames;
 mod queues;
+pub mod tunnels;
 
 use std::sync::Arc;
 
