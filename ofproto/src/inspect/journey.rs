@@ -191,7 +191,7 @@ impl Journey<'_> {
             }
             &Action::Recirculate(child) => {
                 let frozen = &leg.translation.children[child as usize];
-                let after = Some((leg.number, cause(frozen.first)));
+                let after = Some((leg.number, cause(&frozen.first)));
                 return self.pass(leg.input, Some(frozen), copy, after);
             }
             Action::Encapsulate(header, actions) => match copy.packet.encapsulate(header) {
@@ -292,10 +292,10 @@ fn dropped(reason: DropReason, place: Option<Place>) -> Fate {
 }
 
 /// Why a pass had to stop, if the next begins with `first`.
-fn cause(first: First) -> String {
+fn cause(first: &First) -> String {
     match first {
         First::Table(_) => "ct".into(),
-        First::Bucket(group) => format!("select group {}", group.0),
+        First::Bucket(group) => format!("select group {}", group.id().0),
         First::Length(_) => "check_pkt_larger".into(),
         First::Nothing | First::PacketOut | First::Arrival => "pop_mpls".into(),
     }

@@ -129,7 +129,7 @@ impl Translator<'_, '_> {
             }
             First::PacketOut => self.mirror_arrival(),
             First::Table(table) => self.start_in(table),
-            First::Bucket(group) => self.run_chosen_bucket(group),
+            First::Bucket(ref group) => self.run_chosen_bucket(group),
             First::Length(dst) => {
                 let larger = self.flow.read(key::BRANCH);
                 self.write_subfield(dst, &Value::from_u128(larger, 1));

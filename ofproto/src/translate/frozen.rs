@@ -2,11 +2,12 @@
 
 use vswitch_openflow::wire::BufMut;
 use vswitch_openflow::{
-    Action, Error, ErrorCode, GroupId, OfPort, PacketInReason, Reader, Subfield, TableId, Value,
-    Version, action,
+    Action, Error, ErrorCode, OfPort, PacketInReason, Reader, Subfield, TableId, Value, Version,
+    action,
 };
 
 use super::flow::{Pipeline, fresh_pipeline};
+use super::group::ChosenFrom;
 use crate::bridge::BridgeId;
 
 /// The version that can express every action.
@@ -27,7 +28,7 @@ pub struct Frozen {
 }
 
 /// What to do before the frames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum First {
     Nothing,
     /// Nothing, but the frames are a packet-out's.
@@ -36,7 +37,7 @@ pub(crate) enum First {
     Arrival,
     Table(TableId),
     /// Run the bucket that the data plane chose.
-    Bucket(GroupId),
+    Bucket(ChosenFrom),
     /// Store the data plane's answer to `check_pkt_larger`.
     Length(Subfield),
 }

@@ -1,5 +1,6 @@
 //! The `group` action.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, DropReason};
@@ -15,6 +16,31 @@ use crate::state::Part;
 
 /// How long a chain of groups that watch groups may be.
 const MAX_WATCH_DEPTH: u32 = 32;
+
+/// The very group among whose buckets the data plane chose. A packet that is between its two passes
+/// when the group is changed or deleted still takes the bucket that was meant.
+#[derive(Clone, Debug)]
+pub(crate) struct ChosenFrom(Arc<GroupEntry>);
+
+impl ChosenFrom {
+    pub fn id(&self) -> GroupId {
+        self.0.group.id
+    }
+}
+
+impl PartialEq for ChosenFrom {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for ChosenFrom {}
+
+impl Hash for ChosenFrom {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
 
 impl<'a> Translator<'a, '_> {
     pub(super) fn group(&mut self, id: GroupId) -> Step {
@@ -32,11 +58,9 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// Goes on after the data plane has chosen.
-    pub(super) fn run_chosen_bucket(&mut self, id: GroupId) -> Step {
-        let Some(entry) = self.find_group(id) else { return Ok(()) };
-        // The group may have shrunk since the choice was made.
-        let index = (self.flow.read(key::BRANCH) as usize).checked_rem(entry.group.buckets.len());
-        self.run_only(entry, index)
+    pub(super) fn run_chosen_bucket(&mut self, ChosenFrom(entry): &ChosenFrom) -> Step {
+        let index = self.flow.read(key::BRANCH) as usize;
+        self.run_only(entry, Some(index))
     }
 
     /// The controller is live until the bridge has given up on it.
@@ -47,17 +71,17 @@ impl<'a> Translator<'a, '_> {
         }
     }
 
-    fn find_group(&mut self, id: GroupId) -> Option<&'a GroupEntry> {
+    fn find_group(&mut self, id: GroupId) -> Option<&'a Arc<GroupEntry>> {
         self.depend_on(Part::Group(self.at.bridge.id, id));
         let staged = self.staged.filter(|staged| staged.bridge == self.at.bridge.id);
         match staged.and_then(|staged| staged.groups.get(&id)) {
-            Some(changed) => changed.as_deref(),
-            None => self.at.bridge.groups.get(&id).map(|entry| &**entry),
+            Some(changed) => changed.as_ref(),
+            None => self.at.bridge.groups.get(&id),
         }
     }
 
     /// The bucket, if it is known without hashing the packet's connection.
-    fn select(&mut self, entry: &GroupEntry) -> Result<Option<usize>, Halt> {
+    fn select(&mut self, entry: &Arc<GroupEntry>) -> Result<Option<usize>, Halt> {
         let buckets = &entry.group.buckets;
         let selector = match entry.watches {
             true => {
@@ -79,7 +103,10 @@ impl<'a> Translator<'a, '_> {
         }
         self.emit(DpAction::Select(Arc::clone(&selector)));
         // The bucket belongs to this flow, even if the flow has no more to do.
-        Err(Halt::freeze_in(&self.at, Until::NextPass(First::Bucket(entry.group.id))))
+        Err(Halt::freeze_in(
+            &self.at,
+            Until::NextPass(First::Bucket(ChosenFrom(Arc::clone(entry)))),
+        ))
     }
 
     fn run_only(&mut self, entry: &GroupEntry, bucket: Option<usize>) -> Step {
