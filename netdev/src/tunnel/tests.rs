@@ -3,13 +3,14 @@
 #[expect(dead_code, reason = "shared with the tests of the other ports")]
 #[path = "../../tests/kernel/sandbox.rs"]
 mod sandbox;
+#[path = "../../tests/kernel/transfer.rs"]
+mod transfer;
 
 use std::collections::HashSet;
-use std::io::{Read, Write};
-use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, poll};
 use vswitch_dataplane::{Batch, DropReason, Drops, PortIo, Tally};
@@ -17,10 +18,10 @@ use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::Kind;
 use vswitch_packet::{Key, Packet, Pool, VlanLimit};
 
-use self::sandbox::{Pod, sandbox, sh};
+use self::sandbox::{DEADLINE, Pod, sandbox, sh};
+use self::transfer::echo;
 use crate::{PortKind, Ports};
 
-const DEADLINE: Duration = Duration::from_secs(10);
 /// The near node's second address and the far node's, for each family.
 const ENDPOINTS: [[&str; 2]; 2] = [["192.0.2.11", "192.0.2.2"], ["fd00::11", "fd00::2"]];
 
@@ -222,21 +223,6 @@ fn what_cannot_pass_is_counted_and_the_rest_goes_on() {
     });
 }
 
-/// Sends 4 MiB each way, checking every byte.
-fn exchange(near: &TcpStream, far: &TcpStream) {
-    let data: Vec<u8> = (0..4 << 20).map(|at| (at % 251) as u8).collect();
-    for (mut from, mut to) in [(near, far), (far, near)] {
-        from.set_write_timeout(Some(DEADLINE)).unwrap();
-        to.set_read_timeout(Some(DEADLINE)).unwrap();
-        let mut received = vec![0; data.len()];
-        thread::scope(|scope| {
-            scope.spawn(|| from.write_all(&data).unwrap());
-            to.read_exact(&mut received).unwrap();
-        });
-        assert!(received == data);
-    }
-}
-
 /// Joins the host's interface to the tunnel while `traffic` runs, and returns the longest frame
 /// that came out of the tunnel.
 fn splice(mut host: End, mut port: End, tunnel: &Key, traffic: impl FnOnce() + Send) -> usize {
@@ -279,14 +265,8 @@ fn tcp_crosses_to_a_kernel_vxlan_device() {
 
             let listener = TcpListener::bind("10.0.0.1:80").unwrap();
             let (host, port) = (End { io, ..End::default() }, End::open(Kind::Vxlan));
-            let longest = splice(host, port, &tunnel(endpoints), || {
-                let address = listener.local_addr().unwrap();
-                let client = node.enter(|| TcpStream::connect_timeout(&address, DEADLINE).unwrap());
-                exchange(&listener.accept().unwrap().0, &client);
-            });
+            let longest = splice(host, port, &tunnel(endpoints), || echo(listener, &node));
             assert!(longest > 1500, "Linux left no frame unsegmented");
-            let errors = node.sh("nstat -asz TcpInCsumErrors");
-            assert_eq!(errors.split_whitespace().nth(2), Some("0"), "{errors}");
         });
     }
 }

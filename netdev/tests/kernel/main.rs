@@ -6,4 +6,5 @@ mod internal;
 mod lifecycle;
 mod sandbox;
 mod streams;
+mod transfer;
 mod wiring;

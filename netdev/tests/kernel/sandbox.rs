@@ -4,9 +4,13 @@ use std::fs::{self, File};
 use std::io::{Write, stderr};
 use std::os::fd::AsRawFd;
 use std::process::{self, Command};
+use std::time::Duration;
 use std::{env, panic, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
+
+/// How long to wait for what must happen.
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Runs `test` in a new namespace, which stands for the switch's host.
 pub fn sandbox(test: impl AsyncFnOnce() + Send) {

@@ -1,7 +1,6 @@
 //! Real TCP and UDP between stacks whose offloads are left at their defaults.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, UdpSocket};
 use std::thread;
 
 use nix::poll::poll;
@@ -11,6 +10,7 @@ use vswitch_netdev::PortKind::{self, AfXdp, System};
 use vswitch_packet::{Checksum, Offload, Pool, VlanLimit};
 
 use crate::sandbox::{Pod, sandbox, sh};
+use crate::transfer::echo;
 use crate::wiring::{DEADLINE, INTERNAL, Port, await_link, frame};
 
 /// Does what the data plane does for a port that lacks offloads.
@@ -46,26 +46,6 @@ fn splice(mut ports: [Port; 2], traffic: impl FnOnce() + Send) -> [usize; 2] {
         }
     });
     longest
-}
-
-/// Sends 2 MiB to the listener and back, checking every byte.
-fn echo(listener: TcpListener, client: &Pod) {
-    let data = frame(0, 2 << 20);
-    let address = listener.local_addr().unwrap();
-    let near = client.enter(|| TcpStream::connect_timeout(&address, DEADLINE).unwrap());
-    let (far, _) = listener.accept().unwrap();
-    for (mut from, mut to) in [(&near, &far), (&far, &near)] {
-        from.set_write_timeout(Some(DEADLINE)).unwrap();
-        to.set_read_timeout(Some(DEADLINE)).unwrap();
-        let mut received = vec![0; data.len()];
-        thread::scope(|scope| {
-            scope.spawn(|| from.write_all(&data).unwrap());
-            to.read_exact(&mut received).unwrap();
-        });
-        assert!(received == data);
-    }
-    let errors = client.sh("nstat -asz TcpInCsumErrors");
-    assert_eq!(errors.split_whitespace().nth(2), Some("0"), "{errors}");
 }
 
 fn address(pod: &Pod, host: u8) {

@@ -12,11 +12,10 @@ use vswitch_dataplane::{Batch, DropReason, Drops, PortIo, Tally};
 use vswitch_netdev::{Attachment, PortKind, Ports};
 use vswitch_packet::{Packet, Pool, VlanLimit};
 
+pub use crate::sandbox::DEADLINE;
 use crate::sandbox::Pod;
 
-/// How long to wait for what must happen.
-pub const DEADLINE: Duration = Duration::from_secs(10);
-/// How long to wait for what must not.
+/// How long to wait for what must not happen.
 pub const QUIET: Duration = Duration::from_millis(100);
 
 pub const VETH_KINDS: [PortKind; 2] = [PortKind::AfXdp, PortKind::System];
