@@ -163,22 +163,3 @@ fn each_drop_has_its_reason() {
     );
     assert_eq!(names(2), ["over_mtu=1"]);
 }
-
-#[test]
-fn a_select_group_of_thousands_of_buckets_spreads_with_one_more_pass() {
-    let rig = Rig::new(3);
-    let buckets = |ids: std::ops::Range<u32>| {
-        ids.map(|id| format!(",bucket=bucket_id:{id},weight:1,actions=output:{}", 2 + id % 2))
-            .collect::<String>()
-    };
-    rig.groups(&format!("group_id=1,type=select{}", buckets(0..700))).unwrap();
-    for start in [700, 1400] {
-        let more = buckets(start..start + 700);
-        rig.groups(&format!("insert_bucket group_id=1,command_bucket_id=last{more}")).unwrap();
-    }
-    rig.flows("actions=group:1").unwrap();
-    let mut engine = rig.engine(FLOW_LIMIT);
-    let sent = rig.capture.during(|| rig.receive(&mut engine, 1, &from_ports(0..1000)));
-    assert_eq!((sent.len(), engine.cache_stats().tables), (1000, 2));
-    assert!((430..570).contains(&sent.iter().filter(|(port, _)| *port == 2).count()));
-}

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{Change, PortConfig, PortMod, Request};
-use vswitch_packet::Mac;
+use vswitch_packet::{Mac, neighbour};
 use vswitch_rig::Rig;
 use vswitch_rig::frames::{self, Endpoint};
 
 const PORTS: u32 = 4;
 const TABLES: u32 = 4;
+const TCP: u8 = 6;
+/// Behind IPv4.
+const TCP_FLAGS_AT: usize = 47;
 
 /// Makes text from patterns in which `{a|b}` stands for one of its alternatives.
 struct Dice(StdRng);
@@ -47,6 +50,11 @@ impl Dice {
             "tp_src={80|336}",
             "nw_ttl={63|64}",
         ];
+        const RARE_MATCH: &[&str] = &[
+            "tcp,tp_dst={80|81},tcp_flags={+syn|+ack|-syn+ack|+rst},",
+            "icmp6,icmp_type=135,icmp_code=0,nd_target=fd00::{1|2|2/127|0/120},",
+            "{ip|ipv6},ip_frag={no|yes|later},",
+        ];
         const ANY_ACTION: &[&str] = &[
             "output:{1|2|3|4}",
             "output:{2|3|4}",
@@ -78,6 +86,8 @@ impl Dice {
         if self.0.random() {
             matches += &(self.expand("{tcp|udp},") + &self.some_of(IP_MATCH, few));
             actions.insert_str(0, &self.some_of(IP_ACTION, 1));
+        } else if self.0.random() {
+            matches += &self.some_of(RARE_MATCH, 1);
         }
         let actions =
             actions.replace("LATER", &self.0.random_range(table + 1..=TABLES).to_string());
@@ -106,10 +116,27 @@ impl Dice {
             Endpoint::new(&mac, &format!("{}:{port}", self.expand(hosts)))
         });
         let mut frame = if self.0.random() { frames::udp(from, to) } else { frames::syn(from, to) };
+        if self.0.random_ratio(1, 8) {
+            let [source, target] =
+                [(); 2].map(|()| self.expand("fd00::{1|2|3|100}").parse().unwrap());
+            frame = neighbour::solicitation(from.mac, source, target);
+        } else if frame[23] == TCP && self.0.random() {
+            frame[TCP_FLAGS_AT] = *[0x04, 0x10, 0x12].choose(&mut self.0).unwrap();
+        }
         if self.0.random_ratio(1, 5) {
             frame.splice(12..12, [0x81, 0, 0, self.0.random_range(5..7)]);
         }
         frame
+    }
+
+    /// A frame, and often a copy with one bit flipped, which hits the frame's entry in the cache
+    /// unless its mask has that bit.
+    fn twins(&mut self) -> Vec<Vec<u8>> {
+        let mut twins = vec![self.frame(); self.0.random_range(1..=2)];
+        if let [_, twin] = &mut twins[..] {
+            *twin.choose_mut(&mut self.0).unwrap() ^= 1 << self.0.random_range(0..8);
+        }
+        twins
     }
 
     /// `sync` stands in for that of the poll threads, which expiry waits for.
@@ -175,7 +202,8 @@ fn cached_forwarding_and_counters_agree_with_fresh_translation() {
 
         for round in 0..30 {
             let port = dice.0.random_range(1..=3);
-            let frames: Vec<_> = (0..dice.0.random_range(1..70)).map(|_| dice.frame()).collect();
+            let frames: Vec<_> =
+                (0..dice.0.random_range(1..50)).flat_map(|_| dice.twins()).collect();
             let actual = rigs[0].capture.during(|| rigs[0].receive(&mut cached, port, &frames));
             let one_by_one =
                 || frames.chunks(1).for_each(|frame| rigs[1].receive(&mut fresh, port, frame));
