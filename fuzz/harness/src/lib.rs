@@ -1,0 +1,33 @@
+//! What each fuzz target does with an input, and the inputs that it starts from.
+//!
+//! A target's `run` panics if the input shows a fault. Nothing here needs libFuzzer, so the
+//! ordinary tests replay the seeds, and the inputs in `findings/` that once showed a fault.
+
+pub mod conntrack;
+pub mod flow_text;
+pub mod openflow;
+pub mod ovsdb_file;
+pub mod ovsdb_requests;
+pub mod packet;
+pub mod tunnel;
+
+mod database;
+mod frames;
+mod input;
+mod scenarios;
+mod testbed;
+
+pub struct Target {
+    pub name: &'static str,
+    pub run: fn(&[u8]),
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+macro_rules! targets {
+    ($($name:ident),*) => {
+        &[$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*]
+    };
+}
+
+pub const TARGETS: &[Target] =
+    targets![packet, conntrack, tunnel, openflow, flow_text, ovsdb_requests, ovsdb_file];
