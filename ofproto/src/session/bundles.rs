@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use vswitch_openflow::message::{
-    BundleAdd, BundleCommand, BundleControl, BundleFlags, Request, frame,
+    BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Request, frame,
 };
-use vswitch_openflow::{Error, ErrorCode};
+use vswitch_openflow::{Error, ErrorCode, action};
 use vswitch_packet::Time;
 
 use super::Session;
@@ -14,6 +14,8 @@ use super::Session;
 const MAX_OPEN: usize = 65_536;
 /// The bytes of messages that a session's open bundles may hold together.
 const MAX_BYTES: usize = 128 << 20;
+/// The room for flow mods that are also kept as values, which spares decoding them again.
+const MAX_DECODED_BYTES: usize = 64 << 20;
 /// How long a bundle may go without a message.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,9 +24,11 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Bundles {
     open: HashMap<u32, Bundle>,
     bytes: usize,
+    decoded_bytes: usize,
     checked: Time,
 }
 
+#[derive(Default)]
 struct Bundle {
     flags: BundleFlags,
     closed: bool,
@@ -35,23 +39,37 @@ struct Bundle {
     opening: Vec<u8>,
     /// Its messages as they came. They take less room than their values, and errors quote them.
     messages: Vec<u8>,
+    /// The first of them, for as long as there was room.
+    decoded: Vec<Change>,
+    decoded_bytes: usize,
+    /// Where the others begin in `messages`.
+    undecoded: usize,
 }
 
 impl Bundles {
     /// A bundle that is not open yet is opened.
     pub fn add(&mut self, add: BundleAdd, message: &[u8], now: Time) -> Result<(), Error> {
-        let BundleAdd { bundle: id, flags, .. } = add;
+        let BundleAdd { bundle: id, flags, change } = add;
         if !self.open.contains_key(&id) {
             self.open(id, flags, message, now)?;
         }
         let has_room = self.bytes + message.len() <= MAX_BYTES;
+        let size = size_of_value(&change, message)
+            .filter(|size| self.decoded_bytes + size <= MAX_DECODED_BYTES);
         let bundle = self.usable(id, flags, now)?;
         bundle.spoiled |= !has_room;
         if bundle.spoiled {
             let detail = format!("open bundles may hold {} MiB", MAX_BYTES >> 20);
             return Err(ErrorCode::OFPBFC_MSG_TOO_MANY.because(detail));
         }
+        let size = size.filter(|_| bundle.undecoded == bundle.messages.len());
         bundle.messages.extend_from_slice(message);
+        if let Some(size) = size {
+            bundle.decoded.push(change);
+            bundle.decoded_bytes += size;
+            bundle.undecoded = bundle.messages.len();
+            self.decoded_bytes += size;
+        }
         self.bytes += message.len();
         Ok(())
     }
@@ -67,8 +85,8 @@ impl Bundles {
         }
         self.checked = now;
         let idle = self.open.extract_if(|_, bundle| now - bundle.used > IDLE_TIMEOUT);
-        let idle = idle.inspect(|(_, bundle)| self.bytes -= bundle.messages.len());
-        idle.map(|(_, bundle)| bundle.opening).collect()
+        let idle: Vec<_> = idle.map(|(_, bundle)| bundle).collect();
+        idle.into_iter().map(|bundle| self.release(bundle).opening).collect()
     }
 
     fn open(
@@ -85,11 +103,8 @@ impl Bundles {
             let detail = format!("a connection may have {MAX_OPEN} bundles open");
             return Err(ErrorCode::OFPBFC_OUT_OF_BUNDLES.because(detail));
         }
-        let (opening, messages) = (message[..message.len().min(64)].to_vec(), Vec::new());
-        self.open.insert(
-            id,
-            Bundle { flags, closed: false, spoiled: false, used: now, opening, messages },
-        );
+        let opening = message[..message.len().min(64)].to_vec();
+        self.open.insert(id, Bundle { flags, used: now, opening, ..Bundle::default() });
         Ok(())
     }
 
@@ -108,8 +123,13 @@ impl Bundles {
 
     fn take(&mut self, id: u32) -> Result<Bundle, Error> {
         let bundle = self.open.remove(&id).ok_or_else(|| unknown(id))?;
+        Ok(self.release(bundle))
+    }
+
+    fn release(&mut self, bundle: Bundle) -> Bundle {
         self.bytes -= bundle.messages.len();
-        Ok(bundle)
+        self.decoded_bytes -= bundle.decoded_bytes;
+        bundle
     }
 }
 
@@ -123,14 +143,27 @@ impl Bundle {
         }
     }
 
-    fn messages(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = self.messages.as_slice();
+    fn messages_from(&self, start: usize) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.messages[start..];
         std::iter::from_fn(move || {
             let message = frame(rest).ok()??;
             rest = &rest[message.len()..];
             Some(message)
         })
     }
+}
+
+/// An estimate of the memory that a flow mod takes; `None` for other changes.
+fn size_of_value(change: &Change, message: &[u8]) -> Option<usize> {
+    const PART: usize = 96;
+    let Change::Flow(flow) = change else { return None };
+    let parts = action::walk(&flow.actions).count() + flow.filter.matches.tunnel_options().len();
+    Some(
+        size_of::<Change>()
+            + size_of_val(flow.filter.matches.terms())
+            + parts * PART
+            + message.len(),
+    )
 }
 
 fn unknown(id: u32) -> Error {
@@ -154,12 +187,12 @@ impl Session {
             BundleCommand::Commit => {
                 let bundle = self.bundles.take(id)?;
                 bundle.check_flags(flags)?;
-                self.commit(&bundle)
+                self.commit(bundle)
             }
         }
     }
 
-    fn commit(&mut self, bundle: &Bundle) -> Result<(), Error> {
+    fn commit(&mut self, mut bundle: Bundle) -> Result<(), Error> {
         let failed = ErrorCode::OFPBFC_MSG_FAILED.because("a message of the bundle failed");
         if bundle.spoiled {
             return Err(failed);
@@ -169,8 +202,10 @@ impl Session {
             Ok((_, Request::BundleAdd(add))) => add.change,
             _ => unreachable!("the message was decoded when it was added"),
         };
-        let Err((index, error)) = self.apply(bundle.messages().map(decode)) else { return Ok(()) };
-        if let Some(culprit) = bundle.messages().nth(index) {
+        let decoded = std::mem::take(&mut bundle.decoded).into_iter();
+        let changes = decoded.chain(bundle.messages_from(bundle.undecoded).map(decode));
+        let Err((index, error)) = self.apply(changes) else { return Ok(()) };
+        if let Some(culprit) = bundle.messages_from(0).nth(index) {
             self.refuse(&error, culprit);
         }
         Err(failed)
