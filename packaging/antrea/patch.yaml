@@ -19,6 +19,12 @@ spec:
             preStop:
               exec:
                 command: [await_uplink_release]
+          volumeMounts:
+            # As in Antrea's manifest. The database and the saved flows and connections are kept
+            # here, so it must outlive the pod.
+            - name: host-var-run-antrea
+              mountPath: /var/run/openvswitch
+              subPath: openvswitch
           securityContext:
             capabilities:
               # Antrea's four, and NET_RAW for packet sockets.
