@@ -1,9 +1,9 @@
 //! Carrying out requests.
 
-use vswitch_conntrack::{Filter, FlowFilter, Zone};
+use vswitch_conntrack::{Filter, Zone};
 use vswitch_openflow::message::{
-    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, CtTupleFilter, FragmentHandling,
-    Reply, ReplyTo, Request, Role, SwitchConfig, TlvMod,
+    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, FragmentHandling, Reply, ReplyTo,
+    Request, Role, SwitchConfig, TlvMod,
 };
 use vswitch_openflow::{Error, ErrorCode};
 
@@ -157,9 +157,6 @@ fn changes_the_switch(request: &Request) -> bool {
 }
 
 fn ct_filter(flush: CtFlush) -> Filter {
-    let flow = |CtTupleFilter { src, dst, src_port, dst_port, icmp_id, icmp_type, icmp_code }| {
-        FlowFilter { src, dst, src_port, dst_port, icmp_id, icmp_type, icmp_code }
-    };
     let CtFlush { zone, protocol, original, reply } = flush;
-    Filter { zone: zone.map(Zone), protocol, original: flow(original), reply: flow(reply) }
+    Filter { zone: zone.map(Zone), protocol, original, reply }
 }
