@@ -4,24 +4,33 @@ use std::{fmt, ops::Deref};
 
 use smallvec::{SmallVec, smallvec};
 
+const INLINE: usize = 16;
+
 /// The value or mask of a field, which dereferences to its big-endian bytes. Bit 0 is the lowest.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Value(SmallVec<[u8; 16]>);
+pub struct Value(SmallVec<[u8; INLINE]>);
 
 impl Value {
     /// The length of the widest field.
     pub const MAX_LEN: usize = 124;
 
     pub fn zeros(len: usize) -> Self {
-        Self(smallvec![0; len])
+        Self::filled(0, len)
     }
 
     pub fn ones(len: usize) -> Self {
-        Self(smallvec![0xff; len])
+        Self::filled(0xff, len)
+    }
+
+    fn filled(byte: u8, len: usize) -> Self {
+        match len {
+            ..=INLINE => Self(SmallVec::from_buf_and_len([byte; INLINE], len)),
+            _ => Self(smallvec![byte; len]),
+        }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes.into())
+        Self(SmallVec::from_slice(bytes))
     }
 
     /// The low `len` bytes of `number`.

@@ -1,6 +1,8 @@
 //! How a field is named: by an NXM or OXM header on the wire, and by words in text.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
 
 use super::Field;
 use crate::{
