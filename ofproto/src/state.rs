@@ -29,10 +29,14 @@ pub(crate) enum Part {
     MissListeners(BridgeId),
 }
 
+/// Traffic changes neighbours at will, so their dependency slots are in a bank of their own.
+const NEIGHBOURS: u8 = 3;
+
 impl From<Part> for Dependency {
     fn from(part: Part) -> Self {
         match part {
             Part::Station(bridge, fact) => mac_table::dependency(bridge, fact),
+            Part::Neighbour(..) => Self::on(part).in_bank(NEIGHBOURS),
             _ => Self::on(part),
         }
     }
