@@ -20,6 +20,7 @@ mod ports;
 mod reconfigure;
 mod routing;
 mod rule;
+mod saved;
 mod session;
 mod slow_path;
 mod spec;
@@ -34,6 +35,9 @@ pub use bfd::{BfdSpec, BfdStatus};
 pub use inspect::{TraceError, TraceRequest};
 pub use mac_table::Station;
 pub use routing::{Address, Route, Routing};
+pub use saved::{
+    BridgeCircumstances, Circumstances, InvalidState, RestoreError, SavedBridge, SavedState,
+};
 pub use session::{Session, SessionError, SessionKind, SessionOptions};
 pub use spec::*;
 pub use status::{BridgeStatus, InterfaceStatus};

@@ -47,6 +47,19 @@ impl Neighbours {
     pub fn get(&self, bridge: BridgeId, address: IpAddr) -> Option<&Neighbour> {
         self.known.get(&(bridge, address))
     }
+
+    /// A bridge's neighbours, and when each was last heard from.
+    pub fn on(&self, bridge: BridgeId) -> impl Iterator<Item = (IpAddr, Mac, Time)> {
+        let own = self.known.iter().filter(move |(key, _)| key.0 == bridge);
+        own.map(|(key, known)| (key.1, known.mac, known.activity.used.get()))
+    }
+
+    pub fn restore(&mut self, bridge: BridgeId, address: IpAddr, mac: Mac, heard: Time) {
+        if self.known.len() < MAX_KNOWN {
+            let activity = Arc::new(Counters::new(heard));
+            self.known.entry((bridge, address)).or_insert(Neighbour { mac, activity });
+        }
+    }
 }
 
 impl Switch {

@@ -56,6 +56,12 @@ impl Switch {
         }
     }
 
+    /// Changes a bridge, if it still exists, outside any transaction.
+    pub(crate) fn edit_bridge(&self, id: BridgeId, edit: impl FnOnce(&mut Bridge)) {
+        let _writer = self.writer.lock();
+        self.state.write().bridges.get_mut(&id).map(edit);
+    }
+
     pub(crate) fn bridge(&self, id: BridgeId) -> Result<MappedRwLockReadGuard<'_, Bridge>, Error> {
         RwLockReadGuard::try_map(self.state.read(), |state| state.bridges.get(&id))
             .map_err(|_| deleted())

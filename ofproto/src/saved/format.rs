@@ -1,0 +1,171 @@
+//! Bridges in version 1 of the saved state.
+//!
+//! These records are the file's format, in Postcard's encoding. Released files hold them, so no
+//! field or variant may be added, removed, retyped or moved: that takes a new version.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// Nanoseconds on the switch's clock.
+pub type Moment = u64;
+/// Packets and bytes.
+pub type Traffic = (u64, u64);
+/// An address and the length of its prefix.
+pub type Network = (IpAddr, u8);
+
+#[derive(Serialize, Deserialize)]
+pub struct Switch {
+    /// The UUID of the database's root row.
+    pub database: u128,
+    /// Milliseconds since 1970.
+    pub date: u64,
+    pub clock: Moment,
+    /// Each with its device.
+    pub addresses: Vec<(String, Network)>,
+    pub routes: Vec<Route>,
+    pub bridges: Vec<Bridge>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Route {
+    pub destination: Network,
+    pub device: String,
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
+    pub metric: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Bridge {
+    pub name: String,
+    pub uuid: u128,
+    pub spent_ports: Vec<u16>,
+    pub has_failed_open: bool,
+    pub pipeline: Pipeline,
+    pub details: Details,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Pipeline {
+    /// Each option's class, type and length, and the number of its field.
+    pub tlv_table: Vec<(u16, u8, u8, u8)>,
+    pub meters: Vec<Meter>,
+    pub groups: Vec<Group>,
+    /// The oldest first.
+    pub flows: Vec<Flow>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Details {
+    pub is_secure: bool,
+    pub has_controllers: bool,
+    /// Not if `flow-restore-wait` has held it back since it was last emptied.
+    pub has_forwarded: bool,
+    /// OpenFlow's `OFPC_FRAG_*`.
+    pub fragments: u8,
+    pub interfaces: Vec<Interface>,
+    pub tables: Vec<Table>,
+    /// What each has copied, by its name.
+    pub mirrors: Vec<(String, Traffic)>,
+    /// The longest silent first.
+    pub stations: Vec<Station>,
+    pub neighbours: Vec<Neighbour>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Meter {
+    /// The OpenFlow 1.5 message that adds it.
+    pub meter_mod: Vec<u8>,
+    pub created: Moment,
+    pub input: Traffic,
+    pub dropped_by_band: Vec<Traffic>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Group {
+    pub id: u32,
+    /// OpenFlow's `OFPGT_*`.
+    pub kind: u8,
+    /// An OpenFlow 1.5 message that adds an empty select group with the same selection method.
+    pub selection: Option<Vec<u8>>,
+    pub created: Moment,
+    pub traffic: Traffic,
+    pub buckets: Vec<Bucket>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Bucket {
+    pub id: u32,
+    pub weight: u16,
+    pub watch_port: Option<u16>,
+    pub watch_group: Option<u32>,
+    pub actions: Actions,
+    pub traffic: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Flow {
+    pub table: u8,
+    pub priority: u16,
+    /// NXM entries.
+    pub matches: Vec<u8>,
+    pub instructions: Actions,
+    pub cookie: u64,
+    pub idle_timeout: u16,
+    pub hard_timeout: u16,
+    pub importance: u16,
+    /// OpenFlow 1.5's `OFPFF_*`.
+    pub flags: u16,
+    pub created: Moment,
+    /// Seconds since it was last hit.
+    pub idle_age: u32,
+    /// Seconds since it was last modified.
+    pub hard_age: u32,
+    pub traffic: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Actions {
+    /// The first byte of a message in the version of OpenFlow that `bytes` are in.
+    pub version: u8,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    pub number: u16,
+    /// OpenFlow 1.0's `OFPPC_*`.
+    pub config: u32,
+    /// Whether it is the member that its bond uses.
+    pub is_active: bool,
+    pub added: Moment,
+    pub received: Traffic,
+    pub sent: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Table {
+    pub id: u8,
+    pub name: String,
+    pub evicts: bool,
+    pub matched: Traffic,
+    pub missed: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Station {
+    pub vlan: u16,
+    pub mac: [u8; 6],
+    pub port: u16,
+    /// `None` if it is static.
+    pub heard: Option<Moment>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Neighbour {
+    pub address: IpAddr,
+    pub mac: [u8; 6],
+    pub heard: Moment,
+}
