@@ -73,6 +73,8 @@ impl Storage {
         let path = follow_links(path)?;
         let _lock = lock(&path)?;
         let file = open_private(&path)?;
+        // A crash during a rewrite leaves the copy.
+        let _ = fs::remove_file(path.with_added_extension("tmp"));
         let bytes = fs::read(&path)?;
         let (db, len) = if bytes.is_empty() {
             (Database::new(schema.clone()), 0)
@@ -82,8 +84,14 @@ impl Storage {
         file.set_permissions(fs::Permissions::from_mode(MODE))?;
         if len < bytes.len() {
             let aside = path.with_added_extension("torn");
-            write_synced(&aside, &bytes[len..])?;
-            warn!("{}: moved an incomplete last record to {}", path.display(), aside.display());
+            // It was never acknowledged, so a full disk is no reason to keep the switch down.
+            let fate = match write_synced(&aside, &bytes[len..]) {
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                    "and had no room to keep it".into()
+                }
+                written => written.map(|_| format!("and moved it to {}", aside.display()))?,
+            };
+            warn!("{}: cut off an incomplete last record, {fate}", path.display());
         }
         let (len, compact_at) = (len as u64, MIN_COMPACTION_LEN);
         let mut storage = Self { path, file, len, compact_at, needs_repair: true, _lock };
