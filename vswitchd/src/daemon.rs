@@ -28,6 +28,7 @@ use crate::listener::{self, SocketFile, sleep_for};
 use crate::logging::Log;
 use crate::managers::Managers;
 use crate::reconcile::Reconciled;
+use crate::restart::StateFile;
 use crate::routes::Routes;
 use crate::run_files::RunFiles;
 use crate::{CommandLine, VERSION, appctl, metrics};
@@ -39,6 +40,7 @@ pub struct Daemon {
     pub log: Log,
     pub switch: Arc<Switch>,
     pub database: Rc<SharedDatabase>,
+    pub state_file: StateFile,
     pub host: Watcher,
     pub devices: Devices,
     pub routes: Routes,
@@ -56,7 +58,7 @@ pub struct Daemon {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exit {
-    /// Leave the devices ready for the next start.
+    /// Save the state, and leave the devices ready for the next start.
     Plain,
     /// Give the devices back to the host.
     Cleanup,
@@ -88,7 +90,9 @@ pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
     services.spawn_local(listener::serve("db.sock", socket, serve_client));
     files.write_pid()?;
 
-    let mut daemon = Daemon::new(&files.dir, database, options.enable_dummy, log).await?;
+    let state_file = StateFile::beside(&path);
+    let mut daemon =
+        Daemon::new(&files.dir, database, state_file, options.enable_dummy, log).await?;
     daemon.start(&files.dir).await;
     if let Some(listener) = scrapers {
         services.spawn_local(metrics::serve(listener, Arc::clone(&daemon.switch)));
@@ -97,15 +101,15 @@ pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
     notify(NotifyState::Ready);
     let [terminate, interrupt] = &mut signals;
     let exit = tokio::select! {
-        exit = daemon.run(&mut requests) => exit?,
-        _ = terminate.recv() => Exit::Plain,
-        _ = interrupt.recv() => Exit::Plain,
+        exit = daemon.run(&mut requests) => exit,
+        _ = terminate.recv() => Ok(Exit::Plain),
+        _ = interrupt.recv() => Ok(Exit::Plain),
     };
     info!("exiting");
     notify(NotifyState::Stopping);
     services.shutdown().await;
-    daemon.stop(exit).await;
-    Ok(())
+    let saved = daemon.stop(*exit.as_ref().unwrap_or(&Exit::Plain)).await;
+    exit.and(saved)
 }
 
 /// Tells the service manager, if there is one.
@@ -119,6 +123,7 @@ impl Daemon {
     async fn new(
         dir: &RunDir,
         database: Rc<SharedDatabase>,
+        state_file: StateFile,
         enable_dummy: bool,
         log: Log,
     ) -> Result<Self> {
@@ -156,6 +161,7 @@ impl Daemon {
             tls,
             switch,
             database,
+            state_file,
             admin_requests,
             stale,
         })
@@ -169,7 +175,7 @@ impl Daemon {
     async fn start(&mut self, dir: &RunDir) {
         self.read_database();
         self.follow_routes();
-        self.open_devices().await;
+        self.resume().await;
         self.reconcile();
         for bridge in &self.reconciled.spec.bridges {
             while !dir.mgmt_socket(&bridge.name).exists()
@@ -234,12 +240,16 @@ impl Daemon {
         self.refresh_statistics();
     }
 
-    async fn stop(self, exit: Exit) {
-        drop((self.connections, self.managers));
+    /// Fails if the state could not be saved.
+    async fn stop(self, exit: Exit) -> Result<()> {
         self.switch.dataplane.stop_threads();
+        let saving = (exit == Exit::Plain).then(|| self.save());
+        drop((self.connections, self.managers));
         self.devices.close_all(exit == Exit::Cleanup).await;
         // Lets the cancelled listeners remove their sockets while the directory is still ours.
         tokio::task::yield_now().await;
+        let Some(saving) = saving else { return Ok(()) };
+        saving.await.expect("saving does not panic")
     }
 }
 

@@ -17,13 +17,14 @@ mod logging;
 mod managers;
 mod metrics;
 mod reconcile;
+mod restart;
 mod routes;
 mod run_files;
 mod stream;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::thread;
+use std::{panic, process, thread};
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -35,6 +36,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Packet-outs are translated on the control thread, so it needs as much as a poll thread.
 const STACK_SIZE: usize = 64 << 20;
+/// For the threads that open devices and read saved flows, whose actions may nest deeply.
+const HELPER_STACK_SIZE: usize = 8 << 20;
 
 /// A userspace switch that takes the place of ovs-vswitchd and ovsdb-server.
 #[derive(Debug, clap::Parser)]
@@ -46,7 +49,7 @@ pub struct Options {
     /// Where to put sockets and pid files [default: $OVS_RUNDIR, else /var/run/openvswitch]
     #[arg(long, value_name = "DIR")]
     pub rundir: Option<PathBuf>,
-    /// The database, created if missing [default: conf.db in the run directory]
+    /// The database, created if missing; state is saved beside it [default: conf.db in the run directory]
     #[arg(long, value_name = "FILE")]
     pub db: Option<PathBuf>,
     /// Allow dummy bridges, and the commands that inject frames and move the clock
@@ -72,8 +75,10 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     run_with(CommandLine { options, metrics: None })
 }
 
-/// Takes over the process's log, umask and signals, and runs the switch until it is told to stop.
+/// Takes over the process's log, umask, signals and panics, and runs the switch until it is told
+/// to stop.
 pub fn run_with(command_line: CommandLine) -> anyhow::Result<()> {
+    abort_on_panic();
     let log = logging::Log::install();
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -83,8 +88,18 @@ pub fn run_with(command_line: CommandLine) -> anyhow::Result<()> {
 
     let control = thread::Builder::new().name("control".into()).stack_size(STACK_SIZE);
     let control = control.spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.thread_stack_size(HELPER_STACK_SIZE).enable_all().build()?;
         tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(command_line, log))
     });
     control.context("cannot start a thread")?.join().expect("the control thread does not panic")
+}
+
+/// A switch that has lost a task or a thread must not go on looking healthy.
+fn abort_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -53,7 +53,11 @@ impl RunFiles {
     pub fn write_pid(&self) -> Result<()> {
         self.pid_files.iter().try_for_each(|PidFile { file, path }| {
             let line = format!("{}\n", std::process::id());
-            let written = file.set_len(0).and_then(|()| (&*file).write_all(line.as_bytes()));
+            // One that another program left may be open to all, and so to their locks.
+            let written = file
+                .set_permissions(fs::Permissions::from_mode(0o600))
+                .and_then(|()| file.set_len(0))
+                .and_then(|()| (&*file).write_all(line.as_bytes()));
             written.with_context(|| format!("cannot write {}", path.display()))
         })
     }

@@ -48,19 +48,27 @@ fn the_gateway_and_a_pod_work_with_the_containers_rights() {
 }
 
 #[test]
-fn after_a_restart_nothing_is_forwarded_until_the_agent_says_so() {
+fn only_after_a_crash_does_forwarding_wait_for_the_agent() {
     require!("unshare", "ovsdb-tool");
     let mut switch = start();
     switch.add_bridge("br-int", "");
     let a = switch.add_pod("br-int", "pod-a", "", "10.0.0.1/24");
     let b = switch.add_pod("br-int", "pod-b", "", "10.0.0.2/24");
-    for end in [Switch::stop, Switch::kill] {
+    for crashes in [false, true] {
         switch.sh("ovs-vsctl set Open_vSwitch . other_config:flow-restore-wait=false");
-        end(&mut switch);
+        if crashes {
+            switch.kill()
+        } else {
+            switch.stop()
+        }
         switch.resume(&start_command());
         let key = switch.sh("ovs-vsctl get Open_vSwitch . other_config:flow-restore-wait");
         assert_eq!(key, "\"true\"");
-        a.try_sh("ping -c 1 -W 1 10.0.0.2").expect_err("nothing is forwarded");
+        if crashes {
+            a.try_sh("ping -c 1 -W 1 10.0.0.2").expect_err("nothing is forwarded");
+        } else {
+            assert_connected(&a, &b, "10.0.0.2");
+        }
         switch.sh("ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait");
         assert_connected(&a, &b, "10.0.0.2");
     }

@@ -39,7 +39,7 @@ pub struct Reconciled {
     /// The `next_cfg` that the last pass saw.
     last_cfg: i64,
     /// By bridge.
-    numbering: BTreeMap<String, Numbering>,
+    pub numbering: BTreeMap<String, Numbering>,
     /// The faults that still stand, so that each is logged once.
     logged: BTreeSet<String>,
     statistics_at: Time,
@@ -70,6 +70,13 @@ impl Daemon {
         self.configure_dataplane();
         self.mirroring.set(self.reconciled.wanted.mirrors_connections(), &self.switch.dataplane);
         self.converge_devices();
+        self.configure_switch();
+        self.devices.free_retired();
+        self.write_back(false);
+    }
+
+    /// Makes the bridges, of the devices that are open.
+    pub fn configure_switch(&mut self) {
         let spec = self.describe_switch();
         let changed = spec != self.reconciled.spec;
         if changed {
@@ -79,8 +86,6 @@ impl Daemon {
             self.copy_neighbours();
         }
         self.configure_bfd(changed);
-        self.devices.free_retired();
-        self.write_back(false);
     }
 
     /// Writes the counters to the database if that is due.

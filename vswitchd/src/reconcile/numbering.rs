@@ -31,6 +31,15 @@ impl Numbering {
         self.numbers.get(name).copied()
     }
 
+    pub fn spent(&self) -> Vec<u16> {
+        self.spent.iter().copied().collect()
+    }
+
+    /// Counts `numbers` as used, by an earlier run whose flows go on.
+    pub fn spend(&mut self, numbers: &[u16]) {
+        self.spent.extend(numbers);
+    }
+
     /// Numbers the bridge's interfaces. Among equals, the earlier claim wins.
     pub fn assign(&mut self, claims: &[Claim]) {
         let old = std::mem::take(&mut self.numbers);

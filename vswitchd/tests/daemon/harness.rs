@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -96,13 +98,27 @@ impl Daemon {
         self.dir.path()
     }
 
-    pub fn kill_and_restart(&mut self) {
-        self.processes.clear();
-        self.launch(&mut vswitchd(self.dir()), LOG);
+    /// Stops the daemon cleanly, and starts it again.
+    pub fn restart(&mut self) {
+        self.exit();
+        self.resume();
+    }
+
+    /// Kills the daemon if it still runs, and waits for a new one.
+    pub fn resume(&mut self) {
+        self.relaunch(|command| command);
         self.wait_until_serving();
     }
 
-    /// Starts the daemon again after [`Self::exit`], with changes to its command.
+    pub fn pid(&self) -> u32 {
+        self.processes[0].0.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+    }
+
+    /// Kills the daemon if it still runs, and starts another with changes to its command.
     pub fn relaunch(&mut self, change: impl FnOnce(&mut Command) -> &mut Command) {
         self.processes.clear();
         self.launch(change(&mut vswitchd(self.dir())), LOG);

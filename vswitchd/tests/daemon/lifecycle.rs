@@ -13,7 +13,9 @@ fn refusal(command: &mut Command) -> String {
 
 fn visible_files(dir: &Path) -> Vec<String> {
     let names = fs::read_dir(dir).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-    names.filter(|name| !name.starts_with('.')).collect()
+    let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+    names.sort();
+    names
 }
 
 #[test]
@@ -38,18 +40,18 @@ fn a_bad_file_stops_the_start_before_anything_is_made() {
 }
 
 #[test]
-fn a_crash_loses_no_number_or_identity_and_an_exit_leaves_only_the_database() {
+fn a_crash_loses_no_number_or_identity_and_an_exit_leaves_only_what_is_kept() {
     let Some(mut daemon) = Daemon::start() else { return };
     ["z", "gone", "a"].into_iter().for_each(|name| daemon.add_dummy(name, ""));
     daemon.vsctl("del-port gone");
     let before = daemon.ofctl("show br0");
     assert!(before.contains("1(z)") && before.contains("3(a)"), "{before}");
 
-    daemon.kill_and_restart();
+    daemon.resume();
     daemon.vsctl("wait-until bridge br0 datapath_id!=[]");
     assert_eq!(daemon.ofctl("show br0"), before);
     daemon.exit();
-    assert_eq!(visible_files(daemon.dir()), ["conf.db"]);
+    assert_eq!(visible_files(daemon.dir()), ["conf.db", "conf.db.state"]);
 }
 
 #[test]

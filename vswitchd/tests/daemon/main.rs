@@ -1,12 +1,15 @@
 //! The daemon as a process, driven by OVS's own tools. Its bridges are dummies, so no test needs
 //! privileges or touches the host's network beyond the loopback interface.
 
+mod access;
 mod bfd;
 mod controllers;
+mod crashes;
 mod harness;
 mod lifecycle;
 mod managers;
 mod pki;
 mod reconciling;
+mod restarts;
 mod sessions;
 mod tls;
