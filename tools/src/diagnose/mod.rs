@@ -1,12 +1,26 @@
 //! The commands that ask the daemon what it is doing with packets.
 
+mod capture;
+mod drops;
+mod top;
+mod trace;
+
 use std::io::Write;
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
+use serde::de::DeserializeOwned;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 use vswitch_config::RunDir;
+use vswitch_ovsdb::Client;
+use vswitch_report::{Connection, command};
 
-use crate::daemon;
+use crate::output::print_json;
+use crate::{daemon, printable};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -15,9 +29,24 @@ pub enum Command {
         /// Only those of one zone
         #[arg(value_name = "zone=N", value_parser = parse_zone)]
         zone: Option<u16>,
+        #[arg(from_global)]
+        json: bool,
     },
-    /// Print how many packets were dropped, by reason
-    Drops,
+    /// Print how many packets were dropped, by port and reason, and by which flows
+    Drops(drops::Options),
+    /// Print the way that a packet would take now, and what would become of it
+    Trace(trace::Options),
+    /// Write the frames that enter and leave by a port, as pcapng
+    Capture(capture::Options),
+    /// Watch ports, threads, the cache, connections and the busiest flows
+    Top(top::Options),
+}
+
+impl Command {
+    /// Whether it runs until it is stopped, and so takes `--timeout` as the time to end cleanly.
+    pub fn is_open_ended(&self) -> bool {
+        matches!(self, Self::Capture(_) | Self::Top(top::Options { json: false, .. }))
+    }
 }
 
 fn parse_zone(text: &str) -> Result<u16, &'static str> {
@@ -27,12 +56,52 @@ fn parse_zone(text: &str) -> Result<u16, &'static str> {
 
 pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     match command {
-        Command::DumpConntrack { zone } => daemon::call(
+        Command::DumpConntrack { zone, json: false } => daemon::call(
             rundir,
             "dpctl/dump-conntrack",
             zone.map(|zone| format!("zone={zone}")),
             out,
         ),
-        Command::Drops => daemon::call(rundir, "dpctl/show-drops", [], out),
+        Command::DumpConntrack { zone, json: true } => {
+            let (daemon, zone) = (&mut daemon::control(rundir)?, zone.map(|it| it.to_string()));
+            print_json(&ask::<Vec<Connection>>(daemon, command::CONNECTIONS, zone)?, out)
+        }
+        Command::Drops(options) => drops::run(&options, rundir, out),
+        Command::Trace(options) => trace::run(options, rundir, out),
+        Command::Capture(options) => capture::run(options, rundir, out),
+        Command::Top(options) => top::run(&options, rundir, out),
     }
+}
+
+fn ask<T: DeserializeOwned>(
+    daemon: &mut Client,
+    name: &str,
+    argument: Option<String>,
+) -> Result<T> {
+    let answer = daemon.call(name, argument.into_iter().map(Into::into).collect())?;
+    serde_json::from_str(answer.as_str().unwrap_or_default())
+        .context("cannot read the switch's answer; is vswitchd of another version?")
+}
+
+/// Text that holds users' names, made fit to be one line of a terminal.
+fn plain(text: impl ToString) -> String {
+    printable(&text.to_string()).replace('\n', "\\n").replace('\t', "\\t")
+}
+
+/// Sends `stop()` for each signal that asks the process to end, and when `timeout` is up.
+fn stop_on_request<T: Send + 'static>(
+    events: &Sender<T>,
+    timeout: Option<u32>,
+    stop: fn() -> T,
+) -> Result<()> {
+    let (mut signals, sender) = (Signals::new([SIGINT, SIGTERM, SIGHUP])?, events.clone());
+    thread::spawn(move || signals.forever().try_for_each(|_| sender.send(stop())));
+    if let Some(seconds) = timeout.filter(|&seconds| seconds > 0) {
+        let sender = events.clone();
+        thread::spawn(move || {
+            thread::sleep(Duration::from_secs(seconds.into()));
+            sender.send(stop())
+        });
+    }
+    Ok(())
 }
