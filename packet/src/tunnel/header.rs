@@ -5,7 +5,7 @@ use crate::layout::{ETHERNET_LEN, read};
 use crate::{Key, Packet, TooLong};
 
 /// Without options, for both kinds.
-const HEADER_LEN: usize = 8;
+pub(super) const HEADER_LEN: usize = 8;
 const VXLAN_HAS_VNI: [u8; 4] = [0x08, 0, 0, 0];
 const GENEVE_OAM: u8 = 0x80;
 const GENEVE_HAS_CRITICAL: u8 = 0x40;

@@ -2,6 +2,7 @@
 
 mod datagram;
 mod header;
+mod large;
 mod outer;
 
 pub use datagram::unpack;

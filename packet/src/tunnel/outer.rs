@@ -153,7 +153,7 @@ impl Packet {
         self.offload.segment_size != 0 && !self.inner_is_partial()
     }
 
-    fn inner_is_partial(&self) -> bool {
+    pub(super) fn inner_is_partial(&self) -> bool {
         matches!(self.offload.checksum, Checksum::Partial { .. }) && !self.transport_is_partial()
     }
 
