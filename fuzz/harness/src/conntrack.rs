@@ -28,14 +28,19 @@ pub fn run(input: &[u8]) {
         conntrack.flush(&Filter::default());
         let start = clock.get() + FRAGMENT_TIMEOUT;
         conntrack.sweep(start);
-        clock.set(converse(conntrack, input, start));
+        clock.set(converse(conntrack, input::parts(input), start));
+        assert!(conntrack.len(clock.get()) <= MAX_CONNECTIONS);
     });
 }
 
 /// Returns the time at the end.
-fn converse(conntrack: &Conntrack, input: &[u8], mut now: Time) -> Time {
+pub(crate) fn converse<'a>(
+    conntrack: &Conntrack,
+    parts: impl Iterator<Item = &'a [u8]>,
+    mut now: Time,
+) -> Time {
     let (pool, mut last) = (&mut Pool::default(), Key::ZERO);
-    for mut part in input::parts(input).map(Choices) {
+    for mut part in parts.map(Choices) {
         let [commit, is_answer, force, zone, check_sequence] = part.flags();
         let (nat, helper, pause) = (part.byte(), part.byte(), part.byte());
         let mut packet = frames::receive(part);
@@ -50,8 +55,7 @@ fn converse(conntrack: &Conntrack, input: &[u8], mut now: Time) -> Time {
         last = track(conntrack, packet, &request, pool, now).unwrap_or(last);
     }
     conntrack.sweep(now);
-    let connections: Vec<_> = conntrack.dump(None, now).iter().map(ToString::to_string).collect();
-    assert!(connections.len() <= MAX_CONNECTIONS);
+    conntrack.dump(None, now).iter().for_each(|connection| _ = connection.to_string());
     now
 }
 

@@ -9,6 +9,7 @@ pub mod openflow;
 pub mod ovsdb_file;
 pub mod ovsdb_requests;
 pub mod packet;
+pub mod saved_state;
 pub mod tunnel;
 
 mod database;
@@ -29,5 +30,13 @@ macro_rules! targets {
     };
 }
 
-pub const TARGETS: &[Target] =
-    targets![packet, conntrack, tunnel, openflow, flow_text, ovsdb_requests, ovsdb_file];
+pub const TARGETS: &[Target] = targets![
+    packet,
+    conntrack,
+    tunnel,
+    openflow,
+    flow_text,
+    ovsdb_requests,
+    ovsdb_file,
+    saved_state
+];

@@ -4,7 +4,7 @@
 
 use vswitch_packet::key::{self, eth_type};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
-use vswitch_packet::{Checksum, Mac, Packet, Pool, VlanLimit, Words, coalesce};
+use vswitch_packet::{Checksum, Key, Mac, Packet, Pool, VlanLimit, Words, coalesce};
 
 use crate::frames::{self, Cut, assert_key_is_fresh, extracted, has_right_checksums, pieces};
 use crate::input::{self, Choices};
@@ -12,6 +12,7 @@ use crate::scenarios;
 
 const MAX_STEPS: usize = 12;
 const KINDS_OF_STEP: u8 = 14;
+const SEGMENT: u8 = 9;
 /// Cutting into more pieces than this only takes longer.
 const MAX_PIECES: usize = 64;
 
@@ -38,7 +39,7 @@ fn take_step(packet: &mut Packet, mut step: Choices) {
         6 => packet.detect_partial_checksum(),
         7 => packet.truncate(step.u16().into()),
         8 => _ = packet.extract(step.one_of(&[VlanLimit::One, VlanLimit::Two])),
-        9 => segment(packet),
+        SEGMENT => segment(packet),
         10 => fragment(packet, step.u16()),
         11 => _ = packet.decapsulate(step.one_of(&kinds)),
         12 => {
@@ -96,7 +97,20 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let word = key::HEADER_WORDS.start + number % key::HEADER_WORDS.len();
         let rewrite = [[KINDS_OF_STEP - 1, word as u8].as_slice(), &[0x5a; 16]].concat();
         let other = vec![number as u8 % KINDS_OF_STEP, 0, 64];
-        input::join(&[[&[0, 24][..], &frame].concat(), rewrite, other, vec![9]])
+        input::join(&[[&[0, 24][..], &frame].concat(), rewrite, other, vec![SEGMENT]])
     };
-    frames.enumerate().map(seed).collect()
+    frames.enumerate().map(seed).chain([large_inside_a_tunnel()]).collect()
+}
+
+fn large_inside_a_tunnel() -> Vec<u8> {
+    let header =
+        Encapsulation::new(Kind::Vxlan, 1, Mac::BROADCAST, Mac::BROADCAST, &Key::ZERO, &[]);
+    let mut packet = extracted(&frames::tcp(frames::ENDS[0], ".", [1, 1], &[7; 70]));
+    let start = packet.l4_offset().expect("it is IP") + header.overhead();
+    packet.encapsulate(&header).expect("it is small");
+    let (is_partial, segment_size, offset) = (0b100, 24, 16);
+    input::join(&[
+        [&[is_partial, segment_size, start as u8, offset], packet.bytes()].concat(),
+        vec![SEGMENT],
+    ])
 }

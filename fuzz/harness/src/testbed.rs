@@ -19,6 +19,7 @@ use vswitch_rig::tunnels::GENEVE;
 
 use crate::frames::extracted;
 
+pub const BRIDGE: &str = "br0";
 /// So small that entries are evicted too.
 const FLOW_LIMIT: usize = 8;
 
@@ -80,7 +81,7 @@ impl Testbed {
                 flow.display(&names, true).to_string();
                 let flow = &flow.matches.display(&names).to_string();
                 let _ =
-                    self.switch.trace(&TraceRequest { bridge: "br0", flow, ..Default::default() });
+                    self.switch.trace(&TraceRequest { bridge: BRIDGE, flow, ..Default::default() });
             }
         }
         self.switch.dataplane.clock.warp(Duration::from_secs(100));

@@ -3,7 +3,6 @@
 mod checksum;
 mod extract;
 mod frames;
-mod hostile;
 mod pieces;
 mod rewrite;
 mod tunnel;
