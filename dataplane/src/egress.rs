@@ -124,7 +124,7 @@ pub(crate) fn lower(
     let result = if packet.fragment_size != 0 {
         packet.finish_checksum();
         packet.fragment(pool, emit).map_err(|_| DropReason::BadOffload)
-    } else if packet.offload.segment_size != 0 && !offloads.segmentation {
+    } else if segment_size != 0 && (!offloads.segmentation || packet.is_large_inside()) {
         packet.segment(pool, emit).map_err(|_| DropReason::BadOffload)
     } else {
         emit(packet);

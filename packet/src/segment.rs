@@ -61,6 +61,8 @@ impl Segment<'_> {
         packet.offload.checksum = self.layout.partial().unwrap_or_default();
         if packet.layout.transport == Transport::Tcp {
             packet.key.set(key::TCP_FLAGS, read16(packet.l4(), tcp::FLAGS - 1).into());
+        } else if whole.is_large_inside() {
+            packet.fit_outer_headers(self.index);
         }
         packet
     }
@@ -74,12 +76,17 @@ impl Packet {
         pool: &mut Pool,
         mut emit: impl FnMut(Box<Packet>),
     ) -> Result<(), CannotSegment> {
-        self.segments()?.for_each(|segment| emit(segment.to_packet(self, pool)));
+        self.cut()?.for_each(|segment| emit(segment.to_packet(self, pool)));
         Ok(())
     }
 
-    /// The same frames, for a caller that can send them without copying their payload.
+    /// The same frames, for a caller that can send them without copying their payload. That is not
+    /// possible inside a tunnel, whose checksum covers the inner one.
     pub fn segments(&self) -> Result<impl Iterator<Item = Segment<'_>>, CannotSegment> {
+        if self.is_large_inside() { Err(CannotSegment) } else { self.cut() }
+    }
+
+    fn cut(&self) -> Result<impl Iterator<Item = Segment<'_>>, CannotSegment> {
         let (layout, header_len) = self.segmentable().ok_or(CannotSegment)?;
         let (headers, payload) = self.bytes()[..layout.end()].split_at(header_len);
         let size = usize::from(self.offload.segment_size);
@@ -108,9 +115,12 @@ impl Packet {
 
     /// The layout of the packet to cut, and the length of the headers that every segment repeats.
     fn segmentable(&self) -> Option<(Layout, usize)> {
-        let layout = self.layout.find_ip(self.bytes())?;
+        let layout = match self.is_large_inside() {
+            true => self.inner_layout()?,
+            false => self.layout.find_ip(self.bytes())?,
+        };
         let (checksum, partial) = (self.offload.checksum, layout.partial()?);
-        // A partial checksum further in means that what is to be cut is inside a tunnel.
+        // A partial checksum further in means that what is to be cut is inside a tunnel of another kind.
         let is_tunnelled = matches!(checksum, Checksum::Partial { .. }) && checksum != partial;
         let header_len = layout.payload(self.bytes())?;
         (self.offload.segment_size != 0 && !is_tunnelled).then_some((layout, header_len))
