@@ -24,6 +24,9 @@ use crate::state::State;
 use crate::translate::Record;
 
 const MAX_ACCOUNTS: usize = 4096;
+/// Listed with the drops, since it often explains them.
+const MALFORMED: &str = "malformed_but_switched";
+const MALFORMED_MEANING: &str = "Not a drop: the packet has a broken IP or transport header.";
 
 /// Where in a pipeline something happened, as exactly as translation knows.
 #[derive(Clone)]
@@ -172,15 +175,17 @@ impl Switch {
         let mut all = BTreeMap::new();
         let ports = self.dataplane.ports();
         for port in &ports {
-            for (reason, packets) in port.drops.iter() {
+            let counts = port.drops.iter().map(|(it, packets)| (it.name(), it.meaning(), packets));
+            let malformed = (MALFORMED, MALFORMED_MEANING, port.malformed.load(Relaxed));
+            for (reason, meaning, packets) in counts.chain([malformed]).filter(|it| it.2 > 0) {
                 let drops = Drops {
                     port: port.name.clone(),
-                    reason: reason.name().into(),
-                    meaning: reason.meaning().into(),
+                    reason: reason.into(),
+                    meaning: meaning.into(),
                     packets,
                     culprits: Vec::new(),
                 };
-                all.insert((&port.name, reason.name(), Arc::as_ptr(port)), drops);
+                all.insert((&port.name, reason, Arc::as_ptr(port)), drops);
             }
         }
         let state = self.state.read();

@@ -10,6 +10,8 @@ use vswitch_openflow::Match;
 use vswitch_packet::key::{self, VLAN_PRESENT, eth_type, ip_proto};
 use vswitch_packet::{Bits, Checksum, Mac, Packet, Pool, VlanLimit, neighbour};
 
+/// Unlike the destination, or a learning bridge would find both on the input port.
+const SOURCE: Mac = Mac([2, 0, 0, 0, 0, 0]);
 const TTL: u8 = 64;
 const FOR_EXPERIMENTS: u128 = 253;
 const SYN: u128 = 2;
@@ -28,6 +30,7 @@ pub(super) fn compose(fields: &Match, len: u16, icmp_id: u16, limit: VlanLimit) 
     let padding = usize::from(len).saturating_sub(bare);
     let mut packet = Pool::default().copy_in(&frame(fields, icmp_id, padding));
     packet.extract(limit);
+    packet.set(key::ETH_SRC, SOURCE.to_bits());
     if tci != 0 {
         packet.push_vlan(eth_type::VLAN, tci & !VLAN_PRESENT).expect("there is room for a tag");
     }

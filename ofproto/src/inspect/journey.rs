@@ -157,6 +157,8 @@ impl Journey<'_> {
         let too_long = |_| dropped(DropReason::NoHeadroom, None);
         let packet = &mut copy.packet;
         match action {
+            &Action::Drop(reason) => return Err(self.blamed(leg, action, reason).into()),
+            _ if self.trace.truncated => {}
             &Action::Set { word, value, mask } => packet.rewrite(word.into(), value, mask),
             Action::SetTunnelOptions(options) => packet.set_tunnel_options(options),
             &Action::PushVlan { tpid, tci } => packet.push_vlan(tpid, tci).map_err(too_long)?,
@@ -174,8 +176,6 @@ impl Journey<'_> {
             &Action::CheckLength(limit) => {
                 packet.key.set(key::BRANCH, Action::is_longer(packet, limit).into());
             }
-            &Action::Drop(reason) => return Err(self.blamed(leg, action, reason).into()),
-            _ if self.trace.truncated => {}
             _ => self.send(leg, action, copy.clone()),
         }
         Ok(())

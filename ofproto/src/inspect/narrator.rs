@@ -55,7 +55,12 @@ impl Narrator {
 
     pub fn hear(&mut self, scene: Scene, note: Note, namer: &mut Namer) {
         let Scene { bridge, flow, nesting } = scene;
-        let (depth, before) = (self.depths.of(nesting, &note), self.before.take());
+        let before = self.before.take();
+        // A bridge that is entered by a patch port is shown within the flow that led there.
+        if matches!(note, Note::Bridge) && nesting > 0 {
+            return;
+        }
+        let depth = self.depths.of(nesting, &note);
         let event = match note {
             Note::Lookup(id, rule, _) => {
                 let flow = rule.map(|rule| namer.flow(bridge, rule));

@@ -58,6 +58,12 @@ impl View {
         let shown = self.focus.map_or(0..PANELS.len(), |index| index..index + 1);
         let mut panels: Vec<_> = PANELS[shown].iter().map(|make| make(rates)).collect();
         panels.retain(|panel| self.focus.is_some() || !panel.rows.is_empty());
+        // A heading alone tells nothing. The summary stands in for the threads, so they go first.
+        let fitting = usize::from(body.height / 2).max(1);
+        if panels.len() > fitting {
+            panels.remove(0);
+            panels.truncate(fitting);
+        }
         let wanted: Vec<_> = panels.iter().map(|panel| 1 + panel.rows.len()).collect();
         let is_roomy = usize::from(body.height) >= 4 * panels.len();
         let margin = u16::from(is_roomy);
@@ -245,6 +251,7 @@ mod tests {
             let screen = screen(&view, width, height);
             assert_eq!(screen.matches("123").count(), screen.matches("123.0M").count(), "{screen}");
         }
+        assert!(screen(&view, 20, 4).contains("port-49"));
         let screen = screen(&view, 80, 12);
         assert!(screen.contains("THREAD") && screen.contains("and 46 more"), "{screen}");
         assert!(screen.contains("port-49") && !screen.contains("port-45"), "{screen}");
