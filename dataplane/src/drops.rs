@@ -98,3 +98,16 @@ impl Drops {
         DropReason::ALL.iter().map(|&reason| (reason, self.get(reason))).filter(|&(_, n)| n > 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_says_what_to_do_about_every_reason() {
+        let manual = include_str!("../../docs/troubleshooting.md");
+        for reason in DropReason::ALL {
+            assert!(manual.contains(&format!("`{}`", reason.name())), "{reason:?}");
+        }
+    }
+}

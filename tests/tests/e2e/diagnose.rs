@@ -1,1 +1,0 @@
-//! Trace, drops, capture, top and metrics.
