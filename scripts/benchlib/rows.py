@@ -11,6 +11,7 @@ import dpdk
 import synthetic
 from control import add_port, flow_cost, idle_cpu, load_flows, rate_among_ports
 from engine import Workload, packet_cost
+from floods import flood_rows
 from pipeline import Pipeline
 from probes import open_connections, packet_rate, rate_under_flow_mods, round_trip, tcp_stream
 from programs import build_forwarder, unpack_ovs_dpdk
@@ -287,6 +288,7 @@ def all_rows(scale: float) -> dict[str, Row]:
     return {
         **_engine_rows(size),
         **_rate_rows(size),
+        **flood_rows(size(10_000)),
         **_stream_rows(),
         **_connection_rows(size),
         **_flow_rows("load", size(100_000), bundle=False, time_ratio=0.5),

@@ -32,8 +32,7 @@ class Vswitch:
     br_phy: bool = False
 
     def install(self, node: Node) -> None:
-        node.host.spawn("vswitchd", SWITCH_CPU)
-        _initialise(node.host, self.other_config)
+        start_vswitch(node.host, self.other_config)
         _add_bridges(node, self.port_type, self.br_phy)
 
 
@@ -94,6 +93,11 @@ def running(switch: Switch, pipeline: Pipeline, across_nodes: bool = False) -> I
         yield nodes
 
 
+def start_vswitch(host: Host, other_config: tuple[str, ...]) -> None:
+    host.spawn("vswitchd", SWITCH_CPU)
+    _initialise(host, other_config)
+
+
 def start_ovs(host: Host, program: str, other_config: tuple[str, ...], main_cpu: int) -> None:
     host.sh("ovsdb-tool create conf.db")
     host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off", TRAFFIC_CPU)
@@ -125,20 +129,20 @@ def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
     """The same commands set up vswitch and Open vSwitch."""
     host, pipeline = node.host, node.pipeline
     add_bridge(host)
-    _add_port(host, "br0", "gw0", f"type=internal ofport_request={GATEWAY_PORT}")
+    add_port(host, "br0", "gw0", f"type=internal ofport_request={GATEWAY_PORT}")
     for number, device in enumerate(POD_DEVICES, POD_A_PORT):
-        _add_port(host, "br0", device, f"type={port_type} ofport_request={number}")
+        add_port(host, "br0", device, f"type={port_type} ofport_request={number}")
     if node.has_uplink:
         if br_phy:
             host.sh("ovs-vsctl add-br br-phy -- set Bridge br-phy datapath_type=netdev")
-            _add_port(host, "br-phy", UPLINK, f"type={port_type}")
+            add_port(host, "br-phy", UPLINK, f"type={port_type}")
         owner = "br-phy" if br_phy else UPLINK
         host.sh(f"ip link set dev {owner} up; ip address add {pipeline.node} dev {owner}")
         tunnel = f"type=geneve options:remote_ip=flow options:key=flow ofport_request={TUNNEL_PORT}"
-        _add_port(host, "br0", "tun0", tunnel)
+        add_port(host, "br0", "tun0", tunnel)
     load_pipeline(host, pipeline)
 
 
-def _add_port(host: Host, bridge: str, name: str, settings: str) -> None:
+def add_port(host: Host, bridge: str, name: str, settings: str) -> None:
     host.sh(f"""ovs-vsctl add-port {bridge} {name} -- set Interface {name} {settings}
         test "$(ovs-vsctl get Interface {name} error)" = []""")
