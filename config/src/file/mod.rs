@@ -10,6 +10,7 @@ mod syntax;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use difference::{Difference, Preview};
@@ -97,11 +98,21 @@ fn unreadable(path: &Path, cause: io::Error) -> FileError {
 }
 
 fn check(text: &str) -> Result<Wanted, Fault> {
-    let file = toml::from_str(text).map_err(|error: toml::de::Error| Fault {
-        at: error.span().map_or(0, |span| span.start),
-        message: syntax::explain(error.message()),
+    let file = toml::from_str(text).map_err(|error: toml::de::Error| {
+        let span = error.span().unwrap_or_default();
+        let explained = || Fault { at: span.start, message: syntax::explain(error.message()) };
+        odd_blank(text, span.clone()).unwrap_or_else(explained)
     })?;
     rows::of_file(&file)
+}
+
+/// A blank that only looks like a space, as web pages have, in the part that TOML refused.
+fn odd_blank(text: &str, span: Range<usize>) -> Option<Fault> {
+    let first_line = text.get(span.clone())?.lines().next()?;
+    let mut letters = first_line.char_indices();
+    let (at, blank) = letters.find(|(_, letter)| letter.is_whitespace() && !letter.is_ascii())?;
+    let message = format!("this blank is U+{:04X}; type a plain space", u32::from(blank));
+    Some(Fault { at: span.start + at, message })
 }
 
 fn locate(path: &Path, text: &str, Fault { at, message }: Fault) -> FileError {

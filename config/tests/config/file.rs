@@ -37,6 +37,8 @@ fn an_error_names_its_place_and_cause() {
     let mut host = Host::new("");
     for (text, expected) in [
         ("[bridge.b]\nfail_mod = 1", "f:2:1: unknown field `fail_mod`; did you mean `fail_mode`?"),
+        ("[switch]\nvlan_limit =\u{a0}2", "f:2:13: this blank is U+00A0"),
+        ("[switch]\nvlan_limit\u{a0}= 2", "f:2:11: this blank is U+00A0"),
         ("[Bridges.b]", "f:1:2: unknown field `Bridges`; did you mean `bridge`?"),
         (
             "[bridge.b.port.p]\nremote = 1",

@@ -186,13 +186,18 @@ impl<'a> Span<'a> {
 
     /// Says that this is no known `what`, and suggests the nearest of `known`.
     pub fn unknown(self, what: &str, known: impl IntoIterator<Item: ToString>) -> ParseError {
+        let hint = self.hint(known);
+        self.error(format!("unknown {what} {}{hint}", self.quoted()))
+    }
+
+    /// `; did you mean "…"?` with the nearest of `known`, or nothing if none is near.
+    pub fn hint(self, known: impl IntoIterator<Item: ToString>) -> String {
         let typed: String = self.chars().take(QUOTED_CHARS).collect();
         let typed = typed.to_lowercase();
         let distance = |name: &String| strsim::osa_distance(&typed, &name.to_lowercase());
         let nearest = known.into_iter().map(|name| name.to_string()).min_by_key(distance);
         let near = nearest.filter(|name| distance(name) <= typed.len().div_ceil(3));
-        let hint = near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
-        self.error(format!("unknown {what} {}{hint}", self.quoted()))
+        near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
     }
 
     /// Places here an error from a check that the wire forms share.

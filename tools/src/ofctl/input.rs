@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use anstream::adapter::strip_str;
 use anyhow::{Context, Result, anyhow, ensure};
 use vswitch_openflow::message::text::{self, FileError, Numbered};
 use vswitch_openflow::text::{Names, ParseError};
@@ -84,5 +85,7 @@ fn read(source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_LEN, "it is larger than the limit of 1 GiB");
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    // A dump can be saved with its colours.
+    Ok(if text.contains('\x1b') { strip_str(&text).to_string() } else { text.into_owned() })
 }

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 use vswitch_openflow::Field;
 use vswitch_openflow::message::FlowStats;
+use vswitch_openflow::text::Span;
 
 const ASCENDING: &str = "sort";
 const DESCENDING: &str = "rsort";
@@ -36,12 +37,15 @@ impl Sort {
 }
 
 impl Key {
-    fn parse(name: &str) -> Result<Self, &'static str> {
+    fn parse(name: &str) -> Result<Self, String> {
         if name.eq_ignore_ascii_case("priority") {
             return Ok(Self::Priority);
         }
         let field = Field::from_name(name).filter(|field| field.bits().is_some());
-        field.map(Self::Field).ok_or("name a match field, or priority")
+        let known = Field::all().flat_map(Field::names).chain(["priority".into()]);
+        let expected =
+            || format!("name a match field, or priority{}", Span::from(name).hint(known));
+        field.map(Self::Field).ok_or_else(expected)
     }
 
     fn of(self, flow: &FlowStats) -> Option<u128> {

@@ -1,5 +1,7 @@
 //! Finding a switch's OpenFlow socket.
 
+use std::collections::BTreeSet;
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
@@ -7,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use vswitch_config::RunDir;
+use vswitch_openflow::text::Span;
 
 use crate::daemon;
 
@@ -55,7 +58,12 @@ impl Target {
 
 fn missing_bridge(name: &str, rundir: &RunDir, error: io::Error) -> anyhow::Error {
     if error.kind() == ErrorKind::NotFound && UnixStream::connect(rundir.db_socket()).is_ok() {
-        return anyhow!("there is no bridge {name}; `vswitchctl show` lists the bridges");
+        let files = fs::read_dir(rundir.path()).into_iter().flatten().flatten();
+        let bridge =
+            |file: DirEntry| Some(file.file_name().to_str()?.strip_suffix(".mgmt")?.to_owned());
+        let hint = Span::from(name).hint(files.filter_map(bridge).collect::<BTreeSet<_>>());
+        let advice = if hint.is_empty() { "; `vswitchctl show` lists the bridges" } else { &hint };
+        return anyhow!("there is no bridge {name}{advice}");
     }
     daemon::unreachable(&rundir.mgmt_socket(name), error)
 }

@@ -73,20 +73,19 @@ fn what_only_later_versions_can_tell_is_a_difference() {
 }
 
 #[test]
-fn replacing_has_the_stock_tool_s_effect() {
+fn replacing_leaves_what_the_stock_tool_loads_into_an_empty_switch() {
     let Some(ovs) = Ovs::start() else { return };
     let odd_vlans = "dl_vlan=0xffff,actions=1\nvlan_tci=0x3000/0x3000,actions=1\n";
-    let new = "priority=2,in_port=12,actions=drop\nvlan_tci=0x5000/0x5000,actions=1\n\
-               priority=4,arp,actions=move:NXM_OF_ARP_SPA[]->NXM_NX_REG1[],CONTROLLER\n";
+    let new = "priority=2,in_port=12,actions=drop\ntable=9,vlan_tci=0x5000/0x5000,actions=1\n\
+               table=2,priority=4,arp,actions=move:NXM_OF_ARP_SPA[]->NXM_NX_REG1[],CONTROLLER\n";
+    ovs.ok(STOCK, "add-groups br0 -", GROUPS);
+    ovs.ok(STOCK, "add-flows br0 -", new);
+    let expected = ovs.state();
     for options in ["", "--readd", "-OOpenFlow10"] {
-        let [ours, stock] = [OURS, STOCK].map(|tool| {
-            ovs.clear();
-            ovs.ok(STOCK, "add-groups br0 -", GROUPS);
-            ovs.ok(STOCK, "add-flows br0 -", &[FLOWS, odd_vlans].concat());
-            ovs.ok(tool, &format!("{options} replace-flows br0 -"), new);
-            ovs.state()
-        });
-        assert_eq!(ours, stock, "{options}");
+        ovs.ok(STOCK, "del-flows br0", "");
+        ovs.ok(STOCK, "add-flows br0 -", &[FLOWS, odd_vlans].concat());
+        ovs.ok(OURS, &format!("{options} replace-flows br0 -"), new);
+        assert_eq!(ovs.state(), expected, "{options}");
     }
 }
 

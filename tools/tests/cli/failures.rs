@@ -29,6 +29,8 @@ fn a_missing_bridge_or_file() {
     let ovs = Ovs::stopped();
     let _database = UnixListener::bind(ovs.dir.path().join("db.sock")).unwrap();
     assert!(ovs.refused("show br9", "").contains("there is no bridge br9"));
+    let _bridge = UnixListener::bind(ovs.dir.path().join("br-int.mgmt")).unwrap();
+    assert!(ovs.refused("show br-itn", "").ends_with("did you mean \"br-int\"?\n"));
     assert!(ovs.refused("add-flows br9 nothing", "").contains("cannot read nothing"));
 }
 

@@ -3,5 +3,6 @@
 mod compare;
 mod dumps;
 mod failures;
+mod files;
 mod loads;
 mod ovs;

@@ -43,7 +43,9 @@ pub fn parse_file<T>(
     text: &str,
     parse: impl Fn(&str) -> Parsed<T>,
 ) -> Result<Vec<Numbered<T>>, FileError> {
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    // Files that were joined have a byte-order mark each.
+    let lines = lines.map(|line| line.trim_start_matches('\u{feff}'));
     let numbered = lines.map(without_comment).zip(1..);
     let parse = |(text, line)| match parse(text) {
         Ok(value) => Ok(Numbered { line, value }),

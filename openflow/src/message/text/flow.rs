@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::blanks::forgiving;
 use super::{leading_command, lookup, parse_group_id, seconds};
 use crate::message::{
     Aggregate, CookieFilter, FlowCommand, FlowFilter, FlowFlags, FlowMod, FlowStats, TABLE_COUNT,
@@ -60,6 +61,10 @@ const SETTINGS: [(&str, Setting); 13] = [
 /// A modification gets OpenFlow 1.0's meaning, which later versions drop when it is encoded: unless
 /// it selects by cookie, it sets the cookie and adds the flow if there is none.
 pub fn parse_flow(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed<FlowMod> {
+    forgiving(line, |line| parse_line(line, command, names))
+}
+
+fn parse_line(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed<FlowMod> {
     let (command, line) = match command {
         None => leading_command(line.into(), &COMMANDS),
         given => (given, line.into()),

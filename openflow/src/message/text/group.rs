@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use super::blanks::forgiving;
 use super::{leading_command, lookup};
 use crate::field::Entry;
 use crate::message::group::whole_mask;
 use crate::message::{
     Bucket, BucketPosition, Group, GroupMod, GroupType, Selection, has_bucket_ids,
 };
-use crate::text::{Names, Pair, Parsed, Span};
+use crate::text::{Names, Pair, ParseError, Parsed, Span};
 use crate::{Field, GroupId, OfPort, Value, Version, action};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +84,10 @@ pub fn parse_group_id(text: Span) -> Parsed<Option<GroupId>> {
 
 /// Parses a group for `command`. With `None` the line may begin with a command, and else adds.
 pub fn parse_group(line: &str, command: Option<GroupCommand>, names: &Names) -> Parsed<GroupMod> {
+    forgiving(line, |line| parse_line(line, command, names))
+}
+
+fn parse_line(line: &str, command: Option<GroupCommand>, names: &Names) -> Parsed<GroupMod> {
     let (command, line) = match command {
         None => leading_command(line.into(), &COMMANDS),
         given => (given, Span::from(line).trim()),
@@ -248,9 +253,18 @@ fn parse_bucket(text: Span, weight: u16, names: &Names) -> Parsed<Bucket> {
     {
         return Err(text.error("the bucket needs actions, if only actions=drop"));
     }
-    let actions = action::parse(Span { text: &actions, offset: text.offset }, names)?;
+    let actions = action::parse(Span { text: &actions, offset: text.offset }, names);
+    let actions = actions.map_err(|error| suggest_setting(text, error))?;
     text.blame(action::check_list(&actions))?;
     Ok(Bucket { actions: actions.into(), ..bucket })
+}
+
+/// A word that is no action may be a slip for one of the bucket's settings.
+fn suggest_setting(bucket: Span, error: ParseError) -> ParseError {
+    const SETTINGS: [&str; 5] = ["bucket_id", "weight", "watch_port", "watch_group", "actions"];
+    let mut keys = bucket.pairs().map(|pair| pair.key);
+    let slip = keys.find(|key| key.offset == error.offset && !key.hint(SETTINGS).is_empty());
+    slip.map_or(error, |key| key.unknown("keyword", SETTINGS))
 }
 
 fn parse_watch_port(text: Span, names: &Names) -> Parsed<Option<OfPort>> {

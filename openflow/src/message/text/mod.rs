@@ -1,5 +1,6 @@
 //! Flows, groups and ports in the text of `ovs-ofctl`.
 
+mod blanks;
 mod file;
 mod flow;
 mod group;

@@ -80,7 +80,7 @@ fn label(Node { id, name, load }: &Node) -> [String; 2] {
 fn caption(Edge { by, load, .. }: &Edge) -> String {
     match load.packets {
         0 => by.name().to_owned(),
-        packets => format!("{} {}", by.name(), short(packets)),
+        packets => format!("{}, {}", by.name(), count(packets, "pkt")),
     }
 }
 
