@@ -83,8 +83,12 @@ pub fn main() -> ExitCode {
         let message = "only apply and replace-flows take --dry-run";
         Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
-    // The database commands keep their own time, so as to say how far they got.
-    let timed = cli.dry_run || !matches!(cli.command, Command::Database(_));
+    let timed = match &cli.command {
+        // These keep their own time, so as to say how far they got, or to end cleanly.
+        Command::Database(_) => cli.dry_run,
+        Command::Diagnose(command) => !command.is_open_ended(),
+        _ => true,
+    };
     if let Some(seconds) = cli.timeout.filter(|&seconds| timed && seconds > 0) {
         thread::spawn(move || {
             thread::sleep(Duration::from_secs(seconds.into()));
