@@ -13,7 +13,7 @@ struct frame {
         struct {
             u16 len, checksum, payload[9];
         } udp;
-        u16 tcp_sequence;
+        u16 tcp_sequence[2];
     };
 };
 

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use etherparse::PacketBuilder;
+use etherparse::{Ethernet2Header, Ipv4Header, PacketBuilder};
 use vswitch_packet::Mac;
 
 // `bpf/frame.h` numbers connections in the same way.
@@ -36,15 +36,25 @@ pub fn build(from: Station, to: Station, ports: [u16; 2]) -> Vec<u8> {
     frame
 }
 
-/// The first connection's SYN. Here it is the sequence number that makes up for the source port.
+/// The first connection's SYN. Here it is the sequence number that makes up for the ports.
 pub fn build_syn(from: Station, to: Station, port: u16) -> Vec<u8> {
     let [source, _] = ports(0);
     let mut frame = Vec::new();
     PacketBuilder::ethernet2(from.mac.0, to.mac.0)
         .ipv4(from.ip.octets(), to.ip.octets(), 64)
-        .tcp(source, port, u32::from(!source) << 16, u16::MAX)
+        .tcp(source, port, u32::from(!source) << 16 | u32::from(!port), u16::MAX)
         .syn()
         .write(&mut frame, &[0; 6])
         .expect("a short payload can be written to memory");
+    frame
+}
+
+/// The first fragment of the first connection's datagram.
+pub fn build_fragment(from: Station, to: Station) -> Vec<u8> {
+    let mut frame = build(from, to, ports(0));
+    let mut ip = &mut frame[Ethernet2Header::LEN..];
+    let (mut header, _) = Ipv4Header::from_slice(ip).expect("the frame was just built");
+    (header.dont_fragment, header.more_fragments) = (false, true);
+    header.write(&mut ip).expect("the header is as long as before");
     frame
 }

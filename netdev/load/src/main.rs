@@ -1,30 +1,28 @@
 //! Offers a switch small packets between two network namespaces, and counts those that arrive.
 
+mod end;
+mod flood;
 mod frame;
 mod netns;
 mod opening;
 mod programs;
 
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
-use std::thread;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
-use socket2::Socket;
 use vswitch_packet::Mac;
 
+use crate::end::{End, establish};
+use crate::flood::{Flood, Kind};
 use crate::frame::Station;
 use crate::programs::{Multiplier, Sink};
 
 const MAX_SECONDS: f64 = 60.0;
 /// Load that is not measured, while caches fill.
 const WARM_UP: Duration = Duration::from_millis(200);
-/// Connections that are opened at once: few enough for any switch's rings.
-const WINDOW: usize = 128;
-const WINDOW_PATIENCE: Duration = Duration::from_millis(500);
-const WINDOW_ATTEMPTS: usize = 4;
 
 /// Opens UDP connections through a switch, loads them one way with 64-byte frames from one core,
 /// and prints the offered and delivered rates as JSON. A frame counts as delivered only if it has
@@ -71,6 +69,27 @@ struct Options {
     /// The port that the switch translates that one to
     #[arg(long, requires = "tcp_port")]
     receiver_port: Option<u16>,
+    /// Meanwhile send as many frames of this kind between two other namespaces
+    #[arg(long, conflicts_with = "open", requires_all = ["flooder_netns", "flooded_netns"])]
+    flood: Option<Kind>,
+    /// Where the flood comes from, by an interface named as the sender's is
+    #[arg(long, requires = "flood")]
+    flooder_netns: Option<PathBuf>,
+    /// Where it goes, to an interface named as the receiver's is
+    #[arg(long, requires = "flood")]
+    flooded_netns: Option<PathBuf>,
+}
+
+impl Options {
+    fn prepare_flood(&self) -> Result<Option<Flood>> {
+        let (Some(kind), Some(from), Some(to)) =
+            (self.flood, &self.flooder_netns, &self.flooded_netns)
+        else {
+            return Ok(None);
+        };
+        let ends = [(&**from, &*self.sender_interface), (&**to, &*self.receiver_interface)];
+        Flood::prepare(kind, ends, self.connections).map(Some)
+    }
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -79,78 +98,30 @@ fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
-/// The sender or the receiver.
-struct End {
-    own: Station,
-    /// The other end, as this one addresses it.
-    far: Station,
-    socket: Socket,
-    sink: Sink,
-}
-
-impl End {
-    /// Leaves the thread in `namespace`.
-    fn open(
-        namespace: &Path,
-        interface: &str,
-        own: Station,
-        far: Station,
-        port: Option<u16>,
-    ) -> Result<Self> {
-        netns::enter(namespace)?;
-        let socket = netns::open(interface)?;
-        Ok(Self { own, far, socket, sink: Sink::attach(interface, far.ip, own, port)? })
-    }
-
-    /// Sends a frame for each pair of ports, until `other` has received as many.
-    fn deliver(&self, ports: &[[u16; 2]], other: &Self) -> Result<()> {
-        for _ in 0..WINDOW_ATTEMPTS {
-            let (goal, start) = (other.sink.arrivals()?.right + ports.len() as u64, Instant::now());
-            for &ports in ports {
-                self.socket.send(&frame::build(self.own, self.far, ports))?;
-            }
-            while start.elapsed() < WINDOW_PATIENCE {
-                if other.sink.arrivals()?.right >= goal {
-                    return Ok(());
-                }
-                thread::sleep(Duration::from_micros(50));
-            }
-        }
-        let arrivals = other.sink.arrivals()?;
-        bail!(
-            "cannot open the connections: of the frames from {} to {}, {} arrived right and {} \
-             with wrong addresses or checksums",
-            self.own.ip,
-            self.far.ip,
-            arrivals.right,
-            arrivals.wrong
-        )
-    }
-}
-
-/// Passes a request and a reply on every connection, so that a firewall sees them established.
-fn establish(sender: &End, receiver: &End, connections: u32) -> Result<()> {
-    for first in (0..connections).step_by(WINDOW) {
-        let mut ports: Vec<_> = (first..connections).take(WINDOW).map(frame::ports).collect();
-        sender.deliver(&ports, receiver)?;
-        ports.iter_mut().for_each(|ports| ports.reverse());
-        receiver.deliver(&ports, sender)?;
-    }
-    Ok(())
-}
-
-/// Sends for `time`, and returns the rates: offered, delivered right, and delivered wrong.
-fn load(multiplier: &Multiplier, frame: &[u8], sink: &Sink, time: Duration) -> Result<[u64; 3]> {
+/// Sends for `time`, and returns the rates: offered, delivered right and wrong, and the flood's.
+fn load(
+    multiplier: &Multiplier,
+    frame: &[u8],
+    sink: &Sink,
+    flood: Option<&Flood>,
+    time: Duration,
+) -> Result<[u64; 4]> {
     let read = || -> Result<_> {
         let arrivals = sink.arrivals()?;
-        Ok([multiplier.offered()?, arrivals.right, arrivals.wrong])
+        Ok([
+            multiplier.offered()?,
+            arrivals.right,
+            arrivals.wrong,
+            flood.map_or(Ok(0), Flood::offered)?,
+        ])
     };
     let (start, before) = (Instant::now(), read()?);
     while start.elapsed() < time {
         multiplier.send(frame);
+        flood.into_iter().for_each(Flood::send);
     }
     let (after, seconds) = (read()?, start.elapsed().as_secs_f64());
-    Ok([0, 1, 2].map(|counter| ((after[counter] - before[counter]) as f64 / seconds) as u64))
+    Ok([0, 1, 2, 3].map(|counter| ((after[counter] - before[counter]) as f64 / seconds) as u64))
 }
 
 fn main() -> Result<()> {
@@ -167,6 +138,7 @@ fn main() -> Result<()> {
         frame::SOURCE_PORTS
     );
 
+    let flood = options.prepare_flood()?;
     let receiver = End::open(
         &options.receiver_netns,
         &options.receiver_interface,
@@ -176,7 +148,8 @@ fn main() -> Result<()> {
     )?;
     let sender =
         End::open(&options.sender_netns, &options.sender_interface, client, service, None)?;
-    let multiplier = Multiplier::attach(&options.sender_interface, options.connections)?;
+    let multiplier =
+        Multiplier::attach(&options.sender_interface, options.connections, Kind::Ordinary)?;
     let frame = match options.tcp_port {
         Some(port) => frame::build_syn(client, service, port),
         None => frame::build(client, service, frame::ports(0)),
@@ -187,20 +160,24 @@ fn main() -> Result<()> {
     }
 
     establish(&sender, &receiver, options.connections)?;
-    let [offered, ..] = load(&multiplier, &frame, &receiver.sink, WARM_UP)?;
+    let load_for = |time| load(&multiplier, &frame, &receiver.sink, flood.as_ref(), time);
+    let [offered, ..] = load_for(WARM_UP)?;
     ensure!(
         offered > 0,
         "{} takes no XDP frames; at its other end, run `ethtool -K DEVICE gro on`",
         options.sender_interface
     );
-    let [offered, delivered, wrong] = load(&multiplier, &frame, &receiver.sink, options.seconds)?;
-    let report = serde_json::json!({
+    let [offered, delivered, wrong, flooded] = load_for(options.seconds)?;
+    let mut report = serde_json::json!({
         "connections": options.connections,
         "seconds": options.seconds.as_secs_f64(),
         "offered_pps": offered,
         "delivered_pps": delivered,
         "wrong_pps": wrong,
     });
+    if flood.is_some() {
+        report["flood_pps"] = flooded.into();
+    }
     println!("{report}");
     Ok(())
 }

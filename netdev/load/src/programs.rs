@@ -12,6 +12,7 @@ use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
 use socket2::Socket;
 
+use crate::flood::Kind;
 use crate::frame::Station;
 use crate::netns;
 
@@ -71,9 +72,10 @@ pub struct Multiplier {
 impl Multiplier {
     /// Sends on a device of the current namespace. The thread moves on to a new namespace, which
     /// holds the pair, so that nothing is left behind.
-    pub fn attach(device: &str, connections: u32) -> Result<Self> {
+    pub fn attach(device: &str, connections: u32, flood: Kind) -> Result<Self> {
         let mut object = EbpfLoader::new()
             .override_global("connections", &connections, true)
+            .override_global("flood", &(flood as u32), true)
             .load(include_bytes_aligned!(concat!(env!("OUT_DIR"), "/multiply.o")))?;
         let vary: &mut Xdp = program(&mut object, "vary").try_into()?;
         vary.load()?;
