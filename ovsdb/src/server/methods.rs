@@ -21,8 +21,8 @@ impl Server {
             Message::Request { id, method, mut params } if method == "transact" => {
                 match self.find_database(params.first()) {
                     Ok(database) => {
-                        let operations = params.split_off(1);
-                        let job = Blocked::new(id, database, operations, now);
+                        params.remove(0);
+                        let job = Blocked::new(id, database, params, now);
                         if self.attempt(client, job, now) {
                             self.retry_blocked(now, |_| true);
                         }
