@@ -1,12 +1,14 @@
 //! The control socket's protocol: JSON-RPC requests whose parameters and results are text.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
 use tracing::debug;
 use vswitch_ofproto::Switch;
 use vswitch_ofproto::inspect::Sampler;
@@ -19,7 +21,16 @@ use crate::daemon::Daemon;
 use crate::listener::LINGER;
 
 const MAX_REQUEST_LEN: usize = 4 << 20;
+const MAX_REQUEST_MEMORY: usize = 16 << 20;
 const READ_SIZE: usize = 16 << 10;
+/// Requests and replies beyond this length take turns, which bounds what clients can cost.
+const LONG: usize = 128 << 10;
+/// How long a client may take over each [`LONG`] bytes of a long reply.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static LONG_REQUESTS: Semaphore = Semaphore::const_new(4);
+/// Held while a command runs, and until its reply is delivered if that is long.
+static TURN: Mutex<()> = Mutex::const_new(());
 
 /// What a client needs of the daemon's main loop.
 pub struct Request {
@@ -32,7 +43,7 @@ impl Request {
     /// Runs the command. The future may be awaited, to let the reply reach the client.
     pub fn answer(self, daemon: &mut Daemon) -> impl Future<Output = ()> + use<> {
         (self.errand)(daemon);
-        async move { drop(tokio::time::timeout(LINGER, self.delivered).await) }
+        async move { drop(timeout(LINGER, self.delivered).await) }
     }
 }
 
@@ -52,20 +63,33 @@ struct Client {
 
 impl Client {
     async fn converse(mut self) -> Result<()> {
-        let (mut decoder, mut input) = (Decoder::new(MAX_REQUEST_LEN), vec![0; READ_SIZE]);
+        let mut decoder = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
+        let (mut input, mut long_request) = (vec![0; READ_SIZE], None);
         loop {
             while let Some(message) = decoder.next_message()? {
                 let Message::Request { id, method, params } = message else {
                     anyhow::bail!("expected a request");
                 };
+                let turn = TURN.lock().await;
                 let (reply, capture) = self.obey(method, params).await?;
                 let mut output = Vec::new();
                 Message::Reply { id, result: reply.map(lines).map_err(lines) }.encode(&mut output);
-                self.stream.write_all(&output).await?;
+                if output.len() > LONG {
+                    deliver_promptly(&mut self.stream, &output).await?;
+                    drop(turn);
+                } else {
+                    drop(turn);
+                    self.stream.write_all(&output).await?;
+                }
                 self.delivering = None;
                 if let Some(capture) = capture {
                     return capture.send(self.stream).await;
                 }
+            }
+            if decoder.buffered() <= LONG {
+                long_request = None;
+            } else if long_request.is_none() {
+                long_request = Some(LONG_REQUESTS.acquire().await?);
             }
             match self.stream.read(&mut input).await? {
                 0 => return Ok(()),
@@ -113,6 +137,13 @@ impl Client {
         let _ = self.daemon.send(Request { errand, delivered }).await;
         Ok(answer.await?)
     }
+}
+
+async fn deliver_promptly(stream: &mut UnixStream, reply: &[u8]) -> Result<()> {
+    for part in reply.chunks(LONG) {
+        timeout(PATIENCE, stream.write_all(part)).await.context("it does not read its reply")??;
+    }
+    Ok(())
 }
 
 /// `ovs-appctl` prints what it gets, so the last line must be ended here.
