@@ -15,6 +15,7 @@ from floods import flood_rows
 from pipeline import Pipeline
 from probes import open_connections, packet_rate, rate_under_flow_mods, round_trip, tcp_stream
 from programs import build_forwarder, unpack_ovs_dpdk
+from restart import restart_rows
 from row import Row, Target
 from sample import Measure, Round, Sample
 from switches import BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
@@ -294,5 +295,6 @@ def all_rows(scale: float) -> dict[str, Row]:
         **_flow_rows("load", size(100_000), bundle=False, time_ratio=0.5),
         **_flow_rows("load-bundle", size(100_000), bundle=True, time_ratio=1),
         **_port_rows(size),
+        **restart_rows(size),
         **_growth_rows(size),
     }
