@@ -72,7 +72,8 @@ fn one_long_update_and_the_reply_after_it_are_delivered() {
 #[test]
 fn monitors_locks_and_blocked_transactions_are_counted() {
     let (mut ours, _scratch) = start();
-    let kinds: [(&str, fn(usize) -> Value); 3] = [
+    type Params = fn(usize) -> Value;
+    let kinds: [(&str, Params); 3] = [
         ("monitor", |n| json!(["Test", n, {}])),
         ("lock", |n| json!([format!("lock{n}")])),
         ("transact", |_| json!(["Test", wait_for("a", None)])),
