@@ -13,7 +13,9 @@ use vswitch_packet::{Bits, Checksum, Mac, Packet, Pool, VlanLimit, neighbour};
 /// Unlike the destination, or a learning bridge would find both on the input port.
 const SOURCE: Mac = Mac([2, 0, 0, 0, 0, 0]);
 const TTL: u8 = 64;
-const FOR_EXPERIMENTS: u128 = 253;
+const HOP_BY_HOP: u8 = 0;
+const FOR_EXPERIMENTS: u8 = 253;
+const NEXT_HEADER_AT: usize = 20;
 const SYN: u128 = 2;
 const ECHO_REQUEST: u128 = 8;
 const ECHO_REQUEST_V6: u128 = 128;
@@ -70,7 +72,7 @@ fn ip(fields: &Match, kind: u16, icmp_id: u16, padding: usize) -> Vec<u8> {
     };
     let (mut frame, zeros) = (Vec::new(), |least: usize| vec![0; least + padding]);
     let [high, low] = icmp_id.to_be_bytes();
-    let written = match given(key::IP_PROTO, FOR_EXPERIMENTS) as u8 {
+    let written = match given(key::IP_PROTO, FOR_EXPERIMENTS.into()) as u8 {
         ip_proto::TCP => {
             ip.tcp_header(tcp(given(key::TCP_FLAGS, SYN))).write(&mut frame, &zeros(0))
         }
@@ -89,6 +91,11 @@ fn ip(fields: &Match, kind: u16, icmp_id: u16, padding: usize) -> Vec<u8> {
                 _ => zeros(0),
             };
             ip.icmpv6_raw(kind, 0, [high, low, 0, 0]).write(&mut frame, &body)
+        }
+        // The builder panics on this number, unless it is given the header that it stands for.
+        HOP_BY_HOP if !is_ipv4 => {
+            let written = ip.write(&mut frame, IpNumber(FOR_EXPERIMENTS), &zeros(0));
+            written.inspect(|()| frame[NEXT_HEADER_AT] = HOP_BY_HOP)
         }
         // Of the other protocols, only SCTP has fields that a flow can name.
         other => ip.write(&mut frame, IpNumber(other), &zeros(SCTP_HEADER_LEN)),

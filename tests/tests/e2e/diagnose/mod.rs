@@ -25,12 +25,20 @@ fn dummies(flags: &str, flows: &str) -> Switch {
     switch
 }
 
-/// A datagram from 10.0.0.1 to port 53 of 10.0.0.2, in hex.
-fn udp(source_port: u16) -> String {
+/// A datagram from 10.0.0.1 to port 53 of 10.0.0.2.
+fn datagram(source_port: u16) -> Vec<u8> {
     let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
     let mut frame = Vec::new();
     let builder = ethernet.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(source_port, 53);
     builder.write(&mut frame, &[0; 18]).unwrap();
+    frame
+}
+
+fn udp(source_port: u16) -> String {
+    hex(&datagram(source_port))
+}
+
+fn hex(frame: &[u8]) -> String {
     frame.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

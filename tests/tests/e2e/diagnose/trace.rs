@@ -156,3 +156,47 @@ fn connections_are_listed_as_json_in_order() {
         [&json!(17), &json!(5), &reply]
     );
 }
+
+#[test]
+fn it_follows_a_tunnel_through_the_bridge_that_carries_it() {
+    require!("tcpdump");
+    let switch =
+        dummies("", "in_port=p1 actions=set_field:9->tun_id,2\nin_port=2,tun_id=9 actions=p1");
+    switch.sh("ovs-vsctl del-port p2");
+    switch.add_port(
+        "br0",
+        "tun0",
+        "type=geneve options:remote_ip=192.0.2.2 options:key=flow ofport_request=2",
+    );
+    switch.add_bridge("br-phy", "datapath_type=dummy other_config:hwaddr=02:00:00:00:01:01");
+    switch.add_port("br-phy", "uplink", "type=dummy");
+    switch.sh("ovs-appctl netdev-dummy/ip4addr br-phy 192.0.2.1/24");
+    switch.sh("ovs-appctl ovs/route/add 192.0.2.0/24 br-phy");
+    assert_has(&trace(&switch, "in_port=p1,udp"), &["Verdict: kept until 192.0.2.2 answers"]);
+
+    switch.sh("ovs-appctl tnl/neigh/set br-phy 192.0.2.2 02:00:00:00:01:02");
+    let outward = ["bridge br-phy", "Verdict: output to uplink", "ip_dst: 0.0.0.0 -> 192.0.2.2"];
+    assert_has(&trace(&switch, "in_port=p1,udp"), &outward);
+
+    let mut outer = Vec::new();
+    let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 1, 2], [2, 0, 0, 0, 1, 1]);
+    let geneve = [&[0, 0, 0x65, 0x58, 0, 0, 9, 0][..], &datagram(4000)].concat();
+    ethernet
+        .ipv4([192, 0, 2, 2], [192, 0, 2, 1], 64)
+        .udp(1, 6081)
+        .write(&mut outer, &geneve)
+        .unwrap();
+    let inward = format!("vswitchctl trace br-phy in_port=uplink --packet {}", hex(&outer));
+    assert_has(
+        &switch.sh(&inward),
+        &["after decapsulation", "bridge br0", "Verdict: output to p1"],
+    );
+
+    // On this underlay too, a capture of the tunnel port has the inner frames.
+    let mut capture = switch.spawn("vswitchctl capture tun0 -c 2 -w tun0.pcapng");
+    capture.await_log("capturing on");
+    receive(&switch, "p1", [4000]);
+    switch.sh(&format!("ovs-appctl netdev-dummy/receive uplink {}", hex(&outer)));
+    assert!(capture.await_exit().success());
+    assert_eq!(switch.sh("tcpdump -nr tun0.pcapng udp src port 4000 | wc -l"), "2");
+}

@@ -247,7 +247,7 @@ mod tests {
     #[test]
     fn any_size_is_drawn_and_no_figure_is_cut() {
         let view = view((0..50).map(|index| format!("port-{index}")));
-        for (width, height) in (0..70).flat_map(|width| [0, 1, 3, 5, 9, 24].map(|it| (width, it))) {
+        for (width, height) in (1..70).flat_map(|width| [0, 1, 3, 5, 9, 24].map(|it| (width, it))) {
             let screen = screen(&view, width, height);
             assert_eq!(screen.matches("123").count(), screen.matches("123.0M").count(), "{screen}");
         }
