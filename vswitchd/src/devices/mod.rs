@@ -23,7 +23,7 @@ use vswitch_netdev::Ports;
 use vswitch_netdev::host::{Link, Snapshot};
 
 /// Jobs mostly wait for the kernel, so many can overlap.
-const CONCURRENT_JOBS: usize = 16;
+const CONCURRENT_JOBS: usize = 64;
 
 pub struct Devices {
     dataplane: Arc<Dataplane>,
