@@ -5,6 +5,7 @@ mod access;
 mod bfd;
 mod controllers;
 mod crashes;
+mod formats;
 mod harness;
 mod lifecycle;
 mod managers;

@@ -47,7 +47,7 @@ fn flows(daemon: &Daemon) -> String {
     daemon.ofctl("--no-stats dump-flows br0")
 }
 
-fn without_durations(text: &str) -> String {
+pub fn without_durations(text: &str) -> String {
     let words =
         text.split(' ').map(|word| word.split(',').filter(|it| !it.starts_with("duration")));
     words.flatten().collect::<Vec<_>>().join(" ")
@@ -142,16 +142,9 @@ fn counters_settings_and_all_that_was_learned_are_kept() {
         without_durations(&all.join("\n"))
     };
     let before = describe(&daemon);
-    for part in [
-        "n_packets=4",
-        "table=9",
-        "10.0.0.9",
-        "00:00:99",
-        "00:00:01",
-        "198.51",
-        "\"six\"",
-        "(b2)",
-    ] {
+    for part in
+        ["n_packets=4", "table=9", "10.0.0.9", "00:00:99", "00:00:01", "198.51", "\"six\"", "(b2)"]
+    {
         assert!(before.contains(part), "no {part} in {before}");
     }
     daemon.restart();
