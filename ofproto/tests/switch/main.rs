@@ -4,6 +4,8 @@ mod cache;
 mod coherence;
 mod connections;
 mod groups;
+mod isolation;
+mod limits;
 mod odd_packets;
 mod scale;
 mod transactions;
