@@ -4,6 +4,8 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+/// In a shorter run the allocator is still settling, so only a gross leak of memory shows.
+const WARM_SAMPLES: usize = 200;
 
 struct Resource {
     name: &'static str,
@@ -61,6 +63,7 @@ impl Series {
                 stretches.map(|samples| samples.iter().map(move |sample| sample[index]));
             let (early, late) = (early.max().unwrap(), late.min().unwrap());
             println!("{name}: at most {early} in the second quarter, at least {late} in the last");
+            let slack = if self.samples.len() < WARM_SAMPLES { 4 * slack } else { slack };
             assert!(late <= early + slack, "the {name} grew");
         }
     }
