@@ -192,3 +192,41 @@ fn an_unsegmented_inner_frame_gets_a_segment_size() {
         assert_eq!(wire_frames(&packets[0]), wire_frames(&udp));
     });
 }
+
+#[test]
+fn a_large_frame_is_cut_inside_the_tunnel_of_another() {
+    repeat(200, |rng| {
+        let (kind, options) = [(Kind::Vxlan, &[][..]), (Kind::Geneve, &[1, 2, 3, 1, 4, 5, 6, 7])]
+            [rng.random_range(0..2)];
+        let mut outer = Key::ZERO;
+        outer.set(if rng.random() { key::TUN_IPV4_DST } else { key::TUN_IPV6_DST }, 9);
+        let has_checksum = rng.random::<bool>();
+        outer.set(key::TUN_FLAGS, (u16::from(has_checksum) * TunnelFlags::CHECKSUM.bits()).into());
+        let header = Encapsulation::new(kind, 7, Mac::BROADCAST, Mac::BROADCAST, &outer, options);
+
+        let protocol = if rng.random() { Protocol::Tcp } else { Protocol::Udp };
+        let mut inner = frames::partial(&frames::random(rng, protocol, 3000));
+        let Checksum::Partial { start, offset } = inner.offload.checksum else { unreachable!() };
+        let mut large = extracted(inner.bytes());
+        large.encapsulate(&header).unwrap();
+        let start = start + header.overhead() as u16;
+        large.offload.checksum = Checksum::Partial { start, offset };
+        (large.offload.segment_size, inner.offload.segment_size) = (1400, 1400);
+        assert_eq!(large.wire_len(), header.overhead() + inner.wire_len());
+
+        let [outer, inner] = [large, inner].map(|whole| {
+            let mut pieces = Vec::new();
+            whole.segment(&mut Pool::default(), |piece| pieces.push(piece)).unwrap();
+            pieces.iter_mut().for_each(|piece| piece.finish_checksum());
+            pieces
+        });
+        assert_eq!((outer.len(), inner.len()), (3, 3));
+        for (outer, inner) in outer.iter().zip(inner) {
+            frames::assert_fresh(outer);
+            let mut received = extracted(outer.bytes());
+            assert_eq!(received.l4()[6..8] != [0, 0], has_checksum);
+            received.decapsulate(kind).unwrap();
+            assert_eq!(received.bytes(), inner.bytes());
+        }
+    });
+}
