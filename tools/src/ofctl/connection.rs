@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Read, Write};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
 use vswitch_openflow::Version;
@@ -19,6 +20,7 @@ const PIECE_LEN: usize = 1 << 16;
 /// A connection on which only the switch has spoken, so that we can choose among its versions.
 pub struct Greeting {
     pub offered: Versions,
+    pub received: Instant,
     incoming: Incoming,
     outgoing: Box<dyn Write + Send>,
 }
@@ -30,6 +32,7 @@ impl Greeting {
         let offered = Versions::offered_by(&incoming.message()?);
         Ok(Self {
             offered: offered.context("the peer does not speak OpenFlow")?,
+            received: Instant::now(),
             incoming,
             outgoing,
         })

@@ -61,6 +61,11 @@ impl Input {
         namer.map_or_else(|| parse_all(&Names::default()), |switch| switch.parse(parse_all)?)
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
     /// What to put before a message about `line`.
     pub fn place(&self, line: usize) -> String {
         let file = self.file.as_ref().filter(|_| line != Self::NO_LINE);

@@ -19,6 +19,8 @@ use crate::cli::complain;
 use crate::progress;
 
 const BUNDLE: u32 = 0;
+/// That of the first change: above those of the few other requests on its connection.
+const FIRST_XID: u32 = 0x100;
 /// How many refused lines are listed.
 const MAX_REPORTED: usize = 10;
 
@@ -39,21 +41,26 @@ pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Res
     let codec = translate::codec_for(load.choose_version(&allowed)?, load.changes());
     load.split_large_groups(&codec);
 
+    // Called only once the messages are ready, for a switch hangs up on a peer that keeps silent.
+    let connect = |version| switch.renew(greeting)?.agree(version);
     if load.lines.len() <= 1 && !switch.context.options.bundle {
-        return load.send(greeting.agree(codec.version)?, &codec);
+        return load.send(|| connect(codec.version), &codec);
     }
     let bundled = if codec.version > V10 {
         let is_free = switch.context.options.protocols.is_empty() && allowed.contains(&V10);
         let codec_of = |change: &_| if is_free { translate::exact(codec, change) } else { codec };
-        load.send_bundle(greeting.agree(codec.version)?, codec_of)?
+        load.send_bundle(|| connect(codec.version), codec_of)?
     } else if allowed.len() == 1 {
         false
     } else {
+        let spinner = progress::spinner("checking", load.input.size());
         load.take_old_meaning(&codec)?;
-        match load.version_for_bundle(allowed.into_iter().collect()) {
+        let version = load.version_for_bundle(allowed.into_iter().collect());
+        drop(spinner);
+        match version {
             Some(version) => {
                 let codec = |change: &Change| translate::with_old_meaning(version, change);
-                load.send_bundle(greeting.agree(version)?, codec)?
+                load.send_bundle(|| connect(version), codec)?
             }
             None => false,
         }
@@ -125,18 +132,19 @@ impl Load {
     /// Returns false, having done nothing, if the switch has no bundles.
     fn send_bundle(
         &self,
-        mut connection: Connection,
+        connect: impl FnOnce() -> Result<Connection>,
         codec: impl Fn(&Change) -> Codec,
     ) -> Result<bool> {
         let flags = BundleFlags::ATOMIC | BundleFlags::ORDERED;
         let control =
             |command| Request::BundleControl(BundleControl { bundle: BUNDLE, command, flags });
+        let adds = self.encode(|xid, change, out| {
+            codec(change).encode_bundled(xid, BUNDLE, flags, change, out)
+        })?;
+        let mut connection = connect()?;
         if !connection.pipeline(Vec::new(), &control(BundleCommand::Open))?.is_empty() {
             return Ok(false);
         }
-        let (first, adds) = self.encode(&mut connection, |xid, change, out| {
-            codec(change).encode_bundled(xid, BUNDLE, flags, change, out)
-        })?;
         // A refused addition does not spoil the bundle. Closing the connection discards it.
         let len = adds.len();
         let mut refusals = connection.pipeline(adds, &Request::Barrier)?;
@@ -144,25 +152,25 @@ impl Load {
             let _spinner = progress::spinner("committing", len);
             refusals = connection.pipeline(Vec::new(), &control(BundleCommand::Commit))?;
         }
-        self.report(first, &refusals).map_err(|error| anyhow!("{error}\nnothing was changed"))?;
+        self.report(&refusals).map_err(|error| anyhow!("{error}\nnothing was changed"))?;
         Ok(true)
     }
 
-    fn send(&self, mut connection: Connection, codec: &Codec) -> Result<()> {
+    fn send(&self, connect: impl FnOnce() -> Result<Connection>, codec: &Codec) -> Result<()> {
+        let messages = self.encode(|xid, change, out| codec.encode_change(xid, change, out))?;
+        let mut connection = connect()?;
         if codec.flow_format == FlowEncoding::Nxm {
             connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
         }
         if codec.flow_mod_table_id != connection.codec.flow_mod_table_id {
             connection.set_dialect(Dialect::FlowModTableId(true))?;
         }
-        let encode = |xid, change: &_, out: &mut _| codec.encode_change(xid, change, out);
-        let (first, messages) = self.encode(&mut connection, encode)?;
-        self.report(first, &connection.pipeline(messages, &Request::Barrier)?)
+        self.report(&connection.pipeline(messages, &Request::Barrier)?)
     }
 
     fn send_or_undo(&self, switch: &Switch, codec: &Codec) -> Result<()> {
         let before = Snapshot::take(switch)?;
-        let Err(error) = self.send(switch.greet()?.agree(codec.version)?, codec) else {
+        let Err(error) = self.send(|| switch.greet()?.agree(codec.version), codec) else {
             return Ok(());
         };
         match before.restore(switch, self.changes()) {
@@ -171,28 +179,27 @@ impl Load {
         }
     }
 
-    /// Encodes the changes under consecutive xids, and returns the first with the messages.
+    /// Encodes the changes under consecutive xids.
     fn encode(
         &self,
-        connection: &mut Connection,
         encode: impl Fn(Xid, &Change, &mut Vec<u8>) -> vswitch_openflow::Result<()>,
-    ) -> Result<(Xid, Vec<u8>)> {
-        let (first, mut messages) = (Xid(connection.next_xid().0 + 1), Vec::new());
-        for Numbered { line, value } in &self.lines {
-            encode(connection.next_xid(), value, &mut messages)
+    ) -> Result<Vec<u8>> {
+        let mut messages = Vec::new();
+        for (Numbered { line, value }, xid) in self.lines.iter().zip(FIRST_XID..) {
+            encode(Xid(xid), value, &mut messages)
                 .map_err(|error| anyhow!("{}{}", self.input.place(*line), error.detail))?;
         }
-        Ok((first, messages))
+        Ok(messages)
     }
 
-    fn report(&self, first: Xid, refusals: &Refusals) -> Result<()> {
+    fn report(&self, refusals: &Refusals) -> Result<()> {
         // A failed commit follows the error of the line that caused it, and adds nothing.
         let telling = |error: &ErrorMessage| {
             refusals.len() == 1 || error.code != Ok(ErrorCode::OFPBFC_MSG_FAILED)
         };
         let mut refusals = refusals.iter().filter(|(_, error)| telling(error));
         let describe = |(xid, error): &(Xid, _)| {
-            let line = self.lines.get(xid.0.wrapping_sub(first.0) as usize);
+            let line = self.lines.get(xid.0.wrapping_sub(FIRST_XID) as usize);
             let place = line.map(|line| self.input.place(line.line)).unwrap_or_default();
             format!("{place}the switch refused it: {error}{}", advice(error))
         };

@@ -1,6 +1,7 @@
 //! The switch that a command is about: which version to speak to it, and its names.
 
 use std::cell::OnceCell;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use vswitch_openflow::Version::{self, V10, V13, V14, V15};
@@ -27,6 +28,15 @@ impl<'a> Switch<'a> {
 
     pub fn greet(&self) -> Result<Greeting> {
         Greeting::receive(&self.target)
+    }
+
+    /// `greeting`, or a new one if the switch may have tired of waiting for our answer.
+    pub fn renew(&self, greeting: Greeting) -> Result<Greeting> {
+        if greeting.received.elapsed() < Duration::from_secs(1) {
+            Ok(greeting)
+        } else {
+            self.greet()
+        }
     }
 
     /// The versions that both the switch and the options allow, best first and never none.
