@@ -12,6 +12,7 @@ use crate::testbed::{BRIDGE, Testbed};
 use crate::{conntrack, flow_text, input};
 
 const CHECKSUM_LEN: usize = 4;
+const FIXTURE: &[u8] = include_bytes!("../../../vswitchd/tests/daemon/fixtures/v1/conf.db.state");
 
 pub fn run(input: &[u8]) {
     let mut parts = input::parts(input);
@@ -40,7 +41,7 @@ fn save(testbed: &Testbed) -> Vec<u8> {
     testbed.switch.save(&Circumstances { database: 1, date: UNIX_EPOCH, routing, bridges })
 }
 
-/// Each has a few flows, and stops half way through a conversation.
+/// All but the fixture have a few flows, and stop half way through a conversation.
 pub fn seeds() -> Vec<Vec<u8>> {
     let flows = Version::ALL.map(flow_text::generated).concat();
     let seed = |(conversation, flows): (&Vec<u8>, &[String])| {
@@ -60,5 +61,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let file = save(&testbed);
         input::join(&[&[&file[..file.len() - CHECKSUM_LEN]], after].concat())
     };
-    conntrack::seeds().iter().zip(flows.chunks(3)).map(seed).collect()
+    let fixture = FIXTURE[..FIXTURE.len() - CHECKSUM_LEN].to_vec();
+    conntrack::seeds().iter().zip(flows.chunks(3)).map(seed).chain([fixture]).collect()
 }
