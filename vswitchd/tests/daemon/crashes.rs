@@ -39,24 +39,21 @@ fn count(client: &mut Client, serial: u64) -> Result<Value, ClientError> {
     transact(client, operations)
 }
 
-fn connect(daemon: &Daemon) -> Client {
-    Client::connect(&daemon.dir().join("db.sock")).unwrap()
-}
-
 /// `scripts/crash` runs more rounds.
 #[test]
 fn sigkill_loses_no_acknowledged_transaction() {
     let Some(mut daemon) = Daemon::start() else { return };
     let rounds = env::var("CRASH_ROUNDS").map_or(6, |it| it.parse().expect("a number of rounds"));
     let sum = |daemon: &Daemon| daemon.vsctl("get Open_vSwitch . next_cfg").parse::<u64>().unwrap();
-    let first = sum(&daemon) + 1;
-    count(&mut connect(&daemon), first).unwrap();
-    let (mut stored, mut total, mut unanswered, mut rng) = (first, 0, 0, StdRng::seed_from_u64(1));
+    let (mut stored, mut total, mut unanswered, mut rng) =
+        (sum(&daemon), 0, 0, StdRng::seed_from_u64(1));
     let mut pause = |most| thread::sleep(Duration::from_micros(rng.random_range(0..most)));
     for round in 1..=rounds {
-        let mut client = connect(&daemon);
+        let mut client = Client::connect(&daemon.dir().join("db.sock")).unwrap();
+        let first = stored + 1;
+        count(&mut client, first).unwrap();
         let writer = thread::spawn(move || {
-            (stored + 1..).take_while(|&serial| count(&mut client, serial).is_ok()).last()
+            (first + 1..).take_while(|&serial| count(&mut client, serial).is_ok()).last()
         });
         pause(400_000);
         // Some rounds strike a daemon that is stopping, and some one that is starting as well.
@@ -65,7 +62,7 @@ fn sigkill_loses_no_acknowledged_transaction() {
             pause(5_000);
         }
         daemon.signal(Signal::SIGKILL);
-        let acknowledged = writer.join().unwrap().unwrap_or(stored);
+        let acknowledged = writer.join().unwrap().unwrap_or(first);
         if round % 2 == 0 {
             daemon.relaunch(|command| command);
             pause(100_000);
@@ -80,7 +77,6 @@ fn sigkill_loses_no_acknowledged_transaction() {
         assert!(!daemon.log().contains("starting cold"), "a state file was half written");
         unanswered += stored - acknowledged;
     }
-    assert!(total > 0, "no transaction was made");
     let sockets = fs::read_dir(daemon.dir()).unwrap().map(|entry| entry.unwrap().path());
     assert_eq!(sockets.filter(|it| it.extension().is_some_and(|it| it == "ctl")).count(), 2);
     println!(

@@ -34,6 +34,7 @@ fn start_from(version: u16, age: Duration) -> Option<Daemon> {
     let state = redated(&state, SystemTime::now() - age);
     fs::write(daemon.dir().join("conf.db.state"), state).unwrap();
     daemon.resume();
+    daemon.appctl("time/stop");
     Some(daemon)
 }
 

@@ -186,6 +186,16 @@ fn flows_return_that_a_controller_could_not_add_again() {
 }
 
 #[test]
+fn a_learned_flow_that_openflow_cannot_say_is_left_out_rather_than_changed() {
+    let Some(mut daemon) = with_ports() else { return };
+    daemon.ofctl("add-flow br0 ip,actions=learn(table=9,NXM_OF_ETH_TYPE[8..15]),normal");
+    let programmed = flows(&daemon);
+    assert!(forwards(&daemon) && flows(&daemon) != programmed);
+    daemon.restart();
+    assert_eq!(flows(&daemon), programmed);
+}
+
+#[test]
 fn the_number_of_a_deleted_port_is_not_given_to_another() {
     let Some(mut daemon) = with_ports() else { return };
     daemon.vsctl("del-port p1");
