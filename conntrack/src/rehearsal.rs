@@ -10,6 +10,7 @@ use vswitch_packet::{Packet, Pool, Time};
 
 use crate::entry::Entry;
 use crate::sighting::Sighting;
+use crate::table::Source;
 use crate::tick::Tick;
 use crate::tuple::Tuple;
 use crate::{Connection, Conntrack, Refusal, Request, Zone};
@@ -29,9 +30,10 @@ impl<'a> Rehearsal<'a> {
         Self { live, stage, copied: HashSet::new() }
     }
 
-    /// As [`Conntrack::execute`]. Returns the packet's connection as it would be afterwards.
+    /// As [`Conntrack::execute_from`]. Returns the packet's connection as it would be afterwards.
     pub fn execute(
         &mut self,
+        source: u32,
         packet: &mut Packet,
         request: &Request,
         now: Time,
@@ -41,8 +43,9 @@ impl<'a> Rehearsal<'a> {
             return self.stage.execute(packet, request, now).map(|()| None);
         };
         self.copy_relatives(&tuple, tick);
-        if request.commit && self.connection(&tuple, tick).is_none() {
-            self.copy_rivals(packet, &tuple, request, now)?;
+        let may_open = request.commit && self.connection(&tuple, tick).is_none();
+        if may_open && self.copy_rivals(packet, &tuple, request, now)? {
+            self.check_room(request.zone, Source::new(source), now)?;
         }
         self.stage.execute(packet, request, now)?;
         Ok(self.connection(&tuple, tick))
@@ -71,22 +74,23 @@ impl<'a> Rehearsal<'a> {
 
     /// Commits on trial until NAT chooses a tuple that no live connection has, and takes each
     /// trial back. A trial that fails has copied one more of a range's connections, so they end.
+    /// Returns whether the packet opens a connection at all.
     fn copy_rivals(
         &mut self,
         packet: &Packet,
         tuple: &Tuple,
         request: &Request,
         now: Time,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let (tick, mut pool) = (now.into(), Pool::default());
         loop {
             self.stage.execute(&mut pool.duplicate(packet), request, now)?;
-            let Some((trial, _)) = self.stage.table.find(tuple, tick) else { return Ok(()) };
+            let Some((trial, _)) = self.stage.table.find(tuple, tick) else { return Ok(false) };
             let reply = *trial.reply();
             self.stage.table.remove(trial);
             self.copy_relatives(tuple, tick);
             let Some(rival) = self.take_copy(&reply, tick) else {
-                return self.check_room(request.zone, now);
+                return Ok(true);
             };
             drop(self.stage.table.insert(rival, tick));
         }
@@ -98,9 +102,9 @@ impl<'a> Rehearsal<'a> {
         self.copied.insert(*entry.original()).then(|| entry.clone())
     }
 
-    fn check_room(&self, zone: Zone, now: Time) -> Result<(), Refusal> {
+    fn check_room(&self, zone: Zone, source: Source, now: Time) -> Result<(), Refusal> {
         let usage = self.live.zone_limit(zone, now);
-        if self.live.len(now) >= self.live.max_connections() {
+        if !self.live.table.has_room_for(source, now.into()) {
             Err(Refusal::TableFull)
         } else if (1..=usage.count).contains(&usage.limit) {
             Err(Refusal::ZoneLimit)

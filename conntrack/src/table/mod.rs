@@ -17,6 +17,8 @@ mod expiry;
 mod index;
 mod owners;
 mod slab;
+#[cfg(test)]
+mod tests;
 mod zones;
 
 use std::hash::BuildHasher;
@@ -201,6 +203,12 @@ impl Table {
     /// Whether the source that opened `entry` holds far more connections than `other`.
     pub fn is_greedier(&self, entry: &Locked, other: Source) -> bool {
         self.owners.held(self.owners.of(entry.cell)) > 2 * (self.owners.held(other) + 1)
+    }
+
+    /// Whether a place is free, and within the share of `source`.
+    pub fn has_room_for(&self, source: Source, now: Tick) -> bool {
+        let free = self.max_len().saturating_sub(self.len(now));
+        free > 0 && source.may_take(self.owners.held(source), free)
     }
 
     /// Must follow any change that brings a connection's expiry forward.

@@ -1,6 +1,6 @@
 //! A rehearsal must foretell what the tracker then does, and leave no trace in it.
 
-use vswitch_conntrack::{NatRange, Refusal, Rehearsal, Request, Zone};
+use vswitch_conntrack::{Guess, NatRange, Refusal, Rehearsal, Request, Zone};
 
 use crate::frames::*;
 use crate::tracker::*;
@@ -10,11 +10,13 @@ use crate::tracker::*;
 fn foretell(tracker: &Tracker, frame: &[u8], requests: &[Request]) -> Result<String, Refusal> {
     let (before, mut rehearsal) = (tracker.dump(), Rehearsal::new(&tracker.ct));
     let (mut foretold, mut real) = (packet(frame), packet(frame));
-    let verdict = (requests.iter())
-        .try_for_each(|request| rehearsal.execute(&mut foretold, request, tracker.now).map(drop));
+    let verdict = (requests.iter()).try_for_each(|request| {
+        rehearsal.execute(1, &mut foretold, request, tracker.now).map(drop)
+    });
     assert_eq!(tracker.dump(), before);
 
-    let run = |request| tracker.ct.execute(&mut real, request, tracker.now);
+    let run =
+        |request| tracker.ct.execute_from(1, &mut real, request, Guess::default(), tracker.now);
     assert_eq!(verdict, requests.iter().try_for_each(run));
     verdict?;
     assert_eq!((foretold.key, foretold.bytes()), (real.key, real.bytes()));
@@ -52,4 +54,17 @@ fn a_zone_at_its_limit_refuses_only_new_connections() {
     let send = |source| foretell(&tracker, &udp(source, SERVER), &[commit(1)]);
     assert!(send(CLIENT).is_ok() && send(CLIENT).is_ok());
     assert_eq!(send("10.0.0.3:1"), Err(Refusal::ZoneLimit));
+}
+
+#[test]
+fn a_port_at_its_share_is_refused_though_there_is_room() {
+    let tracker = Tracker::default();
+    tracker.ct.set_max_connections(1050);
+    let frame = |port| udp(&format!("10.0.0.1:{port}"), SERVER);
+    for port in 1..1024 {
+        let packet = &mut packet(&frame(port));
+        tracker.ct.execute_from(1, packet, &commit(0), Guess::default(), tracker.now).unwrap();
+    }
+    assert!(foretell(&tracker, &frame(1024), &[commit(0)]).is_ok());
+    assert_eq!(foretell(&tracker, &frame(1025), &[commit(0)]), Err(Refusal::TableFull));
 }

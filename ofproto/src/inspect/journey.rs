@@ -23,7 +23,7 @@ use crate::tlv::{Flow, TlvTable};
 use crate::translate::{
     First, Frozen, Note, Scene, Upcall, assemble, translate, tunnel_destination,
 };
-use crate::{Switch, TraceError};
+use crate::{InterfaceKind, Switch, TraceError};
 
 /// The most steps and verdicts in an answer, which is made while the tables are locked.
 const MAX_TOLD: usize = 20_000;
@@ -44,7 +44,11 @@ impl Switch {
         let is_runt = request.frame.is_some() && packet.extract(limit) == Shape::Runt;
         let mut start = Frozen::arriving(bridge.id, OfPort::ANY, First::Arrival);
         let (metadata, tlv) = (0..key::HEADER_WORDS.start, &bridge.flows.tlv);
-        apply_fields(&fields, metadata, tlv, &mut packet, &mut start.pipeline)?;
+        let in_port = apply_fields(&fields, metadata, tlv, &mut packet, &mut start.pipeline)?;
+        let input = bridge.ports.interface(in_port).and_then(|own| match &own.spec.kind {
+            InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
+            _ => own.device(),
+        });
         let flow = pipeline_flow(&assemble(&packet, &start.pipeline, tlv).0);
 
         let mut journey = Journey {
@@ -61,7 +65,7 @@ impl Switch {
         match (is_runt, state.holds_back(bridge)) {
             (true, _) => journey.end(0, &copy, dropped(DropReason::Malformed, None)),
             (_, true) => journey.end(0, &copy, dropped(DropReason::RestoreWait, None)),
-            _ => journey.pass(DpPort::NONE, Some(&start), copy, None),
+            _ => journey.pass(input.unwrap_or(DpPort::NONE), Some(&start), copy, None),
         }
         Ok(journey.trace)
     }
@@ -251,7 +255,7 @@ impl Journey<'_> {
             return Err(Fate::Kept { why: "until ct has all of its fragments".into() }.into());
         }
         let before = packet.key;
-        let tracked = self.conntrack.execute(packet, request, self.switch.now());
+        let tracked = self.conntrack.execute(leg.input.0, packet, request, self.switch.now());
         let tracked = tracked.map_err(|refusal| self.blamed(leg, action, refusal.into()))?;
         let steps = &mut self.trace.passes[leg.number - 1].steps;
         if let Some(Event::Action { changes, connection, .. }) =
