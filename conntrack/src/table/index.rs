@@ -67,8 +67,8 @@ impl Summary {
     /// The top bit of each byte that may stand for a slot with `tag`.
     #[inline(always)]
     fn candidates(self, tag: u32) -> u64 {
-        const LOW_BITS: u64 = u64::MAX / 0xff >> 8;
-        let differences = self.0 ^ u64::from(tag >> 24) * LOW_BITS;
+        const LOW_BITS: u64 = (u64::MAX / 0xff) >> 8;
+        let differences = self.0 ^ (u64::from(tag >> 24) * LOW_BITS);
         differences.wrapping_sub(LOW_BITS) & !differences & LOW_BITS << 7
     }
 
