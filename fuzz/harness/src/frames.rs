@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{PacketBuilder, TcpHeader};
+use vswitch_dataplane::Batch;
 use vswitch_packet::key::{self, eth_type, ip_proto};
 use vswitch_packet::{Checksum, Packet, Pool, VlanLimit, checksum};
 
@@ -124,7 +125,7 @@ pub const ENDS: [[&str; 2]; 2] =
     [["10.0.0.1:4000", "10.0.0.2:21"], ["[fd00::1]:4000", "[fd00::2]:21"]];
 
 /// The frames that `cut` makes of `packet`, as they go on the wire.
-pub fn pieces(packet: &Packet, cut: Cut) -> Vec<Box<Packet>> {
+pub fn pieces(packet: &Packet, cut: Cut) -> Batch {
     let (pool, mut pieces) = (&mut Pool::default(), Vec::new());
     let _ = match cut {
         Cut::Segments => packet.segment(pool, |piece| pieces.push(piece)),

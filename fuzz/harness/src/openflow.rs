@@ -123,7 +123,7 @@ fn session(version: Version, way: usize, change: Change) -> Vec<Vec<u8>> {
     };
     let mut codec = Codec::new(version);
     let nxm = Dialect::FlowFormat(FlowEncoding::Nxm);
-    let first = encode(&codec, &Request::SetDialect(nxm)).filter(|_| way % 3 > 0);
+    let first = encode(&codec, &Request::SetDialect(nxm)).filter(|_| !way.is_multiple_of(3));
     first.iter().for_each(|_| codec.apply(nxm));
     first.into_iter().chain(requests.iter().filter_map(|request| encode(&codec, request))).collect()
 }

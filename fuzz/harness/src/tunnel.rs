@@ -2,6 +2,7 @@
 //!
 //! Each part of an input is a frame for the uplink, or what one read from a UDP socket gives.
 
+use vswitch_dataplane::Batch;
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{self, Encapsulation, Kind};
 use vswitch_packet::{Key, Mac, Packet, Pool};
@@ -37,7 +38,7 @@ pub fn run(input: &[u8]) {
     testbed.dump();
 }
 
-fn read_socket(kind: Kind, stride: usize, has_checksums: bool, bytes: &[u8]) -> Vec<Box<Packet>> {
+fn read_socket(kind: Kind, stride: usize, has_checksums: bool, bytes: &[u8]) -> Batch {
     let mut bytes = bytes.to_vec();
     let datagrams = bytes.chunks_mut(if stride == 0 { usize::MAX } else { stride });
     for datagram in datagrams.filter(|_| has_checksums) {

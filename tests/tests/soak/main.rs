@@ -82,7 +82,7 @@ impl<'a> Soak<'a> {
     /// Ends as it began, but for the routes and for what has yet to expire.
     fn round(&mut self, round: u32) {
         let (switch, lab, name) = (self.switch, self.lab, &format!("guest{round}"));
-        let kind = if round % 2 == 0 { "type=afxdp" } else { "" };
+        let kind = if round.is_multiple_of(2) { "type=afxdp" } else { "" };
         let guest = self.under_traffic(|| {
             add_oddities(switch, round);
             plug(switch, lab, name, GUEST_NUMBER, kind)
