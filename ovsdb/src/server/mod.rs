@@ -233,9 +233,7 @@ impl Server {
             for monitor in session.monitors.iter_mut().filter(|monitor| monitor.database == MAIN) {
                 monitor.record(&self.stores[MAIN].db, changes);
             }
-            if !session.is_congested() {
-                session.send_updates(&self.stores);
-            }
+            session.send_updates(&self.stores);
         }
         true
     }

@@ -216,6 +216,10 @@ impl Monitor {
         Ok(())
     }
 
+    pub fn has_changes(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     /// The notification that brings the client up to date, if it needs one.
     pub fn take_update(&mut self, db: &Database) -> Option<Message> {
         let mut tables = Value::Null;

@@ -17,9 +17,8 @@ const MAX_REQUEST_MEMORY: usize = 64 << 20;
 /// With this much unsent, a client's requests wait and its updates are merged.
 const CONGESTED: usize = 1 << 20;
 
-/// Some output cannot wait: lock notifications, the replies to blocked transactions, and the
-/// updates that precede a reply. A client that lets this much pile up, besides its longest message,
-/// is dropped.
+/// Some output cannot wait: lock notifications, and the replies to blocked transactions. A client
+/// that lets this much pile up, besides its longest message, is dropped.
 const MAX_UNSENT: usize = 8 << 20;
 
 /// How many monitors, locks and blocked transactions a client may have, each.
@@ -40,7 +39,10 @@ pub(super) struct Blocked {
 pub(super) struct Session {
     input: Decoder,
     output: Vec<u8>,
-    /// The longest message of the output.
+    /// Replies that follow the updates of the first `owed` monitors, for which there is no room yet.
+    replies: Vec<u8>,
+    owed: usize,
+    /// The longest message of the output and the replies.
     longest: usize,
     /// The length of the last request, until it is answered.
     asked: usize,
@@ -64,8 +66,21 @@ impl Blocked {
 impl Session {
     pub fn new() -> Self {
         let input = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
-        let (output, longest, asked, echoed, fault, monitors, blocked, locks) = Default::default();
-        Self { input, output, longest, asked, echoed, fault, monitors, blocked, locks }
+        let (output, replies, owed, longest, asked, echoed) = Default::default();
+        let (fault, monitors, blocked, locks) = Default::default();
+        Self {
+            input,
+            output,
+            replies,
+            owed,
+            longest,
+            asked,
+            echoed,
+            fault,
+            monitors,
+            blocked,
+            locks,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -106,6 +121,7 @@ impl Session {
         self.input = Decoder::new(0);
         self.monitors.clear();
         self.blocked.clear();
+        self.output.append(&mut self.replies);
         if self.fault.is_none() || matches!(fault, ProtocolError::Backlog) {
             self.fault = Some(fault);
         }
@@ -129,39 +145,54 @@ impl Session {
         match self.fault.take_if(|_| self.output.is_empty()) {
             Some(fault) => Err(fault),
             None => {
-                (self.longest, self.echoed) = (0, [0, self.echoed[0]]);
+                (self.longest, self.echoed) = (self.replies.len(), [0, self.echoed[0]]);
                 Ok(std::mem::take(&mut self.output))
             }
         }
     }
 
     pub fn send(&mut self, message: &Message) {
-        let before = self.output.len();
-        if before - self.longest > MAX_UNSENT {
+        if self.output.len() + self.replies.len() - self.longest > MAX_UNSENT {
             return self.fail(ProtocolError::Backlog);
         }
-        message.encode(&mut self.output);
-        let len = self.output.len() - before;
+        let is_reply = matches!(message, Message::Reply { .. });
+        let queue = if is_reply { &mut self.replies } else { &mut self.output };
+        let before = queue.len();
+        message.encode(queue);
+        let len = queue.len() - before;
         self.longest = self.longest.max(len);
-        if matches!(message, Message::Reply { .. }) {
+        if is_reply {
             self.echoed[0] += len.min(std::mem::take(&mut self.asked));
         }
     }
 
+    /// Sends the updates for which there is room, and then the replies that waited for them. Each
+    /// update may be as large as the database, so the monitors take turns.
     pub fn send_updates(&mut self, stores: &[Store]) {
-        // One at a time, since each may be as large as the database.
-        for at in 0..self.monitors.len() {
-            let Some(monitor) = self.monitors.get_mut(at) else { return };
+        let mut served = 0;
+        while served < self.monitors.len()
+            && !(self.is_congested() && self.monitors[served].has_changes())
+        {
+            let monitor = &mut self.monitors[served];
             if let Some(update) = monitor.take_update(&stores[monitor.database].db) {
                 self.send(&update);
             }
+            served += 1;
+        }
+        if served < self.monitors.len() {
+            self.monitors.rotate_left(served);
+        }
+        self.owed = self.owed.saturating_sub(served);
+        if self.owed == 0 {
+            self.output.extend(std::mem::take(&mut self.replies));
         }
     }
 
     /// Updates go first: clients read their replica as soon as a transaction is answered.
     pub fn reply(&mut self, stores: &[Store], id: Value, result: Result<Value, Value>) {
-        self.send_updates(stores);
         self.send(&Message::Reply { id, result });
+        self.owed = self.monitors.len();
+        self.send_updates(stores);
     }
 }
 
