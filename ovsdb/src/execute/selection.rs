@@ -1,20 +1,22 @@
-//! The limits on what a transaction selects. A short request can ask for every row many times over.
+//! The limit on what a transaction selects. A short request can ask for every row many times over.
+//! Asking for each once is always allowed, or a database could grow too large to be read.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde_json::Value;
 
 use crate::database::RowId;
 use crate::error::{Error, Result};
+use crate::footprint;
 
-const MAX_LEN: usize = 64 << 20;
-/// By how much the rows that are selected again may outweigh those selected for the first time.
-const MAX_REPEATED_LEN: usize = 1 << 20;
+/// By how much what is selected again may outweigh what is selected for the first time.
+const MAX_EXCESS: usize = 16 << 20;
 
-/// What has been selected so far, in bytes of JSON.
+/// What has been selected so far, in bytes of memory.
 #[derive(Default)]
 pub(super) struct Selection {
-    rows: HashSet<RowId>,
+    /// The most that has been selected of each row at once. Only what goes beyond it is fresh.
+    largest: HashMap<RowId, usize>,
     fresh: usize,
     repeated: usize,
 }
@@ -22,15 +24,14 @@ pub(super) struct Selection {
 impl Selection {
     /// Gives `json` back if there is room for it.
     pub fn admit(&mut self, row: RowId, json: Value) -> Result<Value> {
-        let tally = if self.rows.insert(row) { &mut self.fresh } else { &mut self.repeated };
-        *tally += json.to_string().len();
-        let details = if self.fresh + self.repeated > MAX_LEN {
-            format!("a transaction may select at most {} MiB", MAX_LEN >> 20)
-        } else if self.repeated > self.fresh + MAX_REPEATED_LEN {
-            "the transaction selects the same rows too many times".to_owned()
-        } else {
-            return Ok(json);
-        };
-        Err(Error::new("resources exhausted", details))
+        let (size, largest) = (footprint::of(&json), self.largest.entry(row).or_default());
+        self.fresh += size.saturating_sub(*largest);
+        self.repeated += size.min(*largest);
+        *largest = size.max(*largest);
+        if self.repeated > self.fresh + MAX_EXCESS {
+            let details = "the transaction selects the same rows too many times";
+            return Err(Error::new("resources exhausted", details));
+        }
+        Ok(json)
     }
 }

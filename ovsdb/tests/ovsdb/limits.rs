@@ -49,14 +49,34 @@ fn the_costliest_client_goes_when_requests_hold_too_much() {
 }
 
 #[test]
-fn a_client_whose_updates_cannot_be_merged_is_cut_off() {
+fn long_updates_of_many_monitors_take_turns_and_the_reply_follows_them() {
     let (mut ours, _scratch) = start();
-    let greedy = ours.server.connect();
     for id in 0..12 {
-        ours.call(greedy, "monitor", json!(["Test", id, {"Root": {"columns": ["note"]}}]));
+        ours.call(ours.client, "monitor", json!(["Test", id, {"Root": {"columns": ["note"]}}]));
     }
-    ours.transact(json!({"op": "insert", "table": "Root", "row": {"note": mebibytes(1)}}));
-    assert!(ours.server.check(greedy).is_err());
+    let insert = json!({"op": "insert", "table": "Root", "row": {"note": mebibytes(1)}});
+    ours.send(ours.client, json!(0), "transact", json!(["Test", insert]));
+    for id in 0..12 {
+        let mut messages = ours.receive(ours.client).into_iter();
+        let Some(Message::Notification { params, .. }) = messages.next() else { panic!("{id}") };
+        assert_eq!(params[0], id);
+        let is_answered = matches!(messages.next(), Some(Message::Reply { result: Ok(_), .. }));
+        assert_eq!(is_answered, id == 11);
+    }
+    assert_served(&mut ours);
+}
+
+#[test]
+fn a_client_that_lets_replies_pile_up_is_cut_off() {
+    let (mut ours, _scratch) = start();
+    let deaf = ours.server.connect();
+    let select = json!({"op": "select", "table": "Root", "where": []});
+    for id in 0..12 {
+        ours.send(deaf, json!(id), "transact", json!(["Test", wait_for("a", None), select]));
+    }
+    let row = json!({"name": "a", "note": mebibytes(1)});
+    ours.transact(json!({"op": "insert", "table": "Root", "row": row}));
+    assert!(ours.server.check(deaf).is_err());
     assert_served(&mut ours);
 }
 
@@ -94,9 +114,12 @@ fn rows_cannot_be_selected_over_and_over() {
     ours.transact(
         json!({"op": "update", "table": "Root", "where": [], "row": {"note": mebibytes(2)}}),
     );
-    let select = json!({"op": "select", "table": "Root", "where": []});
-    let answer = ours.call(ours.client, "transact", json!(["Test", select, select, select])).pop();
+    let names = json!({"op": "select", "table": "Root", "where": [], "columns": ["name"]});
+    let all = json!({"op": "select", "table": "Root", "where": []});
+    let params = [json!("Test"), names].into_iter().chain(vec![all; 12]).collect();
+    let answer = ours.call(ours.client, "transact", params).pop();
     let Some(Message::Reply { result: Ok(results), .. }) = answer else { panic!("no results") };
-    assert!(results[1]["rows"].is_array());
-    assert_eq!(results[2]["error"], "resources exhausted");
+    // Once fresh, once against that, and seven times in the 16 MiB to spare.
+    assert!(results[9]["rows"].is_array());
+    assert_eq!(results[10]["error"], "resources exhausted");
 }
