@@ -51,7 +51,7 @@ const BRIDGE: &[Key] = keys! {
     "fail_mode": Plain,
     "protocols": List,
     "datapath_id": DatapathId in "other_config:datapath-id",
-    "datapath_type": Word,
+    "datapath_type": Plain,
     "hwaddr": Word in "other_config:hwaddr",
     "mac_aging_time": Scalar in "other_config:mac-aging-time",
     "mac_table_size": Scalar in "other_config:mac-table-size",

@@ -253,8 +253,11 @@ impl<'a> Draft<'a> {
 
     fn write(self, table: &str, transaction: &mut Transaction) -> Uuid {
         let Some(row) = self.row else { return transaction.insert(table, self.columns) };
-        transaction.verify(row, &self.columns.keys().copied().collect::<Vec<_>>());
-        transaction.update(row, self.columns);
+        // Checking the rows that stay as they are would make a small change as long as the file.
+        if self.columns.iter().any(|(column, value)| row.get(column) != value) {
+            transaction.verify(row, &self.columns.keys().copied().collect::<Vec<_>>());
+            transaction.update(row, self.columns);
+        }
         row.uuid()
     }
 }

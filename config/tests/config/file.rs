@@ -137,3 +137,22 @@ fn a_plan_fails_if_its_rows_changed_meanwhile() {
     host.add_port("br0", "pod");
     assert!(host.server.transact(&plan.transaction, Instant::now()).unwrap_err().is_timeout());
 }
+
+#[test]
+fn a_plan_says_nothing_of_the_rows_that_it_leaves_alone() {
+    let text = |tag| format!("[bridge.br0.port.p]\ntag = {tag}\n[bridge.br0.port.q]");
+    let host = Host::new(&text(1));
+    let file = ConfigFile::parse(Path::new("f"), &text(2)).unwrap();
+    let plan = format!("{:?}", file.plan(host.server.database()).unwrap());
+    let mentions = |port| plan.contains(&host.row("Port", port).uuid().to_string());
+    assert!(mentions("p") && !mentions("q"), "{plan}");
+}
+
+#[test]
+fn a_datapath_type_that_the_switch_would_refuse_is_corrected() {
+    let text = "[bridge.br0]\ndatapath_type = 'netdev'";
+    let mut host = Host::new(text);
+    host.set("Bridge", "br0", "datapath_type", "NETDEV");
+    host.apply(text).unwrap();
+    assert_eq!(host.config().bridges[0].datapath_type, "netdev");
+}
