@@ -1,5 +1,6 @@
 //! The control socket's protocol: JSON-RPC requests whose parameters and results are text.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,9 +8,9 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::{debug, warn};
 use vswitch_ofproto::Switch;
 use vswitch_ofproto::inspect::Sampler;
 use vswitch_ovsdb::jsonrpc::{Decoder, Message};
@@ -23,13 +24,16 @@ use crate::listener::LINGER;
 const MAX_REQUEST_LEN: usize = 4 << 20;
 const MAX_REQUEST_MEMORY: usize = 16 << 20;
 const READ_SIZE: usize = 16 << 10;
-/// Requests and replies beyond this length take turns, which bounds what clients can cost.
+/// Requests and replies beyond this length are rationed, which bounds what clients can cost.
 const LONG: usize = 128 << 10;
-/// How long a client may take over each [`LONG`] bytes of a long reply.
+/// The room for long replies that are read at leisure. A longer reply takes all of it.
+const LEISURE_ROOM: usize = 32 << 20;
+/// How long a client may take over each [`LONG`] bytes of a reply that found no room.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 static LONG_REQUESTS: Semaphore = Semaphore::const_new(4);
-/// Held while a command runs, and until its reply is delivered if that is long.
+static LEISURE: Semaphore = Semaphore::const_new(LEISURE_ROOM);
+/// Held while a command runs, and until its reply is delivered if that found no room.
 static TURN: Mutex<()> = Mutex::const_new(());
 
 /// What a client needs of the daemon's main loop.
@@ -49,8 +53,10 @@ impl Request {
 
 pub async fn serve_client(stream: UnixStream, daemon: mpsc::Sender<Request>) {
     let client = Client { stream, daemon, delivering: None, sampler: Sampler::default() };
-    if let Err(error) = client.converse().await {
-        debug!("appctl client: {error}");
+    match client.converse().await {
+        Ok(()) => {}
+        Err(error) if error.is::<io::Error>() => debug!("appctl client: {error}"),
+        Err(error) => warn!("dropping an appctl client: {error}"),
     }
 }
 
@@ -74,13 +80,7 @@ impl Client {
                 let (reply, capture) = self.obey(method, params).await?;
                 let mut output = Vec::new();
                 Message::Reply { id, result: reply.map(lines).map_err(lines) }.encode(&mut output);
-                if output.len() > LONG {
-                    deliver_promptly(&mut self.stream, &output).await?;
-                    drop(turn);
-                } else {
-                    drop(turn);
-                    self.stream.write_all(&output).await?;
-                }
+                deliver(&mut self.stream, output, turn).await?;
                 self.delivering = None;
                 if let Some(capture) = capture {
                     return capture.send(self.stream).await;
@@ -139,7 +139,12 @@ impl Client {
     }
 }
 
-async fn deliver_promptly(stream: &mut UnixStream, reply: &[u8]) -> Result<()> {
+async fn deliver(stream: &mut UnixStream, reply: Vec<u8>, turn: MutexGuard<'_, ()>) -> Result<()> {
+    let share = if reply.len() > LONG { reply.len().min(LEISURE_ROOM) } else { 0 };
+    if let Ok(_room) = LEISURE.try_acquire_many(share as u32) {
+        drop(turn);
+        return Ok(stream.write_all(&reply).await?);
+    }
     for part in reply.chunks(LONG) {
         timeout(PATIENCE, stream.write_all(part)).await.context("it does not read its reply")??;
     }

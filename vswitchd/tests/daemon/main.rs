@@ -2,6 +2,7 @@
 //! privileges or touches the host's network beyond the loopback interface.
 
 mod access;
+mod appctl;
 mod bfd;
 mod controllers;
 mod crashes;
