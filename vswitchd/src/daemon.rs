@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
-use tracing::{info, warn};
+use tracing::info;
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::host::{Change, Watcher};
@@ -31,6 +30,7 @@ use crate::reconcile::Reconciled;
 use crate::restart::StateFile;
 use crate::routes::Routes;
 use crate::run_files::RunFiles;
+use crate::service_manager::notify;
 use crate::{CommandLine, VERSION, appctl, metrics};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -98,7 +98,7 @@ pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
         services.spawn_local(metrics::serve(listener, Arc::clone(&daemon.switch)));
     }
     info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
-    notify(NotifyState::Ready);
+    notify("READY=1");
     let [terminate, interrupt] = &mut signals;
     let exit = tokio::select! {
         exit = daemon.run(&mut requests) => exit,
@@ -106,17 +106,10 @@ pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
         _ = interrupt.recv() => Ok(Exit::Plain),
     };
     info!("exiting");
-    notify(NotifyState::Stopping);
+    notify("STOPPING=1");
     services.shutdown().await;
     let saved = daemon.stop(*exit.as_ref().unwrap_or(&Exit::Plain)).await;
     exit.and(saved)
-}
-
-/// Tells the service manager, if there is one.
-fn notify(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(false, &[state]) {
-        warn!("cannot write to NOTIFY_SOCKET: {error}");
-    }
 }
 
 impl Daemon {

@@ -20,6 +20,7 @@ mod reconcile;
 mod restart;
 mod routes;
 mod run_files;
+mod service_manager;
 mod stream;
 
 use std::net::SocketAddr;

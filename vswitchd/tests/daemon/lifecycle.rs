@@ -1,5 +1,6 @@
 use std::fs;
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -59,19 +60,24 @@ fn the_service_manager_hears_when_the_bridges_are_served_and_when_they_stop() {
     let Some(mut daemon) = Daemon::start() else { return };
     daemon.add_dummy("p1", "");
     daemon.exit();
-    let path = daemon.dir().join("notify");
-    let manager = UnixDatagram::bind(&path).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
-    let hear = || {
-        let mut message = [0; 64];
-        let len = manager.recv(&mut message).unwrap();
-        String::from_utf8_lossy(&message[..len]).into_owned()
-    };
+    let path = daemon.dir().join("notify").display().to_string();
+    for (name, address) in [
+        (format!("@{path}"), SocketAddr::from_abstract_name(&path)),
+        (path.clone(), SocketAddr::from_pathname(&path)),
+    ] {
+        let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        let hear = || {
+            let mut message = [0; 64];
+            let len = manager.recv(&mut message).unwrap();
+            String::from_utf8_lossy(&message[..len]).into_owned()
+        };
 
-    daemon.relaunch(|command| command.env("NOTIFY_SOCKET", &path));
-    assert_eq!(hear(), "READY=1\n");
-    UnixStream::connect(daemon.dir().join("br0.mgmt")).unwrap();
-    assert!(daemon.ofctl("show br0").contains("1(p1)"));
-    daemon.exit();
-    assert_eq!(hear(), "STOPPING=1\n");
+        daemon.relaunch(|command| command.env("NOTIFY_SOCKET", &name));
+        assert_eq!(hear(), "READY=1\n");
+        UnixStream::connect(daemon.dir().join("br0.mgmt")).unwrap();
+        assert!(daemon.ofctl("show br0").contains("1(p1)"));
+        daemon.exit();
+        assert_eq!(hear(), "STOPPING=1\n");
+    }
 }
