@@ -53,10 +53,7 @@ impl Conntrack {
             }
             // As a last resort. The second rule keeps a flood from using up a range of ports.
             choice = choose(&|holder| {
-                holder.tcp.is_over()
-                    || choices.is_some()
-                        && !holder.is_established()
-                        && self.table.is_greedier(holder, source)
+                holder.tcp.is_over() || choices.is_some() && self.is_flood(holder, source)
             });
         }
         let Some(choice) = choice else {
@@ -73,6 +70,11 @@ impl Conntrack {
             self.table.expectations.withdraw(original, &heritage.parent);
         }
         Ok(Commit::Done(entry))
+    }
+
+    /// Whether `holder` must give its place in a full range to a connection from `source`.
+    pub(crate) fn is_flood(&self, holder: &Locked, source: Source) -> bool {
+        !holder.is_established() && self.table.is_greedier(holder, source)
     }
 
     /// Whether `tuple` is free, once a holder that gives way is removed.

@@ -13,7 +13,7 @@ use crate::sighting::Sighting;
 use crate::table::Source;
 use crate::tick::Tick;
 use crate::tuple::Tuple;
-use crate::{Connection, Conntrack, Refusal, Request, Zone};
+use crate::{Connection, Conntrack, Nat, Refusal, Request, Zone};
 
 /// Tracks packets as a [`Conntrack`] would, and leaves it unchanged.
 pub struct Rehearsal<'a> {
@@ -43,9 +43,10 @@ impl<'a> Rehearsal<'a> {
             return self.stage.execute(packet, request, now).map(|()| None);
         };
         self.copy_relatives(&tuple, tick);
-        let may_open = request.commit && self.connection(&tuple, tick).is_none();
-        if may_open && self.copy_rivals(packet, &tuple, request, now)? {
-            self.check_room(request.zone, Source::new(source), now)?;
+        let source = Source::new(source);
+        let may_open = request.commit && self.stage.table.find(&tuple, tick).is_none();
+        if may_open && self.copy_rivals(source, packet, &tuple, request, now)? {
+            self.check_room(request.zone, source, now)?;
         }
         self.stage.execute(packet, request, now)?;
         Ok(self.connection(&tuple, tick))
@@ -74,9 +75,10 @@ impl<'a> Rehearsal<'a> {
 
     /// Commits on trial until NAT chooses a tuple that no live connection has, and takes each
     /// trial back. A trial that fails has copied one more of a range's connections, so they end.
-    /// Returns whether the packet opens a connection at all.
+    /// Returns whether the packet opens a connection that needs a free place.
     fn copy_rivals(
         &mut self,
+        source: Source,
         packet: &Packet,
         tuple: &Tuple,
         request: &Request,
@@ -84,7 +86,13 @@ impl<'a> Rehearsal<'a> {
     ) -> Result<bool, Refusal> {
         let (tick, mut pool) = (now.into(), Pool::default());
         loop {
-            self.stage.execute(&mut pool.duplicate(packet), request, now)?;
+            match self.stage.execute(&mut pool.duplicate(packet), request, now) {
+                Err(Refusal::NatExhausted) if self.chooses_from_range(tuple, request, tick) => {
+                    self.remove_floods(source, tick);
+                    return Ok(false);
+                }
+                result => result?,
+            }
             let Some((trial, _)) = self.stage.table.find(tuple, tick) else { return Ok(false) };
             let reply = *trial.reply();
             self.stage.table.remove(trial);
@@ -94,6 +102,19 @@ impl<'a> Rehearsal<'a> {
             };
             drop(self.stage.table.insert(rival, tick));
         }
+    }
+
+    fn chooses_from_range(&self, tuple: &Tuple, request: &Request, now: Tick) -> bool {
+        matches!(request.nat, Some(Nat::Source(_) | Nat::Destination(_)))
+            && self.stage.heritage(tuple, now).is_none_or(|it| it.translation.is_none())
+    }
+
+    /// Copies have no owner, so only the live table can tell which would give way to `source`.
+    fn remove_floods(&self, source: Source, now: Tick) {
+        self.stage.table.retain(None, |copy| {
+            let live = self.live.table.find(copy.original(), now);
+            !live.is_some_and(|(holder, _)| self.live.is_flood(&holder, source))
+        });
     }
 
     /// The live connection that has `tuple`, unless it has been copied before.

@@ -12,7 +12,7 @@ const FLOODER: u8 = 1;
 const VICTIM: u8 = 2;
 
 /// Sends a SYN from each of `ports` of the host on port `source`, and counts those committed.
-fn open(tracker: &Tracker, source: u8, ports: Range<u16>, request: &Request) -> usize {
+pub fn open(tracker: &Tracker, source: u8, ports: Range<u16>, request: &Request) -> usize {
     let mut packet = packet(&tcp(&format!("10.0.{source}.1:1"), SERVER, "S"));
     let sender = packet.key.get(key::IPV4_SRC);
     let commit = |port: u16| -> Result<(), Refusal> {

@@ -3,9 +3,10 @@
 use vswitch_conntrack::{Guess, NatRange, Refusal, Rehearsal, Request, Zone};
 
 use crate::frames::*;
+use crate::isolation::open;
 use crate::tracker::*;
 
-/// Rehearses `requests`, then runs them. Returns the packet's state.
+/// Rehearses `requests`, then runs them. Returns the state of the packet, which is from port 1.
 #[track_caller]
 fn foretell(tracker: &Tracker, frame: &[u8], requests: &[Request]) -> Result<String, Refusal> {
     let (before, mut rehearsal) = (tracker.dump(), Rehearsal::new(&tracker.ct));
@@ -42,9 +43,9 @@ fn a_translated_connection_is_followed_from_its_opening_to_its_reopening() {
 fn nat_avoids_the_ports_of_live_connections_until_there_are_none() {
     let tracker = Tracker::default();
     let request = [snat(0, NatRange { ports: Some(5000..=5007), ..to("192.0.2.1") })];
-    let open = |host| foretell(&tracker, &udp(&format!("10.1.0.{host}:4000"), SERVER), &request);
-    (1..=8).for_each(|host| assert_eq!(open(host).unwrap(), "new|snat"));
-    assert_eq!(open(9), Err(Refusal::NatExhausted));
+    let send = |host| foretell(&tracker, &udp(&format!("10.1.0.{host}:4000"), SERVER), &request);
+    (1..=8).for_each(|host| assert_eq!(send(host).unwrap(), "new|snat"));
+    assert_eq!(send(9), Err(Refusal::NatExhausted));
 }
 
 #[test]
@@ -67,4 +68,24 @@ fn a_port_at_its_share_is_refused_though_there_is_room() {
     }
     assert!(foretell(&tracker, &frame(1024), &[commit(0)]).is_ok());
     assert_eq!(foretell(&tracker, &frame(1025), &[commit(0)]), Err(Refusal::TableFull));
+}
+
+#[test]
+fn a_flood_gives_way_in_a_full_range() {
+    let tracker = Tracker::default();
+    let request = [snat(0, NatRange { ports: Some(5000..=5007), ..to("192.0.2.1") })];
+    assert_eq!(open(&tracker, 2, 0..8, &request[0]), 8);
+    let send = |host| foretell(&tracker, &tcp(&format!("10.1.0.{host}:1"), SERVER, "S"), &request);
+    (1..=2).for_each(|host| assert_eq!(send(host).unwrap(), "new|snat"));
+    assert_eq!(send(3), Err(Refusal::NatExhausted));
+}
+
+#[test]
+fn a_packet_that_looks_like_a_translated_one_still_needs_room() {
+    let tracker = Tracker::default();
+    tracker.ct.set_zone_limit(Zone(1), 1);
+    let request = [snat(1, to("192.0.2.1"))];
+    assert!(foretell(&tracker, &udp(CLIENT, SERVER), &request).is_ok());
+    let own = udp("192.0.2.1:4000", SERVER);
+    assert_eq!(foretell(&tracker, &own, &request), Err(Refusal::ZoneLimit));
 }
