@@ -10,6 +10,8 @@ use crate::{CacheStats, Dataplane, DpPort, Engine, Megaflow, Port, RxQueue, Slow
 
 /// Room for the deepest nesting that translation and execution allow. Untouched pages are free.
 const STACK_SIZE: usize = 64 << 20;
+/// The size of the C library's set of processors. Naming one beyond it panics.
+const MAX_CPUS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ThreadConfig {
@@ -144,7 +146,19 @@ impl Threads {
 }
 
 fn pin(cpu: usize) {
-    if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
+    if cpu >= MAX_CPUS || !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
         tracing::warn!("cannot run on CPU {cpu}, which pmd-cpu-mask names; running unpinned");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_is_given_an_impossible_processor_runs_unpinned() {
+        let before = core_affinity::get_core_ids();
+        pin(MAX_CPUS);
+        assert_eq!(core_affinity::get_core_ids(), before);
     }
 }
