@@ -75,7 +75,7 @@ impl Meter {
     pub fn admit(&self, packet: &Packet, now: Time) -> bool {
         let (len, segment_len) = (packet.bytes().len(), packet.wire_len().max(1));
         let (needed, cost) = match self.unit {
-            MeterUnit::Packets => (1000, 1000 * len.div_ceil(segment_len)),
+            MeterUnit::Packets => (1000, 1000 * frames(packet, segment_len)),
             MeterUnit::Kilobits => (8 * segment_len, 8 * len),
         };
         let tokens = |thousandths: usize| thousandths as i128 * (TOKENS_PER_UNIT / 1000);
@@ -95,5 +95,36 @@ impl Meter {
             }
         }
         exceeded.map(|bucket| bucket.dropped.count(packet)).is_none()
+    }
+}
+
+/// How many frames, of which the longest has `wire_len` bytes, `packet` stands for.
+#[inline]
+fn frames(packet: &Packet, wire_len: usize) -> usize {
+    let Some(rest) = packet.frame_len().checked_sub(wire_len + 1) else { return 1 };
+    // Every segment repeats the headers, which the large frame has only once.
+    let size = usize::from(packet.offload.segment_size);
+    2 + rest / if size == 0 { wire_len } else { size }
+}
+
+#[cfg(test)]
+mod tests {
+    use vswitch_packet::{Pool, VlanLimit};
+
+    use super::*;
+
+    #[test]
+    fn a_large_frame_costs_a_packet_for_each_of_its_segments() {
+        // Ethernet, IPv4 and UDP headers, and 1,000 bytes.
+        let mut frame = [0; 1042];
+        frame[12..24].copy_from_slice(&[8, 0, 0x45, 0, 4, 4, 0, 0, 0, 0, 64, 17]);
+        let mut packet = Pool::default().copy_in(&frame);
+        packet.extract(VlanLimit::One);
+        for (segment_size, segments) in [(0, 1), (1000, 1), (999, 2), (500, 2), (10, 100)] {
+            packet.offload.segment_size = segment_size;
+            let meter = Meter::new(1, MeterUnit::Packets, [Band { rate: 1, burst: 200 }], Time(0));
+            let admitted = (0..300).filter(|_| meter.admit(&packet, Time(0))).count();
+            assert_eq!(admitted, 200 / segments, "segments of {segment_size}");
+        }
     }
 }
