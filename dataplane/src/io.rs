@@ -15,8 +15,14 @@ pub type Batch = Vec<Box<Packet>>;
 pub trait RxQueue: Send {
     /// Appends about [`BATCH`] packets at most, with their offload state and with any mark or
     /// tunnel fields in their keys. It is called in a loop while the queue is busy, so finding
-    /// nothing should be cheap. Appending nothing must mean that nothing is waiting.
+    /// nothing should be cheap. Appending nothing must mean that nothing is waiting, unless
+    /// [`Self::has_backlog`] says otherwise.
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops);
+
+    /// Whether more may be waiting behind what the last call dropped. No new readiness would tell.
+    fn has_backlog(&self) -> bool {
+        false
+    }
 
     /// Readable while packets are waiting.
     fn readiness(&self) -> BorrowedFd<'_>;

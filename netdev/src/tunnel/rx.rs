@@ -115,6 +115,10 @@ impl RxQueue for Receiver {
         }
     }
 
+    fn has_backlog(&self) -> bool {
+        self.waiting.end == SLOTS
+    }
+
     fn readiness(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -223,6 +223,21 @@ fn what_cannot_pass_is_counted_and_the_rest_goes_on() {
     });
 }
 
+#[test]
+fn a_frame_behind_many_bad_datagrams_is_not_taken_for_an_empty_socket() {
+    sandbox(async || {
+        sh("ip link set lo up");
+        let (mut end, stranger) = (End::open(Kind::Vxlan), UdpSocket::bind("127.0.0.1:0").unwrap());
+        (0..100).for_each(|_| _ = stranger.send_to(b"no header", "127.0.0.1:4789").unwrap());
+        end.send(&mut [tcp(&tunnel(["127.0.0.1"; 2]), 10, 0)]);
+        while end.poll().is_empty() {
+            assert!(end.io.rx[0].has_backlog(), "dropped {:?}", end.dropped());
+        }
+        assert!(end.poll().is_empty() && !end.io.rx[0].has_backlog());
+        assert_eq!(end.dropped(), [(DropReason::BadTunnelHeader, 100)]);
+    });
+}
+
 /// Joins the host's interface to the tunnel while `traffic` runs, and returns the longest frame
 /// that came out of the tunnel.
 fn splice(mut host: End, mut port: End, tunnel: &Key, traffic: impl FnOnce() + Send) -> usize {
