@@ -13,7 +13,7 @@ use crate::sighting::Sighting;
 use crate::table::Source;
 use crate::tick::Tick;
 use crate::tuple::Tuple;
-use crate::{Connection, Conntrack, Nat, Refusal, Request, Zone};
+use crate::{Connection, Conntrack, Nat, Refusal, Request};
 
 /// Tracks packets as a [`Conntrack`] would, and leaves it unchanged.
 pub struct Rehearsal<'a> {
@@ -46,7 +46,7 @@ impl<'a> Rehearsal<'a> {
         let source = Source::new(source);
         let may_open = request.commit && self.stage.table.find(&tuple, tick).is_none();
         if may_open && self.copy_rivals(source, packet, &tuple, request, now)? {
-            self.check_room(request.zone, source, now)?;
+            self.live.table.check_room(request.zone, source, tick)?;
         }
         self.stage.execute(packet, request, now)?;
         Ok(self.connection(&tuple, tick))
@@ -121,16 +121,5 @@ impl<'a> Rehearsal<'a> {
     fn take_copy(&mut self, tuple: &Tuple, now: Tick) -> Option<Entry> {
         let (entry, _) = self.live.table.find(tuple, now)?;
         self.copied.insert(*entry.original()).then(|| entry.clone())
-    }
-
-    fn check_room(&self, zone: Zone, source: Source, now: Time) -> Result<(), Refusal> {
-        let usage = self.live.zone_limit(zone, now);
-        if !self.live.table.has_room_for(source, now.into()) {
-            Err(Refusal::TableFull)
-        } else if (1..=usage.count).contains(&usage.limit) {
-            Err(Refusal::ZoneLimit)
-        } else {
-            Ok(())
-        }
     }
 }

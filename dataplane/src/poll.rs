@@ -168,7 +168,9 @@ impl PollLoop {
                 if source.streak >= BATCH {
                     source.watch(&self.poll, id, false);
                 }
-            } else if source.active.is_some_and(|last| real - last > linger) {
+            } else if source.active.is_some_and(|last| real - last > linger)
+                && !source.queue.has_backlog()
+            {
                 source.watch(&self.poll, id, true);
                 if source.watched {
                     (source.active, source.streak) = (None, 0);

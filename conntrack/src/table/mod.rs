@@ -205,10 +205,13 @@ impl Table {
         self.owners.held(self.owners.of(entry.cell)) > 2 * (self.owners.held(other) + 1)
     }
 
-    /// Whether a place is free, and within the share of `source`.
-    pub fn has_room_for(&self, source: Source, now: Tick) -> bool {
+    /// What [`Self::insert_for`] would say of the limits and shares, without taking a place.
+    pub fn check_room(&self, zone: Zone, source: Source, now: Tick) -> Result<(), Refusal> {
         let free = self.max_len().saturating_sub(self.len(now));
-        free > 0 && source.may_take(self.owners.held(source), free)
+        if free == 0 || !source.may_take(self.owners.held(source), free) {
+            return Err(Refusal::TableFull);
+        }
+        self.zones.admits(zone, source).then_some(()).ok_or(Refusal::ZoneLimit)
     }
 
     /// Must follow any change that brings a connection's expiry forward.

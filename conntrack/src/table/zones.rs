@@ -73,6 +73,11 @@ impl Zones {
         ZoneLimit { zone, limit: self.limit(&account), count: account.count }
     }
 
+    pub(super) fn admits(&self, zone: Zone, source: Source) -> bool {
+        let account = self.lock(zone);
+        account.admits(source, self.limit(&account))
+    }
+
     pub(super) fn pages(&self, zone: Zone) -> Vec<Page> {
         self.lock(zone).pages.iter().copied().collect()
     }

@@ -89,3 +89,12 @@ fn a_packet_that_looks_like_a_translated_one_still_needs_room() {
     let own = udp("192.0.2.1:4000", SERVER);
     assert_eq!(foretell(&tracker, &own, &request), Err(Refusal::ZoneLimit));
 }
+
+#[test]
+fn a_port_at_its_share_of_a_zone_is_refused_though_there_is_room() {
+    let tracker = Tracker::default();
+    tracker.ct.set_zone_limit(Zone(1), 1050);
+    assert_eq!(open(&tracker, 2, 0..1, &commit(1)), 1);
+    assert_eq!(open(&tracker, 1, 0..1050, &commit(1)), 1024);
+    assert_eq!(foretell(&tracker, &udp(CLIENT, SERVER), &[commit(1)]), Err(Refusal::ZoneLimit));
+}
