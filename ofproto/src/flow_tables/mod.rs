@@ -1,12 +1,15 @@
 //! A bridge's flow tables.
 
+mod eviction;
 mod tags;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use vswitch_openflow::message::{FlowFilter, FlowMod, TABLE_COUNT, TableConfig};
 use vswitch_openflow::{Error, ErrorCode, TableId};
 
+pub(crate) use self::eviction::EvictionQueue;
 pub(crate) use self::tags::Tag;
 use self::tags::Tags;
 use crate::classifier::{Classifier, Pattern};
@@ -22,6 +25,8 @@ pub(crate) struct FlowTable {
     pub classifier: Classifier,
     /// The number of rules once any open transaction commits.
     pub active: u32,
+    /// Made at the first eviction. Only the writer uses it, and need not hold up translation.
+    pub eviction_queue: Mutex<Option<EvictionQueue>>,
     pub matched: Arc<Counters>,
     pub missed: Arc<Counters>,
     /// What controllers have set. The database's settings come first.
@@ -35,6 +40,20 @@ pub(crate) struct FlowTables {
     tags: Tags,
     pub tlv: TlvTable,
     pub next_serial: u64,
+}
+
+impl FlowTable {
+    /// Notes that the open transaction leaves the table with `rule`.
+    pub fn gain(&mut self, rule: &Arc<Rule>) {
+        self.active += 1;
+        self.eviction_queue.get_mut().iter_mut().for_each(|queue| queue.insert(rule));
+    }
+
+    /// The inverse of [`Self::gain`].
+    pub fn lose(&mut self, rule: &Arc<Rule>) {
+        self.active -= 1;
+        self.eviction_queue.get_mut().iter_mut().for_each(|queue| queue.remove(rule));
+    }
 }
 
 impl Default for FlowTables {
@@ -51,6 +70,10 @@ impl FlowTables {
 
     pub fn get_mut(&mut self, table: TableId) -> Option<&mut FlowTable> {
         self.tables.get_mut(usize::from(table.0))
+    }
+
+    pub fn table_of(&mut self, rule: &Rule) -> &mut FlowTable {
+        &mut self.tables[usize::from(rule.table.0)]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (TableId, &FlowTable)> {
@@ -77,14 +100,14 @@ impl FlowTables {
     pub fn link(&mut self, rule: &Arc<Rule>) {
         self.tags.insert(rule);
         let pattern = self.pattern_of(rule);
-        self.tables[usize::from(rule.table.0)].classifier.insert(pattern, Arc::clone(rule));
+        self.table_of(rule).classifier.insert(pattern, Arc::clone(rule));
     }
 
     /// Removes a rule that is no longer visible, or never was.
     pub fn unlink(&mut self, rule: &Arc<Rule>) {
         self.tags.remove(rule);
         let pattern = self.pattern_of(rule);
-        self.tables[usize::from(rule.table.0)].classifier.remove(&pattern, rule);
+        self.table_of(rule).classifier.remove(&pattern, rule);
     }
 
     pub fn tagged(&self, tag: Tag, version: TablesVersion) -> impl Iterator<Item = &Arc<Rule>> {

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use vswitch_openflow::{Action, Field, GroupId, MeterId, TableId, TunnelMatch, action};
+use vswitch_openflow::{Action, Field, GroupId, MeterId, TableId, action};
 
 use crate::rule::Rule;
 
@@ -13,8 +13,8 @@ use crate::rule::Rule;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tag {
     Cookie(TableId, u64),
-    /// Has a timeout, or may get one.
-    Mortal,
+    /// Is in this table and has a timeout, or may get one.
+    Mortal(TableId),
     Group(GroupId),
     Meter(MeterId),
     TunnelOption(u8),
@@ -23,15 +23,15 @@ pub(crate) enum Tag {
 }
 
 impl Tag {
-    /// The tags that the tunnel options of a match and its actions call for. They may repeat.
-    pub fn all_in<'a>(
-        options: &'a [TunnelMatch],
-        actions: &'a [Action],
-    ) -> impl Iterator<Item = Self> + 'a {
-        let by_action = action::walk(actions).filter_map(|action| match action {
+    /// The tags that a rule calls for. They may repeat.
+    pub fn all_of(rule: &Rule) -> impl Iterator<Item = Self> {
+        let (actions, mortal) = (&rule.actions, Self::Mortal(rule.table));
+        let own = [Self::Cookie(rule.table, rule.cookie)].into_iter();
+        let own = own.chain(rule.deadlines().next().map(|_| mortal));
+        let by_action = action::walk(actions).filter_map(move |action| match action {
             Action::Group(id) => Some(Self::Group(*id)),
             Action::Meter(id) => Some(Self::Meter(*id)),
-            Action::FinTimeout { .. } => Some(Self::Mortal),
+            Action::FinTimeout { .. } => Some(mortal),
             Action::Learn(learn) if learn.delete_learned => {
                 Some(Self::Teaches(learn.table, learn.cookie))
             }
@@ -41,14 +41,8 @@ impl Tag {
             Field::TunMetadata(index) => Some(index),
             _ => None,
         });
-        let matched = options.iter().map(|option| option.index);
-        by_action.chain(named.chain(matched).map(Self::TunnelOption))
-    }
-
-    fn all_of(rule: &Rule) -> impl Iterator<Item = Self> {
-        let mortal = rule.deadlines().next().map(|_| Self::Mortal);
-        let own = [Self::Cookie(rule.table, rule.cookie)].into_iter().chain(mortal);
-        own.chain(Self::all_in(rule.matches.tunnel_options(), &rule.actions))
+        let matched = rule.matches.tunnel_options().iter().map(|option| option.index);
+        own.chain(by_action).chain(named.chain(matched).map(Self::TunnelOption))
     }
 }
 

@@ -48,7 +48,10 @@ impl Transaction<'_> {
 
     pub fn delete_expired(&mut self) {
         let mut expired: Vec<_> = self.read(|bridge| {
-            let mortal = bridge.flows.tagged(Tag::Mortal, self.version);
+            let mortal = bridge
+                .flows
+                .iter()
+                .flat_map(|(id, _)| bridge.flows.tagged(Tag::Mortal(id), self.version));
             mortal
                 .filter_map(|rule| rule.expiry(self.now).map(|why| (Arc::clone(rule), why)))
                 .collect()
@@ -71,10 +74,7 @@ impl Transaction<'_> {
 
     /// Deletes the flows whose last `learn(delete_learned)` has gone.
     pub(super) fn delete_orphaned_lessons(&mut self) {
-        let tags = self
-            .removed
-            .iter()
-            .flat_map(|(rule, _)| Tag::all_in(rule.matches.tunnel_options(), &rule.actions));
+        let tags = self.removed.iter().flat_map(|(rule, _)| Tag::all_of(rule));
         for tag in tags.filter(|tag| matches!(tag, Tag::Teaches(..))).collect::<BTreeSet<_>>() {
             if let Tag::Teaches(table, cookie) = tag
                 && self.read(|bridge| bridge.flows.tagged(tag, self.version).next().is_none())

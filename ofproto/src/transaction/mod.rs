@@ -144,14 +144,14 @@ impl Transaction<'_> {
         self.write(|bridge| {
             bridge.flows.link(&rule);
             bridge.flows.next_serial += 1;
-            count(bridge, &rule, 1);
+            bridge.flows.table_of(&rule).gain(&rule);
         });
         self.added.push(rule);
     }
 
     fn remove(&mut self, rule: Arc<Rule>, reason: Option<RemovalReason>) {
         rule.hide_from(Some(self.version));
-        self.write(|bridge| count(bridge, &rule, -1));
+        self.write(|bridge| bridge.flows.table_of(&rule).lose(&rule));
         self.removed.push((rule, reason));
     }
 
@@ -190,8 +190,9 @@ impl Transaction<'_> {
         drop(state);
         self.switch.changed(changed);
 
-        for slice in self.removed.chunks(SLICE) {
-            self.write(|bridge| slice.iter().for_each(|(rule, _)| bridge.flows.unlink(rule)));
+        // Newest first, which is how the classifier comes to the versions of one flow.
+        for slice in self.removed.rchunks(SLICE) {
+            self.write(|bridge| slice.iter().rev().for_each(|(rule, _)| bridge.flows.unlink(rule)));
         }
         let wants_message =
             |(rule, _): &(Arc<Rule>, _)| rule.flags.contains(FlowFlags::SEND_FLOW_REM);
@@ -203,22 +204,17 @@ impl Transaction<'_> {
     fn undo(self) {
         for (rule, _) in &self.removed {
             rule.hide_from(None);
-            self.write(|bridge| count(bridge, rule, 1));
+            self.write(|bridge| bridge.flows.table_of(rule).gain(rule));
         }
-        for rule in &self.added {
+        for rule in self.added.iter().rev() {
             self.write(|bridge| {
                 bridge.flows.unlink(rule);
-                count(bridge, rule, -1);
+                bridge.flows.table_of(rule).lose(rule);
             });
         }
         // A `learn` may have found its table full meanwhile.
         self.switch.changed(self.added.iter().map(|rule| Part::Table(self.bridge, rule.table)));
     }
-}
-
-fn count(bridge: &mut Bridge, rule: &Rule, by: i32) {
-    let table = bridge.flows.get_mut(rule.table).expect("a rule's table exists");
-    table.active = table.active.wrapping_add_signed(by);
 }
 
 fn overlay<K: Ord, V>(live: &mut BTreeMap<K, V>, staged: BTreeMap<K, Option<V>>) {
