@@ -3,8 +3,10 @@
 //! During translation the options live in words behind OpenFlow's own: one with a bit for each
 //! field that is present, then 32-bit cells that the bridge's TLV table hands out.
 
+use std::sync::Arc;
+
 use vswitch_openflow::message::{TlvMapping, TlvMod};
-use vswitch_openflow::{Error, ErrorCode, Match, Term, Value, layout};
+use vswitch_openflow::{Action, Error, ErrorCode, Match, Term, Value, action, layout};
 use vswitch_packet::{Bits, Words, tunnel};
 
 use crate::classifier::Pattern;
@@ -122,6 +124,12 @@ impl TlvTable {
     /// Cuts a match's options to their lengths, and refuses those that have no field.
     pub fn fit(&self, matches: &mut Match) -> Result<(), Error> {
         matches.fit_tunnel_options(|index| self.field(index).map(OptionField::len))
+    }
+
+    /// [`Self::fit`] for the options that actions name. A failure leaves them as they were.
+    pub fn fit_actions(&self, actions: &mut Arc<[Action]>) -> Result<(), Error> {
+        let len_of = |index| self.field(index).map(OptionField::len);
+        action::fit_tunnel_options(Arc::make_mut(actions), &len_of)
     }
 
     /// The classifier's form of a match that [fits](Self::fit).

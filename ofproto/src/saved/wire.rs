@@ -10,7 +10,7 @@ use vswitch_openflow::message::{Codec, Request, Xid};
 use vswitch_openflow::{Action, Error, ErrorCode, Match, Result, TableId, Version, action};
 
 use super::format;
-use crate::tlv::{OptionField, TlvTable};
+use crate::tlv::TlvTable;
 
 /// Whose actions they are.
 #[derive(Clone, Copy)]
@@ -42,9 +42,10 @@ pub fn encode_actions(actions: &[Action], owner: Owner, tlv: &TlvTable) -> Resul
             Owner::Flow(_) => action::encode_instructions(actions, version, &mut record.bytes),
             Owner::Bucket => action::encode_list(actions, version, &mut record.bytes),
         }
-        let read_back = decode_actions(&record, owner).and_then(|mut read| {
-            let len_of = |index| tlv.field(index).map(OptionField::len);
-            action::fit_tunnel_options(Arc::make_mut(&mut read), &len_of).map(|()| read)
+        let read_back = decode_actions(&record, owner).map(|mut read| {
+            // A bucket may name an option that has left the TLV table since.
+            let _ = tlv.fit_actions(&mut read);
+            read
         });
         if read_back.as_deref() == Ok(actions) {
             return Ok(record);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use vswitch_openflow::{Action, Error, ErrorCode, action};
 
 use super::Transaction;
-use crate::tlv::{OptionField, TlvTable};
+use crate::tlv::TlvTable;
 use crate::translate::helper;
 
 impl Transaction<'_> {
@@ -34,6 +34,11 @@ impl Transaction<'_> {
 
 /// The part of the check that holds for a bucket, which may name a group that is yet to be added.
 pub(super) fn supported(actions: &mut Arc<[Action]>, tlv: &TlvTable) -> Result<(), Error> {
+    implemented(actions)?;
+    tlv.fit_actions(actions)
+}
+
+pub(super) fn implemented(actions: &[Action]) -> Result<(), Error> {
     action::walk(actions).try_for_each(|action| match action {
         Action::Sample(_) => {
             Err(ErrorCode::OFPBAC_BAD_TYPE.because("sample and IPFIX are not supported"))
@@ -42,8 +47,5 @@ pub(super) fn supported(actions: &mut Arc<[Action]>, tlv: &TlvTable) -> Result<(
             Err(ErrorCode::NXBAC_CT_DATAPATH_SUPPORT.because("alg is either ftp or tftp"))
         }
         _ => Ok(()),
-    })?;
-    action::fit_tunnel_options(Arc::make_mut(actions), &|index| {
-        tlv.field(index).map(OptionField::len)
     })
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{
-    Counts, FlowCommand, FlowFilter, FlowMod, FlowStats, Group, GroupMod, Meter, MeterMod,
+    Counts, FlowCommand, FlowFilter, FlowMod, FlowStats, Group, Meter, MeterMod,
 };
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 
-use super::Transaction;
+use super::{Transaction, check};
+use crate::groups::GroupEntry;
 use crate::rule::Rule;
 
 /// The past of a meter or a group.
@@ -33,15 +34,20 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Unlike a flow, a bucket does not keep its tunnel options in the TLV table, so it is taken
+    /// even if they have gone.
     pub fn restore_groups(&mut self, groups: Vec<(Group, History)>) -> Result<(), Error> {
-        for (group, History { created, whole, parts }) in groups {
-            let id = group.id;
-            self.group_mod(GroupMod::Add(group))?;
-            let entry = self.groups.get_mut(&id).and_then(Option::as_mut);
-            let entry = entry.and_then(Arc::get_mut).expect("it was just added");
-            entry.created = created;
+        for (mut group, History { created, whole, parts }) in groups {
+            for bucket in &mut group.buckets {
+                check::implemented(&bucket.actions)?;
+                let _ = self.read(|bridge| bridge.flows.tlv.fit_actions(&mut bucket.actions));
+            }
+            let (id, entry) = (group.id, GroupEntry::new(group, created)?);
             entry.counters.credit(whole, created);
             entry.bucket_counters.iter().zip(parts).for_each(|(it, part)| it.credit(part, created));
+            if self.groups.insert(id, Some(Arc::new(entry))).is_some() {
+                return Err(ErrorCode::OFPGMFC_GROUP_EXISTS.because("a group is listed twice"));
+            }
         }
         Ok(())
     }
