@@ -62,9 +62,7 @@ impl Switch {
 
         let mut report = Report::default();
         let (mut passes, mut numbered) = (VecDeque::from([(0, start, packet)]), 0);
-        while let Some((number, frozen, packet)) =
-            passes.pop_front().filter(|pass| pass.0 <= MAX_PASSES as usize)
-        {
+        while let Some((number, frozen, packet)) = passes.pop_front() {
             report.begin(number, state.bridge(frozen.bridge)?, &frozen, &packet);
             let mut observer = |scene: Scene, note: Note| report.note(scene, note);
             let outcome = translate(
@@ -81,7 +79,9 @@ impl Switch {
 
             let mut verdict = || verdicts.pop_front().unwrap_or(CtState::TRACKED | CtState::NEW);
             let mut next_pass = |child: usize, packet| {
-                passes.push_back((numbers[child], children[child].clone(), packet))
+                if numbers[child] <= MAX_PASSES as usize {
+                    passes.push_back((numbers[child], children[child].clone(), packet));
+                }
             };
             rehearsal::rehearse(&actions, &packet, &mut verdict, &mut next_pass);
         }

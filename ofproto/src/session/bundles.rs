@@ -12,7 +12,7 @@ use vswitch_packet::Time;
 use super::Session;
 
 const MAX_OPEN: usize = 65_536;
-/// The bytes of messages that a session's open bundles may hold together.
+/// The bytes that a session's open bundles may hold together, as [`cost`] counts them.
 const MAX_BYTES: usize = 128 << 20;
 /// The room for flow mods that are also kept as values, which spares decoding them again.
 const MAX_DECODED_BYTES: usize = 64 << 20;
@@ -39,6 +39,7 @@ struct Bundle {
     opening: Vec<u8>,
     /// Its messages as they came. They take less room than their values, and errors quote them.
     messages: Vec<u8>,
+    bytes: usize,
     /// The first of them, for as long as there was room.
     decoded: Vec<Change>,
     decoded_bytes: usize,
@@ -53,7 +54,8 @@ impl Bundles {
         if !self.open.contains_key(&id) {
             self.open(id, flags, message, now)?;
         }
-        let has_room = self.bytes + message.len() <= MAX_BYTES;
+        let cost = cost(&change, message);
+        let has_room = self.bytes + cost <= MAX_BYTES;
         let size = size_of_value(&change, message)
             .filter(|size| self.decoded_bytes + size <= MAX_DECODED_BYTES);
         let bundle = self.usable(id, flags, now)?;
@@ -64,13 +66,14 @@ impl Bundles {
         }
         let size = size.filter(|_| bundle.undecoded == bundle.messages.len());
         bundle.messages.extend_from_slice(message);
+        bundle.bytes += cost;
         if let Some(size) = size {
             bundle.decoded.push(change);
             bundle.decoded_bytes += size;
             bundle.undecoded = bundle.messages.len();
             self.decoded_bytes += size;
         }
-        self.bytes += message.len();
+        self.bytes += cost;
         Ok(())
     }
 
@@ -127,7 +130,7 @@ impl Bundles {
     }
 
     fn release(&mut self, bundle: Bundle) -> Bundle {
-        self.bytes -= bundle.messages.len();
+        self.bytes -= bundle.bytes;
         self.decoded_bytes -= bundle.decoded_bytes;
         bundle
     }
@@ -151,6 +154,17 @@ impl Bundle {
             Some(message)
         })
     }
+}
+
+/// A packet-out also pays for the buffer and the translation with which it waits during a commit.
+fn cost(change: &Change, message: &[u8]) -> usize {
+    const ORDINARY_FRAME: usize = 1536;
+    let waiting = match change {
+        Change::PacketOut(out) if out.packet.len() <= ORDINARY_FRAME => 4 << 10,
+        Change::PacketOut(_) => 68 << 10,
+        Change::Flow(_) | Change::Group(_) | Change::Port(_) => 0,
+    };
+    message.len() + waiting
 }
 
 /// An estimate of the memory that a flow mod takes; `None` for other changes.
@@ -209,5 +223,29 @@ impl Session {
             self.refuse(&error, culprit);
         }
         Err(failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use vswitch_openflow::message::{FlowCommand, FlowMod};
+
+    use super::*;
+
+    #[test]
+    fn a_bundle_lasts_for_a_minute_after_its_last_message() {
+        let (mut bundles, at) =
+            (Bundles::default(), |seconds| Time(0) + Duration::from_secs(seconds));
+        for (bundle, message, seconds) in [(1, b"first", 0), (2, b"other", 0), (1, b"later", 30)] {
+            let change = Change::Flow(FlowMod::new(FlowCommand::Add));
+            let add = BundleAdd { bundle, flags: BundleFlags::ATOMIC, change };
+            bundles.add(add, message, at(seconds)).unwrap();
+        }
+        let mut expired = Vec::new();
+        while let Some(deadline) = bundles.deadline().filter(|&deadline| deadline < at(200)) {
+            expired.extend(bundles.expire(deadline).into_iter().map(|opening| (deadline, opening)));
+        }
+        assert_eq!(expired, [(at(61), b"other".to_vec()), (at(91), b"first".to_vec())]);
+        assert_eq!((bundles.open.len(), bundles.bytes, bundles.decoded_bytes), (0, 0, 0));
     }
 }

@@ -75,7 +75,7 @@ impl Translator<'_, '_> {
 
     /// The `clone` action, whose copy has a stack and an action set of its own.
     pub(super) fn clone_action(&mut self, actions: &[Action]) -> Step {
-        let saved = (self.stack.clone(), self.action_set.clone());
+        let saved = self.copy_state();
         let mut exits = false;
         let result = self.fork(|this| {
             this.nested(this.at, true, |this| {
@@ -99,15 +99,18 @@ impl Translator<'_, '_> {
     pub(super) fn recirculate(&mut self, first: First, frames: Vec<Frame>) {
         self.flow.commit_untracked(&mut self.actions);
         self.deliver(DpAction::Recirculate(self.children.len() as u32));
-        self.children.push(self.frozen(first, frames));
+        let child = self.frozen(first, frames);
+        self.children.push(child);
     }
 
-    pub(super) fn frozen(&self, first: First, frames: Vec<Frame>) -> Frozen {
+    pub(super) fn frozen(&mut self, first: First, frames: Vec<Frame>) -> Frozen {
+        self.pay_for(frames.iter().map(|frame| size_of_val(&*frame.actions)).sum());
+        let (stack, action_set) = self.copy_state();
         Frozen {
             bridge: self.at.bridge.id,
             pipeline: self.flow.pipeline(),
-            stack: self.stack.clone(),
-            action_set: self.action_set.clone(),
+            stack,
+            action_set,
             mirrored: self.mirrored,
             first,
             frames,

@@ -61,6 +61,8 @@ const MAX_NESTING: u32 = 1024;
 const MAX_RESUBMITS: u32 = 4096;
 /// How many actions and outputs one pass may take, which bounds its time and its cache entry.
 const MAX_STEPS: u32 = 1 << 17;
+/// Copying this much of the pipeline's state counts as a step.
+const BYTES_PER_STEP: usize = 512;
 
 /// Why an action list ends early.
 enum Halt {
@@ -325,6 +327,17 @@ impl<'a> Translator<'a, '_> {
     fn step(&mut self) -> Step {
         self.steps += 1;
         if self.steps > MAX_STEPS { Err(Halt::Limit("too many actions")) } else { Ok(()) }
+    }
+
+    /// Copies the stack and the action set, at the cost of steps. The next one fails if that was
+    /// too many.
+    fn copy_state(&mut self) -> (Vec<Value>, Vec<Action>) {
+        self.pay_for(size_of_val(&*self.stack) + size_of_val(&*self.action_set));
+        (self.stack.clone(), self.action_set.clone())
+    }
+
+    fn pay_for(&mut self, bytes: usize) {
+        self.steps += (bytes / BYTES_PER_STEP) as u32;
     }
 
     /// Runs `body` one level down in `context`, which counts as recursion if `deeper`.

@@ -209,7 +209,7 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// The state in which a held packet tries its output again, and does nothing else.
-    fn retry(&self, port: OfPort) -> Frozen {
+    fn retry(&mut self, port: OfPort) -> Frozen {
         let port = if port == self.flow.in_port() { OfPort::IN_PORT } else { port };
         let frame =
             Frame { table: self.at.table, cookie: None, actions: vec![Action::output(port)] };
