@@ -80,6 +80,10 @@ impl MacTable {
         self.stations.get(&key)
     }
 
+    pub fn len(&self) -> usize {
+        self.stations.len()
+    }
+
     /// What stays true for as long as [`Self::get`] gives the same answer.
     pub fn fact(&self, key: StationKey) -> Fact {
         self.get(key).map_or(Fact::Unknown(key), |at| Fact::Entry(at.number))

@@ -84,8 +84,9 @@ impl Switch {
         let awaited = neighbours.awaited.remove(&key);
         if neighbours.known.len() >= MAX_KNOWN && !neighbours.known.contains_key(&key) {
             // Strangers cannot fill the table against one that a tunnel needs.
-            let quietest = neighbours.known.iter().min_by_key(|(_, own)| own.activity.used.get());
-            let Some((&gone, _)) = quietest.filter(|_| awaited.is_some()) else { return };
+            let quietest =
+                || neighbours.known.iter().min_by_key(|(_, own)| own.activity.used.get());
+            let Some((&gone, _)) = awaited.as_ref().and_then(|_| quietest()) else { return };
             neighbours.known.remove(&gone);
             self.changed([Part::Neighbour(gone.0, gone.1)]);
         }

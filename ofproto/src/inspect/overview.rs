@@ -84,7 +84,7 @@ impl Switch {
         report::Bridge {
             name: bridge.spec.name.clone(),
             controllers_lost: bridge.spec.controllers == Controllers::Lost,
-            addresses: usage(bridge.macs.read().stations(self.now()).len(), bridge.spec.mac_limit),
+            addresses: usage(bridge.macs.read().len(), bridge.spec.mac_limit),
             groups: bridge.groups.len() as u64,
             meters: bridge.meters.len() as u64,
             ports,
