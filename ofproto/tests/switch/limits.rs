@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use vswitch_dataplane::DropReason;
 use vswitch_ofproto::{Session, SessionError, SessionKind, SessionOptions};
 use vswitch_openflow::message::text::{parse_flow, parse_group};
 use vswitch_openflow::message::{
     self, Band, BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Codec, GroupMod,
-    MeterFlags, MeterMod, Request, Xid,
+    MeterFlags, MeterMod, PacketOut, Request, Xid,
 };
-use vswitch_openflow::{GroupId, MeterId, Names, Version};
+use vswitch_openflow::{GroupId, Match, MeterId, Names, OfPort, Version};
 use vswitch_rig::Rig;
+use vswitch_rig::frames::udp;
+
+use crate::{FLOW_LIMIT, forward, host};
 
 /// How many of the requests are accepted before the first refusal, and that refusal.
 #[track_caller]
@@ -45,6 +49,33 @@ fn a_bundle_that_outgrows_its_room_changes_nothing() {
     assert_eq!(((count * 60_000).div_ceil(1 << 20), &*error), (128, "OFPBFC_MSG_TOO_MANY"));
     assert!(rig.command(&control(1, BundleCommand::Commit)).is_err());
     assert!(rig.dump().is_empty());
+}
+
+#[test]
+fn a_bundled_packet_counts_as_the_memory_that_a_commit_gives_it() {
+    for (len, most) in [(60, 32_768), (2000, 2048)] {
+        let (packet, actions) = (vec![0; len], Default::default());
+        let out = PacketOut { in_port: OfPort(1), metadata: Match::default(), actions, packet };
+        let (flags, change) = (BundleFlags::ATOMIC, Change::PacketOut(out));
+        let add = Request::BundleAdd(BundleAdd { bundle: 1, flags, change });
+        let (count, error) = until_refused(&Rig::new(1), |_| add.clone());
+        assert_eq!(error, "OFPBFC_MSG_TOO_MANY");
+        assert!((most * 9 / 10..most).contains(&count), "{count} packets of {len} bytes");
+    }
+}
+
+#[test]
+fn copies_of_a_deep_stack_count_as_actions() {
+    for copy in ["ct(table=2),", "clone(output:2),"] {
+        let rig = Rig::new(2);
+        let (push, fill) = ("push:reg0[],".repeat(1000), "resubmit(,1),".repeat(8));
+        rig.flows(&format!("table=1,actions={push}\ntable=2,actions=2")).unwrap();
+        let sent = [10, 500].map(|copies| {
+            rig.flows(&format!("ip,actions={fill}{}", copy.repeat(copies))).unwrap();
+            forward(&rig, &mut rig.engine(FLOW_LIMIT), 1, &[udp(host(1, 1), host(2, 2))]).len()
+        });
+        assert_eq!((sent, rig.port(1).drops.get(DropReason::TranslationLimit)), ([10, 0], 1));
+    }
 }
 
 #[test]

@@ -3,10 +3,12 @@
 mod cache;
 mod coherence;
 mod connections;
+mod eviction;
 mod groups;
 mod isolation;
 mod limits;
 mod odd_packets;
+mod restarts;
 mod scale;
 mod transactions;
 mod tunnels;

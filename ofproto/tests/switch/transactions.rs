@@ -13,7 +13,7 @@ use vswitch_rig::frames::udp;
 
 use crate::{FLOW_LIMIT, host};
 
-fn bundle(rig: &Rig, text: &str) -> Result<(), String> {
+pub fn bundle(rig: &Rig, text: &str) -> Result<(), String> {
     let flags = BundleFlags::ATOMIC;
     for line in parse_flow_file(text, &Names::default()).unwrap() {
         rig.command(&Request::BundleAdd(BundleAdd {

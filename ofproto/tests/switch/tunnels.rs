@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use vswitch_dataplane::DropReason;
 use vswitch_openflow::Version;
 use vswitch_openflow::message::TlvMapping;
 use vswitch_packet::tunnel::{self, Encapsulation, Kind};
@@ -56,6 +57,47 @@ fn packets_wait_for_an_unknown_peer_which_is_asked_for_once_a_second() {
     for ((_, outer), inner) in released.iter().zip(&frames) {
         assert!(outer.starts_with(&PEER_MAC.0) && outer.ends_with(inner));
     }
+}
+
+#[test]
+fn only_so_many_packets_wait_and_only_for_three_seconds() {
+    let rig = Rig::with_tunnels();
+    let to_peer = format!("set_field:{PEER}->tun_dst,move:udp_src[0..7]->tun_dst[0..7],{GENEVE}");
+    rig.flows(&format!("udp,in_port=1,actions={to_peer}")).unwrap();
+    let engine = &mut rig.engine(FLOW_LIMIT);
+    let dropped = || rig.port(1).drops.get(DropReason::NoNeighbour);
+    rig.receive(engine, 1, &vec![inner(2); 70]);
+    assert_eq!(dropped(), 70 - 64);
+    (3..23).for_each(|peer| rig.receive(engine, 1, &vec![inner(peer); 64]));
+    let all = 70 + 20 * 64;
+    for (millis, waiting) in [(3000, 1024), (1, 0)] {
+        rig.switch.dataplane.clock.warp(Duration::from_millis(millis));
+        rig.switch.expire();
+        assert_eq!(dropped(), all - waiting);
+    }
+}
+
+#[test]
+fn a_full_table_of_neighbours_takes_only_one_that_a_tunnel_needs() {
+    let rig = rig();
+    let engine = &mut rig.engine(FLOW_LIMIT);
+    let stranger = |number: u32| Ipv4Addr::from_bits(0x0a00_0000 + number);
+    let knows = |address: Ipv4Addr| rig.switch.neighbours().iter().any(|it| it.0 == address);
+    for number in 0..16_400 {
+        rig.switch.set_neighbour(UNDERLAY, stranger(number).into(), PEER_MAC);
+        rig.switch.dataplane.clock.warp(Duration::from_millis(1));
+    }
+    rig.receive(engine, UPLINK, &[arp_reply(PEER_MAC)]);
+    assert_eq!(
+        [stranger(0), stranger(16_383), stranger(16_384), PEER].map(knows),
+        [true, true, false, false]
+    );
+
+    rig.receive(engine, 1, &[inner(1)]);
+    let released = forward(&rig, engine, UPLINK, &[arp_reply(PEER_MAC)]);
+    assert!(released.iter().any(|(_, frame)| frame.ends_with(&inner(1))));
+    assert_eq!([stranger(0), stranger(1), PEER].map(knows), [false, true, true]);
+    assert_eq!(rig.switch.neighbours().len(), 16_384);
 }
 
 #[test]
