@@ -42,7 +42,7 @@ fn read_traffic(argument: &String) -> Result<Traffic> {
     let port = port.parse().ok().filter(|port| (1..=PORTS).contains(port));
     let file = std::fs::read(path).with_context(|| path.to_owned())?;
     let (mut records, mut frames) = (file.get(24..).unwrap_or_default(), Vec::new());
-    while let Some((&[.., a, b, c, d], rest)) = records.split_first_chunk::<16>() {
+    while let Some((&[.., a, b, c, d, _, _, _, _], rest)) = records.split_first_chunk::<16>() {
         let frame = rest.split_at_checked(u32::from_ne_bytes([a, b, c, d]) as usize);
         let (frame, rest) = frame.with_context(|| format!("{path}: a frame is cut short"))?;
         frames.push(frame.to_vec());
