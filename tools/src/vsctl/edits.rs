@@ -149,7 +149,7 @@ impl<'a> Edit<'a> {
 
     fn insert_port(&mut self, name: &str, settings: &[String]) -> Result<Uuid> {
         let mut port = Draft::new(self.db, "Port", name)?;
-        let mut interface = Draft::new(self.db, "Interface", name)?;
+        let mut interface = Draft::new(self.db, "Interface", name)?.beside(&port);
         for setting in settings {
             // Both tables have `mac`, and the interface's is the one that sets an address.
             let is_ports = port.column(setting).is_some_and(|column| column.name != "mac");

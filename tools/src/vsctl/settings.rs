@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use vswitch_openflow::text::Span;
 use vswitch_ovsdb::schema::{AtomicType, BaseType, Column, Table};
 use vswitch_ovsdb::{Atom, Database, Datum, Transaction, Uuid};
 
@@ -11,6 +12,8 @@ const MAX_RANGE_LEN: u64 = 4096;
 
 pub(super) struct Draft<'a> {
     table: &'a Table,
+    /// Another table whose columns a misspelt setting may have meant.
+    sibling: Option<&'a Table>,
     values: BTreeMap<&'a str, Datum>,
 }
 
@@ -20,7 +23,12 @@ impl<'a> Draft<'a> {
             .schema()
             .table(table)
             .with_context(|| format!("the database has no {table} table"))?;
-        Ok(Self { table, values: BTreeMap::new() }.with("name", name))
+        Ok(Self { table, sibling: None, values: BTreeMap::new() }.with("name", name))
+    }
+
+    /// For a row that shares one list of settings with `other`.
+    pub fn beside(self, other: &Self) -> Self {
+        Self { sibling: Some(other.table), ..self }
     }
 
     pub fn with(mut self, column: &'a str, value: impl Into<Datum>) -> Self {
@@ -44,7 +52,7 @@ impl<'a> Draft<'a> {
 
     fn try_apply(&mut self, setting: &str) -> Result<()> {
         let (target, text) = setting.split_once('=').context("expected COLUMN[:KEY]=VALUE")?;
-        let column = self.column(setting).context("no such column")?;
+        let column = self.column(setting).with_context(|| self.no_such_column(target))?;
         let (name, kind) = (column.name.as_str(), &column.kind);
         ensure!(column.mutable, "the column cannot be set");
         let datum = match (target.split_once(':'), &kind.value) {
@@ -60,6 +68,12 @@ impl<'a> Draft<'a> {
         };
         self.values.insert(name, datum);
         Ok(())
+    }
+
+    fn no_such_column(&self, target: &str) -> String {
+        let name = target.split_once(':').map_or(target, |(name, _)| name);
+        let columns = self.sibling.into_iter().chain([self.table]).flat_map(Table::declared);
+        format!("no such column{}", Span::from(name).hint(columns.map(|column| &column.name)))
     }
 }
 
