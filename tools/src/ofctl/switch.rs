@@ -122,3 +122,40 @@ fn fetch_names(connection: &mut Connection) -> Result<Names> {
     named.for_each(|table| names.add_table(table.table, &table.name));
     Ok(names)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixListener;
+    use std::thread;
+
+    use clap::{Args, Command, FromArgMatches};
+    use vswitch_config::RunDir;
+    use vswitch_openflow::message::{Xid, encode_hello};
+
+    use super::*;
+
+    #[test]
+    fn a_load_that_was_long_in_preparing_connects_anew() {
+        let dir = tempfile::tempdir().unwrap();
+        let rundir = RunDir::new(dir.path());
+        let listener = UnixListener::bind(rundir.mgmt_socket("br0")).unwrap();
+        // The version tells the connections apart.
+        thread::spawn(move || {
+            for version in [V13, V14] {
+                let mut hello = Vec::new();
+                encode_hello(Versions::from_iter([version]), Xid(1), &mut hello);
+                listener.accept().unwrap().0.write_all(&hello).unwrap();
+            }
+        });
+        let arguments = Options::augment_args(Command::new("test")).get_matches_from(["test"]);
+        let options = Options::from_arg_matches(&arguments).unwrap();
+        let context = Context { options, rundir, terminal: false, json: false, dry_run: false };
+        let switch = Switch::new("br0", &context).unwrap();
+
+        let mut greeting = switch.greet().unwrap();
+        assert!(!greeting.offered.contains(V14));
+        greeting.received -= Duration::from_secs(30);
+        assert!(switch.renew(greeting).unwrap().offered.contains(V14));
+    }
+}
