@@ -12,8 +12,8 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use vswitch_config::RunDir;
 
-use crate::output::{BAD, HEADING, paint};
-use crate::{diagnose, ofctl, printable, vsctl};
+use crate::output::{BAD, HEADING, complain, paint, printable};
+use crate::{diagnose, ofctl, vsctl};
 
 /// Inspect and change a running vswitchd: its flows, groups, ports and bridges
 #[derive(Debug, Parser)]
@@ -168,11 +168,4 @@ fn defused(run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
 /// Whether the reader of our output has seen enough, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-}
-
-pub(crate) fn complain(message: &str) {
-    for line in printable(message).lines() {
-        // With standard error closed there is nobody left to tell.
-        let _ = writeln!(io::stderr(), "vswitchctl: {line}");
-    }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use vswitch_config::RunDir;
 use vswitch_ovsdb::{Client, ClientError};
 
-use crate::printable;
+use crate::output::printable;
 
 /// Runs an `ovs-appctl` command and prints its answer.
 pub fn call(

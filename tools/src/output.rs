@@ -1,4 +1,4 @@
-//! How results look: JSON for programs, and colour and progress for a person at a terminal.
+//! How results look: JSON for programs, and for a terminal colour and text that cannot drive it.
 
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
@@ -38,4 +38,30 @@ pub fn print_json(value: &impl Serialize, out: &mut impl Write) -> Result<()> {
         written = at + raw.len_utf8();
     }
     Ok(writeln!(out, "{}", &text[written..])?)
+}
+
+/// `text` with its control characters spelled out, so that it cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() && !matches!(letter, '\n' | '\t') {
+            safe.extend(letter.escape_default());
+        } else {
+            safe.push(letter);
+        }
+    }
+    safe
+}
+
+/// Text that holds users' names, made fit to be one line of a terminal.
+pub fn plain(text: impl ToString) -> String {
+    printable(&text.to_string()).replace('\n', "\\n").replace('\t', "\\t")
+}
+
+/// Writes to standard error, under the tool's name.
+pub fn complain(message: &str) {
+    for line in printable(message).lines() {
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(io::stderr(), "vswitchctl: {line}");
+    }
 }

@@ -26,9 +26,9 @@ use vswitch_config::RunDir;
 use vswitch_ovsdb::jsonrpc::Message;
 use vswitch_report::{CaptureRequest, Direction, command};
 
-use super::{plain, stop_on_request};
-use crate::cli::complain;
+use super::stop_on_request;
 use crate::daemon;
+use crate::output::{complain, plain};
 
 /// As in tcpdump: more than any frame has.
 const WHOLE_FRAME: u32 = 262_144;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use vswitch_config::RunDir;
 use vswitch_report::{Culprit, Drops, command};
 
-use super::{ask, plain};
+use super::ask;
 use crate::daemon;
-use crate::output::{BAD, FAINT, paint, print_json};
+use crate::output::{BAD, FAINT, paint, plain, print_json};
 
 /// How many flows are shown under one count.
 const MAX_CULPRITS: usize = 5;

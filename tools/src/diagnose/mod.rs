@@ -19,8 +19,8 @@ use vswitch_config::RunDir;
 use vswitch_ovsdb::Client;
 use vswitch_report::{Connection, command};
 
+use crate::daemon;
 use crate::output::print_json;
-use crate::{daemon, printable};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -81,11 +81,6 @@ fn ask<T: DeserializeOwned>(
     let answer = daemon.call(name, argument.into_iter().map(Into::into).collect())?;
     serde_json::from_str(answer.as_str().unwrap_or_default())
         .context("cannot read the switch's answer; is vswitchd of another version?")
-}
-
-/// Text that holds users' names, made fit to be one line of a terminal.
-fn plain(text: impl ToString) -> String {
-    printable(&text.to_string()).replace('\n', "\\n").replace('\t', "\\t")
 }
 
 /// Sends `stop()` for each signal that asks the process to end, and when `timeout` is up.

@@ -7,9 +7,9 @@ use vswitch_config::RunDir;
 use vswitch_report::command;
 use vswitch_report::trace::{Change, Event, Fate, Pass, Request, Step, Trace, Verdict};
 
-use super::{ask, plain};
+use super::ask;
 use crate::daemon;
-use crate::output::{ACCENT, BAD, FAINT, GOOD, HEADING, paint, print_json};
+use crate::output::{ACCENT, BAD, FAINT, GOOD, HEADING, paint, plain, print_json};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

@@ -142,7 +142,6 @@ fn port_desc(port: &PortDesc) -> Value {
 }
 
 fn port_stats(port: &PortStats, names: &Names) -> Value {
-    let traffic = |Traffic { packets, bytes, dropped, errors }| json!({"packets": packets, "bytes": bytes, "dropped": dropped, "errors": errors});
     let EthernetErrors { frame, overrun, crc, collisions } = port.ethernet;
     json!({
         "port": port.port.to_u16(),
@@ -153,6 +152,10 @@ fn port_stats(port: &PortStats, names: &Names) -> Value {
         "duration": port.duration.map(|duration| duration.as_secs_f64()),
         "custom": Value::from_iter(port.custom.iter().cloned()),
     })
+}
+
+fn traffic(Traffic { packets, bytes, dropped, errors }: Traffic) -> Value {
+    json!({"packets": packets, "bytes": bytes, "dropped": dropped, "errors": errors})
 }
 
 fn group(group: &Group, names: &Names) -> Value {

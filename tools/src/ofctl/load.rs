@@ -15,7 +15,7 @@ use super::input::Input;
 use super::switch::Switch;
 use super::translate;
 use super::undo::Snapshot;
-use crate::cli::complain;
+use crate::output::complain;
 use crate::progress;
 
 const BUNDLE: u32 = 0;

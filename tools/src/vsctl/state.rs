@@ -7,9 +7,8 @@ use anstyle::Style;
 use anyhow::Result;
 use vswitch_config::{ConfigFile, DATABASE, Export, RunDir};
 
-use crate::cli::complain;
 use crate::daemon;
-use crate::output::{BAD, GOOD, paint, print_json};
+use crate::output::{BAD, GOOD, complain, paint, print_json};
 
 /// The file at `path`, or for `-` standard input.
 pub(super) fn read(path: &Path) -> Result<ConfigFile> {

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Row, Table};
 
 use super::rates::{Port, Rates, Thread};
-use crate::diagnose::plain;
+use crate::output::plain;
 
 const GAP: u16 = 2;
 /// The widest that a column of names may be, unless it is the last.
