@@ -44,9 +44,12 @@ pub fn diff(sources: [&str; 2], context: &Context, out: &mut impl Write) -> Resu
     Ok(if pairs.is_empty() { ExitCode::SUCCESS } else { DIFFERENT.into() })
 }
 
-/// As for `ovs-ofctl`, a name that could be either is a file's if the file exists.
+/// As for `ovs-ofctl`, a name that could be either is a file's if the file exists. A path to
+/// nothing is more likely a mistyped file than the socket of a switch that has stopped.
 fn is_file(name: &str) -> bool {
-    name == "-" || name.starts_with(['/', '.']) || !name.contains(':') && Path::new(name).is_file()
+    let path = Path::new(name);
+    let is_plain_file = || path.is_file() || name.contains('/') && !path.exists();
+    name == "-" || name.starts_with(['/', '.']) || !name.contains(':') && is_plain_file()
 }
 
 pub fn replace(switch: &Switch, input: Input, out: &mut impl Write) -> Result<()> {

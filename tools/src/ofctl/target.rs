@@ -12,6 +12,7 @@ use vswitch_config::RunDir;
 use vswitch_openflow::text::Span;
 
 use crate::daemon;
+use crate::output::plain;
 
 const DEFAULT_PORT: u16 = 6653;
 
@@ -33,6 +34,7 @@ impl Target {
             }
             Some(("tcp", address)) => Self::Tcp(address.into()),
             Some(_) => bail!("{name} is not a bridge's name, unix:PATH or tcp:HOST[:PORT]"),
+            None if name.is_empty() => bail!("a bridge's name may not be empty"),
             None if name.contains('/') => Self::Unix(name.into()),
             None => Self::Bridge(name.into(), rundir.clone()),
         })
@@ -63,7 +65,7 @@ fn missing_bridge(name: &str, rundir: &RunDir, error: io::Error) -> anyhow::Erro
             |file: DirEntry| Some(file.file_name().to_str()?.strip_suffix(".mgmt")?.to_owned());
         let hint = Span::from(name).hint(files.filter_map(bridge).collect::<BTreeSet<_>>());
         let advice = if hint.is_empty() { "; `vswitchctl show` lists the bridges" } else { &hint };
-        return anyhow!("there is no bridge {name}{advice}");
+        return anyhow!("there is no bridge {}{advice}", plain(name));
     }
     daemon::unreachable(&rundir.mgmt_socket(name), error)
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixListener;
 
-use crate::ovs::Ovs;
+use crate::ovs::{OURS, Ovs};
 
 #[test]
 fn a_stopped_daemon() {
@@ -32,6 +32,12 @@ fn a_missing_bridge_or_file() {
     let _bridge = UnixListener::bind(ovs.dir.path().join("br-int.mgmt")).unwrap();
     assert!(ovs.refused("show br-itn", "").ends_with("did you mean \"br-int\"?\n"));
     assert!(ovs.refused("add-flows br9 nothing", "").contains("cannot read nothing"));
+    assert!(ovs.refused("diff-flows no/such.flows br9", "").contains("cannot read no/such.flows"));
+    for (name, expected) in [("", "may not be empty"), ("a\nb", r"there is no bridge a\nb;")] {
+        let complaint = ovs.command(OURS, "dump-flows").arg(name).output().unwrap().stderr;
+        let complaint = String::from_utf8(complaint).unwrap();
+        assert!(complaint.contains(expected), "{complaint}");
+    }
 }
 
 #[test]
