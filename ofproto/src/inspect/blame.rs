@@ -110,6 +110,10 @@ impl Record {
 
 impl Ledger {
     fn open(&mut self, port: Weak<Port>, site: &Site, reason: DropReason, key: &Key) -> &Page {
+        // Nothing shows the pages of a port that has gone, so they go before the ledger grows.
+        if self.0.len() >= self.0.capacity().min(MAX_ACCOUNTS) {
+            self.0.retain(|_, page| page.port.strong_count() > 0);
+        }
         if self.0.len() >= MAX_ACCOUNTS {
             let mut pages: Vec<_> = self.0.drain().collect();
             pages.sort_by_cached_key(|(_, page)| Reverse(page.account.last.get()));
@@ -207,15 +211,33 @@ impl Switch {
 
 #[cfg(test)]
 mod tests {
+    use vswitch_dataplane::Dataplane;
+
     use super::*;
+
+    fn page<'a>(ledger: &'a mut Ledger, port: &Arc<Port>, bridge: usize) -> &'a Page {
+        let (bridge, in_port) = (BridgeId(bridge as u32), OfPort(1));
+        let site = Site { bridge, in_port, table: None, rule: None };
+        ledger.open(Arc::downgrade(port), &site, DropReason::NoOutput, &Key::ZERO)
+    }
+
+    #[test]
+    fn ports_that_come_and_go_leave_no_pages() {
+        let (mut ledger, dataplane) = (Ledger::default(), Dataplane::new(Arc::default()));
+        for _ in 0..100 {
+            let port = dataplane.add_port("guest");
+            page(&mut ledger, &port, 0);
+            dataplane.remove_port(&port);
+        }
+        assert!(ledger.0.len() < 10, "{}", ledger.0.len());
+    }
 
     #[test]
     fn a_full_ledger_keeps_the_accounts_that_dropped_last() {
-        let mut ledger = Ledger::default();
+        let (mut ledger, dataplane) = (Ledger::default(), Dataplane::new(Arc::default()));
+        let port = dataplane.add_port("p1");
         let mut open = |bridge: usize, at: usize| {
-            let (bridge, in_port) = (BridgeId(bridge as u32), OfPort(1));
-            let site = Site { bridge, in_port, table: None, rule: None };
-            let page = ledger.open(Weak::new(), &site, DropReason::NoOutput, &Key::ZERO);
+            let page = page(&mut ledger, &port, bridge);
             page.account.last.advance(Time(at as u64));
             Arc::clone(&page.account)
         };

@@ -81,6 +81,11 @@ impl Storage {
         } else {
             load(&bytes, &schema)?
         };
+        // This can still refuse the file, which must then be left as it is.
+        let merged = db.schema().merge(&schema);
+        let is_current = len > 0 && merged == *db.schema();
+        let db = if is_current { db } else { convert(&db, merged)? };
+
         file.set_permissions(fs::Permissions::from_mode(MODE))?;
         if len < bytes.len() {
             let aside = path.with_added_extension("torn");
@@ -96,13 +101,9 @@ impl Storage {
         let (len, compact_at) = (len as u64, MIN_COMPACTION_LEN);
         let mut storage = Self { path, file, len, compact_at, needs_repair: true, _lock };
         storage.repair()?;
-
-        let merged = db.schema().merge(&schema);
-        if len > 0 && merged == *db.schema() {
-            return Ok((storage, db));
+        if !is_current {
+            storage.rewrite(&db)?;
         }
-        let db = convert(&db, merged)?;
-        storage.rewrite(&db)?;
         Ok((storage, db))
     }
 
