@@ -41,7 +41,8 @@ fn translate_icmp(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
     let message = packet.l4_mut();
     if seen.kind != Kind::Error {
         let change = overwrite(message, icmp::ID, &to.src_port().to_be_bytes());
-        return change.update(message, icmp::CHECKSUM);
+        change.update(message, icmp::CHECKSUM);
+        return checksum::settle_icmp(message);
     }
     let body = &mut message[icmp::HEADER_LEN..];
     let old = checksum::sum(body);

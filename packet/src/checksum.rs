@@ -106,6 +106,17 @@ pub const fn update(checksum: u16, old: u64, new: u64) -> u16 {
     !fold(!checksum as u64 + !fold(old) as u64 + fold(new) as u64)
 }
 
+/// Follows an [`update`] of an ICMP message's checksum. With no pseudo-header its other bytes can
+/// all be zero, and only then does it matter which of the two zeros the checksum is (RFC 1624).
+#[inline]
+pub fn settle_icmp(message: &mut [u8]) {
+    if message.iter().all(|&byte| byte == 0)
+        && let Some(field) = message.get_mut(2..4)
+    {
+        field.fill(0xff);
+    }
+}
+
 /// UDP sends a checksum of zero as all ones, because zero means that there is none.
 #[inline]
 pub(crate) const fn for_udp(checksum: u16) -> u16 {

@@ -211,6 +211,9 @@ impl Packet {
     fn rewrite_icmp(&mut self, edit: Edit) {
         let change = self.edit_pair::<2>(key::ICMP_TYPE, key::ICMP_CODE, edit);
         self.update_for_transport(change);
+        if self.layout.transport == Transport::Icmp && !self.transport_is_partial() {
+            checksum::settle_icmp(self.l4_mut());
+        }
         self.extract_discovery();
     }
 

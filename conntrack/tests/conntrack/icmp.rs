@@ -45,6 +45,20 @@ fn hosts_that_share_an_id_each_get_their_own_replies() {
 }
 
 #[test]
+fn a_reply_that_becomes_all_zeros_has_a_right_checksum() {
+    let [client, public, other, server, _] = FAMILIES[0];
+    let (tracker, request) = (Tracker::default(), [snat(0, to(public))]);
+    let bare =
+        |src, dst, kind, [high, low]: [u8; 2]| icmp(src, dst, [kind, 0], [high, low, 0, 0], &[]);
+    tracker.run(&bare(other, server, 8, [0, 0]), &request);
+    let sent = tracker.run(&bare(client, server, 8, [0, 0]), &request);
+    let id = [sent.l4()[4], sent.l4()[5]];
+    assert_ne!(id, [0, 0]);
+    let delivered = tracker.run(&bare(server, public, 0, id), &[nat(0)]);
+    assert_eq!(delivered.l4(), [0, 0, 0xff, 0xff, 0, 0, 0, 0]);
+}
+
+#[test]
 fn errors_are_translated_inside_and_out() {
     type Build = fn(&str, &str) -> Vec<u8>;
     let protocols: [Build; 2] = [udp, |src, dst| tcp(src, dst, ".")];

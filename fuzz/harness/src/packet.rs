@@ -62,9 +62,12 @@ fn rewrite(packet: &mut Packet, word: usize, value: u64, mask: u64) {
     // Earlier steps may have left headers in the key that extraction would not reach.
     let mut fresh = extracted(packet.bytes());
     let was_right = has_right_checksums(&fresh);
+    // An ICMP message of nothing but zeros has the wrong one of the two, which sums cannot tell.
+    let is_icmp = fresh.key.get(key::IP_PROTO) == key::ip_proto::ICMP.into();
+    let was_blank = is_icmp && fresh.l4().iter().all(|&byte| byte == 0);
     fresh.rewrite(word, !value, mask);
     assert_key_is_fresh(&fresh);
-    assert_eq!(has_right_checksums(&fresh), was_right);
+    assert!(was_blank || has_right_checksums(&fresh) == was_right);
 }
 
 /// Joining segments must not change what goes on the wire.

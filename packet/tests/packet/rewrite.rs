@@ -84,6 +84,14 @@ fn a_udp_checksum_neither_stops_nor_starts_being_zero() {
 }
 
 #[test]
+fn an_icmp_message_that_becomes_all_zeros_has_a_checksum_of_all_ones() {
+    let ip = format!("{MACS}0800 4500001c00010000400166de0a0000010a000002").replace(' ', "");
+    let [ping, pong] = ["0800f7ff00000000", "0000ffff00000000"].map(|it| bytes(&(ip.clone() + it)));
+    check(&ping, &[(key::ICMP_TYPE, 0)], &pong);
+    check(&pong, &[(key::ICMP_TYPE, 8)], &ping);
+}
+
+#[test]
 fn only_the_first_fragment_has_a_transport_header() {
     for (place, is_first) in [("2000", true), ("0001", false)] {
         let mut packet =
