@@ -25,7 +25,7 @@ def _ends(nodes: list[Node]) -> tuple[Pod, Pod]:
     return sender, receiver
 
 
-def _load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
+def offer_load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
     sender, receiver = _ends(nodes)
     # A veth takes the generator's XDP frames only if it has an XDP program or GRO.
     if "xdp" not in nodes[0].host.sh(f"ip link show {POD_DEVICES[0]}"):
@@ -44,7 +44,9 @@ def _load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
 
 def rate_through(nodes: list[Node], seconds: float, connections: int) -> Sample:
     """Millions of 64-byte UDP frames delivered a second, with more offered than can be."""
-    report = _load(nodes, f"--connections {connections} --seconds {seconds}", seconds + PATIENCE)
+    report = offer_load(
+        nodes, f"--connections {connections} --seconds {seconds}", seconds + PATIENCE
+    )
     saturated = report["offered_pps"] > 1.05 * report["delivered_pps"]
     return Sample(report["delivered_pps"] / 1e6, "" if saturated else GENERATOR_LIMIT)
 
@@ -76,7 +78,7 @@ def open_connections(this: Round, switch: Switch, connections: int, service: boo
     with running(switch, pipeline) as nodes:
         host = nodes[0].host
         before = host.memory()
-        report = _load(nodes, options, 2 * PATIENCE)
+        report = offer_load(nodes, options, 2 * PATIENCE)
         tracked = int(host.sh("ovs-appctl dpctl/ct-get-nconns"))
         if tracked < 0.9 * report["connections"]:
             raise Failure(f"{tracked} of {report['connections']} connections are tracked")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab import PATIENCE, SWITCH_CPU, TRAFFIC_CPU, Failure, Host
-from probes import PING_INTERVAL, _load
+from probes import PING_INTERVAL, offer_load
 from row import Row, Target
 from sample import Measure, Round, Sample
 from switches import Vswitch, running
@@ -40,7 +40,8 @@ def _restart(host: Host) -> None:
     """As a service manager does it."""
     daemon = host.pids.pop()
     os.kill(daemon, signal.SIGTERM)
-    if os.waitid(os.P_PID, daemon, os.WEXITED | os.WNOWAIT).si_status:
+    end = os.waitid(os.P_PID, daemon, os.WEXITED | os.WNOWAIT)
+    if not end or end.si_status:
         raise Failure("the daemon did not stop cleanly")
     host.spawn("vswitchd", SWITCH_CPU)
 
@@ -62,7 +63,7 @@ def gaps(this: Round, switch: Vswitch, flows: int, connections: int) -> Gaps:
         host, client = node.host, node.pods[0].host
         (host.folder / "many").write_text(policy_flows(flows))
         host.sh("ovs-ofctl --bundle add-flows br0 many", 4 * PATIENCE)
-        _load([node], f"--open --connections {connections}", 2 * PATIENCE)
+        offer_load([node], f"--open --connections {connections}", 2 * PATIENCE)
         _start_traffic(node)
         before = _holdings(host)
         time.sleep(STEADY)
