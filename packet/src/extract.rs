@@ -55,7 +55,11 @@ impl Packet {
             return Shape::Runt;
         }
         let mut parser = Parser { key: &mut self.key, layout: &mut self.layout };
-        parser.ethernet(frame, self.vlan_limit).map_or(Shape::Malformed, |()| Shape::Sound)
+        let parsed = parser.ethernet(frame, self.vlan_limit);
+        if self.checksum_would_change_key() {
+            return self.finish_stray_checksum();
+        }
+        parsed.map_or(Shape::Malformed, |()| Shape::Sound)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Checksums that a sender left undone, or that have yet to be checked.
 
 use crate::checksum::Swapped;
-use crate::layout::{IPV4_LEN, Layout, Network, Transport, read, read16, write};
-use crate::{Packet, checksum};
+use crate::layout::{IPV4_LEN, Layout, Network, TCP_LEN, Transport, read, read16, write};
+use crate::{Packet, Shape, checksum};
 
 /// What is known about the transport checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -121,6 +121,30 @@ impl Packet {
         if layout.looks_partial(self.bytes()) {
             self.offload.checksum = layout.partial().unwrap_or_default();
         }
+    }
+
+    /// Whether a partial checksum is to be stored in a header that the key describes. A sender
+    /// could so change an address or a port after the flow table has seen it.
+    #[inline(always)]
+    pub(crate) fn checksum_would_change_key(&self) -> bool {
+        let (layout, checksum) = (&self.layout, self.offload.checksum);
+        let Checksum::Partial { start, offset } = checksum else { return false };
+        if layout.is_ip() && layout.partial() == Some(checksum) {
+            return false;
+        }
+        let described = match (layout.network, layout.transport) {
+            (Network::Arp, _) | (_, Transport::Icmp | Transport::Icmpv6) => layout.end(),
+            _ => layout.l4() + TCP_LEN,
+        };
+        usize::from(start) + usize::from(offset) < described
+    }
+
+    /// Does that at once, so that the key is of the frame as it will leave.
+    #[cold]
+    pub(crate) fn finish_stray_checksum(&mut self) -> Shape {
+        self.finish_checksum();
+        self.offload.checksum = Checksum::Unverified;
+        self.extract_again()
     }
 
     /// Whether the partial checksum is the transport header's, rather than one further in.

@@ -41,6 +41,7 @@ pub fn receive(mut input: Choices) -> Box<Packet> {
         None if is_verified => Checksum::Verified,
         None => Checksum::Unverified,
     };
+    packet.extract_again();
     packet
 }
 

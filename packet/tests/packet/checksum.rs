@@ -1,5 +1,5 @@
 use rand::Rng;
-use vswitch_packet::{Checksum, Pool, checksum};
+use vswitch_packet::{Checksum, Pool, VlanLimit, checksum};
 
 use crate::frames::{self, Protocol, bytes, extracted, plain_sum, repeat};
 
@@ -57,4 +57,21 @@ fn sctp_is_finished_with_a_crc() {
     packet.finish_checksum();
     assert_eq!(packet.bytes(), bytes(frames::SCTP));
     assert!(extracted(packet.bytes()).verify_checksum());
+}
+
+#[test]
+fn a_partial_checksum_cannot_change_a_header_after_extraction() {
+    repeat(20, |rng| {
+        let frame = frames::any(rng);
+        let len = frame.len().min(100) as u16;
+        for (start, offset) in (0..len).flat_map(|start| [0, 2, 6, 8, 16].map(|at| (start, at))) {
+            let mut packet = Pool::default().copy_in(&frame);
+            packet.offload.checksum = Checksum::Partial { start, offset };
+            packet.extract(VlanLimit::Two);
+            packet.finish_checksum();
+            let seen = packet.key;
+            packet.extract_again();
+            assert_eq!(packet.key, seen, "{start} and {offset} in {}", hex::encode(&frame));
+        }
+    });
 }
