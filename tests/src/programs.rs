@@ -36,7 +36,14 @@ pub fn workspace() -> &'static Path {
 fn build() -> PathBuf {
     let test = env::current_exe().expect("the test has a path");
     let folder = test.ancestors().nth(2).expect("a test is in TARGET/PROFILE/deps");
-    let output = Command::new(env!("CARGO"))
+    let mut cargo = Command::new(env!("CARGO"));
+    // Cargo sets these for a test, and a build script that watches them would run again.
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        cargo.env_remove(name);
+    }
+    let output = cargo
         // Naming a test selects the features that `cargo test` chose, so its libraries are reused.
         .args(["build", "--workspace", "--bins", "--test", "e2e"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
