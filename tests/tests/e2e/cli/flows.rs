@@ -33,13 +33,15 @@ fn replacing_flows_loses_no_packet_and_no_counter() {
 
     let _server = TcpServer::start(&b, 80);
     let mut connection = Connection::open(&a, "10.0.0.2:80");
-    let drops = switch.sh("ovs-appctl dpctl/show-drops");
+    // The bridge's own port is down, and drops the pods' multicasts whenever they come.
+    let pipeline_drops = || switch.sh("ovs-appctl dpctl/show-drops | sed '/^br0 tx_failed/d'");
+    let drops = pipeline_drops();
     connection.busy_during(|| {
         switch.sh(
             "for file in two one two one two; do vswitchctl replace-flows br0 $file.flows; done",
         );
     });
-    assert_eq!(switch.sh("ovs-appctl dpctl/show-drops"), drops);
+    assert_eq!(pipeline_drops(), drops);
     assert_eq!(outcome(&switch, "vswitchctl diff-flows br0 two.flows"), (0, String::new()));
     assert_eq!(switch.packets("br0", "udp", "NORMAL"), 1);
 }
