@@ -82,6 +82,9 @@ impl Node {
 /// With all offloads on, and then with them off at one more device each time.
 fn carries_traffic(underlays: [Underlay; 2], family: &Family, tunnel: &str) {
     let [near, far] = Node::pair(underlays, family, tunnel);
+    // A node with no tunnel port yet leaves the packets to its stack, which wants a checksum in IPv6.
+    let checksum_errors = || [&near, &far].map(|node| node.switch.checksum_errors());
+    let at_first = checksum_errors();
     let check = || {
         assert_connected(&near.pod, &far.pod, "10.0.0.2");
         assert_connected(&near.pod, &far.pod, "fd00::2");
@@ -91,7 +94,7 @@ fn carries_traffic(underlays: [Underlay; 2], family: &Family, tunnel: &str) {
         host.sh(&format!("ethtool -K {device} tx off rx off"));
         check();
     }
-    assert_eq!([near, far].map(|node| node.switch.checksum_errors()), [0, 0]);
+    assert_eq!(checksum_errors(), at_first);
 }
 
 fn geneve_over_ipv4(underlay: Underlay) {
