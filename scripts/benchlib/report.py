@@ -127,7 +127,7 @@ def summary(results: Iterable[Result]) -> str:
     cells = [("Measure", "vswitch", "Best peer", "Its figure", "Ratio", "Target", "Verdict")]
     for it in results:
         peer = it.peer[1]
-        peers = (peer, str(it.samples[peer])) if peer else ("", "failed")
+        peers = (peer, str(it.samples[peer])) if peer else ("", "failed" * bool(it.row.peers))
         title, own = f"{it.row.title} ({it.row.unit})", str(it.samples[it.judged])
         cells.append((title, own, *peers, figure(it.ratio(it.judged)), it.target, it.verdict))
     return _markdown(cells)
