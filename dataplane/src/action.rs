@@ -17,6 +17,8 @@ use crate::{DpPort, DropReason, Meter, Selector};
 #[repr(u8)]
 pub enum Action {
     Output(DpPort),
+    /// Output, unless the device is down, which then counts as no drop. Floods use it.
+    OutputIfUp(DpPort),
     /// Runs the actions on the first bytes of each frame that the packet stands for.
     Truncate(u32, Vec<Action>),
     /// Changes bits of one word of the key, and the header that they come from.
@@ -74,6 +76,7 @@ impl Action {
             | Self::Select(_)
             | Self::CheckLength(_) => false,
             Self::Output(_)
+            | Self::OutputIfUp(_)
             | Self::Truncate(..)
             | Self::Conntrack(_)
             | Self::Meter(_)

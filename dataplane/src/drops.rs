@@ -33,9 +33,11 @@ macro_rules! reasons {
 reasons! {
     Malformed "malformed" "The frame has no Ethernet header, or offloads that do not fit it.",
     RxOverflow "rx_overflow" "The kernel had no room in the receive ring.",
+    RxDriver "rx_driver" "The NIC or its driver dropped the frame before the switch could see it.",
     RxTooLong "rx_too_long" "The frame is longer than the port can receive.",
     TxFull "tx_full" "The transmit ring or socket buffer was full.",
-    TxFailed "tx_failed" "The device is down or gone, or refused the frame.",
+    TxFailed "tx_failed" "The device is down, has no carrier, or is gone.",
+    TxRefused "tx_refused" "The device, its qdisc or a tc filter on it dropped the frame.",
     OverMtu "over_mtu" "The frame is longer than the output port allows.",
     NoHeadroom "no_headroom" "The frame is too long to take another header.",
     BadOffload "bad_offload" "A large frame cannot be cut up, or only into absurdly many pieces.",

@@ -55,8 +55,8 @@ impl RxQueue for Receiver {
         }
     }
 
-    fn readiness(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    fn readiness(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.bell.as_fd()]
     }
 }
 

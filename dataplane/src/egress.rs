@@ -1,9 +1,9 @@
 //! The way out: gathering packets by port, and doing the work that a port cannot.
 
-use vswitch_packet::{Checksum, Packet, Pool, coalesce, key};
+use vswitch_packet::{CannotSegment, Checksum, Packet, Pool, coalesce, key};
 
 use crate::dataplane::Snapshot;
-use crate::{BATCH, Batch, DpPort, DropReason, Offloads, Port};
+use crate::{BATCH, Batch, DpPort, DropReason, Offloads, Port, TxQueue};
 
 const ETHERNET_HEADER_LEN: usize = 14;
 const VLAN_TAG_LEN: usize = 4;
@@ -22,6 +22,8 @@ pub(crate) struct Egress {
     /// Indexed by [`DpPort`].
     pending: Vec<Batch>,
     touched: Vec<DpPort>,
+    /// The ports whose queues hold packets that their devices had no room for.
+    backlogged: Vec<DpPort>,
     ready: Batch,
     waiting: usize,
 }
@@ -43,6 +45,8 @@ impl Egress {
     }
 
     pub fn flush(&mut self, snapshot: &Snapshot, pool: &mut Pool) {
+        let idle = |port: &DpPort| self.pending[port.index()].is_empty();
+        self.touched.extend(self.backlogged.drain(..).filter(idle));
         while let Some(number) = self.touched.pop() {
             let mut pending = std::mem::take(&mut self.pending[number.index()]);
             // A port that has just gone has no queue, like the one that stands for none.
@@ -54,12 +58,40 @@ impl Egress {
         (self.waiting, self.decapsulated) = (0, false);
     }
 
+    pub fn has_backlog(&self) -> bool {
+        !self.backlogged.is_empty()
+    }
+
+    /// Whether the device of `port` could send at this moment.
+    pub fn is_up(&self, port: &Port) -> bool {
+        let transmitter = port.transmitter.read();
+        let queue = self.queue.checked_rem(transmitter.queues.len());
+        queue.is_some_and(|queue| transmitter.queues[queue].lock().is_up())
+    }
+
     fn transmit(&mut self, port: &Port, pending: &mut Batch, pool: &mut Pool) {
         let transmitter = port.transmitter.read();
         let Some(queue) = self.queue.checked_rem(transmitter.queues.len()) else {
             return port.drops.add(DropReason::TxFailed, pending.len() as u64);
         };
-        let (mut queue, offloads) = (transmitter.queues[queue].lock(), transmitter.offloads);
+        let queue = &mut **transmitter.queues[queue].lock();
+        if pending.is_empty() {
+            port.sent.add(queue.transmit(&mut [], pool, &port.drops));
+        }
+        self.hand_over(port, queue, transmitter.offloads, pending, pool);
+        if queue.has_backlog() {
+            self.backlogged.push(port.number);
+        }
+    }
+
+    fn hand_over(
+        &mut self,
+        port: &Port,
+        queue: &mut dyn TxQueue,
+        offloads: Offloads,
+        pending: &mut Batch,
+        pool: &mut Pool,
+    ) {
         let longest = port.mtu() as usize + ETHERNET_HEADER_LEN;
         let is_ready =
             |packet: &Packet| packet.frame_len() <= longest && is_whole(packet, offloads);
@@ -71,8 +103,7 @@ impl Egress {
         }
         let mut packets = pending.drain(..);
         while let Some(packet) = packets.next() {
-            let len = packet.wire_len();
-            let result = match len <= longest || len <= longest + vlan_bytes(&packet) {
+            let result = match packet.wire_len() <= longest + vlan_bytes(&packet) {
                 true => lower(packet, offloads, pool, &mut self.ready),
                 false => Err(DropReason::OverMtu),
             };
@@ -96,11 +127,26 @@ pub(crate) fn vlan_bytes(packet: &Packet) -> usize {
     VLAN_TAG_LEN * (tagged(key::VLAN_TCI) + tagged(key::INNER_VLAN_TCI) + usize::from(unparsed))
 }
 
-/// Whether [`lower`] would leave `packet` as it is.
+/// Whether a port with `offloads` takes `packet` as it is.
 #[inline]
 fn is_whole(packet: &Packet, offloads: Offloads) -> bool {
     let is_unfinished = matches!(packet.offload.checksum, Checksum::Partial { .. });
-    packet.fragment_size | packet.offload.segment_size == 0 && (offloads.checksum || !is_unfinished)
+    !must_be_cut(packet, offloads) && (offloads.checksum || !is_unfinished)
+}
+
+#[inline]
+fn must_be_cut(packet: &Packet, offloads: Offloads) -> bool {
+    let device_cuts_it = || {
+        offloads.segmentation
+            && packet.suits_segmentation_offload()
+            && !has_too_many_segments(packet)
+    };
+    packet.fragment_size != 0 || packet.offload.segment_size != 0 && !device_cuts_it()
+}
+
+fn has_too_many_segments(packet: &Packet) -> bool {
+    let segment_size = usize::from(packet.offload.segment_size);
+    segment_size != 0 && packet.frame_len() > segment_size * MAX_SEGMENTS
 }
 
 /// Turns `packet` into frames that need no more than `offloads`.
@@ -111,27 +157,26 @@ pub(crate) fn lower(
     pool: &mut Pool,
     frames: &mut Batch,
 ) -> Result<(), DropReason> {
-    let segment_size = usize::from(packet.offload.segment_size);
-    if segment_size != 0 && packet.frame_len() > segment_size * MAX_SEGMENTS {
-        return Err(DropReason::BadOffload);
-    }
     let mut emit = |mut frame: Box<Packet>| {
         if !offloads.checksum {
             frame.finish_checksum();
         }
         frames.push(frame);
     };
-    let result = if packet.fragment_size != 0 {
-        packet.finish_checksum();
-        packet.fragment(pool, emit).map_err(|_| DropReason::BadOffload)
-    } else if segment_size != 0 && (!offloads.segmentation || packet.is_large_inside()) {
-        packet.segment(pool, emit).map_err(|_| DropReason::BadOffload)
-    } else {
+    if !must_be_cut(&packet, offloads) {
         emit(packet);
         return Ok(());
+    }
+    let result = if has_too_many_segments(&packet) {
+        Err(CannotSegment)
+    } else if packet.fragment_size != 0 {
+        packet.finish_checksum();
+        packet.fragment(pool, emit)
+    } else {
+        packet.segment(pool, emit)
     };
     pool.recycle(packet);
-    result
+    result.map_err(|CannotSegment| DropReason::BadOffload)
 }
 
 #[cfg(test)]

@@ -24,8 +24,8 @@ pub trait RxQueue: Send {
         false
     }
 
-    /// Readable while packets are waiting.
-    fn readiness(&self) -> BorrowedFd<'_>;
+    /// One of these is readable while packets are waiting.
+    fn readiness(&self) -> Vec<BorrowedFd<'_>>;
 
     /// Adds what the kernel has dropped since the last call, which was about a second ago.
     fn collect_drops(&mut self, _drops: &Drops) {}
@@ -36,6 +36,16 @@ pub trait TxQueue: Send {
     /// Sends `packets` in order, counts each failure in `drops`, and returns what was sent.
     /// The packets fit the MTU and use only the port's [`Offloads`]. They may be overwritten.
     fn transmit(&mut self, packets: &mut [Box<Packet>], pool: &mut Pool, drops: &Drops) -> Tally;
+
+    /// Whether packets wait for room in the device. A later call sends them, even with no more.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
+    /// Whether the device could send at this moment, which the control side learns only later.
+    fn is_up(&mut self) -> bool {
+        true
+    }
 }
 
 /// The work that a port takes over; the data plane does the rest before it transmits.

@@ -24,6 +24,8 @@ const LINGER: Duration = Duration::from_micros(200);
 const LINGER_WHEN_SPINNING: Duration = Duration::from_secs(10);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an idle thread sleeps while frames wait for room in a device.
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(1);
 const MAILBOX: Token = Token(usize::MAX);
 
 pub(crate) enum Command {
@@ -70,13 +72,18 @@ impl Source {
         if self.watched == watched {
             return;
         }
-        let fd = &mut SourceFd(&self.queue.readiness().as_raw_fd());
-        let result = match watched {
-            true => poll.registry().register(fd, Token(id), Interest::READABLE),
-            false => poll.registry().deregister(fd),
-        };
+        let mut succeeded = true;
+        for fd in self.queue.readiness() {
+            let fd = &mut SourceFd(&fd.as_raw_fd());
+            let result = match watched {
+                true => poll.registry().register(fd, Token(id), Interest::READABLE),
+                false => poll.registry().deregister(fd),
+            };
+            // An earlier attempt may have registered this one.
+            succeeded &= result.err().is_none_or(|it| it.kind() == io::ErrorKind::AlreadyExists);
+        }
         // After a failure to register, the queue stays active and is tried again.
-        if result.is_ok() {
+        if succeeded {
             self.watched = watched;
         }
     }
@@ -134,7 +141,12 @@ impl PollLoop {
             if sleep {
                 engine.credit();
             }
-            self.wait(if sleep { COLLECT_INTERVAL } else { Duration::ZERO }, &engine);
+            let timeout = match (sleep, engine.has_backlog()) {
+                (false, _) => Duration::ZERO,
+                (true, true) => BACKLOG_INTERVAL,
+                (true, false) => COLLECT_INTERVAL,
+            };
+            self.wait(timeout, &engine);
             while let Ok(command) = self.commands.try_recv() {
                 if !self.obey(command, &mut engine) {
                     engine.credit();

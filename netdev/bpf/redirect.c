@@ -7,3 +7,9 @@ SECTION("xdp.frags") int vswitch(struct xdp_md *frame)
 {
     return redirect_map(&sockets, frame->rx_queue_index, XDP_DROP);
 }
+
+/* The same, for a kernel that knows no frames of several buffers. */
+SECTION("xdp") int vswitch_single(struct xdp_md *frame)
+{
+    return redirect_map(&sockets, frame->rx_queue_index, XDP_DROP);
+}

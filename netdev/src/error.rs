@@ -28,6 +28,15 @@ pub enum Error {
     QueueBusy(u32),
     #[error("this kernel has no AF_XDP; use one that is built with CONFIG_XDP_SOCKETS")]
     NoAfXdp,
+    #[error(
+        "the MTU is {mtu}, and before Linux 6.6 AF_XDP takes at most {most}; lower it, or leave the \
+         port's type empty"
+    )]
+    MtuTooLargeForXdp { mtu: u32, most: u32 },
+    #[error(
+        "the driver cannot turn rxvlan off, so AF_XDP would lose VLAN tags; leave the port's type empty"
+    )]
+    StripsTags,
     #[error("cannot lock memory for AF_XDP; grant CAP_IPC_LOCK, or raise `ulimit -l`")]
     LockedMemory,
     #[error(

@@ -4,21 +4,34 @@
 //! stays cut off from the host's stack, and an internal port keeps its interface. Only
 //! [`Ports::release`] undoes that.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use vswitch_dataplane::PortIo;
 use vswitch_packet::Mac;
 
-use crate::afpacket::{self, Role};
-use crate::claim::Claim;
+use crate::attachment::Attachment;
+use crate::device::isolation::chains::Chains;
+use crate::device::isolation::{detour, filter};
+use crate::device::{Claim, Opened, Owner};
 use crate::error::{During, Error};
+use crate::host::ethtool::{self, Features};
+use crate::host::tc::Direction;
 use crate::host::{Link, LinkKind, Netlink};
-use crate::isolation::{self, Direction};
-use crate::{afxdp, internal};
+use crate::io::afpacket::{self, Role};
+use crate::io::afxdp;
+use crate::sys::off_runtime;
+use crate::{bpf, internal};
+
+const CHANGE_OFFLOADS: &str = "change the device's offloads";
+const CHANGE_CHAINS: &str = "change nftables chains";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortKind {
-    /// An existing device, with the I/O that suits it best.
+    /// An existing device, with I/O that works on any.
     System,
     /// An existing device, with AF_XDP both ways.
     AfXdp,
@@ -26,72 +39,20 @@ pub enum PortKind {
     Internal { mac: Option<Mac> },
 }
 
-/// What the control side needs to know of an open port.
-#[derive(Clone, Debug)]
-pub struct Attachment {
-    /// The device as it was on opening; follow it by its index. For an internal port this is the
-    /// host's interface, or the switch's end of it if that has moved to another namespace.
-    pub link: Link,
-    /// The I/O that was picked, such as "afxdp (native, 4 queues)".
-    pub method: String,
-    suits: fn(&Link) -> bool,
-}
-
-impl Attachment {
-    /// Whether the port must be closed and opened again to serve `link`, the device as it is now.
-    /// A larger MTU or a new qdisc can call for other I/O.
-    pub fn needs_reopen(&self, link: &Link) -> bool {
-        link.index != self.link.index || !(self.suits)(link)
-    }
-}
-
-/// What a kind of I/O makes of a device.
-pub(crate) struct Opened {
-    pub io: PortIo,
-    pub method: String,
-    /// Whether the I/O is still right for the device after a change.
-    pub suits: fn(&Link) -> bool,
-}
-
-impl Opened {
-    fn attached_to(self, link: Link) -> (PortIo, Attachment) {
-        (self.io, Attachment { link, method: self.method, suits: self.suits })
-    }
-}
-
-/// Tells one switch's traces on the host from another's. The hash is FNV-1a, and must not change
-/// between releases.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Owner(u64);
-
-impl Owner {
-    fn of(rundir: &Path) -> Self {
-        let parts = rundir.iter().map(|part| part.to_string_lossy());
-        parts.fold(Self(0xcbf2_9ce4_8422_2325), |owner, part| Self(owner.digest(&part)))
-    }
-
-    pub(crate) fn digest(self, text: &str) -> u64 {
-        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        // The final bytes carry the last letters into the high bits.
-        text.bytes().chain([0; 4]).fold(self.0, step)
-    }
-
-    pub(crate) fn class(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-}
-
 /// The devices of one switch. No method blocks the runtime, and calls on different devices may
 /// run at the same time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Ports {
     owner: Owner,
+    /// `None` on a kernel without netfilter.
+    chains: Option<Arc<Mutex<Chains>>>,
 }
 
 impl Ports {
     /// A switch is known by its run directory, given as the same absolute path on every start.
     pub fn new(rundir: &Path) -> Self {
-        Self { owner: Owner::of(rundir) }
+        let owner = Owner::of(rundir);
+        Self { owner, chains: Chains::open(owner).ok().map(|it| Arc::new(Mutex::new(it))) }
     }
 
     /// Opens the device `name`. If that fails, the host keeps what it had.
@@ -102,13 +63,13 @@ impl Ports {
         let netlink = Netlink::connect()?;
         match kind {
             PortKind::Internal { mac } => self.open_internal(&netlink, name, mac).await,
-            _ => self.open_existing(&netlink, name, kind).await,
+            PortKind::System | PortKind::AfXdp => self.open_existing(&netlink, name, kind).await,
         }
     }
 
     /// Undoes what opening `name` did to the host, in this run or an earlier one: deletes an
-    /// internal port's interface, or gives a device back to the host's stack. A device that is
-    /// gone, or that this switch was not the last to open, is left alone.
+    /// internal port's interface, or gives a device back as it was. A device that this switch was
+    /// not the last to open is left alone.
     pub async fn release(&self, name: &str) -> Result<(), Error> {
         if !is_device_name(name) {
             return Ok(());
@@ -122,15 +83,23 @@ impl Ports {
     /// The names of the ports that this switch has opened, in any run, and not released.
     pub async fn unreleased(&self) -> Result<Vec<String>, Error> {
         let netlink = Netlink::connect()?;
-        let mut names = Vec::new();
+        // Where chains cannot be listed, none can have been made.
+        let chained = self.with_chains(Chains::devices).await.unwrap_or_default();
+        let mut names = BTreeSet::from_iter(chained);
         for link in netlink.links().await? {
-            if let Some(name) = internal::port_name(self.owner, &link) {
-                names.push(name.into());
-            } else if self.isolates(&netlink, &link).await? {
-                names.push(link.name);
+            let made_for = internal::port_name(self.owner, &link);
+            if let Some(name) = made_for.or_else(|| detour::port_name(self.owner, &link)) {
+                names.insert(name.into());
+            } else if filter::is_owned_by(&netlink, link.index, self.owner).await? {
+                names.insert(link.name);
             }
         }
-        Ok(names)
+        Ok(names.into_iter().collect())
+    }
+
+    /// Cuts off again the devices that a firewall's reload or a new name has let through.
+    pub async fn mend_isolation(&self, links: Arc<BTreeMap<u32, Link>>) -> Result<(), Error> {
+        self.with_chains(move |chains| chains.mend(&links)).await.during(CHANGE_CHAINS)
     }
 
     async fn open_existing(
@@ -146,10 +115,95 @@ impl Ports {
         if link.enslaved {
             return Err(Error::Enslaved);
         }
-        let device = link.clone();
-        let opened = off_runtime(move || open_io(&device, kind)).await?;
-        isolation::block(netlink, link.index, Direction::Ingress, self.owner.class()).await?;
-        Ok(opened.attached_to(link))
+        let index = link.index;
+        let claim = off_runtime(move || Claim::take(index)).await?;
+        if link.kind == LinkKind::Veth {
+            return self.open_veth(netlink, link, claim, kind).await;
+        }
+        let (io, attachment) = self.open_other(netlink, link, claim, kind).await?;
+        if attachment.wants_inspection() {
+            attachment.inspect().await?;
+        }
+        Ok((io, attachment))
+    }
+
+    async fn open_veth(
+        &self,
+        netlink: &Netlink,
+        link: Link,
+        claim: Claim,
+        kind: PortKind,
+    ) -> Result<(PortIo, Attachment), Error> {
+        // Without BPF, a frame that a filter has sent round an ifb device would reach the host.
+        let may_chain = self.chains.is_some() && off_runtime(bpf::is_permitted).await;
+        let follows_filters = may_chain && kind == PortKind::System;
+        let detour = match link.ingress_filters.as_ref().filter(|_| follows_filters) {
+            Some(targets) => self.take_detour(netlink, &link, targets).await.map(Some),
+            None => Ok(None),
+        };
+        let taps = detour.as_ref().ok().cloned().flatten();
+        let (device, has_detour) = (link.clone(), taps.is_some());
+        let mut opened = off_runtime(move || match (kind, taps) {
+            (PortKind::AfXdp, _) => afxdp::open(&device, claim, |_| Ok(())),
+            (_, Some(taps)) => afpacket::open(&device, claim, Role::Filtered(&taps)),
+            (_, None) => afpacket::open(&device, claim, Role::Existing),
+        })
+        .await?;
+        if has_detour || may_chain && self.block_with_chain(&link, None).await.is_ok() {
+            filter::lift(netlink, link.index).await?;
+        } else {
+            self.block_with_filter(netlink, &link, Features::empty()).await?;
+        }
+        match detour {
+            Ok(Some(_)) => {}
+            Ok(None) => detour::remove(netlink, self.owner, &link.name).await?,
+            Err(cause) => {
+                opened.shortcoming =
+                    Some(format!("frames bypass the device's tc filters: {cause}"));
+            }
+        }
+        let (io, mut attachment) = Attachment::new(link, opened);
+        attachment.follows_filters = follows_filters;
+        Ok((io, attachment))
+    }
+
+    /// Returns the devices at which the frames of `link` can then be taken.
+    async fn take_detour(
+        &self,
+        netlink: &Netlink,
+        link: &Link,
+        targets: &[u32],
+    ) -> Result<Vec<u32>, Error> {
+        let detour = detour::prepare(netlink, self.owner, link, targets).await?;
+        self.block_with_chain(link, Some(detour.own)).await?;
+        Ok([detour.own].into_iter().chain(detour.shapers).collect())
+    }
+
+    async fn open_other(
+        &self,
+        netlink: &Netlink,
+        link: Link,
+        claim: Claim,
+        kind: PortKind,
+    ) -> Result<(PortIo, Attachment), Error> {
+        let turned_off = filter::changed(netlink, link.index).await?.unwrap_or_default().features;
+        let name = link.name.clone();
+        let active = off_runtime(move || ethtool::active_features(&name));
+        let active = active.await.during("read the device's offloads")?;
+        let originally_on = turned_off | active;
+        let opened = async {
+            let device = link.clone();
+            let opened = off_runtime(move || open_io(&device, claim, kind, originally_on)).await?;
+            self.block_with_filter(netlink, &link, originally_on).await?;
+            Ok(opened)
+        };
+        match opened.await {
+            Ok(opened) => Ok(Attachment::new(link, opened)),
+            Err(error) => {
+                turn_on(&link, active).await.ok();
+                Err(error)
+            }
+        }
     }
 
     async fn open_internal(
@@ -161,7 +215,7 @@ impl Ports {
         let (switch_end, created) =
             match internal::find_switch_end(netlink, self.owner, name).await? {
                 Some(link) => (link, false),
-                None => (internal::create(netlink, self.owner, name).await?, true),
+                None => (internal::create(netlink, self.owner, name, mac).await?, true),
             };
         let attached = async {
             internal::prepare(netlink, self.owner, name, &switch_end).await?;
@@ -169,44 +223,81 @@ impl Ports {
             let link = netlink.link(switch_end.index).await?.ok_or(Error::NoDevice)?;
             let device = link.clone();
             let open = move || afpacket::open(&device, Claim::take(device.index)?, Role::Internal);
-            Ok(off_runtime(open).await?.attached_to(host_end.unwrap_or(link)))
+            Ok(Attachment::new(host_end.unwrap_or(link), off_runtime(open).await?))
         };
         let attached = attached.await;
         if attached.is_err() && created {
-            internal::delete(netlink, &switch_end).await?;
+            netlink.delete_link(switch_end.index).await?;
         }
         attached
     }
 
     async fn release_device(&self, netlink: &Netlink, name: &str) -> Result<(), Error> {
         if let Some(switch_end) = internal::find_switch_end(netlink, self.owner, name).await? {
-            return internal::delete(netlink, &switch_end).await;
+            return netlink.delete_link(switch_end.index).await;
         }
+        let device = name.to_owned();
+        self.with_chains(move |chains| chains.lift_own(&device)).await.during(CHANGE_CHAINS)?;
+        detour::remove(netlink, self.owner, name).await?;
         let link = netlink.link_named(name).await?.ok_or(Error::NoDevice)?;
-        if self.isolates(netlink, &link).await? {
-            isolation::lift(netlink, link.index).await.during("remove a tc filter")?;
+        if !filter::is_owned_by(netlink, link.index, self.owner).await? {
+            return Ok(());
         }
-        Ok(())
+        let changed = filter::changed(netlink, link.index).await?.unwrap_or_default();
+        let restored = turn_on(&link, changed.features).await;
+        filter::lift(netlink, link.index).await.and(restored)
     }
 
-    async fn isolates(&self, netlink: &Netlink, link: &Link) -> Result<bool, Error> {
-        let owned = isolation::is_owned_by(netlink, link.index, self.owner.class());
-        owned.await.during("list tc filters")
+    async fn block_with_chain(&self, link: &Link, copy_to: Option<u32>) -> Result<(), Error> {
+        let link = link.clone();
+        self.with_chains(move |chains| chains.block(&link, copy_to)).await.during(CHANGE_CHAINS)
+    }
+
+    async fn block_with_filter(
+        &self,
+        netlink: &Netlink,
+        link: &Link,
+        originally_on: Features,
+    ) -> Result<(), Error> {
+        filter::block(netlink, link.index, Direction::Ingress, self.owner, originally_on).await?;
+        let device = link.name.clone();
+        self.with_chains(move |chains| chains.lift(&device)).await.during(CHANGE_CHAINS)
+    }
+
+    /// Does nothing on a kernel without netfilter.
+    async fn with_chains<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Chains) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let Some(chains) = self.chains.clone() else { return Ok(T::default()) };
+        off_runtime(move || work(&mut chains.lock())).await
     }
 }
 
-fn open_io(link: &Link, kind: PortKind) -> Result<Opened, Error> {
-    let claim = Claim::take(link.index)?;
-    if kind == PortKind::AfXdp || link.kind == LinkKind::Nic && afxdp::is_available() {
-        afxdp::open(link, claim)
-    } else {
-        // XDP would cost a veth's peer its segmentation offload, and TCP most of its speed.
-        afpacket::open(link, claim, Role::Existing)
+/// Opens a device that is no veth, and leaves on what the I/O can bear of `originally_on`.
+fn open_io(
+    link: &Link,
+    claim: Claim,
+    kind: PortKind,
+    originally_on: Features,
+) -> Result<Opened, Error> {
+    let turn_off = |features| {
+        let changed = ethtool::change_features(&link.name, originally_on - features, features);
+        changed.during(CHANGE_OFFLOADS)
+    };
+    if kind == PortKind::AfXdp {
+        return afxdp::open(link, claim, turn_off);
     }
+    let opened = afpacket::open(link, claim, Role::Existing)?;
+    // What LRO has joined cannot be cut into the same frames again.
+    turn_off(Features::LRO)?;
+    Ok(opened)
 }
 
-async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("opening a port does not panic")
+async fn turn_on(link: &Link, features: Features) -> Result<(), Error> {
+    let name = link.name.clone();
+    let change = move || ethtool::change_features(&name, features, Features::empty());
+    off_runtime(change).await.during(CHANGE_OFFLOADS)
 }
 
 /// The kernel's rule, and no '%', which it would replace with a number.

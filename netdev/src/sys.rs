@@ -1,7 +1,7 @@
 //! System calls for which the libraries have no safe form, and the meaning of their failures.
 #![expect(unsafe_code)]
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -9,15 +9,24 @@ use std::{mem, ptr, thread};
 use bytemuck::{Pod, Zeroable};
 use libc::{c_int, socklen_t};
 use nix::errno::Errno;
-use socket2::Socket;
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{SockRef, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use vswitch_dataplane::DropReason;
+
+/// The most messages that [`send_many`] sends in one call.
+pub(crate) const MAX_MESSAGES: usize = 64;
 
 /// Lets a task wait for a socket.
 pub(crate) fn register(socket: Socket, interest: Interest) -> io::Result<AsyncFd<Socket>> {
     // SAFETY: a `Socket` owns its descriptor, and this crate never replaces a registered one.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
+
+/// Runs `work`, which may block, on a thread of the runtime's.
+pub(crate) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("work on a device does not panic")
 }
 
 /// Sets a socket option whose value holds no pointers.
@@ -41,6 +50,17 @@ pub(crate) fn get_option<T: Pod>(socket: impl AsFd, level: c_int, name: c_int) -
     Ok(value)
 }
 
+/// Going past the host's limit takes a privilege that a container may lack, which then gets the limit.
+pub(crate) fn enlarge_receive_buffer(socket: &impl AsFd, bytes: usize) -> io::Result<()> {
+    setsockopt(socket, sockopt::RcvBufForce, &bytes)
+        .or_else(|_| SockRef::from(socket).set_recv_buffer_size(bytes))
+}
+
+pub(crate) fn enlarge_send_buffer(socket: &impl AsFd, bytes: usize) -> io::Result<()> {
+    setsockopt(socket, sockopt::SndBufForce, &bytes)
+        .or_else(|_| SockRef::from(socket).set_send_buffer_size(bytes))
+}
+
 /// Binds a packet socket to a device. With `protocol` 0 it receives nothing.
 pub(crate) fn bind_to_link(socket: impl AsFd, index: u32, protocol: u16) -> io::Result<()> {
     let address = libc::sockaddr_ll {
@@ -58,7 +78,36 @@ pub(crate) fn bind_to_link(socket: impl AsFd, index: u32, protocol: u16) -> io::
     Ok(())
 }
 
-/// The control message that carries a packet's mark, to or from the kernel.
+/// Whether AF_XDP knows the bind flags `flags`. It checks them before it looks for the device.
+pub(crate) fn xdp_knows_flags(socket: impl AsFd, flags: u16) -> bool {
+    let address = libc::sockaddr_xdp {
+        sxdp_family: libc::AF_XDP as u16,
+        sxdp_flags: flags,
+        sxdp_ifindex: 0,
+        sxdp_queue_id: 0,
+        sxdp_shared_umem_fd: 0,
+    };
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&address) as socklen_t);
+    // SAFETY: the kernel reads `len` bytes of `address`.
+    Errno::result(unsafe { libc::bind(fd, (&raw const address).cast(), len) }) != Err(Errno::EINVAL)
+}
+
+/// The `IFF_` flags of a device in the socket's namespace. The kernel answers without a lock.
+pub(crate) fn link_flags(socket: impl AsFd, index: u32) -> nix::Result<c_int> {
+    let fd = socket.as_fd().as_raw_fd();
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_ifindex: index as c_int },
+    };
+    for command in [libc::SIOCGIFNAME, libc::SIOCGIFFLAGS] {
+        // SAFETY: both commands read and write one `ifreq`, and follow no pointer in it.
+        Errno::result(unsafe { libc::ioctl(fd, command as _, &mut request) })?;
+    }
+    // SAFETY: the last command has filled in this member.
+    Ok(unsafe { request.ifr_ifru.ifru_flags }.into())
+}
+
+/// The control message that carries a packet's mark to the kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct MarkMessage {
@@ -76,41 +125,49 @@ impl MarkMessage {
     }
 }
 
-/// Takes a datagram without waiting, and returns its full length and its mark. The mark is 0
-/// unless the socket has `SO_RCVMARK`.
-pub(crate) fn receive(socket: impl AsFd, parts: &mut [IoSliceMut]) -> nix::Result<(usize, u32)> {
-    let mut control = MarkMessage::zeroed();
-    // SAFETY: zeros make a header with no address, data or control messages.
-    let mut header: libc::msghdr = unsafe { mem::zeroed() };
-    header.msg_iov = parts.as_mut_ptr().cast();
-    header.msg_iovlen = parts.len() as _;
-    header.msg_control = ptr::from_mut(&mut control).cast();
-    header.msg_controllen = size_of::<MarkMessage>() as _;
-    let (fd, flags) = (socket.as_fd().as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_TRUNC);
-    // SAFETY: `IoSliceMut` is laid out as `iovec`, and `header` points only to memory that we
-    // hold exclusively, with its true lengths.
-    let len = Errno::result(unsafe { libc::recvmsg(fd, &mut header, flags) })?;
-    Ok((len as usize, if control.kind == libc::SO_MARK { control.mark } else { 0 }))
+/// Sends some of `messages`, each with its mark unless that is 0, and returns how many. It fails
+/// only if the first does.
+pub(crate) fn send_many(
+    socket: impl AsFd,
+    messages: &[(IoSlice, MarkMessage)],
+) -> nix::Result<usize> {
+    let header = |(bytes, control): &(IoSlice, MarkMessage)| {
+        // SAFETY: zeros make a header with no address, data or control messages.
+        let mut header: libc::mmsghdr = unsafe { mem::zeroed() };
+        header.msg_hdr.msg_iov = ptr::from_ref(bytes).cast_mut().cast();
+        header.msg_hdr.msg_iovlen = 1;
+        if control.mark != 0 {
+            header.msg_hdr.msg_control = ptr::from_ref(control).cast_mut().cast();
+            header.msg_hdr.msg_controllen = size_of::<MarkMessage>() as _;
+        }
+        header
+    };
+    let mut headers: smallvec::SmallVec<[_; MAX_MESSAGES]> = messages.iter().map(header).collect();
+    let (fd, count) = (socket.as_fd().as_raw_fd(), headers.len() as _);
+    // SAFETY: `IoSlice` is laid out as `iovec`. The kernel only reads what the headers point to,
+    // which `messages` keeps alive.
+    Errno::result(unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), count, 0) }).map(|n| n as usize)
 }
 
 /// What it means for a frame that sending it failed with `errno`.
 pub(crate) fn drop_reason(errno: Errno) -> DropReason {
     match errno {
         Errno::EAGAIN => DropReason::TxFull,
+        Errno::ENOBUFS => DropReason::TxRefused,
         Errno::EMSGSIZE => DropReason::OverMtu,
         Errno::EINVAL => DropReason::Malformed,
         _ => DropReason::TxFailed,
     }
 }
 
-/// Repeats `attempt` while it finds something busy, for about `patience`. The kernel frees some
+/// Repeats `attempt` while it finds something busy, for about `timeout`. The kernel frees some
 /// things a moment after their owner has closed them.
 pub(crate) fn retry_while_busy<T>(
-    patience: Duration,
+    timeout: Duration,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     const PAUSE: Duration = Duration::from_millis(5);
-    for _ in 0..patience.as_millis() / PAUSE.as_millis() {
+    for _ in 0..timeout.as_millis() / PAUSE.as_millis() {
         match attempt() {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EADDRINUSE)) => {
                 thread::sleep(PAUSE);

@@ -31,7 +31,7 @@ impl Interface {
         self.has_link() && self.bfd.is_none_or(|(_, forwarding)| forwarding)
     }
 
-    fn has_link(&self) -> bool {
+    pub fn has_link(&self) -> bool {
         self.spec.carrier && !self.config.contains(PortConfig::PORT_DOWN)
     }
 

@@ -116,12 +116,16 @@ impl Switch {
                 };
                 let malformed =
                     sum(&[Malformed, RxTooLong]) + port.malformed.load(Ordering::Relaxed);
-                let rx = traffic(port.received.get(), Some(sum(&[RxOverflow])), Some(malformed));
+                let rx = traffic(
+                    port.received.get(),
+                    Some(sum(&[RxOverflow, RxDriver])),
+                    Some(malformed),
+                );
                 (
                     rx,
                     traffic(
                         port.sent.get(),
-                        Some(sum(&[TxFull, OverMtu])),
+                        Some(sum(&[TxFull, TxRefused, OverMtu])),
                         Some(sum(&[TxFailed, BadOffload])),
                     ),
                 )

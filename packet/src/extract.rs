@@ -79,18 +79,11 @@ impl Layout {
 
     #[cold]
     fn find_hidden_ip(self, frame: &[u8]) -> Option<Self> {
-        let mut l3 = Some(self.l3).filter(|&l3| l3 != 0)?;
-        while is_vlan(read16(frame.get(l3 - 2..l3)?, 0)) {
-            l3 += TAG_LEN;
-        }
-        match read16(frame, l3 - 2) {
-            eth_type::IPV4 | eth_type::IPV6 => {}
-            eth_type::MPLS | eth_type::MPLS_MULTICAST => {
-                let (stack, _) = frame[l3..].as_chunks::<TAG_LEN>();
-                l3 += (stack.iter().position(|entry| entry[2] & 1 != 0)? + 1) * TAG_LEN;
-            }
-            _ => return None,
-        }
+        Self::of_ip(frame, ip_offset(frame, Some(self.l3).filter(|&l3| l3 != 0)?)?)
+    }
+
+    /// The layout of the sound IP packet that starts at `l3`.
+    pub(crate) fn of_ip(frame: &[u8], l3: usize) -> Option<Self> {
         let (mut key, mut layout) = (Key::ZERO, Self { l3, ..Self::default() });
         let mut parser = Parser { key: &mut key, layout: &mut layout };
         match frame.get(l3)? >> 4 {
@@ -99,6 +92,33 @@ impl Layout {
             _ => None,
         }?;
         Some(layout)
+    }
+
+    /// The protocol of this IP packet's payload.
+    pub(crate) fn protocol(&self, frame: &[u8]) -> Option<u8> {
+        if self.network == Network::Ipv4 {
+            return Some(frame[self.l3 + 9]);
+        }
+        let (mut protocol, mut rest) = (frame[self.l3 + 6], &frame[self.l3 + IPV6_LEN..self.l4()]);
+        while let Some(header) = extension_header(protocol, rest)? {
+            (protocol, rest) = (header[0], &rest[header.len()..]);
+        }
+        Some(protocol)
+    }
+}
+
+/// Where IP may start, behind the tags and labels that begin at `l3`.
+pub(crate) fn ip_offset(frame: &[u8], mut l3: usize) -> Option<usize> {
+    while is_vlan(read16(frame.get(l3 - 2..l3)?, 0)) {
+        l3 += TAG_LEN;
+    }
+    match read16(frame, l3 - 2) {
+        eth_type::IPV4 | eth_type::IPV6 => Some(l3),
+        eth_type::MPLS | eth_type::MPLS_MULTICAST => {
+            let (stack, _) = frame[l3..].as_chunks::<TAG_LEN>();
+            Some(l3 + (stack.iter().position(|entry| entry[2] & 1 != 0)? + 1) * TAG_LEN)
+        }
+        _ => None,
     }
 }
 

@@ -11,6 +11,7 @@ mod layout;
 mod mac;
 pub mod neighbour;
 mod offload;
+pub mod oversize;
 mod packet;
 mod pool;
 mod prefetch;
@@ -20,6 +21,7 @@ mod tags;
 mod time;
 pub mod tunnel;
 mod tuple_filter;
+pub mod undescribed;
 
 pub use bits::{Bits, Words};
 pub use coalesce::coalesce;

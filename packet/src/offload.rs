@@ -109,11 +109,17 @@ impl Packet {
         is_right
     }
 
-    /// Recognises a partial checksum in a frame that came without its offload state, and that need
-    /// not have been extracted. Mistaking a right checksum for one is harmless, since finishing it
-    /// gives the same value.
+    /// Recognises a partial checksum, also inside a tunnel, in a frame that came without its offload
+    /// state and need not have been extracted. Mistaking a right checksum for one is harmless, since
+    /// finishing it gives the same value.
     pub fn detect_partial_checksum(&mut self) {
-        self.detect_partial_in(Layout::of(self.bytes()));
+        let frame = self.bytes();
+        let Some(outer) = Layout::of(frame).find_ip(frame) else { return };
+        let is_partial = |layout: &Layout| layout.looks_partial(frame);
+        let inner = || outer.inner_candidates(frame).find(is_partial);
+        if let Some(layout) = Some(outer).filter(is_partial).or_else(inner) {
+            self.offload.checksum = layout.partial().unwrap_or_default();
+        }
     }
 
     #[inline]

@@ -49,6 +49,17 @@ impl Packet {
         &mut self.buffer[self.head..self.tail]
     }
 
+    /// The frame with `prefix` in front of it, for a device that wants both in one piece.
+    #[inline]
+    pub fn behind<const N: usize>(&mut self, prefix: [u8; N]) -> &[u8] {
+        if self.head < N {
+            self.move_to_large_buffer(HEADROOM);
+        }
+        let bytes = &mut self.buffer[self.head - N..self.tail];
+        bytes[..N].copy_from_slice(&prefix);
+        bytes
+    }
+
     /// Where the IP or ARP header is, if the packet has a sound one.
     #[inline]
     pub fn l3_offset(&self) -> Option<usize> {

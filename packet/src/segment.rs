@@ -12,12 +12,12 @@ pub struct CannotSegment;
 pub struct Segment<'a> {
     pub payload: &'a [u8],
     /// The large frame's.
-    headers: &'a [u8],
-    layout: Layout,
-    index: usize,
+    pub(crate) headers: &'a [u8],
+    pub(crate) layout: Layout,
+    pub(crate) index: usize,
     /// The amount of payload in the segments before this one.
-    offset: usize,
-    is_last: bool,
+    pub(crate) offset: usize,
+    pub(crate) is_last: bool,
 }
 
 impl Segment<'_> {
@@ -51,24 +51,37 @@ impl Segment<'_> {
         layout.write_lengths(headers);
     }
 
-    fn to_packet(self, whole: &Packet, pool: &mut Pool) -> Box<Packet> {
-        let mut packet = pool.take_like(whole, self.layout.end());
-        let (headers, payload) = packet.bytes_mut().split_at_mut(self.headers.len());
+    /// Fills `frame`, which has this segment's length.
+    pub(crate) fn write_to(&self, frame: &mut [u8]) {
+        let (headers, payload) = frame.split_at_mut(self.headers.len());
         headers.copy_from_slice(self.headers);
         payload.copy_from_slice(self.payload);
         self.adapt(headers);
+    }
+
+    pub(crate) fn to_packet(self, whole: &Packet, pool: &mut Pool) -> Box<Packet> {
+        let mut packet = pool.take_like(whole, self.layout.end());
+        self.write_to(packet.bytes_mut());
         packet.layout = Layout { l3_len: self.layout.end() - whole.layout.l3, ..whole.layout };
         packet.offload.checksum = self.layout.partial().unwrap_or_default();
         if packet.layout.transport == Transport::Tcp {
             packet.key.set(key::TCP_FLAGS, read16(packet.l4(), tcp::FLAGS - 1).into());
         } else if whole.is_large_inside() {
-            packet.fit_outer_headers(self.index);
+            packet.fit_outer_headers(whole, self.index);
         }
         packet
     }
 }
 
 impl Packet {
+    /// Whether this extracted large frame is plain TCP or UDP with a partial checksum, which is all
+    /// that a device can be asked to cut.
+    #[inline]
+    pub fn suits_segmentation_offload(&self) -> bool {
+        matches!(self.layout.transport, Transport::Tcp | Transport::Udp)
+            && self.layout.partial() == Some(self.offload.checksum)
+    }
+
     /// Emits the frames that this extracted one stands for. They have its metadata, and partial
     /// checksums.
     pub fn segment(
@@ -120,9 +133,8 @@ impl Packet {
             false => self.layout.find_ip(self.bytes())?,
         };
         let (checksum, partial) = (self.offload.checksum, layout.partial()?);
-        // A partial checksum further in means that what is to be cut is inside a tunnel of another kind.
-        let is_tunnelled = matches!(checksum, Checksum::Partial { .. }) && checksum != partial;
+        let is_misplaced = matches!(checksum, Checksum::Partial { .. }) && checksum != partial;
         let header_len = layout.payload(self.bytes())?;
-        (self.offload.segment_size != 0 && !is_tunnelled).then_some((layout, header_len))
+        (self.offload.segment_size != 0 && !is_misplaced).then_some((layout, header_len))
     }
 }

@@ -5,6 +5,14 @@ use crate::layout::{ETHERNET_LEN, MACS_LEN, Network, TAG_LEN, read16, write};
 use crate::{Packet, TooLong, key};
 
 impl Packet {
+    /// Puts back the outer tag that the kernel took out of this frame, which is not yet extracted.
+    pub fn restore_vlan_tag(&mut self, tag: [u8; TAG_LEN]) -> Result<(), TooLong> {
+        if self.frame_len() >= MACS_LEN {
+            self.insert(MACS_LEN, TAG_LEN)?.copy_from_slice(&tag);
+        }
+        Ok(())
+    }
+
     /// Adds an outer tag. The headers behind it stay in the key, whatever the VLAN limit is.
     pub fn push_vlan(&mut self, tpid: u16, tci: u16) -> Result<(), TooLong> {
         if self.layout.l3 != 0 {

@@ -38,7 +38,7 @@ use rand::{RngCore, SeedableRng};
 pub use crate::docs::documented;
 pub use crate::host::Host;
 pub use crate::process::Process;
-pub use crate::programs::{can_run, workspace};
+pub use crate::programs::{can_run, kernel_is_at_least, workspace};
 pub use crate::raw::RawSocket;
 pub use crate::switch::Switch;
 pub use crate::tcp::{Connection, TcpServer, assert_refused};

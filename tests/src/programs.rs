@@ -5,12 +5,13 @@ use std::io::{Write, stderr};
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 /// What the harness itself runs.
-const BASIC_TOOLS: [&str; 9] = [
+const BASIC_TOOLS: [&str; 10] = [
     "ethtool",
     "ip",
+    "nft",
     "nsenter",
     "nstat",
     "ovs-appctl",
@@ -30,6 +31,12 @@ pub(crate) static SEARCH_PATH: LazyLock<OsString> = LazyLock::new(|| {
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is in a workspace")
+}
+
+/// Whether Linux has at least this version, such as `[6, 6]`.
+pub fn kernel_is_at_least(wanted: [u32; 2]) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").expect("Linux has the file");
+    release.split('.').map_while(|number| number.parse::<u32>().ok()).take(2).ge(wanted)
 }
 
 /// Brings the workspace's programs up to date, beside the running test, and returns their folder.

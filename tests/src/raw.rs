@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use nix::ifaddrs::getifaddrs;
 use nix::libc::ETH_P_ALL;
@@ -33,6 +34,18 @@ impl RawSocket {
     #[track_caller]
     pub fn send(&self, frame: &[u8]) {
         self.0.send(frame).expect("the frame can be sent");
+    }
+
+    /// The next frame that starts with `prefix`, unless none has come for `timeout`.
+    pub fn receive_within(&self, timeout: Duration, prefix: &[u8]) -> Option<Vec<u8>> {
+        self.0.set_read_timeout(Some(timeout)).expect("a valid timeout");
+        let mut frame = vec![0; 1 << 16];
+        loop {
+            let len = (&self.0).read(&mut frame).ok()?;
+            if frame[..len].starts_with(prefix) {
+                return Some(frame[..len].to_vec());
+            }
+        }
     }
 
     /// The next frame that contains `text`, from there to its end. Other frames are passed over.

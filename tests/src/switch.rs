@@ -27,12 +27,21 @@ impl Switch {
 
     /// Stock Open vSwitch, with its userspace and dummy datapaths, on a new host.
     pub fn stock() -> Self {
+        Self::stock_with("--enable-dummy --disable-system")
+    }
+
+    /// Stock Open vSwitch with its kernel datapath, whose module must be loaded.
+    pub fn stock_in_kernel() -> Self {
+        Self::stock_with("")
+    }
+
+    fn stock_with(flags: &str) -> Self {
         let host = Host::new();
         host.sh("ovsdb-tool create conf.db");
         let database = host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off");
         host.sh("ovs-vsctl --retry --no-wait init");
         let mut switch = Self { daemons: vec![database], host };
-        switch.resume("ovs-vswitchd --pidfile --enable-dummy --disable-system -vANY:ANY:warn");
+        switch.resume(&format!("ovs-vswitchd --pidfile {flags} -vANY:ANY:warn"));
         switch
     }
 
@@ -120,6 +129,12 @@ impl Switch {
         let report = self.sh("ovs-appctl dpctl/show-drops");
         let of_port = |line: &str| line.split_once(&format!(" {reason} "))?.1.parse::<u64>().ok();
         report.lines().filter_map(of_port).sum()
+    }
+
+    /// TCP gets through in the end whatever is lost, so only this shows that nothing was.
+    #[track_caller]
+    pub fn assert_no_drops(&self) {
+        assert_eq!(self.sh("ovs-appctl dpctl/show-drops"), "");
     }
 
     /// Waits until exactly `count` packets have been dropped for `reason`.

@@ -5,15 +5,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
-use tracing::info;
+use tracing::{error, info};
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
+use vswitch_netdev::Ports;
 use vswitch_netdev::host::{Change, Watcher};
 use vswitch_ofproto::Switch;
 use vswitch_packet::Time;
@@ -31,9 +32,10 @@ use crate::restart::StateFile;
 use crate::routes::Routes;
 use crate::run_files::RunFiles;
 use crate::service_manager::notify;
-use crate::{CommandLine, VERSION, appctl, metrics};
+use crate::{Options, VERSION, appctl, metrics};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Daemon {
     pub enable_dummy: bool,
@@ -64,12 +66,29 @@ pub enum Exit {
     Cleanup,
 }
 
-pub async fn serve(command_line: CommandLine, log: Log) -> Result<()> {
-    let options = command_line.options;
+/// Gives the host back every device that a stopped daemon holds.
+pub async fn release_devices(options: Options) -> Result<()> {
+    let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
+    let ports = Ports::new(files.dir.path());
+    let mut failures = 0;
+    for name in ports.unreleased().await.context("cannot list the switch's devices")? {
+        match ports.release(&name).await {
+            Ok(()) => info!("released {name:?}"),
+            Err(cause) => {
+                error!("cannot give {name:?} back to the host: {cause}");
+                failures += 1;
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of the devices could not be given back");
+    Ok(())
+}
+
+pub async fn serve(options: Options, log: Log) -> Result<()> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let file = options.config.as_deref().map(ConfigFile::load).transpose()?;
     let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
-    let scrapers = command_line.metrics.map(metrics::listen).transpose()?;
+    let scrapers = options.metrics.map(metrics::listen).transpose()?;
     let path = options.db.unwrap_or_else(|| files.dir.db_file());
     let database = SharedDatabase::open(&path, file.as_ref())?;
     files.clear_stale_sockets().await.context("cannot clear the run directory")?;
@@ -183,6 +202,7 @@ impl Daemon {
         let mut expiry = every(Switch::EXPIRY_INTERVAL);
         let mut sweep = every(Switch::SWEEP_INTERVAL);
         let mut retry = every(RETRY_INTERVAL);
+        let mut inspection = every(INSPECTION_INTERVAL);
         loop {
             let bfd_pause = self.reconciled.bfd.due.map(|due| due - Instant::now());
             tokio::select! {
@@ -202,6 +222,11 @@ impl Daemon {
                 () = sleep_for(bfd_pause) => self.run_bfd(),
                 _ = expiry.tick() => self.keep_time(),
                 _ = sweep.tick() => self.switch.sweep_connections(),
+                _ = inspection.tick() => {
+                    if self.devices.inspect(self.host.snapshot()) {
+                        self.reconcile();
+                    }
+                }
                 _ = retry.tick() => {
                     if self.devices.retry_failed() {
                         self.reconcile();
@@ -217,6 +242,7 @@ impl Daemon {
         if change == Change::Topology {
             self.follow_routes();
             self.reconcile();
+            self.devices.inspect(self.host.snapshot());
         }
         self.copy_neighbours();
     }

@@ -56,29 +56,17 @@ pub struct Options {
     /// Allow dummy bridges, and the commands that inject frames and move the clock
     #[arg(long)]
     pub enable_dummy: bool,
-}
-
-/// A userspace switch that takes the place of ovs-vswitchd and ovsdb-server.
-// Callers build `Options`, so further flags belong here.
-#[derive(Debug, clap::Parser)]
-#[command(name = "vswitchd", version)]
-#[non_exhaustive]
-pub struct CommandLine {
-    #[command(flatten)]
-    pub options: Options,
     /// Serve Prometheus metrics over HTTP at this address, such as 127.0.0.1:9310
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<SocketAddr>,
-}
-
-/// [`run_with`], and no further flags.
-pub fn run(options: Options) -> anyhow::Result<()> {
-    run_with(CommandLine { options, metrics: None })
+    /// Give the host back the devices of a stopped switch, and exit
+    #[arg(long)]
+    pub release_devices: bool,
 }
 
 /// Takes over the process's log, umask, signals and panics, and runs the switch until it is told
 /// to stop.
-pub fn run_with(command_line: CommandLine) -> anyhow::Result<()> {
+pub fn run(options: Options) -> anyhow::Result<()> {
     abort_on_panic();
     let log = logging::Log::install();
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
@@ -91,7 +79,10 @@ pub fn run_with(command_line: CommandLine) -> anyhow::Result<()> {
     let control = control.spawn(move || {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.thread_stack_size(HELPER_STACK_SIZE).enable_all().build()?;
-        tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(command_line, log))
+        match options.release_devices {
+            true => runtime.block_on(daemon::release_devices(options)),
+            false => tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log)),
+        }
     });
     control.context("cannot start a thread")?.join().expect("the control thread does not panic")
 }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match vswitchd::run_with(vswitchd::CommandLine::parse()) {
+    match vswitchd::run(vswitchd::Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("vswitchd: {error:#}");

@@ -82,6 +82,12 @@ impl<S: SlowPath> Engine<'_, S> {
             Action::Output(_) | Action::Recirculate(_) => {
                 self.run_on_copy(program, std::slice::from_ref(action), packet, passes);
             }
+            &Action::OutputIfUp(port) => {
+                if self.snapshot.port(port).is_some_and(|port| self.egress.is_up(port)) {
+                    let copy = self.pool.duplicate(packet);
+                    self.output(port, copy);
+                }
+            }
             Action::Clone(actions) => self.run_on_copy(program, actions, packet, passes),
             Action::Truncate(max_len, actions) => {
                 for mut frame in self.wire_frames(packet, Offloads::default())? {

@@ -122,6 +122,11 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         self.egress.flush(&self.snapshot, &mut self.pool);
     }
 
+    /// Whether the last flush left packets waiting for a device, which the next one tries again.
+    pub fn has_backlog(&self) -> bool {
+        self.egress.has_backlog()
+    }
+
     /// Tells the slow path of every packet that has hit the cache.
     pub fn credit(&mut self) {
         self.cache.credit();

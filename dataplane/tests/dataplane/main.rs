@@ -49,8 +49,8 @@ impl RxQueue for Dropper {
         self.found
     }
 
-    fn readiness(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    fn readiness(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.socket.as_fd()]
     }
 }
 

@@ -115,7 +115,7 @@ impl RxQueue for Arrivals {
         batch.append(&mut self.0);
     }
 
-    fn readiness(&self) -> BorrowedFd<'_> {
-        self.1.as_fd()
+    fn readiness(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.1.as_fd()]
     }
 }

@@ -5,16 +5,15 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use nix::sys::socket::{self, AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType};
 use socket2::{SockFilter, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use vswitch_conntrack::{Redirection, Zone};
 
-use super::ctnetlink::{self as wire, Message, Request, Verb};
+use super::ctnetlink::{self as wire, Request, Verb};
+use super::nfnetlink::{self, Message, bind};
 use crate::sys;
 
 const CONFIRMED: u32 = 1 << 3;
@@ -68,8 +67,7 @@ impl KernelConntrack {
     /// Listens from the start: by default, an entry made while nobody listens never has events.
     fn connect() -> io::Result<Self> {
         let (requests, removals) = (bind(0)?, bind(DESTROY_GROUP)?);
-        let own: NetlinkAddr = socket::getsockname(requests.as_raw_fd())?;
-        removals.attach_filter(&others_in_zones(own.pid()))?;
+        removals.attach_filter(&others_in_zones(nfnetlink::port_id(&requests)?))?;
         let removals = sys::register(removals, NEWS)?;
         let table = Self { requests, removals };
         table.status(Zone(1), [([0; 4], 0).into(); 2])?;
@@ -130,7 +128,7 @@ impl KernelConntrack {
                 result => result?,
             };
             if let Some(message) = Message::parse(&buffer[..len])
-                && let Some(entry) = message.udp_entry()
+                && let Some(entry) = wire::udp_entry(&message)
             {
                 let removal = if message.sender == 0 { Removal::Lapsed } else { Removal::Deleted };
                 return Ok(Some(removal(entry)));
@@ -142,7 +140,7 @@ impl KernelConntrack {
     fn status(&self, zone: Zone, ends: [SocketAddr; 2]) -> io::Result<Option<(Redirection, u32)>> {
         let answer = self.ask_if_present(&Request::new(Verb::Get, zone, ends))?;
         let message = answer.as_deref().and_then(Message::parse);
-        Ok(message.and_then(|message| message.udp_entry().zip(message.status())))
+        Ok(message.and_then(|message| wire::udp_entry(&message).zip(wire::status(&message))))
     }
 
     fn ask_if_present(&self, request: &Request) -> io::Result<Option<Vec<u8>>> {
@@ -153,7 +151,7 @@ impl KernelConntrack {
     }
 
     fn ask(&self, request: &Request) -> io::Result<Vec<u8>> {
-        self.requests.send(request.bytes())?;
+        self.requests.send(&request.bytes())?;
         let mut buffer = [0; BUFFER_LEN];
         let len = (&self.requests).read(&mut buffer)?;
         let answer = Message::parse(&buffer[..len]).ok_or(ErrorKind::InvalidData)?;
@@ -171,14 +169,6 @@ fn is_mirror((entry, status): (Redirection, u32)) -> bool {
     entry.original[1] != entry.reply[0] && status & TRANSLATED == 0
 }
 
-fn bind(groups: u32) -> io::Result<Socket> {
-    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let protocol = SockProtocol::NetlinkNetFilter;
-    let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
-    socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
-    Ok(socket.into())
-}
-
 /// Keeps the host's own connections, and the echo of our deletions, from filling the socket.
 fn others_in_zones(own: u32) -> [SockFilter; 8] {
     use libc::{BPF_ABS, BPF_IMM, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_RET};
@@ -186,9 +176,9 @@ fn others_in_zones(own: u32) -> [SockFilter; 8] {
     let skip_if = |value, steps| SockFilter::new((BPF_JMP | BPF_JEQ) as u16, steps, 0, value);
     let find_attribute = (libc::SKF_AD_OFF + libc::SKF_AD_NLATTR).cast_unsigned();
     [
-        step(BPF_LD | BPF_ABS, wire::SENDER_AT as u32),
+        step(BPF_LD | BPF_ABS, nfnetlink::SENDER_AT as u32),
         skip_if(own.to_be(), 5),
-        step(BPF_LD | BPF_IMM, wire::ATTRIBUTES_AT as u32),
+        step(BPF_LD | BPF_IMM, nfnetlink::ATTRIBUTES_AT as u32),
         step(BPF_LDX | BPF_IMM, wire::ZONE.into()),
         step(BPF_LD | BPF_ABS, find_attribute),
         skip_if(0, 1),

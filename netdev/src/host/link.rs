@@ -4,7 +4,7 @@ use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType};
 use vswitch_packet::Mac;
 
-use crate::ethtool;
+use super::ethtool::{self, Speed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkKind {
@@ -13,16 +13,11 @@ pub enum LinkKind {
     Nic,
     Veth,
     Tap,
+    /// A device that holds a qdisc for what other devices receive.
+    Ifb,
     /// Any other Ethernet device that the kernel makes up, such as a bond, VLAN or macvlan.
     Virtual,
     NotEthernet,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Speed {
-    /// Per second.
-    pub megabits: u32,
-    pub full_duplex: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,8 +36,8 @@ pub struct Link {
     /// A veth's other end, if it is in this namespace.
     pub(crate) peer: Option<u32>,
     pub(crate) enslaved: bool,
-    qdisc: String,
-    tx_queues: u32,
+    /// For a veth with tc filters of others on its way in, the devices to which they redirect.
+    pub(crate) ingress_filters: Option<Vec<u32>>,
 }
 
 impl Link {
@@ -67,8 +62,6 @@ impl Link {
                 LinkAttribute::Link(index) => link.peer = Some(index),
                 LinkAttribute::LinkNetNsId(_) => peer_is_away = true,
                 LinkAttribute::Controller(_) => link.enslaved = true,
-                LinkAttribute::Qdisc(qdisc) => link.qdisc = qdisc,
-                LinkAttribute::NumTxQueues(queues) => link.tx_queues = queues,
                 _ => {}
             }
         }
@@ -84,22 +77,22 @@ impl Link {
     pub(crate) fn filters_addresses(&self) -> bool {
         !matches!(self.kind, LinkKind::Veth | LinkKind::Tap)
     }
+}
 
-    /// Whether a frame may go straight to the first queue, past any qdisc, without overtaking
-    /// others or escaping a limit.
-    pub(crate) fn allows_direct_transmit(&self) -> bool {
-        match self.kind {
-            LinkKind::Veth => matches!(&*self.qdisc, "noqueue" | "noop"),
-            LinkKind::Tap => self.tx_queues == 1,
-            _ => false,
-        }
-    }
+/// How many frames the device and its driver have lost on the way in.
+pub(super) fn receive_losses(message: &Message) -> Option<u64> {
+    let Message::NewLink(message) = message else { return None };
+    message.attributes.iter().find_map(|attribute| match attribute {
+        LinkAttribute::Stats64(it) => Some(it.rx_dropped + it.rx_missed_errors + it.rx_errors),
+        _ => None,
+    })
 }
 
 fn kind(details: &[LinkInfo]) -> LinkKind {
     let kind = details.iter().find_map(|detail| match detail {
         LinkInfo::Kind(InfoKind::Veth) => Some(LinkKind::Veth),
         LinkInfo::Kind(InfoKind::Tun) => Some(LinkKind::Tap),
+        LinkInfo::Kind(InfoKind::Ifb) => Some(LinkKind::Ifb),
         LinkInfo::Kind(_) => Some(LinkKind::Virtual),
         _ => None,
     });

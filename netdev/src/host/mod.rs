@@ -1,17 +1,23 @@
 //! The host's links, addresses, routes, neighbours and connections, as plain values.
 
+mod attributes;
 mod conntrack;
 mod ctnetlink;
+pub(crate) mod ethtool;
 mod link;
 mod netlink;
+mod nfnetlink;
+pub(crate) mod nftables;
 mod routing;
+pub(crate) mod tc;
 mod watch;
 
 use rtnetlink::LinkUnspec;
 use vswitch_packet::Mac;
 
 pub use conntrack::{KernelConntrack, NoConntrack, Removal};
-pub use link::{Link, LinkKind, Speed};
+pub use ethtool::Speed;
+pub use link::{Link, LinkKind};
 pub(crate) use netlink::Netlink;
 pub use routing::{Address, Neighbour, Route};
 pub use watch::{Change, Snapshot, Watcher};

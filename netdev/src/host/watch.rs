@@ -116,8 +116,10 @@ impl Stale {
                 self.links.insert(link.header.index);
                 self.routes = true;
             }
-            Message::NewQueueDiscipline(qdisc) | Message::DelQueueDiscipline(qdisc) => {
-                self.links.insert(qdisc.header.index as u32);
+            Message::DelQueueDiscipline(tc)
+            | Message::NewTrafficFilter(tc)
+            | Message::DelTrafficFilter(tc) => {
+                self.links.insert(tc.header.index as u32);
             }
             Message::NewAddress(_) | Message::DelAddress(_) => {
                 (self.addresses, self.routes) = (true, true);

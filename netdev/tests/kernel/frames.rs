@@ -9,13 +9,13 @@ use vswitch_dataplane::DropReason;
 use vswitch_netdev::PortKind;
 
 use crate::sandbox::{Pod, sandbox, sh};
-use crate::wiring::{Port, QUIET, VETH_KINDS, Wire, await_link, frame, frames};
+use crate::wiring::{Port, QUIET, VETH_KINDS, Wire, await_link, frame, frames, jumbo_mtu};
 
 /// Runs `test` on each kind of port for a veth with `settings`, and checks that nothing is dropped.
 fn on_each_kind(settings: &str, test: impl Fn(&mut Port, &Pod) + Sync) {
     for kind in VETH_KINDS {
         sandbox(async || {
-            let pod = Pod::with("p0", settings);
+            let pod = Pod::with("p0", &settings.replace("JUMBO", &jumbo_mtu(kind).to_string()));
             let mut port = Port::open("p0", kind).await;
             test(&mut port, &pod);
             assert_eq!(port.drops(), [], "{kind:?}");
@@ -31,7 +31,7 @@ fn ports_say_which_io_they_picked() {
         sh("ip link add base type veth; ip link add p3 link base type macvlan");
         sh("ip link add p4 link base type macvlan");
         for (name, kind, method) in [
-            ("p0", PortKind::System, "af_packet + afxdp tx"),
+            ("p0", PortKind::System, "af_packet"),
             ("p1", PortKind::AfXdp, "afxdp (native, 1 queue)"),
             ("p2", PortKind::AfXdp, "afxdp (native, 4 queues)"),
             ("p3", PortKind::System, "af_packet"),
@@ -64,9 +64,10 @@ fn buffers_are_used_many_times_over_without_loss() {
 
 #[test]
 fn jumbo_and_ordinary_frames_keep_their_order() {
-    on_each_kind("mtu 9000", |port, pod| {
+    on_each_kind("mtu JUMBO", |port, pod| {
         let wire = Wire::in_pod(pod);
-        let lengths = [9014, 60, 1792, 1793, 1972, 1973, 3840, 3841, 7680, 7681, 64];
+        let lengths = [9014, 60, 1792, 1793, 1920, 1921, 3840, 3841, 7680, 7681, 64]
+            .map(|len| len.min(port.attachment.link.mtu as usize + 14));
         let frames: Vec<_> = (0..200).map(|n| frame(n, lengths[n % lengths.len()])).collect();
         (0..8).for_each(|_| port.exchange(&wire, &frames));
     });
@@ -74,7 +75,7 @@ fn jumbo_and_ordinary_frames_keep_their_order() {
 
 #[test]
 fn vlan_tags_arrive_as_they_were_sent() {
-    on_each_kind("mtu 9000", |port, pod| {
+    on_each_kind("mtu JUMBO", |port, pod| {
         let tags: [&[u8]; 4] = [
             &[0x81, 0, 0, 0],
             &[0x81, 0, 0xb0, 5],
@@ -83,7 +84,7 @@ fn vlan_tags_arrive_as_they_were_sent() {
         ];
         let tagged = |len, tag| [&frame(0, len)[..12], tag, &frame(0, len)[12..]].concat();
         let frames: Vec<_> =
-            tags.iter().flat_map(|tag| [tagged(60, tag), tagged(5000, tag)]).collect();
+            tags.iter().flat_map(|tag| [tagged(60, tag), tagged(3000, tag)]).collect();
         Wire::in_pod(pod).send(&frames);
         assert!(port.receive(frames.len()).iter().map(|packet| packet.bytes()).eq(&frames));
     });
@@ -102,7 +103,7 @@ fn every_queue_receives_and_sends() {
         assert!(port.is_ready_within(QUIET));
         let ready =
             port.readiness().filter(|fd| nix::poll::poll(&mut [fd.clone()], 100u8) == Ok(1));
-        assert_eq!(ready.count(), port.io.rx.len());
+        assert_eq!(ready.count(), port.io.rx.len(), "one socket of each queue has frames");
         assert_eq!(port.receive(200).len(), 200);
 
         let wire = Wire::in_pod(pod);
@@ -146,11 +147,11 @@ fn frames_that_cannot_be_sent_are_counted() {
 
 /// Makes the tap device `name`, and returns the end that a virtual machine would hold.
 #[expect(unsafe_code)]
-fn tap(name: &str) -> File {
+fn tap(name: &str, flags: libc::c_int) -> File {
     let file = File::options().read(true).write(true).open("/dev/net/tun").unwrap();
     let mut request = [0u8; size_of::<libc::ifreq>()];
     request[..name.len()].copy_from_slice(name.as_bytes());
-    let flags = (libc::IFF_TAP | libc::IFF_NO_PI) as u16;
+    let flags = (libc::IFF_TAP | libc::IFF_NO_PI | flags) as u16;
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: `request` is as large as the structure that the kernel reads and writes.
     assert_eq!(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) }, 0);
@@ -160,11 +161,11 @@ fn tap(name: &str) -> File {
 #[test]
 fn a_virtual_machine_tap_carries_frames() {
     sandbox(async || {
-        let mut guest = tap("vm0");
+        let mut guest = tap("vm0", 0);
         sh("ip link set vm0 mtu 9000 up");
         await_link("vm0");
         let mut port = Port::open("vm0", PortKind::System).await;
-        assert_eq!(port.attachment.method, "af_packet + afxdp tx");
+        assert_eq!(port.attachment.method, "af_packet");
         for frame in [frame(0, 60), frame(1, 9000)] {
             guest.write_all(&frame).unwrap();
             let mut packets = port.receive(1);
@@ -173,5 +174,28 @@ fn a_virtual_machine_tap_carries_frames() {
             let len = guest.read(&mut echo).unwrap();
             assert_eq!(echo[..len], frame);
         }
+    });
+}
+
+#[test]
+fn a_datagram_that_a_virtual_machine_left_whole_is_fragmented_later() {
+    sandbox(async || {
+        let mut guest = tap("vm0", libc::IFF_VNET_HDR);
+        sh("ip link set vm0 up");
+        let mut port = Port::open("vm0", PortKind::System).await;
+        let mut datagram = Vec::new();
+        etherparse::PacketBuilder::ethernet2([2; 6], [4; 6])
+            .ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64)
+            .udp(1000, 53)
+            .write(&mut datagram, &frame(0, 5000))
+            .unwrap();
+        // A virtio-net header: the checksum is to be done, and the datagram cut at 1480 bytes.
+        let header = [[1, 3], [42, 0], 1480u16.to_le_bytes(), [34, 0], [6, 0]].concat();
+        guest.write_all(&[header, datagram.clone()].concat()).unwrap();
+        guest.write_all(&[vec![0; 10], frame(1, 60)].concat()).unwrap();
+
+        let packets = port.receive(2);
+        assert!(packets[0].bytes() == datagram && packets[1].bytes() == frame(1, 60));
+        assert_eq!(packets[0].fragment_size, 1500);
     });
 }

@@ -14,9 +14,11 @@ use xsk_rs::config::{LibxdpFlags, SocketConfig};
 
 use crate::host::until;
 use crate::sandbox::{Pod, runtime, sandbox, sh};
-use crate::wiring::{INTERNAL, Port, QUIET, VETH_KINDS, Wire, await_link, frames, ports};
+use crate::wiring::{
+    INTERNAL, Port, QUIET, VETH_KINDS, Wire, await_link, await_state, frames, ports,
+};
 
-async fn refusal(ports: Ports, name: &str, kind: PortKind) -> Error {
+async fn refusal(ports: &Ports, name: &str, kind: PortKind) -> Error {
     ports.open(name, kind).await.err().expect("opening should fail")
 }
 
@@ -115,7 +117,7 @@ fn a_device_reopens_at_once_and_leaks_nothing() {
         }
         assert!(held.iter().all(|&now| now == (held[0].0, 0)), "{held:?}");
         assert!(!sh("ip link show p0").contains("xdp"));
-        assert_eq!(sh("tc filter show dev p0 ingress").matches("bytecode").count(), 1);
+        assert_eq!(sh("nft list ruleset").matches("chain p0").count(), 1);
     });
 }
 
@@ -142,24 +144,36 @@ fn a_stacked_device_is_promiscuous_while_open() {
 fn a_port_survives_its_link_going_down() {
     for kind in VETH_KINDS {
         sandbox(async || {
-            let pod = Pod::with("p0", "mtu 9000");
+            let pod = Pod::with("p0", "mtu 3000");
             let mut port = Port::open("p0", kind).await;
-            Wire::in_pod(&pod).send(&frames(2, 9000));
+            Wire::in_pod(&pod).send(&frames(2, 3000));
             assert!(port.is_ready_within(QUIET));
             sh("ip link set p0 down");
             assert_eq!(port.poll().len(), 2);
             assert_falls_quiet(&mut port);
-            // The first batch finds out; it waits in the ring and leaves when the link is back.
-            assert_eq!(port.send(&frames(1, 60)).packets, 1);
             assert_eq!(port.send(&frames(600, 60)).packets, 0);
             assert_eq!(port.drops(), [(DropReason::TxFailed, 600)]);
 
             sh("ip link set p0 up");
             pod.enter(|| await_link("eth0"));
+            await_link("p0");
+            // Nothing that was dropped comes first.
             let wire = Wire::in_pod(&pod);
-            port.send(&frames(1, 70));
-            assert_eq!(wire.receive(2), [frames(1, 60), frames(1, 70)].concat());
             port.exchange(&wire, &frames(600, 80));
+        });
+    }
+}
+
+#[test]
+fn nothing_counts_as_sent_without_a_carrier() {
+    for kind in VETH_KINDS {
+        sandbox(async || {
+            let pod = Pod::with("p0", "mtu 3000");
+            let mut port = Port::open("p0", kind).await;
+            pod.sh("ip link set eth0 down");
+            await_state("p0", "NO-CARRIER");
+            assert_eq!(port.send(&[frames(50, 60), frames(50, 3000)].concat()).packets, 0);
+            assert_eq!(port.drops(), [(DropReason::TxFailed, 100)], "{kind:?}");
         });
     }
 }
@@ -173,10 +187,10 @@ fn a_deleted_device_leaves_a_quiet_port() {
             Wire::in_pod(&pod).send(&frames(100, 60));
             sh("ip link del p0");
             assert_falls_quiet(&mut port);
-            port.send(&frames(1, 60));
             assert_eq!(port.send(&frames(1000, 60)).packets, 0);
             assert_eq!(port.drops(), [(DropReason::TxFailed, 1000)]);
             ports().release("p0").await.unwrap();
+            assert_eq!(sh("nft list ruleset"), "");
 
             let pod = Pod::new("p0");
             Port::open("p0", kind).await.exchange(&Wire::in_pod(&pod), &frames(2, 60));
@@ -185,13 +199,13 @@ fn a_deleted_device_leaves_a_quiet_port() {
 }
 
 #[test]
-fn only_afxdp_needs_reopening_for_jumbo_frames() {
+fn only_afxdp_needs_reopening_for_larger_frames() {
     for kind in VETH_KINDS {
         sandbox(async || {
             let pod = Pod::new("p0");
             let mut port = Port::open("p0", kind).await;
             let mut link: Link = port.attachment.link.clone();
-            for (mtu, outgrown) in [(1770, false), (9000, kind == PortKind::AfXdp)] {
+            for (mtu, outgrown) in [(1770, false), (3000, kind == PortKind::AfXdp)] {
                 sh(&format!("ip link set p0 mtu {mtu}"));
                 pod.sh(&format!("ip link set eth0 mtu {mtu}"));
                 link.mtu = mtu;
@@ -217,7 +231,7 @@ fn one_running_switch_has_a_device() {
             let _pod = Pod::new("p0");
             let other = Ports::new(Path::new("/run/other"));
             let port = Port::open("p0", kind).await;
-            let error = refusal(other, "p0", PortKind::System).await;
+            let error = refusal(&other, "p0", PortKind::System).await;
             assert!(matches!(error, Error::Claimed(pid) if pid as u32 == process::id()), "{error}");
             drop(port);
             other.open("p0", kind).await.unwrap();
@@ -232,12 +246,12 @@ fn unsuitable_devices_are_refused_and_left_alone() {
         let _pod = Pod::new("p0");
         sh("ip link add name br0 type bridge; ip link set p0 master br0");
         for kind in VETH_KINDS {
-            assert!(matches!(refusal(ports(), "absent", kind).await, Error::NoDevice));
-            assert!(matches!(refusal(ports(), "lo", kind).await, Error::NotEthernet));
-            assert!(matches!(refusal(ports(), "p0", kind).await, Error::Enslaved));
+            assert!(matches!(refusal(&ports(), "absent", kind).await, Error::NoDevice));
+            assert!(matches!(refusal(&ports(), "lo", kind).await, Error::NotEthernet));
+            assert!(matches!(refusal(&ports(), "p0", kind).await, Error::Enslaved));
         }
         for name in ["", "..", "a/b", "gw%d", "two words", "sixteen-letters!", "nul\0"] {
-            assert!(matches!(refusal(ports(), name, INTERNAL).await, Error::BadName), "{name}");
+            assert!(matches!(refusal(&ports(), name, INTERNAL).await, Error::BadName), "{name}");
         }
         assert!(ports().unreleased().await.unwrap().is_empty());
     });
@@ -252,21 +266,21 @@ fn missing_privilege_names_the_capabilities() {
         let _pod = Pod::new("p0");
         nix::unistd::setuid(65534.into()).unwrap();
         for (name, kind) in [("p0", PortKind::System), ("p0", PortKind::AfXdp), ("gw0", INTERNAL)] {
-            let message = refusal(ports(), name, kind).await.to_string();
+            let message = refusal(&ports(), name, kind).await.to_string();
             assert!(message.contains("CAP_NET_ADMIN"), "{kind:?}: {message}");
         }
     });
 }
 
 #[test]
-fn a_killed_switch_leaves_only_the_filter() {
+fn a_killed_switch_leaves_only_the_isolation() {
     if is_child() {
         let _port = runtime().block_on(Port::open("p0", PortKind::AfXdp));
         sh(&format!("ip link show p0 | grep xdp; kill -KILL {}", process::id()));
     }
     sandbox(async || {
         let pod = Pod::new("p0");
-        let child = run_child("lifecycle::a_killed_switch_leaves_only_the_filter");
+        let child = run_child("lifecycle::a_killed_switch_leaves_only_the_isolation");
         assert_eq!(child.status.signal(), Some(libc::SIGKILL), "{child:?}");
         assert!(!sh("ip link show p0").contains("xdp"));
         assert_eq!(ports().unreleased().await.unwrap(), ["p0"]);
@@ -283,7 +297,7 @@ fn another_xdp_program_is_left_in_place() {
         let program: &mut Xdp = object.program_mut("vswitch").unwrap().try_into().unwrap();
         program.load().unwrap();
         program.attach("p0", XdpMode::Skb).unwrap();
-        assert!(matches!(refusal(ports(), "p0", PortKind::AfXdp).await, Error::XdpBusy));
+        assert!(matches!(refusal(&ports(), "p0", PortKind::AfXdp).await, Error::XdpBusy));
         assert!(sh("ip link show p0").contains("xdpgeneric"));
     });
 }
@@ -300,26 +314,58 @@ fn a_busy_queue_is_named_and_nothing_is_left_attached() {
         // SAFETY: the memory has no other socket, and libxdp is told to load no program.
         let _socket =
             unsafe { xsk_rs::Socket::new(config, &umem, &"p0".parse().unwrap(), 1) }.unwrap();
-        assert!(matches!(refusal(ports(), "p0", PortKind::AfXdp).await, Error::QueueBusy(1)));
+        assert!(matches!(refusal(&ports(), "p0", PortKind::AfXdp).await, Error::QueueBusy(1)));
         assert!(!sh("ip link show p0").contains("xdp"));
         assert!(ports().unreleased().await.unwrap().is_empty());
     });
 }
 
 #[test]
-fn a_shaped_veth_is_reopened_to_send_through_its_qdisc() {
+fn frames_leave_through_the_qdisc() {
     sandbox(async || {
         let pod = Pod::new("p0");
-        let direct = Port::open("p0", PortKind::System).await.attachment;
-        let (watcher, index) = (&mut Watcher::start().await.unwrap(), direct.link.index);
-        assert!(!direct.needs_reopen(&watcher.snapshot().links[&index]));
-        sh("tc qdisc add dev p0 root pfifo");
-        until(watcher, |host| direct.needs_reopen(&host.links[&index])).await;
-
         let mut port = Port::open("p0", PortKind::System).await;
+        sh("tc qdisc add dev p0 root pfifo");
         port.exchange(&Wire::in_pod(&pod), &frames(5, 100));
         assert!(sh("tc -s qdisc show dev p0 root").contains("Sent 500 bytes 5 pkt"));
-        sh("tc qdisc del dev p0 root");
+    });
+}
+
+#[test]
+fn a_veth_is_reopened_to_obey_its_ingress_filters() {
+    sandbox(async || {
+        let pod = Pod::new("p0");
+        let plain = Port::open("p0", PortKind::System).await.attachment;
+        let (watcher, index) = (&mut Watcher::start().await.unwrap(), plain.link.index);
+        assert!(!plain.needs_reopen(&watcher.snapshot().links[&index]));
+        // It drops the frames of 100 bytes.
+        sh("tc qdisc add dev p0 ingress
+            tc filter add dev p0 ingress bpf da bytecode '4,128 0 0 0,21 0 1 100,6 0 0 2,6 0 0 0'");
+        until(watcher, |host| plain.needs_reopen(&host.links[&index])).await;
+
+        let (mut port, wire) = (Port::open("p0", PortKind::System).await, Wire::in_pod(&pod));
+        assert_eq!(port.attachment.method, "af_packet (behind tc)");
+        wire.send(&frames(5, 100));
+        port.exchange(&wire, &frames(5, 101));
+
+        sh("tc qdisc del dev p0 ingress");
         until(watcher, |host| port.attachment.needs_reopen(&host.links[&index])).await;
+        drop(port);
+        Port::open("p0", PortKind::System).await.exchange(&wire, &frames(5, 100));
+        assert_eq!(sh("ip link show type ifb"), "");
+    });
+}
+
+#[test]
+fn a_change_in_the_number_of_queues_is_noticed() {
+    sandbox(async || {
+        let _pod = Pod::with("p0", "numrxqueues 4 numtxqueues 4");
+        sh("ethtool -L p0 rx 2 tx 2");
+        let port = Port::open("p0", PortKind::AfXdp).await;
+        for (script, is_outdated) in [("true", false), ("ethtool -L p0 rx 4", true)] {
+            sh(script);
+            port.attachment.inspect().await.unwrap();
+            assert_eq!(port.attachment.needs_reopen(&port.attachment.link), is_outdated);
+        }
     });
 }

@@ -11,7 +11,7 @@ use vswitch_packet::{Checksum, Offload, Pool, VlanLimit};
 
 use crate::sandbox::{Pod, sandbox, sh};
 use crate::transfer::echo;
-use crate::wiring::{DEADLINE, INTERNAL, Port, await_link, frame};
+use crate::wiring::{DEADLINE, INTERNAL, Port, await_link, frame, jumbo_mtu};
 
 /// Does what the data plane does for a port that lacks offloads.
 fn adapt(batch: Batch, offloads: Offloads) -> Batch {
@@ -66,7 +66,8 @@ async fn two_pods(kinds: [PortKind; 2], settings: &str) -> ([Pod; 2], [Port; 2])
 #[test]
 fn tcp_crosses_each_pair_of_kinds() {
     for kinds in [[System, System], [AfXdp, AfXdp], [System, AfXdp]] {
-        for (mtu, server) in [(1500, "10.0.0.2:80"), (1500, "[fd00::2]:80"), (9000, "10.0.0.2:80")]
+        let jumbo = jumbo_mtu(kinds[1]);
+        for (mtu, server) in [(1500, "10.0.0.2:80"), (1500, "[fd00::2]:80"), (jumbo, "10.0.0.2:80")]
         {
             sandbox(async || {
                 let (pods, ports) = two_pods(kinds, &format!("mtu {mtu}")).await;

@@ -21,6 +21,13 @@ pub const QUIET: Duration = Duration::from_millis(100);
 pub const VETH_KINDS: [PortKind; 2] = [PortKind::AfXdp, PortKind::System];
 pub const INTERNAL: PortKind = PortKind::Internal { mac: None };
 
+/// The MTU for tests of jumbo frames. Before Linux 6.6 a frame must fit one page for AF_XDP.
+pub fn jumbo_mtu(kind: PortKind) -> usize {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split('.').take(2).map(|it| it.parse().unwrap()).collect();
+    if kind == PortKind::AfXdp && version < vec![6, 6] { 3400 } else { 9000 }
+}
+
 pub fn ports() -> Ports {
     Ports::new(Path::new("/run/switch"))
 }
@@ -41,16 +48,22 @@ pub struct Port {
     pub attachment: Attachment,
     drops: Drops,
     pool: Pool,
+    _ports: Ports,
 }
 
 impl Port {
     pub async fn open(name: &str, kind: PortKind) -> Self {
-        let (io, attachment) = ports().open(name, kind).await.unwrap();
-        Self { io, attachment, drops: Drops::default(), pool: Pool::default() }
+        let ports = ports();
+        let (io, attachment) = ports.open(name, kind).await.unwrap();
+        Self { io, attachment, drops: Drops::default(), pool: Pool::default(), _ports: ports }
     }
 
     pub fn readiness(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.io.rx.iter().map(|queue| PollFd::new(queue.readiness(), PollFlags::POLLIN))
+        self.io
+            .rx
+            .iter()
+            .flat_map(|queue| queue.readiness())
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
     }
 
     pub fn is_ready_within(&self, time: Duration) -> bool {
@@ -150,7 +163,10 @@ impl Wire {
 
 /// Waits for a link that was brought up to carry frames, which takes the kernel a moment.
 pub fn await_link(device: &str) {
-    // Asking for one link makes the kernel finish any change of its state.
-    let state = crate::sandbox::sh(&format!("ip link show {device}"));
-    assert!(state.contains("LOWER_UP"), "{state}");
+    await_state(device, "state UP\\|LOWER_UP.*state UNKNOWN");
+}
+
+pub fn await_state(device: &str, pattern: &str) {
+    let has_state = format!("ip link show {device} | grep -q '{pattern}'");
+    crate::sandbox::sh(&format!("timeout 10 sh -c \"until {has_state}; do sleep 0.01; done\""));
 }

@@ -52,8 +52,8 @@ impl RxQueue for Replay {
         }
     }
 
-    fn readiness(&self) -> BorrowedFd<'_> {
-        self.never_read.as_fd()
+    fn readiness(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.never_read.as_fd()]
     }
 }
 

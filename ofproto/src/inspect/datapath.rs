@@ -42,7 +42,7 @@ pub(super) fn actions(list: &[Action], packet: &Key, children: &[usize]) -> Stri
 
 fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
     match action {
-        Action::Output(port) => port.0.to_string(),
+        Action::Output(port) | Action::OutputIfUp(port) => port.0.to_string(),
         Action::Truncate(len, list) => format!("trunc({len}),{}", actions(list, packet, children)),
         &Action::Set { word, value, mask } => {
             let (mut values, mut masks) = (Key::ZERO, Key::ZERO);

@@ -208,7 +208,9 @@ impl Journey<'_> {
                 }
                 Err(_) => dropped(DropReason::BadTunnelHeader, None),
             },
-            &Action::Output(port) => self.output(leg, action, port, &copy.packet),
+            &(Action::Output(port) | Action::OutputIfUp(port)) => {
+                self.output(leg, action, port, &copy.packet)
+            }
             &Action::Upcall(index) => match &leg.translation.record.upcalls[index as usize] {
                 Upcall::PacketIn(_) => Fate::Controller,
                 Upcall::Hold(plan) => {

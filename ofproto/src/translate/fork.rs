@@ -52,7 +52,8 @@ impl Translator<'_, '_> {
         match actions[..] {
             [] => {}
             // These make their own copy.
-            [DpAction::Output(_) | DpAction::Recirculate(_) | DpAction::Upcall(_)]
+            [DpAction::Output(_) | DpAction::OutputIfUp(_)]
+            | [DpAction::Recirculate(_) | DpAction::Upcall(_)]
             | [DpAction::Encapsulate(..) | DpAction::Decapsulate(..)] => {
                 self.actions.append(&mut actions)
             }

@@ -104,6 +104,7 @@ struct Translator<'a, 'o> {
     mirrored: u32,
     /// Whether the running action is the last of its list.
     is_last: bool,
+    is_flooding: bool,
     resubmits: u32,
     steps: u32,
     /// Whether the packet goes anywhere, and the best explanation if it does not.
@@ -194,6 +195,7 @@ pub(crate) fn translate_with(
         action_set: start.action_set.clone(),
         mirrored: start.mirrored,
         is_last: true,
+        is_flooding: false,
         resubmits: 0,
         steps: 0,
         delivered: false,

@@ -61,7 +61,7 @@ impl<'a> Translator<'a, '_> {
                 self.note(Note::Remark(format_args!("no learned MAC for destination, flooding")));
                 let floods = |port: &&Port| !is_input(port) && bridge.ports.floods_to(port);
                 let mut ports = self.ports_in(member.vlan).filter(floods);
-                ports.try_for_each(|port| self.output_in_vlan(port, member))
+                self.flooding(|this| ports.try_for_each(|port| this.output_in_vlan(port, member)))
             }
         }
     }

@@ -92,7 +92,9 @@ impl<'a> Translator<'a, '_> {
 
     fn transmit(&mut self, interface: &Interface, port: DpPort) {
         self.tap(interface, Direction::Out);
-        self.deliver(DpAction::Output(port));
+        // A link carries frames a moment before we hear of it, so the data plane has the last word.
+        let may_skip = self.is_flooding && !interface.has_link();
+        self.deliver(if may_skip { DpAction::OutputIfUp(port) } else { DpAction::Output(port) });
     }
 
     /// Has the packet come in by `port` of `bridge`, with none of this bridge's pipeline state.
@@ -113,7 +115,15 @@ impl<'a> Translator<'a, '_> {
         let in_port = self.flow.in_port();
         let others = self.at.bridge.ports.interfaces().filter(|other| other.spec.number != in_port);
         let mut targets = others.filter(|other| !other.config.intersects(unless));
-        targets.try_for_each(|other| self.output_to(other.spec.number))
+        self.flooding(|this| targets.try_for_each(|other| this.output_to(other.spec.number)))
+    }
+
+    /// Runs `body`, whose outputs are meant for whoever is there.
+    pub(super) fn flooding(&mut self, body: impl FnOnce(&mut Self) -> Step) -> Step {
+        let was_flooding = std::mem::replace(&mut self.is_flooding, true);
+        let result = body(self);
+        self.is_flooding = was_flooding;
+        result
     }
 
     fn output_to_patch(&mut self, own: &Interface, peer: &str) -> Step {
@@ -137,7 +147,7 @@ impl<'a> Translator<'a, '_> {
 fn truncate(actions: &mut [DpAction], max_len: u32, upcalls: &[Upcall]) {
     for action in actions {
         match action {
-            DpAction::Output(_) | DpAction::Encapsulate(..) => {}
+            DpAction::Output(_) | DpAction::OutputIfUp(_) | DpAction::Encapsulate(..) => {}
             DpAction::Upcall(index) if matches!(upcalls[*index as usize], Upcall::Capture(..)) => {}
             DpAction::Clone(actions) => {
                 truncate(actions, max_len, upcalls);

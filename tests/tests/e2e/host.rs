@@ -103,7 +103,7 @@ fn a_pod_cannot_get_around_the_flow_table(port_type: &str) {
 }
 
 fn is_cut_off(switch: &Switch, device: &str) -> bool {
-    switch.sh(&format!("tc filter show dev {device} ingress")).contains("bpf")
+    switch.sh("nft list ruleset").contains(&format!("chain {device} "))
 }
 
 #[track_caller]
@@ -173,12 +173,13 @@ fn the_wrong_database_costs_no_interface() {
 fn a_tc_filter_in_the_way_is_named() {
     require!();
     let (switch, a, _b) = two_pods("");
-    let c = switch.pod("pod-c", "", "10.0.0.3/24");
-    switch.sh("tc qdisc add dev pod-c clsact
-               tc filter add dev pod-c ingress pref 1 protocol ip bpf bytecode '1,6 0 0 0'
-               ovs-vsctl add-port br0 pod-c");
-    let error = switch.interface("pod-c", "error");
+    let c = switch.pod("base", "", "10.0.0.3/24");
+    switch.sh("ip link add link base name uplink up type macvlan mode passthru
+               tc qdisc add dev uplink clsact
+               tc filter add dev uplink ingress pref 1 protocol ip bpf bytecode '1,6 0 0 0'
+               ovs-vsctl add-port br0 uplink");
+    let error = switch.interface("uplink", "error");
     assert!(error.contains("a bpf tc filter at pref 1"), "{error}");
-    switch.sh("tc filter del dev pod-c ingress pref 1");
+    switch.sh("tc filter del dev uplink ingress pref 1");
     assert_connected(&a, &c, "10.0.0.3");
 }

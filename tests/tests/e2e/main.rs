@@ -29,6 +29,7 @@ macro_rules! on_both_port_types {
 mod antrea;
 mod cli;
 mod cni;
+mod containers;
 mod controller;
 mod crash;
 mod daemon;
@@ -40,10 +41,12 @@ mod floods;
 mod host;
 mod limits;
 mod node;
+mod offloads;
 mod package;
 mod pitfalls;
 mod ports;
 mod restart;
+mod shaping;
 mod tunnels;
 mod uplinks;
 

@@ -25,7 +25,7 @@ fn ipv4_and_ipv6_pass(port_type: &str) {
     assert!(a.sh("ip neighbour show 10.0.0.2").contains(&mac));
     assert!(switch.sh("ovs-appctl fdb/show br0").contains(&mac));
 
-    let io = if port_type.is_empty() { "af_packet + afxdp tx" } else { "afxdp (native" };
+    let io = if port_type.is_empty() { "af_packet" } else { "afxdp (native" };
     assert!(switch.interface("pod-a", "status:io").contains(io));
     assert!(switch.sh("vswitchctl show").contains(io));
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 use vswitch_config::{DATABASE, RunDir, root};
-use vswitch_ovsdb::{Client, ClientError, Database, Transaction};
+use vswitch_ovsdb::{Client, ClientError, Database, Row, Transaction};
 
 use super::edits::Edit;
 use crate::daemon;
@@ -56,7 +56,7 @@ pub(super) fn commit(
             let next_cfg = results.last().and_then(|it| it["rows"][0]["next_cfg"].as_i64());
             let after = await_switch(&mut client, next_cfg.context("the server sent no next_cfg")?)
                 .context("the change is in the database, but the switch has not confirmed it")?;
-            warnings.extend(new_errors(&before, &after));
+            warnings.extend(new_errors(&before, &after).chain(new_warnings(&before, &after)));
         }
         return Ok(warnings);
     }
@@ -93,5 +93,18 @@ fn new_errors<'a>(before: &'a Database, after: &'a Database) -> impl Iterator<It
             before.row("Interface", interface.uuid()).is_some_and(|it| it.get("error") == error);
         let (name, cause) = (interface.get("name"), error.as_str()?.replace(char::is_control, " "));
         (!is_old).then(|| format!("could not set up {name}: {cause}"))
+    })
+}
+
+fn new_warnings<'a>(
+    before: &'a Database,
+    after: &'a Database,
+) -> impl Iterator<Item = String> + 'a {
+    let warning = |interface: &'a Row| interface.get("status").get("warning");
+    after.rows("Interface").filter_map(move |interface| {
+        let text = warning(interface)?;
+        let is_old = before.row("Interface", interface.uuid()).and_then(warning) == Some(text);
+        let (name, text) = (interface.get("name"), text.replace(char::is_control, " "));
+        (!is_old).then(|| format!("{name}: {text}"))
     })
 }

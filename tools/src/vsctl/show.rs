@@ -11,6 +11,8 @@ use crate::daemon;
 use crate::output::print_json;
 
 const ROOT_COLUMNS: &[&str] = &["manager_options", "bridges", "ovs_version"];
+/// What is shown of an interface's `status`.
+const STATUS_KEYS: [&str; 2] = ["io", "warning"];
 
 pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
@@ -52,7 +54,9 @@ fn children_to_json(db: &Database, mut rows: Vec<&Row>) -> Value {
         let mut object = to_json(db, row, &[&[title], columns].concat());
         if row.table().name == "Interface" {
             object["ofport"] = json!(row.get("ofport").as_integer());
-            object["io"] = json!(row.get("status").get("io"));
+            for key in STATUS_KEYS {
+                object[key] = json!(row.get("status").get(key));
+            }
         }
         object
     };
@@ -91,8 +95,10 @@ fn write_columns(
             writeln!(out, "{indent}{name}: {value}")?;
         }
     }
-    match row.get("status").get("io").filter(|_| row.table().name == "Interface") {
-        Some(io) => writeln!(out, "{indent}io: {}", io.escape_debug()),
-        None => Ok(()),
+    for key in STATUS_KEYS.iter().filter(|_| row.table().name == "Interface") {
+        if let Some(text) = row.get("status").get(key) {
+            writeln!(out, "{indent}{key}: {}", text.replace(char::is_control, " "))?;
+        }
     }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use vswitch_dataplane::{Dummy, Port};
+use vswitch_netdev::Attachment;
 use vswitch_netdev::host::Link;
 
 use super::job::{Carrier, Settings};
@@ -59,13 +60,14 @@ impl Device {
 
     /// How the device falls short of what was asked.
     pub fn shortcomings(&self) -> impl Iterator<Item = String> {
-        let stand_in = match &self.carrier {
-            Carrier::Memory { instead_of: Some(why), .. } => {
-                Some(format!("the host has no interface for this port: {why}"))
-            }
-            _ => None,
+        let of_io = match &self.carrier {
+            Carrier::Host(attachment) => attachment.shortcoming.clone(),
+            Carrier::Memory { instead_of, .. } => instead_of
+                .as_ref()
+                .map(|why| format!("the host has no interface for this port: {why}")),
+            Carrier::Tunnel { .. } => None,
         };
-        stand_in.into_iter().chain(self.faults.iter().cloned())
+        of_io.into_iter().chain(self.faults.iter().cloned())
     }
 
     pub fn dummy(&self) -> Option<&Dummy> {
@@ -110,7 +112,14 @@ impl Device {
         (change != Settings::default()).then_some(change)
     }
 
+    pub(super) fn attachment(&self) -> Option<&Attachment> {
+        match &self.carrier {
+            Carrier::Host(attachment) => Some(attachment),
+            Carrier::Memory { .. } | Carrier::Tunnel { .. } => None,
+        }
+    }
+
     pub(super) fn needs_reopen(&self, link: &Link) -> bool {
-        matches!(&self.carrier, Carrier::Host(attachment) if attachment.needs_reopen(link))
+        self.attachment().is_some_and(|attachment| attachment.needs_reopen(link))
     }
 }

@@ -9,7 +9,7 @@ use nix::fcntl::OFlag;
 use tracing::{info, warn};
 use vswitch_dataplane::{Dummy, Pcap, PortIo};
 use vswitch_netdev::host::{self, Link};
-use vswitch_netdev::{Attachment, Error, PortKind, Ports, tunnel};
+use vswitch_netdev::{Attachment, Error, PortKind, Ports, udp_tunnel};
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
@@ -111,7 +111,12 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let lasting = matches!(
             error,
-            Error::NoDevice | Error::BadName | Error::NotEthernet | Error::NotPermitted(_)
+            Error::NoDevice
+                | Error::BadName
+                | Error::NotEthernet
+                | Error::NotPermitted(_)
+                | Error::MtuTooLargeForXdp { .. }
+                | Error::StripsTags
         );
         Self { message: error.to_string(), transient: !lasting }
     }
@@ -138,7 +143,7 @@ impl Job {
             outcome.adjusted = Some(adjust_link(index, settings).await);
         }
         if let Some(want) = open {
-            outcome.opened = Some(open_device(ports, &outcome.name, want).await);
+            outcome.opened = Some(open_device(&ports, &outcome.name, want).await);
         }
         outcome
     }
@@ -160,14 +165,14 @@ async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settin
     (done, faults)
 }
 
-async fn open_device(ports: Ports, name: &str, want: Want) -> Result<(PortIo, Carrier), Fault> {
+async fn open_device(ports: &Ports, name: &str, want: Want) -> Result<(PortIo, Carrier), Fault> {
     let kind = match want.backend {
         Backend::System => PortKind::System,
         Backend::AfXdp => PortKind::AfXdp,
         Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
         Backend::Memory { tx_pcap } => return open_in_memory(tx_pcap.as_deref(), None),
         Backend::Tunnel { kind, udp_port, sockets } => {
-            let io = if sockets { tunnel::open(kind, udp_port)? } else { PortIo::default() };
+            let io = if sockets { udp_tunnel::open(kind, udp_port)? } else { PortIo::default() };
             return Ok((io, Carrier::Tunnel { sockets }));
         }
     };

@@ -6,21 +6,24 @@
 //! one transaction join their bridge together, and no later transaction waits for them.
 
 mod device;
+mod inspection;
 mod job;
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 pub use device::Device;
 use futures_util::{StreamExt, stream};
+use inspection::Inspector;
 pub use job::{Backend, Settings, Want};
 use job::{Carrier, Fault, Job, Outcome};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 use vswitch_dataplane::{Dataplane, Port};
 use vswitch_netdev::Ports;
-use vswitch_netdev::host::{Link, Snapshot};
+use vswitch_netdev::host::{Address, Link, Snapshot};
 
 /// Jobs mostly wait for the kernel, so many can overlap.
 const CONCURRENT_JOBS: usize = 64;
@@ -28,6 +31,7 @@ const CONCURRENT_JOBS: usize = 64;
 pub struct Devices {
     dataplane: Arc<Dataplane>,
     ports: Ports,
+    inspector: Inspector,
     slots: BTreeMap<String, Slot>,
     /// The devices that have a job, or have just had one.
     unsettled: BTreeMap<String, Unsettled>,
@@ -63,8 +67,8 @@ impl Devices {
             warn!("cannot find the devices of earlier runs: {error}");
             Vec::new()
         });
-        let (slots, unsettled, batches, retired) = Default::default();
-        Self { dataplane, ports, slots, unsettled, batches, inherited, retired }
+        let (inspector, slots, unsettled, batches, retired) = Default::default();
+        Self { dataplane, ports, inspector, slots, unsettled, batches, inherited, retired }
     }
 
     /// Leaves alone what earlier runs left. An empty database is more likely the wrong one than a
@@ -80,6 +84,14 @@ impl Devices {
     pub fn get(&self, name: &str) -> Option<Result<&Device, &str>> {
         let state = self.slots.get(name)?.state.as_ref()?;
         Some(state.as_ref().map_err(|fault| fault.message.as_str()))
+    }
+
+    /// An address of the host's on a device that the host is cut off from.
+    pub fn stranded_address(&self, name: &str, host: &Snapshot) -> Option<Address> {
+        let device = self.slots.get(name).filter(|slot| slot.backend.is_foreign())?.device()?;
+        let is_link_local = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let is_stranded = |it: &&Address| it.link == device.link.index && !is_link_local(it.ip);
+        host.addresses.iter().find(is_stranded).copied()
     }
 
     pub fn is_settled(&self, name: &str) -> bool {
@@ -100,6 +112,14 @@ impl Devices {
     pub fn retry_failed(&mut self) -> bool {
         let hopeful = |slot: &&mut Slot| matches!(&slot.state, Some(Err(it)) if it.transient);
         self.slots.values_mut().filter(hopeful).map(|slot| slot.must_open = true).count() > 0
+    }
+
+    /// Starts a look for what no event reports. Returns whether a device is known to need reopening,
+    /// which the next comparison sees to.
+    pub fn inspect(&mut self, host: &Snapshot) -> bool {
+        let devices = || self.slots.values().filter_map(Slot::device);
+        self.inspector.start(&self.ports, devices(), host);
+        devices().any(|device| device.needs_reopen(&device.link))
     }
 
     pub fn follow(&mut self, host: &Snapshot) {
@@ -162,6 +182,7 @@ impl Devices {
 
     /// With `release`, the host gets its devices back and loses the internal ones.
     pub async fn close_all(mut self, release: bool) {
+        self.inspector.finish().await;
         while !self.batches.is_empty() {
             self.progress().await;
         }
@@ -187,8 +208,8 @@ impl Devices {
 
     fn start(&mut self, jobs: Vec<Job>) {
         if !jobs.is_empty() {
-            let ports = self.ports;
-            let running = stream::iter(jobs).map(move |job| job.run(ports));
+            let ports = self.ports.clone();
+            let running = stream::iter(jobs).map(move |job| job.run(ports.clone()));
             self.batches.spawn_local(running.buffered(CONCURRENT_JOBS).collect());
         }
     }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use tracing::warn;
 use vswitch_config::{Bridge, Controller, DATABASE, Interface, InterfaceType, Manager, Port};
+use vswitch_netdev::host::Address;
 use vswitch_ofproto::{BridgeSpec, FromFlow, InterfaceKind, InterfaceSpec, InterfaceStatus};
 use vswitch_openflow::message::{PortStats, Role};
 use vswitch_ovsdb::{Database, Datum, Transaction, Uuid};
@@ -260,7 +261,15 @@ impl<'a> Report<'a> {
     fn interface(&mut self, interface: &Interface, spec: &InterfaceSpec, device: Option<&Device>) {
         let mut status = self.unsupported("interface", &interface.name, &interface.unsupported);
         status.extend(device.map(|device| ("io", device.method().to_owned())));
-        let shortcomings: Vec<_> = device.into_iter().flat_map(Device::shortcomings).collect();
+        let mut shortcomings: Vec<_> = device.into_iter().flat_map(Device::shortcomings).collect();
+        shortcomings.extend(self.daemon.devices.stranded_address(&interface.name, self.daemon.host.snapshot()).map(
+            |Address { ip, prefix_len, .. }| {
+                format!(
+                    "the host cannot use its address {ip}/{prefix_len} while the device is a port; \
+                     move the address to the bridge's interface"
+                )
+            },
+        ));
         status.extend(
             self.note("interface", &interface.name, &shortcomings).map(|it| ("warning", it)),
         );

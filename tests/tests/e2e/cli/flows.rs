@@ -33,8 +33,7 @@ fn replacing_flows_loses_no_packet_and_no_counter() {
 
     let _server = TcpServer::start(&b, 80);
     let mut connection = Connection::open(&a, "10.0.0.2:80");
-    // The bridge's own port is down, and drops the pods' multicasts whenever they come.
-    let pipeline_drops = || switch.sh("ovs-appctl dpctl/show-drops | sed '/^br0 tx_failed/d'");
+    let pipeline_drops = || switch.sh("ovs-appctl dpctl/show-drops");
     let drops = pipeline_drops();
     connection.busy_during(|| {
         switch.sh(

@@ -1,0 +1,7 @@
+//! The ways to move frames, one folder each.
+
+pub(crate) mod afpacket;
+pub(crate) mod afxdp;
+mod link_probe;
+mod packet_socket;
+pub mod udp_tunnel;

@@ -1,0 +1,103 @@
+//! The installed package under systemd and udev.
+
+use vswitch_tests::{assert_connected, documented, wait_until};
+
+use crate::machine::{E1000E, sh, try_sh};
+
+/// The service, without bridges when a test starts and ends.
+struct Service;
+
+impl Service {
+    fn start() -> Self {
+        sh("systemctl start vswitch");
+        Self
+    }
+
+    fn process_id(&self) -> String {
+        sh("systemctl show --value --property MainPID vswitch")
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        try_sh("ovs-vsctl --if-exists del-br br0; ip -all netns delete").ok();
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_readmes_steps_work_and_drop_nothing() {
+    let _service = Service::start();
+    let output = sh(&documented("README.md", "ip netns add"));
+    assert!(output.contains(" 0% packet loss"), "{output}");
+    assert_eq!(sh("ovs-appctl dpctl/show-drops"), "");
+    assert!(!sh("vswitchctl show").contains("warning"));
+
+    sh("systemctl restart vswitch; ip netns exec host1 ping -c 1 -w 30 10.0.0.2");
+    assert!(sh("vswitchctl dump-flows br0").contains("tp_dst=23"));
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn udev_leaves_the_addresses_of_internal_ports_alone() {
+    let _service = Service::start();
+    let mac = |n| format!("02:00:00:00:01:{n:02x}");
+    let port = |n| {
+        format!("-- add-port br0 in{n} -- set Interface in{n} type=internal mac='\"{}\"' ", mac(n))
+    };
+    sh(&format!("ovs-vsctl add-br br0 {}; udevadm settle", (0..12).map(port).collect::<String>()));
+    for n in 0..12 {
+        assert_eq!(sh(&format!("cat /sys/class/net/in{n}/address")), mac(n));
+    }
+    let bridge = sh("cat /sys/class/net/br0/address").replace(':', "");
+    assert!(sh("ovs-vsctl get Bridge br0 datapath_id").contains(&bridge));
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn systemd_never_gives_the_switch_up() {
+    let service = Service::start();
+    // Each start then fails at once, and systemd's default limit is five in ten seconds.
+    sh("mkdir -p /run/systemd/system/vswitch.service.d
+        printf '[Service]\\nRestartSec=0.1\\nExecStartPre=test ! -e /run/broken' \
+            >/run/systemd/system/vswitch.service.d/test.conf
+        touch /run/broken
+        systemctl daemon-reload");
+    sh(&format!("kill -KILL {}", service.process_id()));
+    let restarts = || sh("systemctl show --value --property NRestarts vswitch").parse::<u32>();
+    wait_until("ten failures", || restarts().unwrap() > 10);
+    sh("rm -r /run/broken /run/systemd/system/vswitch.service.d; systemctl daemon-reload");
+    wait_until("the switch", || try_sh("systemctl is-active vswitch").is_ok());
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn removing_the_package_gives_the_host_its_devices_back() {
+    E1000E.reset();
+    let (_service, nic) = (Service::start(), E1000E.name);
+    let neighbour = E1000E.neighbour(1500, "10.0.0.2/24");
+    sh(&format!("ip address add 10.0.0.1/24 dev {nic}; ip link set {nic} up"));
+    sh("ip netns add pod; ip link add name pod up type veth peer eth0 netns pod");
+    neighbour.await_ping("10.0.0.1");
+    let host = || sh(&format!("ethtool -k {nic}; tc qdisc; nft list ruleset; ls /sys/class/net"));
+    let before = host();
+
+    sh("vswitchctl add-br br0; vswitchctl add-port br0 pod");
+    let warning = sh(&format!("vswitchctl add-port br0 {nic} type=afxdp 2>&1"));
+    assert!(warning.contains("the host cannot use its address 10.0.0.1/24"), "{warning}");
+    sh("apt-get remove --yes vswitch");
+    let after = host();
+    neighbour.await_ping("10.0.0.1");
+    sh("dpkg --install /share/vswitch_*.deb");
+    assert_eq!(after, before);
+
+    // The database was kept.
+    sh(&format!(
+        "ip address flush dev {nic}; ip netns exec pod sh -c 'ip address add 10.0.0.3/24 dev eth0; ip link set eth0 up'"
+    ));
+    neighbour.await_ping("10.0.0.3");
+    let pod = vswitch_tests::Host::new();
+    sh(&format!("ip -n pod link set eth0 netns {}", pod.netns()));
+    pod.configure("eth0", "10.0.0.3/24");
+    assert_connected(&pod, &neighbour, "10.0.0.2");
+}
