@@ -4,7 +4,7 @@ use vswitch_packet::key::{CtState, ip_proto};
 
 use crate::helper::Role;
 use crate::sighting::{Kind, Sighting};
-use crate::tcp::{Segment, Tcp, Windows};
+use crate::tcp::{self, Segment, Tcp, Windows};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple, Wide};
 
@@ -140,6 +140,9 @@ impl Entry {
                 }
             }
         };
+        if !self.replied && (kind, verdict) == (Kind::Tcp(tcp::Kind::Reset), Verdict::Valid) {
+            self.tcp.refuse();
+        }
         if matches!(verdict, Verdict::Valid | Verdict::Doubtful) {
             self.replied |= direction == Direction::Reply;
         }

@@ -40,6 +40,7 @@ static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const skb_load_bytes)(const void *skb, u32 offset, void *to, u32 len) = (void *)26;
 static long (*const skb_change_type)(void *skb, u32 type) = (void *)32;
 static long (*const redirect_map)(void *map, u64 key, u64 flags) = (void *)51;
-static long (*const ringbuf_output)(void *map, void *data, u64 size, u64 flags) = (void *)130;
+static void *(*const ringbuf_reserve)(void *map, u64 size, u64 flags) = (void *)131;
+static void (*const ringbuf_submit)(void *data, u64 flags) = (void *)132;
 
 char licence_name[] SECTION("license") = "Apache-2.0";

@@ -3,7 +3,7 @@
 #include "kernel.h"
 
 /* src/bpf/steering.rs has the same constants and structures. */
-enum { MAX_PLAIN_LEN = 1920, HEAD_LEN = 100 };
+enum { MAX_PLAIN_LEN = 1920, HEAD_LEN = 64 };
 
 struct state {
     u32 ring_frames, lost, only_from, wants_marks;
@@ -47,24 +47,24 @@ SECTION("socket") int vswitch_queue(struct __sk_buff *skb)
     if (!state || is_plain(skb, state))
         return REFUSE;
 
-    struct note note = {
-        .ring_frames = state->ring_frames,
-        .len = skb->len,
-        .mark = state->wants_marks ? skb->mark : 0,
-        .gso_size = skb->gso_size,
-        .gso_segs = skb->gso_segs,
-    };
-    /* The verifier must see the very register that it has checked, and learns nothing from != 0. */
-    u64 head_len = skb->len;
-    asm volatile("" : "+r"(head_len));
-    if (head_len >= HEAD_LEN)
-        skb_load_bytes(skb, 0, note.head, HEAD_LEN);
-    else if (head_len > 1)
-        skb_load_bytes(skb, 0, note.head, head_len);
+    /* The note is written in place: without CAP_PERFMON, verifiers refuse some uses of the stack. */
+    struct note *note = ringbuf_reserve(&notes, sizeof *note, 0);
+    if (!note) {
+        __sync_fetch_and_add(&state->lost, 1);
+        return REFUSE;
+    }
+    note->ring_frames = state->ring_frames;
+    note->len = skb->len;
+    note->mark = state->wants_marks ? skb->mark : 0;
+    note->gso_size = skb->gso_size;
+    note->gso_segs = skb->gso_segs;
+
+    /* Nor do they then trust a branch to bound a length, so a mask does too. */
+    u64 last = (skb->len < HEAD_LEN ? skb->len : HEAD_LEN) - 1;
+    asm volatile("" : "+r"(last));
+    skb_load_bytes(skb, 0, note->head, (last & (HEAD_LEN - 1)) + 1);
 
     /* The socket wakes the reader, once the frame is there. */
-    if (ringbuf_output(&notes, &note, sizeof note, RINGBUF_NO_WAKEUP) == 0)
-        return ACCEPT;
-    __sync_fetch_and_add(&state->lost, 1);
-    return REFUSE;
+    ringbuf_submit(note, RINGBUF_NO_WAKEUP);
+    return ACCEPT;
 }

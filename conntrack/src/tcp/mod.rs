@@ -14,6 +14,9 @@ use crate::entry::Verdict;
 use crate::tuple::Direction;
 use TcpState::{Closed, Closing, Established, FinWait2, SynSent, TimeWait};
 
+/// States that no segments lead to.
+const REFUSED: [TcpState; 2] = [TimeWait, Closed];
+
 /// How far one end has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TcpState {
@@ -85,7 +88,17 @@ impl Tcp {
 
     /// Whether it was reset, or closed by both ends.
     pub fn is_over(&self) -> bool {
-        self.states.iter().all(|&state| state >= FinWait2)
+        self.states.iter().all(|&state| state >= FinWait2) || self.was_refused()
+    }
+
+    /// Takes account of a reset that came before any other answer. Linux forgets the connection at
+    /// once; we keep it, but only for that packet's later passes through `ct`.
+    pub fn refuse(&mut self) {
+        self.states = REFUSED;
+    }
+
+    fn was_refused(&self) -> bool {
+        self.states == REFUSED
     }
 
     #[inline(always)]
@@ -108,9 +121,14 @@ impl Tcp {
         windows: &mut Option<Windows>,
     ) -> Verdict {
         let (sender, receiver) = (self.peer(direction), self.peer(direction.opposite()));
+        let is_reply = direction == Direction::Reply;
         match (segment.kind, sender.state, receiver.state) {
+            _ if self.was_refused() => return Verdict::Reopens,
+            // The server may open the next connection after a close, but not after a reset.
+            (Kind::Syn, _, TimeWait) if is_reply => return Verdict::Invalid,
             (Kind::Syn, ..) if self.is_over() => return Verdict::Reopens,
             (Kind::Syn, Closed | SynSent, Closed | SynSent) => {}
+            (Kind::Syn, ..) if is_reply => return Verdict::Invalid,
             (Kind::Syn, ..) => {
                 self.stray_syn = Some(direction);
                 return Verdict::Doubtful;
@@ -119,16 +137,12 @@ impl Tcp {
                 // The SYN's numbers were not kept, so the connection goes on unchecked.
                 (*self, *windows) = (Self { states: [SynSent; 2], ..Self::default() }, None);
             }
-            (Kind::SynAck, _, Closed) => return Verdict::Invalid,
             (Kind::SynAck, _, SynSent) | (Kind::SynAck, SynSent, Established) => {}
-            (Kind::SynAck, ..) => return Verdict::Doubtful,
+            (Kind::SynAck, ..) if is_reply => return Verdict::Doubtful,
+            (Kind::SynAck, ..) => return Verdict::Invalid,
             // The answer to a SYN from an end that still has an older connection.
-            (Kind::Ack, Closed, SynSent) => return Verdict::Doubtful,
-            (Kind::Fin, Closed, SynSent) => return Verdict::Invalid,
-            // The SYN-ACK may have taken another path.
-            (Kind::Ack | Kind::Fin, SynSent, Closed) if windows.is_some() => {
-                return Verdict::Invalid;
-            }
+            (Kind::Ack, Closed | SynSent, SynSent) if is_reply => return Verdict::Doubtful,
+            (Kind::Ack | Kind::Fin, Closed | SynSent, Closed | SynSent) => return Verdict::Invalid,
             (Kind::Ack | Kind::Fin | Kind::Reset, ..) => {}
         }
         let scale = sender.window_scale.unwrap_or(0);
@@ -151,12 +165,13 @@ impl Tcp {
             Kind::Fin => Closing,
             Kind::Reset => TimeWait,
         };
+        let is_repeated_fin = segment.kind == Kind::Fin && *sender >= Closing;
         *sender = reached.max(*sender);
         *receiver = match (segment.kind, *receiver) {
             (Kind::Reset, _) => TimeWait,
             (Kind::Syn, state) => state,
             (_, SynSent) => Established,
-            (_, Closing) => FinWait2,
+            (_, Closing) if !is_repeated_fin => FinWait2,
             (_, state) => state,
         };
     }

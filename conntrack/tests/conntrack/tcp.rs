@@ -86,11 +86,29 @@ fn only_a_syn_or_an_ack_opens_a_connection() {
 
 #[test]
 fn the_client_alone_cannot_establish_a_connection() {
-    for (tracker, state) in [(Tracker::default(), "new"), (checking(), "inv")] {
+    for tracker in [Tracker::default(), checking()] {
         tracker.commit(&client("S", 0, 0, 0));
-        assert_eq!(tracker.track(&client("S.", 0, 1, 0)), "inv");
-        assert_eq!(tracker.track(&client(".", 1, 1, 0)), state);
+        for flags in ["S.", ".", "F."] {
+            assert_eq!(tracker.track(&client(flags, 1, 1, 0)), "inv", "{flags}");
+        }
     }
+}
+
+#[test]
+fn neither_end_may_play_the_others_part_in_a_handshake() {
+    let tracker = established(Tracker::default());
+    assert_eq!(tracker.track(&server("S", 0, 0, 0)), "inv");
+    assert_eq!(tracker.track(&client("S.", 0, 1, 0)), "inv");
+    assert_eq!(tracker.track(&client("R", 1, 0, 0)), "est");
+    assert_eq!(tracker.track(&server("S", 0, 0, 0)), "inv");
+}
+
+#[test]
+fn a_refused_connection_admits_nothing_more() {
+    let tracker = Tracker::default();
+    tracker.commit(&client("S", 0, 0, 0));
+    assert_eq!(tracker.track(&server("R.", 0, 1, 0)), "est|rpl");
+    assert_eq!(tracker.track(&server(".", 1, 1, 0)), "new");
 }
 
 #[test]

@@ -18,7 +18,7 @@ impl Disown {
         let mut ports: Array<MapData, u32> = super::take_map(&mut object, "ports")?;
         ports.set(0, port, 0).map_err(os_error)?;
         let program: &mut SchedClassifier = super::program(&mut object, "vswitch_disown");
-        program.load().map_err(os_error)?;
+        program.load().map_err(super::refusal)?;
         Ok(Self(program.fd().map_err(os_error)?.try_clone()?))
     }
 }

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use aya::maps::Map;
-use aya::programs::Program;
+use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use parking_lot::Mutex;
 
@@ -40,6 +40,12 @@ where
 {
     let program = object.program_mut(name).and_then(|program| program.try_into().ok());
     program.expect("the object defines the program")
+}
+
+/// The verifier's reasons are long, so only the debug log has them.
+fn refusal(error: ProgramError) -> io::Error {
+    tracing::debug!("{error}");
+    os_error(error)
 }
 
 fn take_map<T>(object: &mut Ebpf, name: &str) -> io::Result<T>

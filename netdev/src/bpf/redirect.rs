@@ -32,7 +32,7 @@ impl Redirect {
         let sockets = super::take_map(&mut object, "sockets").during(LOAD)?;
         let mut load = |name| super::program::<Xdp>(&mut object, name).load().map(|()| name);
         let name = load("vswitch").or_else(|_| load("vswitch_single"));
-        let name = name.map_err(os_error).during(LOAD)?;
+        let name = name.map_err(super::refusal).during(LOAD)?;
         Ok(Self { object, name, sockets, _link: None })
     }
 

@@ -13,9 +13,9 @@ use socket2::Socket;
 use crate::error::os_error;
 
 pub(crate) const MAX_PLAIN_LEN: usize = 1920;
-/// The notes that can wait to be read.
-pub(crate) const MAX_NOTES: usize = 2048;
-const HEAD_LEN: usize = 100;
+/// The notes that can wait to be read. Each has a header of 8 bytes in the kernel's ring.
+pub(crate) const MAX_NOTES: usize = (256 << 10) / (size_of::<Note>() + 8).next_multiple_of(8);
+const HEAD_LEN: usize = 64;
 
 /// The places in `struct state`.
 const LOST: usize = 1;
@@ -71,7 +71,7 @@ impl Steering {
         steering.state.set(0, state, 0).map_err(os_error)?;
         for (name, socket) in [("vswitch_ring", ring), ("vswitch_queue", queue)] {
             let filter: &mut SocketFilter = super::program(&mut object, name);
-            filter.load().and_then(|()| filter.attach(socket)).map_err(os_error)?;
+            filter.load().and_then(|()| filter.attach(socket)).map_err(super::refusal)?;
         }
         Ok(steering)
     }

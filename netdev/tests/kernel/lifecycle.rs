@@ -189,6 +189,7 @@ fn a_deleted_device_leaves_a_quiet_port() {
             assert_falls_quiet(&mut port);
             assert_eq!(port.send(&frames(1000, 60)).packets, 0);
             assert_eq!(port.drops(), [(DropReason::TxFailed, 1000)]);
+            drop(port);
             ports().release("p0").await.unwrap();
             assert_eq!(sh("nft list ruleset"), "");
 

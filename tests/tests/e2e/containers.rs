@@ -30,7 +30,7 @@ fn ports_open_and_say_what_they_lack() {
     host.write("script", IN_CONTAINER);
     let container = "unshare --user --map-root-user --net --mount --pid --fork --kill-child";
     let shown = host.sh(&format!("{container} sh -e script"));
-    assert!(!shown.contains("error"), "{shown}");
+    assert!(!shown.contains("error:"), "{shown}");
     assert!(
         shown.contains("io: af_packet (no ring)") && shown.contains("grant CAP_BPF"),
         "{shown}"

@@ -166,7 +166,7 @@ fn the_units_capabilities_serve_every_kind_of_port() {
     let service = machine.start("");
     connection.echo(1 << 20);
     let log = service.daemon.log();
-    assert!(!log.contains("not permitted") && !log.contains("denied"), "{log}");
+    assert!(!log.contains("WARN"), "{log}");
 }
 
 #[test]

@@ -40,7 +40,9 @@ fn a_pods_own_tunnels_pass() {
         }
         assert_connected(&a, &b, "10.1.0.2");
         switch.assert_no_drops();
-        [&a, &b].map(|pod| pod.sh("ip link delete tunnel"));
+        for pod in [&a, &b] {
+            pod.sh("ip link delete tunnel");
+        }
     }
 }
 

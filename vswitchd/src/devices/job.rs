@@ -10,6 +10,7 @@ use tracing::{info, warn};
 use vswitch_dataplane::{Dummy, Pcap, PortIo};
 use vswitch_netdev::host::{self, Link};
 use vswitch_netdev::{Attachment, Error, PortKind, Ports, udp_tunnel};
+use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
@@ -65,6 +66,8 @@ impl Settings {
 
 #[derive(Clone, Debug)]
 pub struct Want {
+    /// A new row gets a new attempt, since its writer waits for the verdict.
+    pub row: Uuid,
     pub backend: Backend,
     pub settings: Settings,
 }

@@ -24,6 +24,7 @@ use tracing::{debug, warn};
 use vswitch_dataplane::{Dataplane, Port};
 use vswitch_netdev::Ports;
 use vswitch_netdev::host::{Address, Link, Snapshot};
+use vswitch_ovsdb::Uuid;
 
 /// Jobs mostly wait for the kernel, so many can overlap.
 const CONCURRENT_JOBS: usize = 64;
@@ -49,6 +50,7 @@ struct Unsettled {
 }
 
 struct Slot {
+    row: Uuid,
     backend: Backend,
     /// `None` while misconfigured, and until the first attempt ends. It stays as it was while the
     /// device is reopened.
@@ -248,7 +250,14 @@ impl Devices {
 impl Slot {
     fn new(want: &Want) -> Self {
         let backend = want.backend.clone();
-        Self { backend, state: None, observed: None, must_open: true, admin_request: None }
+        Self {
+            row: want.row,
+            backend,
+            state: None,
+            observed: None,
+            must_open: true,
+            admin_request: None,
+        }
     }
 
     fn device(&self) -> Option<&Device> {
@@ -292,6 +301,9 @@ impl Slot {
         host: &Snapshot,
         dataplane: &Dataplane,
     ) -> Option<Job> {
+        if std::mem::replace(&mut self.row, want.row) != want.row && self.device().is_none() {
+            (self.state, self.must_open) = (None, true);
+        }
         let retyped = self.backend != want.backend;
         let mut must_open = std::mem::take(&mut self.must_open) || retyped;
         let mut adjust = None;

@@ -84,7 +84,10 @@ impl Wanted {
                 let mac = wanted_mac(bridge, interface, &backend, devices);
                 let settings =
                     Settings { mac, mtu: interface.mtu_request.map(u32::from), up: None };
-                wants.insert(device_name(interface).into_owned(), Want { backend, settings });
+                wants.insert(
+                    device_name(interface).into_owned(),
+                    Want { row: interface.uuid, backend, settings },
+                );
             }
         }
         wants
