@@ -3,6 +3,7 @@
 mod checksum;
 mod extract;
 mod frames;
+mod large;
 mod pieces;
 mod rewrite;
 mod tunnel;

@@ -23,7 +23,7 @@ pub fn try_sh(script: &str) -> Result<String, String> {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Nic {
     pub name: &'static str,
-    peer: &'static str,
+    pub peer: &'static str,
 }
 
 pub const VIRTIO: Nic = Nic { name: "ens16", peer: "ens20" };
@@ -48,11 +48,11 @@ impl Nic {
         }
     }
 
-    /// A new host, whose `eth0` is at the other end of the cable.
+    /// A new host, with the NIC at the other end of the cable.
     pub fn neighbour(self, mtu: u32, addresses: &str) -> Host {
         let host = Host::new();
-        sh(&format!("ip link set {} netns {} name eth0 mtu {mtu}", self.peer, host.netns()));
-        host.configure("eth0", addresses);
+        sh(&format!("ip link set {} netns {} mtu {mtu}", self.peer, host.netns()));
+        host.configure(self.peer, addresses);
         host
     }
 }

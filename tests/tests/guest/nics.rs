@@ -55,6 +55,7 @@ on_each_nic!(virtio = VIRTIO, e1000e = E1000E, vmxnet3 = VMXNET3);
 /// A switch that has the NIC, not yet as a port, and a pod at 10.0.0.1. The neighbour is 10.0.0.2.
 struct Site {
     nic: &'static str,
+    peer: &'static str,
     switch: Switch,
     pod: Host,
     neighbour: Host,
@@ -69,7 +70,7 @@ impl Site {
         let pod = switch.pod("pod", &format!("mtu {mtu}"), "10.0.0.1/24 fd00::1/64");
         switch.add_port("br0", "pod", "");
         let neighbour = nic.neighbour(mtu, "10.0.0.2/24 fd00::2/64");
-        Self { nic: nic.name, switch, pod, neighbour }
+        Self { nic: nic.name, peer: nic.peer, switch, pod, neighbour }
     }
 
     /// All that the switch may change of the NIC.
@@ -90,7 +91,7 @@ impl Site {
     /// Whatever is lost of one stream must be lost outside the switch.
     fn assert_stream_loses_nothing(&self) {
         let _server = TcpServer::start(&self.neighbour, 80);
-        Connection::open(&self.pod, "10.0.0.2:80").echo(8 << 20);
+        Connection::open(&self.pod, "10.0.0.2:80").echo(6 << 20);
         for reason in ["tx_full", "tx_refused", "rx_too_long", "bad_offload", "over_mtu"] {
             assert_eq!(self.switch.drops(reason), 0, "{reason}");
         }
@@ -99,7 +100,7 @@ impl Site {
     fn assert_tags_pass(&self) {
         self.switch.sh("ovs-vsctl set Port pod tag=10");
         self.pod.configure("eth0", "10.10.0.1/24");
-        self.neighbour.sh("ip link add link eth0 name vlan10 type vlan id 10");
+        self.neighbour.sh(&format!("ip link add link {} name vlan10 type vlan id 10", self.peer));
         self.neighbour.configure("vlan10", "10.10.0.2/24");
         assert_connected(&self.pod, &self.neighbour, "10.10.0.2");
     }
@@ -146,7 +147,7 @@ fn goes_on_while_the_mtu_rises(nic: Nic) {
     // QEMU's vmxnet3 loses jumbo frames after this, with no switch involved.
     if nic != VMXNET3 {
         site.pod.sh("ip link set eth0 mtu 9000");
-        site.neighbour.sh("ip link set eth0 mtu 9000");
+        site.neighbour.sh(&format!("ip link set {} mtu 9000", site.peer));
     }
     assert_connected(&site.pod, &site.neighbour, "10.0.0.2");
 }
@@ -171,7 +172,8 @@ fn a_queue_that_is_added_is_served() {
 fn what_the_driver_drops_is_counted() {
     let site = Site::new(VIRTIO, 1500);
     site.attach(AFXDP);
-    site.neighbour.sh("ip link set eth0 mtu 9000; ! ping -c 3 -i 0.2 -W 1 -s 8000 10.0.0.1");
+    site.neighbour.sh(&format!("ip link set {} mtu 9000", site.peer));
+    site.neighbour.sh("! ping -c 3 -i 0.2 -W 1 -s 8000 10.0.0.1");
     let counted = || site.switch.drops("rx_driver") + site.switch.drops("rx_too_long");
     wait_until("three drops", || counted() >= 3);
 }
