@@ -3,7 +3,8 @@
 use std::fs;
 
 use vswitch_tests::{
-    Connection, Host, RawSocket, Switch, TcpServer, Udp, assert_connected, require, wait_until,
+    Connection, Host, RawSocket, Switch, TcpServer, Udp, assert_connected, kernel_is_at_least,
+    require, wait_until,
 };
 
 use crate::two_pods;
@@ -40,22 +41,28 @@ fn checksums_are_right_with_any_offloads(port_type: &str) {
     }
 }
 
+/// Before Linux 6.6 a frame must fit one page for AF_XDP.
+fn largest_mtu(port_type: &str) -> u32 {
+    if port_type.is_empty() || kernel_is_at_least([6, 6]) { 9000 } else { 3400 }
+}
+
 fn jumbo_frames_pass(port_type: &str) {
+    let mtu = largest_mtu(port_type);
     let switch = Switch::start();
     switch.add_bridge("br0", "");
     let [a, b] = [1, 2].map(|n| {
-        let pod = switch.pod(&format!("pod{n}"), "mtu 9000", &format!("10.0.0.{n}/24"));
+        let pod = switch.pod(&format!("pod{n}"), &format!("mtu {mtu}"), &format!("10.0.0.{n}/24"));
         switch.add_port("br0", &format!("pod{n}"), port_type);
         pod
     });
     assert_connected(&a, &b, "10.0.0.2");
-    a.sh("ping -c 1 -w 60 -M do -s 8972 10.0.0.2");
+    a.sh(&format!("ping -c 1 -w 60 -M do -s {} 10.0.0.2", mtu - 28));
 }
 
 fn a_frame_over_the_mtu_is_a_counted_drop(port_type: &str) {
     let switch = Switch::start();
     switch.add_bridge("br0", "");
-    let large = switch.pod("large", "mtu 9000", "10.0.0.1/24");
+    let large = switch.pod("large", "mtu 3000", "10.0.0.1/24");
     switch.add_port("br0", "large", port_type);
     let small = switch.add_pod("br0", "small", port_type, "10.0.0.2/24");
     large.await_ping("10.0.0.2");
@@ -155,6 +162,21 @@ fn every_queue_is_served_and_two_threads_share_them() {
     });
     let hits = switch.sh("ovs-appctl dpif-netdev/pmd-stats-show | grep 'megaflow hits'");
     assert_eq!(hits.lines().filter(|line| !line.ends_with(": 0")).count(), 2, "{hits}");
+}
+
+#[test]
+fn queues_that_are_added_are_served() {
+    require!();
+    let (switch, a, _b) = two_pods("");
+    let c = switch.pod("pod-c", "numtxqueues 4 numrxqueues 4", "10.0.0.3/24");
+    c.sh("ethtool -L eth0 tx 1");
+    switch.sh("ethtool -L pod-c rx 1");
+    switch.add_port("br0", "pod-c", "type=afxdp");
+    switch.sh("ethtool -L pod-c rx 4");
+    c.sh("ethtool -L eth0 tx 4");
+    wait_until("a reopening", || switch.interface("pod-c", "status:io").contains("4 queues"));
+    let _server = TcpServer::start(&a, 80);
+    (0..16).for_each(|_| Connection::open(&c, "10.0.0.1:80").echo(1000));
 }
 
 /// Of a hexadecimal mask whose words are separated by commas.

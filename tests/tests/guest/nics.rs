@@ -154,21 +154,6 @@ fn goes_on_while_the_mtu_rises(nic: Nic) {
 
 #[test]
 #[ignore = "needs a guest"]
-fn a_queue_that_is_added_is_served() {
-    let site = Site::new(VIRTIO, 1500);
-    site.switch.sh(&format!("ethtool -L {} combined 1", site.nic));
-    site.switch.add_port("br0", site.nic, AFXDP);
-    let io = || site.switch.interface(site.nic, "status:io");
-    assert!(io().contains("1 queue"), "{}", io());
-    // virtio-net keeps its queues while it runs a program itself, and then refuses.
-    if site.switch.try_sh(&format!("ethtool -L {} combined 2", site.nic)).is_ok() {
-        wait_until("the second queue", || io().contains("2 queues"));
-    }
-    assert_connected(&site.pod, &site.neighbour, "10.0.0.2");
-}
-
-#[test]
-#[ignore = "needs a guest"]
 fn what_the_driver_drops_is_counted() {
     let site = Site::new(VIRTIO, 1500);
     site.attach(AFXDP);
