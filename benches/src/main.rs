@@ -105,7 +105,7 @@ fn main() -> Result<()> {
         "ns_per_packet": 1e9 / rate,
         "passes_per_packet": passes as f64 / packets,
         "delivered_share": (sent() - sent_before) as f64 / packets,
-        "connections": rig.switch.dataplane.conntrack.len(rig.switch.dataplane.clock.now()),
+        "connections": rig.switch.dataplane().conntrack.len(rig.switch.dataplane().clock.now()),
         "first_out": first.first().map(|(port, frame)| serde_json::json!({ "port": port, "frame": hex::encode(frame) })),
     });
     println!("{report}");

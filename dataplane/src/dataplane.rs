@@ -1,75 +1,47 @@
-//! What all threads share, and the control plane's handle on them.
+//! The control plane's handle on the poll threads.
 
 use std::io;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vswitch_conntrack::Conntrack;
-use vswitch_packet::{Clock, VlanLimit};
+use vswitch_packet::Clock;
 
-use crate::epoch::Epochs;
-use crate::port::Transmitter;
+use crate::ports::Transmitter;
 use crate::threads::Threads;
-use crate::{
-    CacheStats, Dependency, DpPort, DropReason, Megaflow, Port, PortIo, SlowPath, ThreadConfig,
-    ThreadStats,
-};
+use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats};
 
-/// What a poll thread copies when the epoch moves, so that it need not lock to read it.
-#[derive(Clone)]
-pub(crate) struct Snapshot {
-    /// Indexed by [`DpPort`].
-    pub ports: Vec<Option<Arc<Port>>>,
-    pub vlan_limit: VlanLimit,
-}
-
-impl Snapshot {
-    pub fn port(&self, number: DpPort) -> Option<&Arc<Port>> {
-        self.ports.get(number.index())?.as_ref()
-    }
-}
-
+/// The poll threads, and the state that they share.
 pub struct Dataplane {
-    pub clock: Arc<Clock>,
-    pub conntrack: Conntrack,
-    pub(crate) epochs: Epochs,
-    snapshot: Mutex<Arc<Snapshot>>,
+    shared: Arc<SharedState>,
     threads: Mutex<Threads>,
+}
+
+impl Deref for Dataplane {
+    type Target = SharedState;
+
+    fn deref(&self) -> &SharedState {
+        &self.shared
+    }
 }
 
 impl Dataplane {
     /// A data plane with no ports and no threads.
     pub fn new(clock: Arc<Clock>) -> Arc<Self> {
-        let ports = vec![Some(Arc::new(Port::new(DpPort::NONE, "controller")))];
-        Arc::new(Self {
-            clock,
-            conntrack: Conntrack::default(),
-            epochs: Epochs::default(),
-            snapshot: Mutex::new(Arc::new(Snapshot { ports, vlan_limit: VlanLimit::default() })),
-            threads: Mutex::default(),
-        })
+        Arc::new(Self { shared: Arc::new(SharedState::new(clock)), threads: Mutex::default() })
     }
 
     /// Starts the poll threads, or replaces them if `config` has changed.
     pub fn run_threads<S: SlowPath>(
-        self: &Arc<Self>,
+        &self,
         slow_path: &Arc<S>,
         config: ThreadConfig,
     ) -> io::Result<()> {
-        self.threads.lock().run(self, slow_path, config)
+        self.threads.lock().run(&self.shared, slow_path, config)
     }
 
     pub fn stop_threads(&self) {
         self.threads.lock().stop();
-    }
-
-    /// Adds a port that drops what is sent to it until it is [opened](Self::open_port).
-    pub fn add_port(&self, name: &str) -> Arc<Port> {
-        self.publish(|Snapshot { ports, .. }| {
-            let index = ports.iter().position(Option::is_none).unwrap_or(ports.len());
-            ports.resize(ports.len().max(index + 1), None);
-            Arc::clone(ports[index].insert(Arc::new(Port::new(DpPort(index as u32), name))))
-        })
     }
 
     /// Starts receiving and transmitting. The port must not be open.
@@ -93,36 +65,6 @@ impl Dataplane {
         io
     }
 
-    /// Every port, [`DpPort::NONE`] first.
-    pub fn ports(&self) -> Vec<Arc<Port>> {
-        self.snapshot().ports.iter().flatten().cloned().collect()
-    }
-
-    pub fn port(&self, number: DpPort) -> Option<Arc<Port>> {
-        self.snapshot().port(number).cloned()
-    }
-
-    /// Counts packets that came in by `input` and were dropped outside a poll thread's loop.
-    pub fn count_drops(&self, input: DpPort, reason: DropReason, packets: u64) {
-        if let Some(port) = self.port(input) {
-            port.drops.add(reason, packets);
-        }
-    }
-
-    pub fn vlan_limit(&self) -> VlanLimit {
-        self.snapshot().vlan_limit
-    }
-
-    pub fn set_vlan_limit(&self, limit: VlanLimit) {
-        self.publish(|snapshot| snapshot.vlan_limit = limit);
-    }
-
-    /// Call after a change: no packet received from now on follows an earlier translation that
-    /// named one of `changed`.
-    pub fn invalidate(&self, changed: impl IntoIterator<Item = Dependency>) {
-        self.epochs.invalidate(changed);
-    }
-
     /// Returns once each thread has looked at every port that has packets waiting, and credited
     /// all that it has forwarded. Poll threads must not call this.
     pub fn sync(&self) {
@@ -141,15 +83,5 @@ impl Dataplane {
 
     pub fn thread_stats(&self) -> Vec<ThreadStats> {
         self.threads.lock().stats()
-    }
-
-    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
-        Arc::clone(&self.snapshot.lock())
-    }
-
-    fn publish<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) -> T {
-        let result = change(Arc::make_mut(&mut self.snapshot.lock()));
-        self.epochs.invalidate([]);
-        result
     }
 }

@@ -14,29 +14,22 @@ mod action;
 mod cache;
 mod dataplane;
 mod drops;
-mod dummy;
-mod egress;
 mod engine;
-mod epoch;
-mod io;
 mod meter;
-mod poll;
-mod port;
+mod ports;
 mod select;
-mod slow_path;
+mod shared;
 mod threads;
-mod turns;
 
-pub use action::Action;
-pub use cache::{CacheStats, Megaflow};
+pub use action::{Action, Edit};
+pub use cache::{CacheStats, Dependency, Megaflow, SlowPath, Translation, Usage};
 pub use dataplane::Dataplane;
 pub use drops::{DropReason, Drops};
-pub use dummy::{Dummy, Pcap};
 pub use engine::{Engine, MAX_PASSES};
-pub use epoch::Dependency;
-pub use io::{BATCH, Batch, Offloads, PortIo, RxQueue, Tally, TxQueue};
 pub use meter::{Band, Meter, MeterUnit};
-pub use port::{DpPort, Port, SharedTally};
+pub use ports::{
+    BATCH, Batch, DpPort, Dummy, Offloads, Port, PortIo, RxQueue, SharedTally, Tally, TxQueue,
+};
 pub use select::{Selector, mix, symmetric_hash};
-pub use slow_path::{SlowPath, Translation, Usage};
+pub use shared::SharedState;
 pub use threads::{ThreadConfig, ThreadStats};

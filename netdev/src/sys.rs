@@ -9,7 +9,7 @@ use std::{mem, ptr, thread};
 use bytemuck::{Pod, Zeroable};
 use libc::{c_int, socklen_t};
 use nix::errno::Errno;
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{ControlMessageOwned, setsockopt, sockopt};
 use socket2::{SockRef, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -123,6 +123,14 @@ impl MarkMessage {
         let len = mem::offset_of!(Self, padding);
         Self { len, level: libc::SOL_SOCKET, kind: libc::SO_MARK, mark, padding: 0 }
     }
+}
+
+/// The mark of a received packet, if that is what `message` tells.
+pub(crate) fn mark_of(message: &ControlMessageOwned) -> Option<u32> {
+    let ControlMessageOwned::Unknown(it) = message else { return None };
+    let is_mark =
+        (it.cmsg_header.cmsg_level, it.cmsg_header.cmsg_type) == (libc::SOL_SOCKET, libc::SO_MARK);
+    it.data_bytes.first_chunk().filter(|_| is_mark).copied().map(u32::from_ne_bytes)
 }
 
 /// Sends some of `messages`, each with its mark unless that is 0, and returns how many. It fails

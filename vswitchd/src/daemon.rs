@@ -1,12 +1,10 @@
 //! Starting, the main loop, and stopping.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -15,55 +13,35 @@ use tracing::{error, info};
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::Ports;
-use vswitch_netdev::host::{Change, Watcher};
+use vswitch_netdev::host::Change;
 use vswitch_ofproto::Switch;
-use vswitch_packet::Time;
 
-use crate::controllers::Connections;
-use crate::database::SharedDatabase;
-use crate::devices::Devices;
-use crate::endpoint::{Surroundings, Tls};
-use crate::kernel_conntrack::Mirroring;
-use crate::listener::{self, SocketFile, sleep_for};
-use crate::logging::Log;
-use crate::managers::Managers;
-use crate::reconcile::Reconciled;
-use crate::restart::StateFile;
-use crate::routes::Routes;
-use crate::run_files::RunFiles;
-use crate::service_manager::notify;
-use crate::{Options, VERSION, appctl, metrics};
+use crate::appctl::{self, Exit, Followup};
+use crate::host::routes::HostNetwork;
+use crate::net::endpoint::{EndpointContext, Tls};
+use crate::net::listener::{self, SocketFile, sleep_for};
+use crate::process::logging::Log;
+use crate::process::run_files::RunFiles;
+use crate::process::service_manager::notify;
+use crate::reconcile::{AdminRequests, Reconciler};
+use crate::restart::{self, StateFile};
+use crate::serve::database::SharedDatabase;
+use crate::serve::metrics;
+use crate::{Options, VERSION};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct Daemon {
-    pub enable_dummy: bool,
-    pub log: Log,
-    pub switch: Arc<Switch>,
-    pub database: Rc<SharedDatabase>,
-    pub state_file: StateFile,
-    pub host: Watcher,
-    pub devices: Devices,
-    pub routes: Routes,
-    pub connections: Connections,
-    pub managers: Managers,
-    pub tls: Tls,
-    pub mirroring: Mirroring,
-    pub reconciled: Reconciled,
-    /// The interfaces that controllers want up or down.
-    pub admin_requests: Arc<Mutex<BTreeMap<String, bool>>>,
-    /// Asks for [`Self::reconcile`].
+struct Daemon {
+    enable_dummy: bool,
+    log: Log,
+    switch: Arc<Switch>,
+    database: Rc<SharedDatabase>,
+    state_file: StateFile,
+    host: HostNetwork,
+    reconciler: Reconciler,
+    /// By which other tasks and threads ask for a pass of the reconciler.
     stale: Arc<Notify>,
-    pub exit: Option<Exit>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Exit {
-    /// Save the state, and leave the devices ready for the next start.
-    Plain,
-    /// Give the devices back to the host.
-    Cleanup,
 }
 
 /// Gives the host back every device that a stopped daemon holds.
@@ -139,59 +117,35 @@ impl Daemon {
         enable_dummy: bool,
         log: Log,
     ) -> Result<Self> {
-        let dataplane = Dataplane::new(Arc::default());
-        let (stale, admin_requests) = <(Arc<Notify>, Arc<Mutex<BTreeMap<_, _>>>)>::default();
-        let switch = Switch::new(Arc::clone(&dataplane), {
+        let (stale, admin_requests) = <(Arc<Notify>, AdminRequests)>::default();
+        let switch = Switch::new(Dataplane::new(Arc::default()), {
             let (stale, requests) = (Arc::clone(&stale), Arc::clone(&admin_requests));
             move |name, up| {
                 requests.lock().insert(name.to_owned(), up);
                 stale.notify_one();
             }
         });
-        let tls = Tls::new(dir.clone());
-        let surroundings = Surroundings {
+        let endpoints = EndpointContext {
             switch: Arc::clone(&switch),
             dir: dir.clone(),
-            tls: tls.clone(),
+            tls: Tls::new(dir.clone()),
             status_changed: Arc::clone(&stale),
         };
-        let mut devices = Devices::new(dataplane, dir.path()).await;
-        if database.began_empty {
-            devices.spare_inherited();
-        }
-        Ok(Self {
-            host: Watcher::start().await.context("cannot read the host's network devices")?,
-            devices,
-            connections: Connections::new(surroundings.clone()),
-            managers: Managers::new(surroundings, Rc::clone(&database)),
-            routes: Routes::default(),
-            mirroring: Mirroring::default(),
-            reconciled: Reconciled::default(),
-            exit: None,
-            enable_dummy,
-            log,
-            tls,
-            switch,
-            database,
-            state_file,
-            admin_requests,
-            stale,
-        })
-    }
-
-    pub fn now(&self) -> Time {
-        self.switch.dataplane.clock.now()
+        let reconciler =
+            Reconciler::new(endpoints, Rc::clone(&database), admin_requests, enable_dummy).await;
+        let host = HostNetwork::watch(Arc::clone(&switch)).await?;
+        Ok(Self { enable_dummy, log, switch, database, state_file, host, reconciler, stale })
     }
 
     /// Returns once the database's bridges forward, and their management sockets listen.
     async fn start(&mut self, dir: &RunDir) {
-        self.read_database();
-        self.follow_routes();
-        self.resume().await;
-        self.reconcile();
-        for bridge in &self.reconciled.spec.bridges {
-            while !dir.mgmt_socket(&bridge.name).exists()
-                && self.connections.management_fault(&bridge.name).is_none()
+        restart::resume(&self.state_file, &self.switch, &mut self.reconciler, &mut self.host).await;
+        self.reconciler.reconcile(&self.host);
+        let bridges: Vec<_> =
+            self.reconciler.spec().bridges.iter().map(|it| it.name.clone()).collect();
+        for bridge in bridges {
+            while !dir.mgmt_socket(&bridge).exists()
+                && self.reconciler.connections().management_fault(&bridge).is_none()
             {
                 tokio::task::yield_now().await;
             }
@@ -204,34 +158,21 @@ impl Daemon {
         let mut retry = every(RETRY_INTERVAL);
         let mut inspection = every(INSPECTION_INTERVAL);
         loop {
-            let bfd_pause = self.reconciled.bfd.due.map(|due| due - Instant::now());
+            let link_pause = self.reconciler.link_protocols_due().map(|due| due - Instant::now());
             tokio::select! {
-                () = self.database.changed_since(self.reconciled.generation) => self.reconcile(),
-                () = self.devices.progress() => self.reconcile(),
-                () = self.stale.notified() => self.reconcile(),
-                change = self.host.change() => {
-                    self.follow_host(change.context("the kernel closed the netlink socket")?);
-                }
+                () = self.reconciler.changed() => self.reconciler.reconcile(&self.host),
+                () = self.stale.notified() => self.reconciler.reconcile(&self.host),
+                change = self.host.change() => self.follow_host(change?),
                 Some(request) = requests.recv() => {
-                    let delivery = request.answer(self);
-                    if let Some(exit) = self.exit {
-                        delivery.await;
+                    if let Some(exit) = self.answer(request).await {
                         return Ok(exit);
                     }
                 }
-                () = sleep_for(bfd_pause) => self.run_bfd(),
-                _ = expiry.tick() => self.keep_time(),
+                () = sleep_for(link_pause) => self.reconciler.run_link_protocols(&self.host),
+                _ = expiry.tick() => self.reconciler.run_timers(&self.host),
                 _ = sweep.tick() => self.switch.sweep_connections(),
-                _ = inspection.tick() => {
-                    if self.devices.inspect(self.host.snapshot()) {
-                        self.reconcile();
-                    }
-                }
-                _ = retry.tick() => {
-                    if self.devices.retry_failed() {
-                        self.reconcile();
-                    }
-                }
+                _ = inspection.tick() => self.reconciler.inspect_devices(&self.host),
+                _ = retry.tick() => self.reconciler.retry_failed_devices(&self.host),
             }
             // Much of the above is ready at once, and the sockets' tasks must have their turn.
             tokio::task::yield_now().await;
@@ -240,31 +181,53 @@ impl Daemon {
 
     fn follow_host(&mut self, change: Change) {
         if change == Change::Topology {
-            self.follow_routes();
-            self.reconcile();
-            self.devices.inspect(self.host.snapshot());
+            self.reconciler.reconcile(&self.host);
+            self.reconciler.inspect_devices(&self.host);
         }
-        self.copy_neighbours();
+        self.host.copy_neighbours();
     }
 
-    /// Does all that is due by the switch's clock.
-    pub fn keep_time(&mut self) {
-        self.switch.expire();
-        self.run_bfd();
-        let now = self.now();
-        let mut bridges = self.reconciled.spec.bridges.iter();
-        if bridges.any(|it| it.controllers != self.connections.controllers(&it.name, now)) {
-            self.reconcile();
+    /// Runs an appctl command. If it asks for an exit, returns that once the client has its reply.
+    async fn answer(&mut self, request: appctl::Request) -> Option<Exit> {
+        let mut context = appctl::Context {
+            switch: &self.switch,
+            database: &self.database,
+            reconciler: &self.reconciler,
+            host: &mut self.host,
+            log: &mut self.log,
+            enable_dummy: self.enable_dummy,
+            followup: None,
+        };
+        let delivery = request.answer(&mut context);
+        match context.followup? {
+            Followup::Reconcile => self.reconciler.reconcile(&self.host),
+            Followup::Warp { total, step } => self.warp(total, step),
+            Followup::Exit(exit) => {
+                delivery.await;
+                return Some(exit);
+            }
         }
-        self.refresh_statistics();
+        None
+    }
+
+    fn warp(&mut self, mut left: Duration, step: Duration) {
+        // What has been forwarded must be credited to the time at which it was.
+        self.switch.dataplane().sync();
+        while !left.is_zero() {
+            let step = step.min(left);
+            left -= step;
+            self.switch.dataplane().clock.warp(step);
+            self.switch.sweep_connections();
+            self.reconciler.run_timers(&self.host);
+        }
     }
 
     /// Fails if the state could not be saved.
     async fn stop(self, exit: Exit) -> Result<()> {
-        self.switch.dataplane.stop_threads();
-        let saving = (exit == Exit::Plain).then(|| self.save());
-        drop((self.connections, self.managers));
-        self.devices.close_all(exit == Exit::Cleanup).await;
+        self.switch.dataplane().stop_threads();
+        let saving = (exit == Exit::Plain)
+            .then(|| restart::save(self.state_file, self.switch, &self.reconciler, &self.host));
+        self.reconciler.shut_down(exit == Exit::Cleanup).await;
         // Lets the cancelled listeners remove their sockets while the directory is still ours.
         tokio::task::yield_now().await;
         let Some(saving) = saving else { return Ok(()) };

@@ -5,27 +5,18 @@
 //! Only the opening and closing of devices, which can take long, happens elsewhere.
 
 mod appctl;
-mod controllers;
 mod daemon;
-mod database;
-mod devices;
-mod endpoint;
 mod features;
-mod kernel_conntrack;
-mod listener;
-mod logging;
-mod managers;
-mod metrics;
+mod host;
+mod net;
+mod process;
 mod reconcile;
 mod restart;
-mod routes;
-mod run_files;
-mod service_manager;
-mod stream;
+mod serve;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::{panic, process, thread};
+use std::{panic, thread};
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -68,7 +59,7 @@ pub struct Options {
 /// to stop.
 pub fn run(options: Options) -> anyhow::Result<()> {
     abort_on_panic();
-    let log = logging::Log::install();
+    let log = process::logging::Log::install();
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
@@ -92,6 +83,6 @@ fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        process::abort();
+        std::process::abort();
     }));
 }

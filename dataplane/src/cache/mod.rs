@@ -7,8 +7,10 @@
 //!
 //! Valid entries may overlap, but then they agree: each is a pure function of its masked bits.
 
+mod epoch;
 mod program;
 mod shares;
+mod slow_path;
 mod table;
 mod tree;
 
@@ -19,13 +21,15 @@ use slab::Slab;
 use vswitch_conntrack::Zone;
 use vswitch_packet::{Key, Packet, Time, key};
 
+pub use self::epoch::Dependency;
+pub(crate) use self::epoch::{Epoch, Epochs};
 pub(crate) use self::program::{Destination, Ending, Program};
 use self::shares::Shares;
+pub use self::slow_path::{SlowPath, Translation, Usage};
 use self::table::Pattern;
 use self::tree::Tree;
 pub(crate) use self::tree::{Origin, TableId};
-use crate::epoch::{Epoch, Epochs};
-use crate::{Action, Dependency, DpPort, SlowPath, Tally, Translation, Usage};
+use crate::{Action, DpPort, Tally};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time in which the sweep visits every entry.
@@ -44,7 +48,7 @@ struct Entry<S: SlowPath> {
     program: Rc<Program<S>>,
     table: TableId,
     dependencies: Box<[Dependency]>,
-    places: usize,
+    size_units: usize,
 }
 
 /// A cache entry, for display.
@@ -74,9 +78,9 @@ pub struct CacheStats {
 pub(crate) struct Cache<'a, S: SlowPath> {
     slow_path: &'a S,
     epochs: &'a Epochs,
-    /// In [places](shares).
+    /// In [units of size](shares).
     limit: usize,
-    tree: Tree<S::Frozen>,
+    tree: Tree<S::Continuation>,
     entries: Slab<Entry<S>>,
     shares: Shares,
     /// Entries that may have uncredited packets.
@@ -110,7 +114,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         self.tree.root(input)
     }
 
-    pub fn origin(&self, table: TableId) -> &Origin<S::Frozen> {
+    pub fn origin(&self, table: TableId) -> &Origin<S::Continuation> {
         &self.tree.tables[table.0].origin
     }
 
@@ -158,7 +162,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     pub fn miss(
         &mut self,
         input: DpPort,
-        translation: Translation<S>,
+        translation: Translation<S::Continuation, S::Record>,
         keep: Option<(TableId, Epoch)>,
         packet: &Packet,
         now: Time,
@@ -174,13 +178,14 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         let first_zone = Action::first_zone(&actions);
         let ending = Ending::of(&actions, &children);
         let program = Rc::new(Program { input, actions, children, first_zone, ending, record });
-        let places = shares::places(&program.actions, program.children.len(), dependencies.len());
-        let Some((table, valid_in)) = keep.filter(|_| places <= self.limit) else {
+        let size_units =
+            shares::size_units(&program.actions, program.children.len(), dependencies.len());
+        let Some((table, valid_in)) = keep.filter(|_| size_units <= self.limit) else {
             self.tree.abandon(&program.children);
             return program;
         };
 
-        while self.shares.total() + places > self.limit {
+        while self.shares.total() + size_units > self.limit {
             self.evict(input);
         }
         let id = EntryId(self.entries.vacant_key());
@@ -195,9 +200,9 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             program: Rc::clone(&program),
             table,
             dependencies: dependencies.into(),
-            places,
+            size_units,
         });
-        self.shares.take(input, places);
+        self.shares.take(input, size_units);
         program
     }
 
@@ -210,7 +215,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     }
 
     /// Frees what is left over from a batch. No packet may be on its way.
-    pub fn tidy(&mut self) {
+    pub fn free_orphans(&mut self) {
         while let Some(orphan) = self.tree.next_orphan() {
             let ids: Vec<_> = self.tree.tables[orphan.0].entries.ids().collect();
             ids.into_iter().for_each(|id| self.remove(id));
@@ -231,7 +236,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
                 self.remove(id);
             }
         }
-        self.tidy();
+        self.free_orphans();
         if self.entries.is_empty() {
             self.entries.shrink_to_fit();
         }
@@ -267,10 +272,10 @@ impl<'a, S: SlowPath> Cache<'a, S> {
 
     /// Takes an entry from the port that has the most, so that no port can push out another's.
     fn evict(&mut self, asking: DpPort) {
-        let greediest = self.shares.greediest(asking);
+        let largest_holder = self.shares.largest_holder(asking);
         loop {
             let id = self.advance_hand();
-            if self.entries.get(id.0).is_some_and(|e| Some(e.program.input) == greediest) {
+            if self.entries.get(id.0).is_some_and(|e| Some(e.program.input) == largest_holder) {
                 return self.remove(id);
             }
         }
@@ -287,7 +292,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         entry.credit(self.slow_path);
         self.tree.tables[entry.table.0].entries.remove(&entry.pattern, id);
         self.tree.abandon(&entry.program.children);
-        self.shares.give_back(entry.program.input, entry.places);
+        self.shares.give_back(entry.program.input, entry.size_units);
         self.removals += 1;
     }
 }

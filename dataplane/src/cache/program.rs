@@ -35,7 +35,10 @@ impl Ending {
         let destination = match actions.last() {
             Some(&Action::Output(port)) => Destination::Port(port),
             Some(&Action::Recirculate(child)) => Destination::Table(children[child as usize]),
-            _ => return Self { after: actions.len(), destination: Destination::Nowhere },
+            // Any other action is done with the packet when it returns.
+            Some(_) | None => {
+                return Self { after: actions.len(), destination: Destination::Nowhere };
+            }
         };
         Self { after: actions.len() - 1, destination }
     }

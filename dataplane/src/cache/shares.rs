@@ -1,21 +1,21 @@
 //! How much of the cache each input port holds.
 //!
-//! The limit counts places, not entries: an entry takes one for each 2 KiB that it needs. Nearly all
+//! The limit counts units of size, not entries: an entry takes one for each 2 KiB that it needs. Nearly all
 //! take one, but a flood to a thousand ports is a long list, and traffic decides how many there are.
 
 use crate::{Action, Dependency, DpPort};
 
-const PLACE: usize = 2048;
+const UNIT: usize = 2048;
 /// Estimates of what is private to the slow path, or scattered: an entry with its pattern and
-/// slots, a table with its frozen state, and what is credited for an action or a dependency.
+/// slots, a table with its continuation, and what is credited for an action or a dependency.
 const ENTRY: usize = 640;
 const CHILD: usize = 768;
 const CREDIT: usize = 16;
 
-/// The places that an entry takes.
-pub(super) fn places(actions: &[Action], children: usize, dependencies: usize) -> usize {
+/// The units that an entry takes.
+pub(super) fn size_units(actions: &[Action], children: usize, dependencies: usize) -> usize {
     let dependencies = dependencies * (size_of::<Dependency>() + CREDIT);
-    (ENTRY + bytes(actions) + children * CHILD + dependencies).div_ceil(PLACE)
+    (ENTRY + bytes(actions) + children * CHILD + dependencies).div_ceil(UNIT)
 }
 
 fn bytes(actions: &[Action]) -> usize {
@@ -23,9 +23,14 @@ fn bytes(actions: &[Action]) -> usize {
         Action::Clone(inner) | Action::Truncate(_, inner) => bytes(inner),
         Action::Encapsulate(header, inner) => size_of_val(&**header) + bytes(inner),
         Action::Conntrack(request) => size_of_val(&**request),
-        Action::SetTunnelOptions(options) => options.len(),
+        Action::Edit(edit) => CREDIT + edit.heap_size(),
         Action::Upcall(_) => CHILD,
-        _ => CREDIT,
+        Action::Output(_)
+        | Action::OutputIfUp(_)
+        | Action::Meter(_)
+        | Action::Recirculate(_)
+        | Action::Decapsulate(..)
+        | Action::Drop(_) => CREDIT,
     };
     size_of_val(actions) + actions.iter().map(beyond).sum::<usize>()
 }
@@ -42,19 +47,19 @@ impl Shares {
         self.total
     }
 
-    pub fn take(&mut self, port: DpPort, places: usize) {
+    pub fn take(&mut self, port: DpPort, size_units: usize) {
         self.by_port.resize(self.by_port.len().max(port.index() + 1), 0);
-        self.by_port[port.index()] += places;
-        self.total += places;
+        self.by_port[port.index()] += size_units;
+        self.total += size_units;
     }
 
-    pub fn give_back(&mut self, port: DpPort, places: usize) {
-        self.by_port[port.index()] -= places;
-        self.total -= places;
+    pub fn give_back(&mut self, port: DpPort, size_units: usize) {
+        self.by_port[port.index()] -= size_units;
+        self.total -= size_units;
     }
 
     /// The port that holds the most; among equals, `asking`.
-    pub fn greediest(&self, asking: DpPort) -> Option<DpPort> {
+    pub fn largest_holder(&self, asking: DpPort) -> Option<DpPort> {
         let ports = (0..self.by_port.len() as u32).map(DpPort);
         ports.max_by_key(|&port| (self.by_port[port.index()], port == asking))
     }

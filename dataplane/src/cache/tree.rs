@@ -12,7 +12,7 @@ use crate::DpPort;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TableId(pub usize);
 
-/// What a table's entries have in common: the input port and, after the first pass, frozen state.
+/// What a table's entries have in common: the input port and, after the first pass, continuation.
 pub(crate) type Origin<F> = Rc<(DpPort, Option<F>)>;
 
 pub(super) struct Table<F> {
@@ -47,15 +47,16 @@ impl<F: Eq + Hash> Tree<F> {
     }
 
     /// Finds or makes a table, and counts one more parent for it.
-    pub fn adopt(&mut self, input: DpPort, frozen: Option<F>) -> TableId {
-        let id = *self.by_origin.entry(Rc::new((input, frozen))).or_insert_with_key(|origin| {
-            let origin = Rc::clone(origin);
-            TableId(self.tables.insert(Table {
-                origin,
-                entries: TupleSpace::default(),
-                parents: 0,
-            }))
-        });
+    pub fn adopt(&mut self, input: DpPort, continuation: Option<F>) -> TableId {
+        let id =
+            *self.by_origin.entry(Rc::new((input, continuation))).or_insert_with_key(|origin| {
+                let origin = Rc::clone(origin);
+                TableId(self.tables.insert(Table {
+                    origin,
+                    entries: TupleSpace::default(),
+                    parents: 0,
+                }))
+            });
         self.tables[id.0].parents += 1;
         id
     }

@@ -6,8 +6,8 @@ use vswitch_packet::{Packet, key};
 
 use super::Engine;
 use crate::cache::{Destination, Ending, Program, TableId};
-use crate::egress::lower;
-use crate::{Action, Batch, DpPort, DropReason, Offloads, SlowPath};
+use crate::ports::lower;
+use crate::{Action, Batch, DpPort, DropReason, Edit, Offloads, SlowPath};
 
 /// A packet, and the table in which its next pass begins.
 type NextPass = Option<(TableId, Box<Packet>)>;
@@ -33,7 +33,7 @@ impl<S: SlowPath> Engine<'_, S> {
                     }
                     self.track(program.input, request, &mut packet)
                 }
-                &Action::Set { word, value, mask } => {
+                &Action::Edit(Edit::Set { word, value, mask }) => {
                     packet.rewrite(word.into(), value, mask);
                     Ok(())
                 }
@@ -41,7 +41,7 @@ impl<S: SlowPath> Engine<'_, S> {
             };
             if let Err(reason) = result {
                 self.count_drop(program.input, reason);
-                self.slow_path.blame(&program.record, action, reason, &packet, self.now);
+                self.slow_path.note_drop(&program.record, action, reason, &packet, self.now);
                 self.pool.recycle(packet);
                 return None;
             }
@@ -76,9 +76,8 @@ impl<S: SlowPath> Engine<'_, S> {
         packet: &mut Packet,
         passes: u32,
     ) -> Result<(), DropReason> {
-        let too_long = |_| DropReason::NoHeadroom;
         match action {
-            Action::Conntrack(_) | Action::Set { .. } => unreachable!("the loop runs these itself"),
+            Action::Conntrack(_) => unreachable!("the loop runs this itself"),
             Action::Output(_) | Action::Recirculate(_) => {
                 self.run_on_copy(program, std::slice::from_ref(action), packet, passes);
             }
@@ -95,22 +94,9 @@ impl<S: SlowPath> Engine<'_, S> {
                     self.run_to_end(program, actions, frame, passes);
                 }
             }
-            Action::SetTunnelOptions(options) => packet.set_tunnel_options(options),
-            &Action::PushVlan { tpid, tci } => packet.push_vlan(tpid, tci).map_err(too_long)?,
-            Action::PopVlan => packet.pop_vlan(),
-            &Action::PushMpls { eth_type, lse } => {
-                packet.push_mpls(eth_type, lse).map_err(too_long)?
-            }
-            &Action::PopMpls { eth_type } => packet.pop_mpls(eth_type),
-            Action::Untrack => vswitch_conntrack::untrack(packet),
+            Action::Edit(edit) => edit.edit_packet(packet).map_err(|_| DropReason::NoHeadroom)?,
             Action::Meter(meter) if meter.admit(packet, self.now) => {}
             Action::Meter(_) => return Err(DropReason::Meter),
-            Action::Select(selector) => {
-                packet.key.set(key::BRANCH, selector.choose(&packet.key).into());
-            }
-            &Action::CheckLength(limit) => {
-                packet.key.set(key::BRANCH, Action::is_longer(packet, limit).into());
-            }
             &Action::Upcall(index) => self.upcall(program, index, packet)?,
             Action::Encapsulate(header, actions) => {
                 self.encapsulate(program, header, actions, packet, passes)?;
@@ -146,7 +132,7 @@ impl<S: SlowPath> Engine<'_, S> {
         request: &Request,
         packet: &mut Packet,
     ) -> Result<(), DropReason> {
-        let conntrack = &self.dataplane.conntrack;
+        let conntrack = &self.shared.conntrack;
         Ok(conntrack.execute_from(input.0, packet, request, self.guess, self.now)?)
     }
 
@@ -158,7 +144,7 @@ impl<S: SlowPath> Engine<'_, S> {
         request: &Request,
         fragment: Box<Packet>,
     ) -> Option<Box<Packet>> {
-        let conntrack = &self.dataplane.conntrack;
+        let conntrack = &self.shared.conntrack;
         match conntrack.reassemble(fragment, request.zone, input.0, &mut self.pool, self.now) {
             Reassembly::Whole(packet) => return Some(packet),
             Reassembly::Held => {}

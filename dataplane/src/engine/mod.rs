@@ -15,12 +15,10 @@ use std::time::Duration;
 use vswitch_conntrack::{Guess, Hint, look_alike};
 use vswitch_packet::{Packet, Pool, Shape, Time};
 
-use crate::cache::{Cache, EntryId, Program, TableId};
-use crate::dataplane::Snapshot;
-use crate::egress::Egress;
-use crate::epoch::Epoch;
+use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
+use crate::ports::{Egress, Snapshot};
 use crate::{
-    Batch, CacheStats, Dataplane, DpPort, DropReason, Megaflow, Port, RxQueue, SlowPath, Tally,
+    Batch, CacheStats, DpPort, DropReason, Megaflow, Port, RxQueue, SharedState, SlowPath, Tally,
     Translation,
 };
 
@@ -30,7 +28,7 @@ pub const MAX_PASSES: u32 = 32;
 const PASS_BUDGET: u32 = 4096;
 
 pub struct Engine<'a, S: SlowPath> {
-    dataplane: &'a Dataplane,
+    shared: &'a SharedState,
     slow_path: &'a S,
     cache: Cache<'a, S>,
     pool: Pool,
@@ -51,16 +49,16 @@ pub struct Engine<'a, S: SlowPath> {
 
 impl<'a, S: SlowPath> Engine<'a, S> {
     /// An engine that caches at most `flow_limit` translations.
-    pub fn new(dataplane: &'a Dataplane, slow_path: &'a S, flow_limit: usize) -> Self {
+    pub fn new(shared: &'a SharedState, slow_path: &'a S, flow_limit: usize) -> Self {
         Self {
-            dataplane,
+            shared,
             slow_path,
-            cache: Cache::new(slow_path, &dataplane.epochs, flow_limit),
+            cache: Cache::new(slow_path, &shared.epochs, flow_limit),
             pool: Pool::default(),
             egress: Egress::default(),
-            epoch: dataplane.epochs.current(),
-            snapshot: dataplane.snapshot(),
-            now: dataplane.clock.now(),
+            epoch: shared.epochs.current(),
+            snapshot: shared.snapshot(),
+            now: shared.clock.now(),
             budget: 0,
             batch: Batch::new(),
             ahead: Vec::new(),
@@ -76,8 +74,8 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         self
     }
 
-    pub(crate) fn dataplane(&self) -> &'a Dataplane {
-        self.dataplane
+    pub(crate) fn shared(&self) -> &'a SharedState {
+        self.shared
     }
 
     /// Forwards a batch from `queue`, up to [`Self::flush`], and returns its size. `real` is a
@@ -90,7 +88,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         }
         // Only now, so that a change made before these packets arrived is seen.
         self.catch_up();
-        self.now = self.dataplane.clock.switch_time(real);
+        self.now = self.shared.clock.switch_time(real);
 
         let mut batch = std::mem::take(&mut self.batch);
         let root = self.cache.root(port.number);
@@ -104,18 +102,23 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             self.run_passes(root, found, packet, 0);
         }
         self.batch = batch;
-        self.cache.tidy();
+        self.cache.free_orphans();
         received
     }
 
     /// Forwards and transmits a packet that the caller has extracted and translated.
-    pub fn inject(&mut self, input: DpPort, translation: Translation<S>, packet: Box<Packet>) {
+    pub fn inject(
+        &mut self,
+        input: DpPort,
+        translation: Translation<S::Continuation, S::Record>,
+        packet: Box<Packet>,
+    ) {
         self.catch_up();
         self.budget = PASS_BUDGET;
         let program = self.cache.miss(input, translation, None, &packet, self.now);
         self.run_to_end(&program, &program.actions, packet, 1);
         self.flush();
-        self.cache.tidy();
+        self.cache.free_orphans();
     }
 
     pub fn flush(&mut self) {
@@ -138,20 +141,20 @@ impl<'a, S: SlowPath> Engine<'a, S> {
 
     pub(crate) fn sweep(&mut self, elapsed: Duration) {
         self.catch_up();
-        self.cache.sweep(elapsed, self.epoch, self.dataplane.clock.now());
+        self.cache.sweep(elapsed, self.epoch, self.shared.clock.now());
     }
 
     pub(crate) fn megaflows(&mut self) -> Vec<Megaflow> {
         self.catch_up();
-        self.cache.megaflows(self.epoch, self.dataplane.clock.now())
+        self.cache.megaflows(self.epoch, self.shared.clock.now())
     }
 
     #[inline]
     fn catch_up(&mut self) {
-        let epoch = self.dataplane.epochs.current();
+        let epoch = self.shared.epochs.current();
         if epoch != self.epoch {
             self.epoch = epoch;
-            let snapshot = self.dataplane.snapshot();
+            let snapshot = self.shared.snapshot();
             if !Arc::ptr_eq(&snapshot, &self.snapshot) {
                 // What is waiting was addressed by the old numbers.
                 self.flush();
@@ -176,7 +179,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
     }
 
     fn look_ahead(&mut self, root: TableId, batch: &Batch) {
-        let conntrack = &self.dataplane.conntrack;
+        let conntrack = &self.shared.conntrack;
         let mut previous: Option<&Packet> = None;
         self.ahead.clear();
         self.ahead.extend(batch.iter().map(|packet| self.cache.lookup(root, packet, self.epoch)));
@@ -218,8 +221,8 @@ impl<'a, S: SlowPath> Engine<'a, S> {
 
     #[cold]
     fn translate(&mut self, table: TableId, packet: &Packet) -> Rc<Program<S>> {
-        let (input, ref frozen) = **self.cache.origin(table);
-        let translation = self.slow_path.translate(input, frozen.as_ref(), packet, self.now);
+        let (input, ref continuation) = **self.cache.origin(table);
+        let translation = self.slow_path.translate(input, continuation.as_ref(), packet, self.now);
         let program =
             self.cache.miss(input, translation, Some((table, self.epoch)), packet, self.now);
         // What the packet taught the switch holds for the next one, and the translation may name

@@ -15,10 +15,16 @@ use vswitch_packet::{Packet, Pool, Time};
 struct NoPackets;
 
 impl SlowPath for NoPackets {
-    type Frozen = ();
+    type Continuation = ();
     type Record = ();
 
-    fn translate(&self, _: DpPort, _: Option<&()>, _: &Packet, _: Time) -> Translation<Self> {
+    fn translate(
+        &self,
+        _: DpPort,
+        _: Option<&()>,
+        _: &Packet,
+        _: Time,
+    ) -> Translation<Self::Continuation, Self::Record> {
         unreachable!()
     }
 

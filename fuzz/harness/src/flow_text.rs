@@ -31,7 +31,7 @@ pub fn run(input: &[u8]) {
     if flows.is_empty() && groups.is_empty() {
         return;
     }
-    let testbed = Testbed::furnished();
+    let testbed = Testbed::populated();
     groups.iter().for_each(|line| _ = testbed.groups(line));
     flows.iter().for_each(|line| _ = testbed.flows(line));
     for (line, ..) in testbed.dump() {

@@ -33,7 +33,7 @@ pub fn run(input: &[u8]) {
     }
     // A switch costs a hundred times what decoding does.
     if is_worth_sending {
-        let testbed = Testbed::furnished();
+        let testbed = Testbed::populated();
         let mut controller = testbed.connect(codec.version);
         controller.send(&messages.concat());
         testbed.exercise();
@@ -149,7 +149,7 @@ fn blanks(version: Version) -> Vec<Vec<u8>> {
 fn answers(version: Version) -> Vec<Vec<u8>> {
     const FLOWS: &str = "ip,hard_timeout=1,send_flow_rem,actions=controller,push:ip_src,\
         resubmit(,1),pop:ip_dst,output:3,write_actions(output:2)\ntable=1,actions=controller(pause),2";
-    let (testbed, mut codec) = (Testbed::furnished(), Codec::new(version));
+    let (testbed, mut codec) = (Testbed::populated(), Codec::new(version));
     let mut controller = testbed.connect(version);
     testbed.flows(FLOWS).expect("sound flows");
     let dialect = Dialect::PacketInFormat(PacketInFormat::Nxt2);

@@ -4,8 +4,9 @@
 
 use std::time::UNIX_EPOCH;
 
-use vswitch_ofproto::{BridgeCircumstances, Circumstances, Routing, SavedState};
+use vswitch_ofproto::saved::{self, BridgeContext, SaveContext, SavedState};
 use vswitch_openflow::Version;
+use vswitch_pipeline::model::Routing;
 use vswitch_rig::tunnels::UNDERLAY;
 
 use crate::testbed::{BRIDGE, Testbed};
@@ -23,10 +24,10 @@ pub fn run(input: &[u8]) {
         return;
     };
     let testbed = Testbed::empty();
-    let (switch, dataplane) = (&testbed.switch, &testbed.switch.dataplane);
+    let (switch, dataplane) = (&testbed.switch, testbed.switch.dataplane());
     dataplane.clock.warp(state.clock.max(dataplane.clock.now()) - dataplane.clock.now());
     dataplane.conntrack.restore(state.connections, dataplane.clock.now());
-    state.bridges.into_iter().for_each(|bridge| _ = switch.restore(bridge));
+    state.bridges.into_iter().for_each(|bridge| _ = saved::restore(switch, bridge));
     switch.expire();
     SavedState::decode(&save(&testbed)).expect("what was restored can be saved and read");
 
@@ -36,17 +37,17 @@ pub fn run(input: &[u8]) {
 }
 
 fn save(testbed: &Testbed) -> Vec<u8> {
-    let bridges = [BRIDGE, UNDERLAY].map(|name| (name.into(), BridgeCircumstances::default()));
+    let bridges = [BRIDGE, UNDERLAY].map(|name| (name.into(), BridgeContext::default()));
     let (routing, bridges) = (Routing::default(), bridges.into());
-    testbed.switch.save(&Circumstances { database: 1, date: UNIX_EPOCH, routing, bridges })
+    saved::save(&testbed.switch, &SaveContext { database: 1, date: UNIX_EPOCH, routing, bridges })
 }
 
 /// All but the fixture have a few flows, and stop half way through a conversation.
 pub fn seeds() -> Vec<Vec<u8>> {
     let flows = Version::ALL.map(flow_text::generated).concat();
     let seed = |(conversation, flows): (&Vec<u8>, &[String])| {
-        let testbed = Testbed::furnished();
-        let (switch, dataplane) = (&testbed.switch, &testbed.switch.dataplane);
+        let testbed = Testbed::populated();
+        let (switch, dataplane) = (&testbed.switch, testbed.switch.dataplane());
         testbed.flows("priority=0,actions=normal,group:1").expect("a sound flow");
         testbed.exercise();
         flows.iter().for_each(|flow| _ = testbed.flows(flow));

@@ -6,12 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use vswitch_dataplane::{Batch, Drops, Engine, RxQueue};
-use vswitch_ofproto::{BfdSpec, Switch, TraceRequest};
+use vswitch_ofproto::Switch;
+use vswitch_ofproto::inspect::{TraceRequest, trace};
 use vswitch_openflow::message::{
     Band, FlowFilter, FromSwitch, Meter, MeterFlags, MeterMod, Reply, Request, TlvMapping,
 };
 use vswitch_openflow::{MeterId, Names, Version, generate};
 use vswitch_packet::Pool;
+use vswitch_protocols::{BfdSpec, Settings};
 use vswitch_rig::Rig;
 use vswitch_rig::controller::tlv_mods;
 use vswitch_rig::frames::{Endpoint, syn, udp};
@@ -29,15 +31,16 @@ impl Testbed {
     /// With nothing in its tables.
     pub fn empty() -> Self {
         let testbed = Self(Rig::with_tunnels());
-        testbed.switch.configure_bfd(&[(format!("p{GENEVE}"), BfdSpec::default())].into());
+        let bfd = (format!("p{GENEVE}"), Settings::Bfd(BfdSpec::default()));
+        testbed.switch.configure_link_protocols(&[bfd]);
         testbed
     }
 
     /// With the groups, meters and options that generated flows use.
-    pub fn furnished() -> Self {
+    pub fn populated() -> Self {
         let testbed = Self::empty();
         let group = |id| format!("group_id={id},type=select,bucket=output:2,bucket=output:3\n");
-        testbed.groups(&generate::GROUPS.map(group).collect::<String>()).expect("sound groups");
+        testbed.groups(&generate::GROUPS.map(group).collect::<String>()).expect("valid groups");
         let meters = generate::METERS.map(|id| {
             let bands = vec![Band { rate: 2, burst: 0 }];
             Request::MeterMod(MeterMod::Add(Meter {
@@ -46,7 +49,7 @@ impl Testbed {
                 bands,
             }))
         });
-        meters.for_each(|request| testbed.command(&request).expect("a sound meter"));
+        meters.for_each(|request| testbed.command(&request).expect("a valid meter"));
         let options = [(0xffff, 0, 4), (0xffff, 1, 16), (0x102, 0x80, 4)].into_iter().zip(0..);
         let options =
             options.map(|((class, kind, len), index)| TlvMapping { class, kind, len, index });
@@ -61,7 +64,7 @@ impl Testbed {
     }
 
     pub fn deliver(&self, engine: &mut Engine<Switch>, port: u32, packets: Batch) {
-        let now = self.switch.dataplane.clock.real();
+        let now = self.switch.dataplane().clock.real();
         engine.receive(self.port(port), &mut Arrivals(packets, stdin()), now);
         engine.flush();
     }
@@ -80,11 +83,13 @@ impl Testbed {
             for flow in flows.iter().take(FLOW_LIMIT) {
                 flow.display(&names, true).to_string();
                 let flow = &flow.matches.display(&names).to_string();
-                let _ =
-                    self.switch.trace(&TraceRequest { bridge: BRIDGE, flow, ..Default::default() });
+                let _ = trace(
+                    &self.switch,
+                    &TraceRequest { bridge: BRIDGE, flow, ..Default::default() },
+                );
             }
         }
-        self.switch.dataplane.clock.warp(Duration::from_secs(100));
+        self.switch.dataplane().clock.warp(Duration::from_secs(100));
         self.switch.expire();
     }
 }

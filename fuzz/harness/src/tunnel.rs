@@ -20,7 +20,7 @@ const IS_VXLAN: u8 = 2;
 const UDP_LEN: usize = 8;
 
 pub fn run(input: &[u8]) {
-    let testbed = Testbed::furnished();
+    let testbed = Testbed::populated();
     testbed.flows(FLOWS).expect("sound flows");
     let engine = &mut testbed.engine();
     for mut part in input::parts(input).map(Choices) {
@@ -33,7 +33,7 @@ pub fn run(input: &[u8]) {
         } else {
             testbed.deliver(engine, UPLINK, vec![frames::receive(part)]);
         }
-        testbed.switch.run_bfd();
+        testbed.switch.run_link_protocols();
     }
     testbed.dump();
 }

@@ -14,7 +14,7 @@ use crate::error::{During, Error};
 use crate::sys::retry_while_busy;
 
 /// Long enough for a port that is being closed to finish.
-const PATIENCE: Duration = Duration::from_millis(250);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Claim {
     _listener: Option<Socket>,
@@ -25,7 +25,7 @@ impl Claim {
         const ACTION: &str = "claim the device";
         let name = SockAddr::unix(format!("\0vswitch/device/{index}")).during(ACTION)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).during(ACTION)?;
-        match retry_while_busy(PATIENCE, || socket.bind(&name)) {
+        match retry_while_busy(RELEASE_TIMEOUT, || socket.bind(&name)) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 match holder(&socket, &name) {
                     Some(pid) => Err(Error::Claimed(pid)),

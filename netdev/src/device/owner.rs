@@ -1,6 +1,9 @@
 //! Tells one switch's traces on the host from another's.
 
+use std::hash::Hasher;
 use std::path::Path;
+
+use fnv::FnvHasher;
 
 use crate::host::Link;
 
@@ -11,13 +14,15 @@ pub(crate) struct Owner(u64);
 impl Owner {
     pub(crate) fn of(rundir: &Path) -> Self {
         let parts = rundir.iter().map(|part| part.to_string_lossy());
-        parts.fold(Self(0xcbf2_9ce4_8422_2325), |owner, part| Self(owner.digest(&part)))
+        parts.fold(Self(FnvHasher::default().finish()), |owner, part| Self(owner.digest(&part)))
     }
 
     pub(crate) fn digest(self, text: &str) -> u64 {
-        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let mut hasher = FnvHasher::with_key(self.0);
+        hasher.write(text.as_bytes());
         // The final bytes carry the last letters into the high bits.
-        text.bytes().chain([0; 4]).fold(self.0, step)
+        hasher.write(&[0; 4]);
+        hasher.finish()
     }
 
     /// The number that the switch's tc filters and nftables chains carry.
@@ -34,5 +39,17 @@ impl Owner {
     /// The port for which the switch has made `link`, which has the port's name as its alias.
     pub(crate) fn port_of<'a>(self, prefix: &str, link: &'a Link) -> Option<&'a str> {
         link.alias.as_deref().filter(|port| self.device_name(prefix, port) == link.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_release_knows_what_an_old_one_left() {
+        let owner = Owner::of(Path::new("/run/openvswitch"));
+        assert_eq!(owner.device_name("vsw", "br0"), "vsw3a23ed4f7a24");
+        assert_eq!(owner.class(), 0x81ab_0d62);
     }
 }

@@ -5,6 +5,7 @@ mod conntrack;
 mod ctnetlink;
 pub(crate) mod ethtool;
 mod link;
+mod link_requests;
 mod netlink;
 mod nfnetlink;
 pub(crate) mod nftables;

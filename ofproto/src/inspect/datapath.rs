@@ -3,20 +3,17 @@
 use std::net::SocketAddr;
 
 use vswitch_conntrack::{Nat, NatRange, Request};
-use vswitch_dataplane::{Action, Megaflow};
+use vswitch_dataplane::{Action, Edit, Megaflow};
 use vswitch_packet::{Key, Time, key};
 
 use super::fields::headers;
 use crate::Switch;
 
-impl Switch {
-    /// Each poll thread's cache entries, as lines of `dpctl/dump-flows`.
-    pub fn megaflows(&self) -> Vec<Vec<String>> {
-        let threads = self.dataplane.megaflows();
-        let lines =
-            |flows: &Vec<Megaflow>| flows.iter().map(|flow| line(flow, self.now())).collect();
-        threads.iter().map(lines).collect()
-    }
+/// Each poll thread's cache entries, as lines of `dpctl/dump-flows`.
+pub fn megaflows(switch: &Switch) -> Vec<Vec<String>> {
+    let threads = switch.dataplane().megaflows();
+    let lines = |flows: &Vec<Megaflow>| flows.iter().map(|flow| line(flow, switch.now())).collect();
+    threads.iter().map(lines).collect()
 }
 
 fn line(flow: &Megaflow, now: Time) -> String {
@@ -44,32 +41,9 @@ fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
     match action {
         Action::Output(port) | Action::OutputIfUp(port) => port.0.to_string(),
         Action::Truncate(len, list) => format!("trunc({len}),{}", actions(list, packet, children)),
-        &Action::Set { word, value, mask } => {
-            let (mut values, mut masks) = (Key::ZERO, Key::ZERO);
-            (values.0[usize::from(word)], masks.0[usize::from(word)]) = (value, mask);
-            format!("set({})", headers(&values, &masks, packet).join(","))
-        }
-        Action::SetTunnelOptions(options) => {
-            format!("set(tunnel(options={}))", hex::encode(options))
-        }
-        Action::PushVlan { tpid, tci } => {
-            let tpid = if *tpid == key::eth_type::VLAN {
-                String::new()
-            } else {
-                format!("tpid={tpid:#06x},")
-            };
-            format!("push_vlan({tpid}vid={},pcp={})", tci & 0xfff, tci >> 13)
-        }
-        Action::PopVlan => "pop_vlan".into(),
-        Action::PushMpls { eth_type, lse } => {
-            format!("push_mpls(lse={lse:#x},eth_type={eth_type:#x})")
-        }
-        Action::PopMpls { eth_type } => format!("pop_mpls(eth_type={eth_type:#x})"),
+        Action::Edit(change) => edit(change, packet),
         Action::Conntrack(request) => ct(request),
-        Action::Untrack => "ct_clear".into(),
         Action::Meter(meter) => format!("meter({})", meter.id),
-        Action::Select(selector) => format!("select(buckets={})", selector.buckets().len()),
-        Action::CheckLength(len) => format!("check_pkt_len(size={len})"),
         Action::Recirculate(child) => format!("recirc({:#x})", children[*child as usize]),
         Action::Clone(list) => format!("clone({})", actions(list, packet, children)),
         Action::Upcall(_) => "userspace".into(),
@@ -93,6 +67,35 @@ fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
         }
         Action::Decapsulate(_, port) => format!("tnl_pop({})", port.0),
         Action::Drop(_) => "drop".into(),
+    }
+}
+
+fn edit(edit: &Edit, packet: &Key) -> String {
+    match edit {
+        &Edit::Set { word, value, mask } => {
+            let (mut values, mut masks) = (Key::ZERO, Key::ZERO);
+            (values.0[usize::from(word)], masks.0[usize::from(word)]) = (value, mask);
+            format!("set({})", headers(&values, &masks, packet).join(","))
+        }
+        Edit::SetTunnelOptions(options) => {
+            format!("set(tunnel(options={}))", hex::encode(options))
+        }
+        Edit::PushVlan { tpid, tci } => {
+            let tpid = if *tpid == key::eth_type::VLAN {
+                String::new()
+            } else {
+                format!("tpid={tpid:#06x},")
+            };
+            format!("push_vlan({tpid}vid={},pcp={})", tci & 0xfff, tci >> 13)
+        }
+        Edit::PopVlan => "pop_vlan".into(),
+        Edit::PushMpls { eth_type, lse } => {
+            format!("push_mpls(lse={lse:#x},eth_type={eth_type:#x})")
+        }
+        Edit::PopMpls { eth_type } => format!("pop_mpls(eth_type={eth_type:#x})"),
+        Edit::Untrack => "ct_clear".into(),
+        Edit::Select(selector) => format!("select(buckets={})", selector.buckets().len()),
+        Edit::CheckLength(len) => format!("check_pkt_len(size={len})"),
     }
 }
 

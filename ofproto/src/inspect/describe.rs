@@ -6,14 +6,13 @@ use vswitch_openflow::field::Entry;
 use vswitch_openflow::{Field, Match, Names, OfPort, TableId, Value, action, layout};
 use vswitch_packet::Bits;
 use vswitch_packet::key::{self, eth_type};
+use vswitch_pipeline::BridgeId;
+use vswitch_pipeline::model::{Bridge, FlowLocation, State};
 use vswitch_report::trace::Change;
 use vswitch_report::{Flow, Place, Table};
-
-use super::Site;
-use crate::bridge::{Bridge, BridgeId};
-use crate::rule::Rule;
-use crate::state::State;
-use crate::tlv::{self, TlvTable};
+use vswitch_tables::pattern;
+use vswitch_tables::rule::Rule;
+use vswitch_tables::tlv::TlvTable;
 
 /// Gathers each bridge's names once.
 pub(super) struct Namer<'a> {
@@ -49,12 +48,12 @@ impl<'a> Namer<'a> {
     }
 
     /// `None` if the bridge has gone.
-    pub fn place(&mut self, site: &Site) -> Option<Place> {
-        let bridge = self.state.bridges.get(&site.bridge)?;
+    pub fn place(&mut self, location: &FlowLocation) -> Option<Place> {
+        let bridge = self.state.bridges.get(&location.bridge)?;
         Some(Place {
             bridge: bridge.spec.name.clone(),
-            table: site.table.map(|id| table(bridge, id)),
-            flow: site.rule.as_ref().map(|rule| self.flow(bridge, rule)),
+            table: location.table.map(|id| table(bridge, id)),
+            flow: location.rule.as_ref().map(|rule| self.flow(bridge, rule)),
         })
     }
 }
@@ -79,7 +78,11 @@ pub(super) fn describe(flow: &layout::Flow, names: &Names) -> String {
 }
 
 /// The fields that differ. Of several that show the same bits, it is the first.
-pub(super) fn changes(before: &tlv::Flow, after: &tlv::Flow, tlv: &TlvTable) -> Vec<Change> {
+pub(super) fn changes(
+    before: &pattern::Flow,
+    after: &pattern::Flow,
+    tlv: &TlvTable,
+) -> Vec<Change> {
     let mut changes = Vec::new();
     if before == after {
         return changes;

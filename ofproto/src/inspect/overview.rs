@@ -8,88 +8,85 @@ use vswitch_dataplane::{Tally, ThreadStats};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{self, FlowFilter};
 use vswitch_packet::Time;
+use vswitch_pipeline::model::{Bridge, FlowLocation, Interface, State};
+use vswitch_pipeline::{BridgeId, Controllers};
 use vswitch_report::{
     self as report, BusyFlow, DropCount, Overview, Sample, TableCounts, Thread, Traffic, Usage,
 };
+use vswitch_tables::flow_tables::FlowTable;
+use vswitch_tables::rule::Rule;
 
-use super::Site;
 use super::describe::{Namer, table};
-use crate::bridge::{Bridge, BridgeId};
-use crate::flow_tables::FlowTable;
-use crate::ports::Interface;
-use crate::rule::Rule;
-use crate::{Controllers, Switch};
+use crate::Switch;
 
 const BUSIEST_FLOWS: usize = 100;
 
-impl Switch {
-    /// The counters, with every packet that has been forwarded so far.
-    pub fn overview(&self) -> Overview {
-        let (dataplane, now) = (&self.dataplane, self.now());
-        dataplane.sync();
-        let mut bridges: Vec<_> =
-            self.state.read().bridges.values().map(|bridge| self.summarise(bridge)).collect();
-        bridges.sort_by(|a, b| a.name.cmp(&b.name));
+/// The counters, with every packet that has been forwarded so far.
+pub fn overview(switch: &Switch) -> Overview {
+    let (dataplane, now) = (switch.dataplane(), switch.now());
+    dataplane.sync();
+    let mut bridges: Vec<_> =
+        switch.read(|state| state.bridges.values().map(|it| summarise(switch, it)).collect());
+    bridges.sort_by(|a, b| a.name.cmp(&b.name));
 
-        let mut drops = Vec::new();
-        for port in dataplane.ports() {
-            drops.extend(port.drops.iter().map(|(reason, packets)| DropCount {
-                port: port.name.clone(),
-                reason: reason.name().into(),
-                packets,
-            }));
-        }
-        drops.sort_by(|a, b| (&a.port, &a.reason).cmp(&(&b.port, &b.reason)));
-        // A user's port may have the name of one that the switch has made.
-        drops.dedup_by(|twin, kept| {
-            let is_twin = (&twin.port, &twin.reason) == (&kept.port, &kept.reason);
-            kept.packets += if is_twin { twin.packets } else { 0 };
-            is_twin
-        });
-
-        let conntrack = &dataplane.conntrack;
-        let zones = conntrack.zone_limits(now).into_iter();
-        let zones = zones.map(|it| (it.zone.0, usage(it.count as usize, it.limit as usize)));
-        Overview {
-            bridges,
-            drops,
-            threads: dataplane.thread_stats().iter().map(thread).collect(),
-            connections: usage(conntrack.len(now), conntrack.max_connections()),
-            zones: zones.collect(),
-        }
+    let mut drops = Vec::new();
+    for port in dataplane.ports() {
+        drops.extend(port.drops.iter().map(|(reason, packets)| DropCount {
+            port: port.name.clone(),
+            reason: reason.name().into(),
+            packets,
+        }));
     }
+    drops.sort_by(|a, b| (&a.port, &a.reason).cmp(&(&b.port, &b.reason)));
+    // A user's port may have the name of one that the switch has made.
+    drops.dedup_by(|twin, kept| {
+        let is_twin = (&twin.port, &twin.reason) == (&kept.port, &kept.reason);
+        kept.packets += if is_twin { twin.packets } else { 0 };
+        is_twin
+    });
 
-    fn summarise(&self, bridge: &Bridge) -> report::Bridge {
-        let port = |interface: &Interface| {
-            let stats = self.port_stats(interface);
-            let [received, sent] = [stats.rx, stats.tx].map(|way: message::Traffic| Traffic {
-                packets: way.packets.unwrap_or(0),
-                bytes: way.bytes.unwrap_or(0),
-            });
-            let (name, up) = (interface.spec.name.clone(), interface.is_live());
-            report::Port { name, up, received, sent }
-        };
-        let mut ports: Vec<_> = bridge.ports.interfaces().map(port).collect();
-        ports.sort_by(|a, b| a.name.cmp(&b.name));
-        let counts = |(id, own): (_, &FlowTable)| {
-            let flows = u64::from(own.active);
-            let [matched, missed] = [&own.matched, &own.missed].map(|it| it.tally().packets);
-            (flows + matched + missed > 0).then(|| TableCounts {
-                table: table(bridge, id),
-                flows,
-                matched,
-                missed,
-            })
-        };
-        report::Bridge {
-            name: bridge.spec.name.clone(),
-            controllers_lost: bridge.spec.controllers == Controllers::Lost,
-            addresses: usage(bridge.macs.read().len(), bridge.spec.mac_limit),
-            groups: bridge.groups.len() as u64,
-            meters: bridge.meters.len() as u64,
-            ports,
-            tables: bridge.flows.iter().filter_map(counts).collect(),
-        }
+    let conntrack = &dataplane.conntrack;
+    let zones = conntrack.zone_limits(now).into_iter();
+    let zones = zones.map(|it| (it.zone.0, usage(it.count as usize, it.limit as usize)));
+    Overview {
+        bridges,
+        drops,
+        threads: dataplane.thread_stats().iter().map(thread).collect(),
+        connections: usage(conntrack.len(now), conntrack.max_connections()),
+        zones: zones.collect(),
+    }
+}
+
+fn summarise(switch: &Switch, bridge: &Bridge) -> report::Bridge {
+    let port = |interface: &Interface| {
+        let stats = switch.port_stats(interface);
+        let [received, sent] = [stats.rx, stats.tx].map(|way: message::Traffic| Traffic {
+            packets: way.packets.unwrap_or(0),
+            bytes: way.bytes.unwrap_or(0),
+        });
+        let (name, up) = (interface.spec.name.clone(), interface.is_live());
+        report::Port { name, up, received, sent }
+    };
+    let mut ports: Vec<_> = bridge.ports.interfaces().map(port).collect();
+    ports.sort_by(|a, b| a.name.cmp(&b.name));
+    let counts = |(id, own): (_, &FlowTable)| {
+        let flows = u64::from(own.active);
+        let [matched, missed] = [&own.matched, &own.missed].map(|it| it.tally().packets);
+        (flows + matched + missed > 0).then(|| TableCounts {
+            table: table(bridge, id),
+            flows,
+            matched,
+            missed,
+        })
+    };
+    report::Bridge {
+        name: bridge.spec.name.clone(),
+        controllers_lost: bridge.spec.controllers == Controllers::Lost,
+        addresses: usage(bridge.macs.read().len(), bridge.spec.mac_limit),
+        groups: bridge.groups.len() as u64,
+        meters: bridge.meters.len() as u64,
+        ports,
+        tables: bridge.flows.iter().filter_map(counts).collect(),
     }
 }
 
@@ -120,26 +117,29 @@ pub struct Sampler {
 impl Sampler {
     /// Measures flows since the previous call, or in the first since they were added.
     pub fn sample(&mut self, switch: &Switch) -> Sample {
-        let overview = switch.overview();
-        let seconds = (switch.dataplane.clock.real() - Time(0)).as_secs_f64();
+        let overview = overview(switch);
+        let seconds = (switch.dataplane().clock.real() - Time(0)).as_secs_f64();
         let mut busy = self.measure(switch);
         busy.sort_unstable_by_key(|(bridge, rule, it)| (Reverse(it.packets), *bridge, rule.serial));
         busy.truncate(BUSIEST_FLOWS);
-        let state = switch.state.read();
-        let mut namer = Namer::new(&state);
-        let busiest = busy.into_iter().filter_map(|(bridge, rule, traffic)| {
-            let (table, in_port) = (Some(rule.table), OfPort::ANY);
-            let place = namer.place(&Site { bridge, in_port, table, rule: Some(rule) })?;
-            Some(BusyFlow { place, traffic })
+        let busiest_flows = switch.read(|state| {
+            let mut namer = Namer::new(state);
+            let describe = |(bridge, rule, traffic): (_, Arc<Rule>, _)| {
+                let (table, in_port) = (Some(rule.table), OfPort::ANY);
+                let place =
+                    namer.place(&FlowLocation { bridge, in_port, table, rule: Some(rule) })?;
+                Some(BusyFlow { place, traffic })
+            };
+            busy.into_iter().filter_map(describe).collect()
         });
-        Sample { seconds, overview, busiest_flows: busiest.collect() }
+        Sample { seconds, overview, busiest_flows }
     }
 
     fn measure(&mut self, switch: &Switch) -> Vec<(BridgeId, Arc<Rule>, Traffic)> {
         let (earlier, mut busy) = (std::mem::take(&mut self.counted), Vec::new());
-        let bridges: Vec<_> = switch.state.read().bridges.keys().copied().collect();
+        let bridges: Vec<_> = switch.read(|state| state.bridges.keys().copied().collect());
         for bridge in bridges {
-            for rule in rules_of(switch, bridge) {
+            for rule in switch.read(|state| rules_of(state, bridge)) {
                 let (id, now) = ((bridge, rule.serial), rule.counters.tally());
                 // Counters that have gone back were reset.
                 let then = earlier.get(&id).filter(|then| then.packets <= now.packets);
@@ -159,8 +159,7 @@ impl Sampler {
     }
 }
 
-fn rules_of(switch: &Switch, bridge: BridgeId) -> Vec<Arc<Rule>> {
-    let state = switch.state.read();
+fn rules_of(state: &State, bridge: BridgeId) -> Vec<Arc<Rule>> {
     let all = |bridge: &Bridge| bridge.flows.select(&FlowFilter::default(), None, state.version);
     state.bridge(bridge).and_then(all).unwrap_or_default()
 }

@@ -3,19 +3,21 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use vswitch_dataplane::{DpPort, MAX_PASSES, Translation};
+use vswitch_dataplane::{DpPort, MAX_PASSES};
 use vswitch_openflow::{Error, Match, Names, OfPort, ParseError, TableId, layout};
 use vswitch_packet::key::{self, CtState};
-use vswitch_packet::{Bits, Packet, Pool};
+use vswitch_packet::{Bits, Packet, Pool, VlanLimit};
+use vswitch_pipeline::model::{Bridge, NoSuchBridge, State};
+use vswitch_pipeline::translate::{
+    Continuation, Note, ResumeAt, Scene, Translation, assemble, translate,
+};
 
 use super::describe::{Namer, describe, pipeline_flow};
 use super::fields::{ct_flags, parse_ct_flags};
-use super::narrator::Depths;
-use super::{datapath, rehearsal};
-use crate::bridge::Bridge;
-use crate::packet_io::apply_fields;
-use crate::translate::{First, Frozen, Note, Scene, assemble, translate};
-use crate::{NoSuchBridge, Switch};
+use super::steps::Depths;
+use super::{datapath, simulate};
+use crate::Switch;
+use crate::switch::apply_fields;
 
 #[derive(Debug, Default)]
 pub struct TraceRequest<'a> {
@@ -39,54 +41,52 @@ pub enum TraceError {
     CtState(String),
 }
 
-impl Switch {
-    pub fn trace(&self, request: &TraceRequest) -> Result<String, TraceError> {
-        let state = self.state.read();
-        let neighbours = self.neighbours.read();
-        let bridge = state.named(request.bridge)?;
-        let fields = Match::parse(request.flow, Namer::new(&state).names(bridge))
-            .map_err(TraceError::Syntax)?;
-        let verdicts = request.ct_next.iter().map(|&text| {
-            parse_ct_flags(text)
-                .map(|state| state | CtState::TRACKED)
-                .ok_or(TraceError::CtState(text.into()))
-        });
-        let mut verdicts = verdicts.collect::<Result<VecDeque<_>, _>>()?;
+pub fn trace(switch: &Switch, request: &TraceRequest) -> Result<String, TraceError> {
+    switch.read(|state| trace_in(state, switch.dataplane().vlan_limit(), request))
+}
 
-        let mut packet = Pool::default().copy_in(request.packet.unwrap_or_default());
-        packet.extract(self.dataplane.vlan_limit());
-        let mut start = Frozen::arriving(bridge.id, OfPort::ANY, First::Arrival);
-        let words =
-            if request.packet.is_some() { 0..key::HEADER_WORDS.start } else { 0..key::WORDS };
-        apply_fields(&fields, words, &bridge.flows.tlv, &mut packet, &mut start.pipeline)?;
+fn trace_in(
+    state: &State,
+    vlan_limit: VlanLimit,
+    request: &TraceRequest,
+) -> Result<String, TraceError> {
+    let bridge = state.named(request.bridge)?;
+    let fields =
+        Match::parse(request.flow, Namer::new(state).names(bridge)).map_err(TraceError::Syntax)?;
+    let verdicts = request.ct_next.iter().map(|&text| {
+        parse_ct_flags(text)
+            .map(|state| state | CtState::TRACKED)
+            .ok_or(TraceError::CtState(text.into()))
+    });
+    let mut verdicts = verdicts.collect::<Result<VecDeque<_>, _>>()?;
 
-        let mut report = Report::default();
-        let (mut passes, mut numbered) = (VecDeque::from([(0, start, packet)]), 0);
-        while let Some((number, frozen, packet)) = passes.pop_front() {
-            report.begin(number, state.bridge(frozen.bridge)?, &frozen, &packet);
-            let mut observer = |scene: Scene, note: Note| report.note(scene, note);
-            let outcome = translate(
-                (&state, &neighbours),
-                DpPort::NONE,
-                Some(&frozen),
-                &packet,
-                Some(&mut observer),
-            );
-            let Translation { actions, children, mask, .. } = outcome.translation;
-            let numbers: Vec<_> = (1..=children.len()).map(|child| numbered + child).collect();
-            numbered += children.len();
-            report.end(number, &mask.0, &datapath::actions(&actions, &packet.key, &numbers));
+    let mut packet = Pool::default().copy_in(request.packet.unwrap_or_default());
+    packet.extract(vlan_limit);
+    let mut start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Arrival);
+    let words = if request.packet.is_some() { 0..key::HEADER_WORDS.start } else { 0..key::WORDS };
+    apply_fields(&fields, words, &bridge.flows.tlv, &mut packet, &mut start.pipeline)?;
 
-            let mut verdict = || verdicts.pop_front().unwrap_or(CtState::TRACKED | CtState::NEW);
-            let mut next_pass = |child: usize, packet| {
-                if numbers[child] <= MAX_PASSES as usize {
-                    passes.push_back((numbers[child], children[child].clone(), packet));
-                }
-            };
-            rehearsal::rehearse(&actions, &packet, &mut verdict, &mut next_pass);
-        }
-        Ok(report.text)
+    let mut report = Report::default();
+    let (mut passes, mut numbered) = (VecDeque::from([(0, start, packet)]), 0);
+    while let Some((number, continuation, packet)) = passes.pop_front() {
+        report.begin(number, state.bridge(continuation.bridge)?, &continuation, &packet);
+        let mut observer = |scene: Scene, note: Note| report.note(scene, note);
+        let outcome =
+            translate(state, DpPort::NONE, Some(&continuation), &packet, Some(&mut observer));
+        let Translation { actions, children, mask, .. } = outcome.translation;
+        let numbers: Vec<_> = (1..=children.len()).map(|child| numbered + child).collect();
+        numbered += children.len();
+        report.end(number, &mask.0, &datapath::actions(&actions, &packet.key, &numbers));
+
+        let mut verdict = || verdicts.pop_front().unwrap_or(CtState::TRACKED | CtState::NEW);
+        let mut next_pass = |child: usize, packet| {
+            if numbers[child] <= MAX_PASSES as usize {
+                passes.push_back((numbers[child], children[child].clone(), packet));
+            }
+        };
+        simulate::follow(&actions, &packet, &mut verdict, &mut next_pass);
     }
+    Ok(report.text)
 }
 
 #[derive(Default)]
@@ -99,11 +99,17 @@ struct Report {
 }
 
 impl Report {
-    fn begin(&mut self, number: usize, bridge: &Bridge, frozen: &Frozen, packet: &Packet) {
+    fn begin(
+        &mut self,
+        number: usize,
+        bridge: &Bridge,
+        continuation: &Continuation,
+        packet: &Packet,
+    ) {
         if number != 0 {
             let rule = "=".repeat(79);
-            let cause = match frozen.first {
-                First::Table(_) => {
+            let cause = match continuation.resume_at {
+                ResumeAt::Table(_) => {
                     let state =
                         ct_flags(CtState::from_bits_retain(packet.key.get(key::CT_STATE) as u8));
                     format!(
@@ -114,7 +120,7 @@ impl Report {
             };
             self.line(0, format_args!("\n{rule}\nrecirc({number:#x}){cause}\n{rule}\n"));
         }
-        self.first = pipeline_flow(&assemble(packet, &frozen.pipeline, &bridge.flows.tlv).0);
+        self.first = pipeline_flow(&assemble(packet, &continuation.pipeline, &bridge.flows.tlv).0);
         self.line(0, format_args!("Flow: {}", describe(&self.first, &Names::default())));
     }
 

@@ -19,17 +19,16 @@ use ipnet::IpNet;
 use vswitch_conntrack::SavedConnections;
 use vswitch_dataplane::Tally;
 use vswitch_packet::Time;
+use vswitch_pipeline::model::{Address, Bridge, NoSuchBridge, Route, Routing, State};
 
 use self::pipeline::Pipeline;
-use crate::state::Part;
-use crate::{Address, NoSuchBridge, Route, Routing, Switch};
+use crate::Switch;
 
 const MAGIC: &[u8] = b"vswitch state\n";
 const VERSION: u16 = 1;
 
 /// Why bytes are no saved state that this release can use.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum InvalidState {
     #[error("it is in format version {0}, which is newer than this release's {VERSION}")]
     Newer(u16),
@@ -43,7 +42,6 @@ fn damaged(fault: impl ToString) -> InvalidState {
 
 /// Why a bridge cannot take up its saved state.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RestoreError {
     #[error(transparent)]
     NoSuchBridge(#[from] NoSuchBridge),
@@ -57,27 +55,27 @@ pub enum RestoreError {
 
 /// What the switch's owner knows, and keeps with the saved state.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Circumstances {
+pub struct SaveContext {
     /// Tells one database from another.
     pub database: u128,
     pub date: SystemTime,
     /// What an operator has added to the host's.
     pub routing: Routing,
     /// By name.
-    pub bridges: BTreeMap<String, BridgeCircumstances>,
+    pub bridges: BTreeMap<String, BridgeContext>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct BridgeCircumstances {
+pub struct BridgeContext {
     /// Tells the bridge from a later one of the same name.
     pub uuid: u128,
     /// The port numbers that have been in use, and that flows may still name.
     pub spent_ports: Vec<u16>,
 }
 
-/// What [`Switch::save`] wrote, checked.
+/// What [`save`] wrote, checked.
 pub struct SavedState {
-    pub circumstances: Circumstances,
+    pub context: SaveContext,
     /// The switch's clock at the time.
     pub clock: Time,
     pub bridges: Vec<SavedBridge>,
@@ -99,16 +97,16 @@ impl SavedState {
             postcard::take_from_bytes(unseal(bytes)?).map_err(damaged)?;
         let date = SystemTime::UNIX_EPOCH + Duration::from_millis(record.date);
         let routing = decode_routing(record.addresses, record.routes)?;
-        let mut circumstances =
-            Circumstances { database: record.database, date, routing, bridges: BTreeMap::new() };
+        let mut context =
+            SaveContext { database: record.database, date, routing, bridges: BTreeMap::new() };
         let (clock, mut bridges) = (Time(record.clock), Vec::new());
         for bridge in record.bridges {
             let format::Bridge { name, uuid, spent_ports, has_failed_open, pipeline, details } =
                 bridge;
             let blame =
                 |fault: &dyn std::fmt::Display| damaged(format!("bridge {name:?}: {fault}"));
-            let known = BridgeCircumstances { uuid, spent_ports };
-            if circumstances.bridges.insert(name.clone(), known).is_some() {
+            let known = BridgeContext { uuid, spent_ports };
+            if context.bridges.insert(name.clone(), known).is_some() {
                 return Err(blame(&"it is listed twice"));
             }
             details::check(&details).map_err(|fault| blame(&fault))?;
@@ -116,59 +114,56 @@ impl SavedState {
             bridges.push(SavedBridge { name, has_failed_open, pipeline, details });
         }
         let connections = SavedConnections::decode(rest).map_err(damaged)?;
-        Ok(Self { circumstances, clock, bridges, connections })
+        Ok(Self { context, clock, bridges, connections })
     }
 }
 
-impl Switch {
-    /// All that a restart would lose. The poll threads must have stopped.
-    pub fn save(&self, circumstances: &Circumstances) -> Vec<u8> {
-        let (state, now) = (self.state.read(), self.now());
-        let bridges = state.bridges.values().filter_map(|bridge| {
-            let name = bridge.spec.name.clone();
-            let BridgeCircumstances { uuid, spent_ports } =
-                circumstances.bridges.get(&name)?.clone();
-            Some(format::Bridge {
-                name,
-                uuid,
-                spent_ports,
-                has_failed_open: bridge.has_failed_open(),
-                pipeline: pipeline::record(bridge, state.version, now),
-                details: self.record_details(bridge, now),
-            })
-        });
-        let Circumstances { database, date, routing, .. } = circumstances;
-        let date = date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let (addresses, routes) = record_routing(routing);
-        let record = format::Switch {
-            database: *database,
-            date: date.as_millis() as u64,
-            clock: now.0,
-            addresses,
-            routes,
-            bridges: bridges.collect(),
-        };
-        let mut bytes = [MAGIC, &VERSION.to_be_bytes()].concat();
-        postcard::to_io(&record, &mut bytes).expect("the record fits in memory");
-        self.dataplane.conntrack.save(now, &mut bytes);
-        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
-        bytes
-    }
+/// All that a restart would lose. The poll threads must have stopped.
+pub fn save(switch: &Switch, context: &SaveContext) -> Vec<u8> {
+    let now = switch.now();
+    let record_bridge = |state: &State, bridge: &Bridge| {
+        let name = bridge.spec.name.clone();
+        let BridgeContext { uuid, spent_ports } = context.bridges.get(&name)?.clone();
+        Some(format::Bridge {
+            name,
+            uuid,
+            spent_ports,
+            has_failed_open: bridge.has_failed_open(),
+            pipeline: pipeline::record(bridge, state.version, now),
+            details: details::record(switch, state, bridge, now),
+        })
+    };
+    let bridges = switch.read(|state| {
+        state.bridges.values().filter_map(|bridge| record_bridge(state, bridge)).collect()
+    });
+    let SaveContext { database, date, routing, .. } = context;
+    let date = date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let (addresses, routes) = record_routing(routing);
+    let record = format::Switch {
+        database: *database,
+        date: date.as_millis() as u64,
+        clock: now.0,
+        addresses,
+        routes,
+        bridges,
+    };
+    let mut bytes = [MAGIC, &VERSION.to_be_bytes()].concat();
+    postcard::to_io(&record, &mut bytes).expect("the record fits in memory");
+    switch.dataplane().conntrack.save(now, &mut bytes);
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    bytes
+}
 
-    /// Gives a bridge that has just been configured all of its saved state, or none of it. Returns
-    /// the number of flows. Call [`Self::expire`] before any packet is forwarded.
-    pub fn restore(&self, saved: SavedBridge) -> Result<usize, RestoreError> {
-        let id = {
-            let state = self.state.read();
-            let bridge = state.named(&saved.name)?;
-            details::check_fit(&saved.details, bridge)?;
-            bridge.id
-        };
-        let flows = self.restore_pipeline(id, saved.pipeline)?;
-        self.restore_details(id, saved.details);
-        self.changed([Part::Topology]);
-        Ok(flows)
-    }
+/// Gives a bridge that has just been configured all of its saved state, or none of it. Returns
+/// the number of flows. Call [`Switch::expire`] before any packet is forwarded.
+pub fn restore(switch: &Switch, saved: SavedBridge) -> Result<usize, RestoreError> {
+    let id = switch.read(|state| {
+        let bridge = state.named(&saved.name)?;
+        details::check_fit(&saved.details, bridge).map(|()| bridge.id)
+    })?;
+    let flows = pipeline::restore(switch, id, saved.pipeline)?;
+    details::restore(switch, id, saved.details)?;
+    Ok(flows)
 }
 
 /// What lies between the version and the checksum.

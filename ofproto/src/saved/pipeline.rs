@@ -9,16 +9,17 @@ use vswitch_openflow::message::{
 };
 use vswitch_openflow::{GroupId, Match, OfPort, Result, TableId};
 use vswitch_packet::Time;
+use vswitch_pipeline::BridgeId;
+use vswitch_pipeline::model::Bridge;
+use vswitch_tables::groups::GroupEntry;
+use vswitch_tables::meters::MeterEntry;
+use vswitch_tables::rule::TablesVersion;
+use vswitch_tables::tlv::TlvTable;
 
 use super::wire::{self, Owner, invalid};
 use super::{format, tally, traffic};
 use crate::Switch;
-use crate::bridge::{Bridge, BridgeId};
-use crate::groups::GroupEntry;
-use crate::meters::MeterEntry;
-use crate::rule::TablesVersion;
-use crate::tlv::TlvTable;
-use crate::transaction::History;
+use crate::switch::History;
 
 /// By their numbers in OpenFlow.
 const GROUP_TYPES: [GroupType; 4] =
@@ -81,25 +82,29 @@ impl Pipeline {
     }
 }
 
-impl Switch {
-    /// Returns the number of flows. After a failure the bridge is as a new one.
-    pub(super) fn restore_pipeline(&self, id: BridgeId, pipeline: Pipeline) -> Result<usize> {
-        let Pipeline { tlv, meters, groups, flows, clock } = pipeline;
-        let count = flows.len();
-        self.edit_bridge(id, |bridge| bridge.flows.tlv = tlv);
-        // A flow can use only a meter that is committed.
-        let restored = self.transact(id, |it| it.restore_meters(meters)).and_then(|()| {
-            self.transact(id, |it| {
-                it.restore_groups(groups)?;
-                it.restore_flows(flows, clock)
-            })
-        });
-        if restored.is_err() {
-            self.reset(id)?;
-            self.edit_bridge(id, |bridge| bridge.flows.tlv = TlvTable::default());
-        }
-        restored.map(|()| count)
+/// Returns the number of flows. After a failure the bridge is as a new one.
+pub fn restore(switch: &Switch, id: BridgeId, pipeline: Pipeline) -> Result<usize> {
+    let Pipeline { tlv, meters, groups, flows, clock } = pipeline;
+    let count = flows.len();
+    let set_tlv_table = |tlv| {
+        switch.edit(id, |bridge, _| {
+            bridge.flows.tlv = tlv;
+            Ok(())
+        })
+    };
+    set_tlv_table(tlv)?;
+    // A flow can use only a meter that is committed.
+    let restored = switch.transact(id, |it| it.restore_meters(meters)).and_then(|()| {
+        switch.transact(id, |it| {
+            it.restore_groups(groups)?;
+            it.restore_flows(flows, clock)
+        })
+    });
+    if restored.is_err() {
+        switch.reset(id)?;
+        set_tlv_table(TlvTable::default())?;
     }
+    restored.map(|()| count)
 }
 
 fn decode_mapping((class, kind, len, index): (u16, u8, u8, u8)) -> Result<TlvMapping> {

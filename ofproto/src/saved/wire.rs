@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use vswitch_openflow::message::{Codec, Request, Xid};
 use vswitch_openflow::{Action, Error, ErrorCode, Match, Result, TableId, Version, action};
+use vswitch_tables::tlv::TlvTable;
 
 use super::format;
-use crate::tlv::TlvTable;
 
 /// Whose actions they are.
 #[derive(Clone, Copy)]

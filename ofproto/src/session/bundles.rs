@@ -6,7 +6,7 @@ use std::time::Duration;
 use vswitch_openflow::message::{
     BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Request, frame,
 };
-use vswitch_openflow::{Error, ErrorCode, action};
+use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 
 use super::Session;
@@ -14,8 +14,6 @@ use super::Session;
 const MAX_OPEN: usize = 65_536;
 /// The bytes that a session's open bundles may hold together, as [`cost`] counts them.
 const MAX_BYTES: usize = 128 << 20;
-/// The room for flow mods that are also kept as values, which spares decoding them again.
-const MAX_DECODED_BYTES: usize = 64 << 20;
 /// How long a bundle may go without a message.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,7 +22,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Bundles {
     open: HashMap<u32, Bundle>,
     bytes: usize,
-    decoded_bytes: usize,
     checked: Time,
 }
 
@@ -33,18 +30,13 @@ struct Bundle {
     flags: BundleFlags,
     closed: bool,
     /// It had no room for a message, so it can never be whole.
-    spoiled: bool,
+    is_incomplete: bool,
     used: Time,
     /// The message that opened it, for an error to quote.
     opening: Vec<u8>,
     /// Its messages as they came. They take less room than their values, and errors quote them.
     messages: Vec<u8>,
     bytes: usize,
-    /// The first of them, for as long as there was room.
-    decoded: Vec<Change>,
-    decoded_bytes: usize,
-    /// Where the others begin in `messages`.
-    undecoded: usize,
 }
 
 impl Bundles {
@@ -56,23 +48,14 @@ impl Bundles {
         }
         let cost = cost(&change, message);
         let has_room = self.bytes + cost <= MAX_BYTES;
-        let size = size_of_value(&change, message)
-            .filter(|size| self.decoded_bytes + size <= MAX_DECODED_BYTES);
         let bundle = self.usable(id, flags, now)?;
-        bundle.spoiled |= !has_room;
-        if bundle.spoiled {
+        bundle.is_incomplete |= !has_room;
+        if bundle.is_incomplete {
             let detail = format!("open bundles may hold {} MiB", MAX_BYTES >> 20);
             return Err(ErrorCode::OFPBFC_MSG_TOO_MANY.because(detail));
         }
-        let size = size.filter(|_| bundle.undecoded == bundle.messages.len());
         bundle.messages.extend_from_slice(message);
         bundle.bytes += cost;
-        if let Some(size) = size {
-            bundle.decoded.push(change);
-            bundle.decoded_bytes += size;
-            bundle.undecoded = bundle.messages.len();
-            self.decoded_bytes += size;
-        }
         self.bytes += cost;
         Ok(())
     }
@@ -131,7 +114,6 @@ impl Bundles {
 
     fn release(&mut self, bundle: Bundle) -> Bundle {
         self.bytes -= bundle.bytes;
-        self.decoded_bytes -= bundle.decoded_bytes;
         bundle
     }
 }
@@ -146,8 +128,8 @@ impl Bundle {
         }
     }
 
-    fn messages_from(&self, start: usize) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.messages[start..];
+    fn messages(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.messages[..];
         std::iter::from_fn(move || {
             let message = frame(rest).ok()??;
             rest = &rest[message.len()..];
@@ -167,19 +149,6 @@ fn cost(change: &Change, message: &[u8]) -> usize {
     message.len() + waiting
 }
 
-/// An estimate of the memory that a flow mod takes; `None` for other changes.
-fn size_of_value(change: &Change, message: &[u8]) -> Option<usize> {
-    const PART: usize = 96;
-    let Change::Flow(flow) = change else { return None };
-    let parts = action::walk(&flow.actions).count() + flow.filter.matches.tunnel_options().len();
-    Some(
-        size_of::<Change>()
-            + size_of_val(flow.filter.matches.terms())
-            + parts * PART
-            + message.len(),
-    )
-}
-
 fn unknown(id: u32) -> Error {
     ErrorCode::OFPBFC_BAD_ID.because(format!("there is no bundle {id}"))
 }
@@ -191,7 +160,7 @@ impl Session {
         message: &[u8],
     ) -> Result<(), Error> {
         let BundleControl { bundle: id, command, flags } = control;
-        let now = self.switch.dataplane.clock.real();
+        let now = self.switch.dataplane().clock.real();
         match command {
             BundleCommand::Open => self.bundles.open(id, flags, message, now),
             BundleCommand::Close => {
@@ -206,9 +175,9 @@ impl Session {
         }
     }
 
-    fn commit(&mut self, mut bundle: Bundle) -> Result<(), Error> {
+    fn commit(&mut self, bundle: Bundle) -> Result<(), Error> {
         let failed = ErrorCode::OFPBFC_MSG_FAILED.because("a message of the bundle failed");
-        if bundle.spoiled {
+        if bundle.is_incomplete {
             return Err(failed);
         }
         let codec = self.codec();
@@ -216,11 +185,9 @@ impl Session {
             Ok((_, Request::BundleAdd(add))) => add.change,
             _ => unreachable!("the message was decoded when it was added"),
         };
-        let decoded = std::mem::take(&mut bundle.decoded).into_iter();
-        let changes = decoded.chain(bundle.messages_from(bundle.undecoded).map(decode));
-        let Err((index, error)) = self.apply(changes) else { return Ok(()) };
-        if let Some(culprit) = bundle.messages_from(0).nth(index) {
-            self.refuse(&error, culprit);
+        let Err((index, error)) = self.apply(bundle.messages().map(decode)) else { return Ok(()) };
+        if let Some(refused) = bundle.messages().nth(index) {
+            self.refuse(&error, refused);
         }
         Err(failed)
     }
@@ -246,6 +213,6 @@ mod tests {
             expired.extend(bundles.expire(deadline).into_iter().map(|opening| (deadline, opening)));
         }
         assert_eq!(expired, [(at(61), b"other".to_vec()), (at(91), b"first".to_vec())]);
-        assert_eq!((bundles.open.len(), bundles.bytes, bundles.decoded_bytes), (0, 0, 0));
+        assert_eq!((bundles.open.len(), bundles.bytes), (0, 0));
     }
 }

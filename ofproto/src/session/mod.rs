@@ -16,13 +16,12 @@ use vswitch_dataplane::{Band, DpPort, DropReason, Meter, MeterUnit};
 use vswitch_openflow::message::{self, AsyncConfig, Codec, Event, Role, Versions, Xid};
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
+use vswitch_pipeline::BridgeId;
+use vswitch_pipeline::model::{Closed, Listeners, Mailbox, NoSuchBridge, Part, Subscription};
 
 use self::bundles::Bundles;
 use self::queries::FlowDump;
-use crate::bridge::BridgeId;
-use crate::listeners::{Closed, Listeners, Mailbox, Subscription};
-use crate::state::Part;
-use crate::{NoSuchBridge, Switch};
+use crate::Switch;
 
 /// With this much waiting to be read or written, the session wants no more.
 const HIGH_WATER: usize = 256 << 10;
@@ -97,18 +96,16 @@ impl Session {
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, NoSuchBridge> {
         let mailbox = Mailbox::new(wake);
-        let (bridge, listeners, versions) = switch.state.read().named(bridge).map(|bridge| {
+        let (bridge, listeners, versions) = switch.read(|state| {
+            let bridge = state.named(bridge)?;
             bridge.listeners.join(&mailbox);
-            (
-                bridge.id,
-                Arc::clone(&bridge.listeners),
-                bridge.spec.versions.iter().copied().collect(),
-            )
+            let versions = bridge.spec.versions.iter().copied().collect();
+            Ok((bridge.id, Arc::clone(&bridge.listeners), versions))
         })?;
         let mut output = Vec::new();
         message::encode_hello(versions, Xid(0), &mut output);
         Ok(Self {
-            waiting_since: switch.dataplane.clock.real(),
+            waiting_since: switch.dataplane().clock.real(),
             switch,
             bridge,
             listeners,
@@ -188,8 +185,8 @@ impl Session {
 
     /// When [`Self::poll`] is next due, by the clock's real time.
     pub fn deadline(&self) -> Option<Time> {
-        self.patience()
-            .map(|patience| self.waiting_since + patience)
+        self.allowed_silence()
+            .map(|allowed_silence| self.waiting_since + allowed_silence)
             .into_iter()
             .chain(self.bundles.deadline())
             .chain(self.stall_deadline())
@@ -221,7 +218,7 @@ impl Session {
                 return Ok(());
             };
             self.events_owed =
-                self.events_owed.unwrap_or_else(|| self.mailbox.len()).checked_sub(1);
+                self.events_owed.unwrap_or_else(|| self.mailbox.queued()).checked_sub(1);
             if self.events_owed.is_some() {
                 self.send_event();
             } else {
@@ -239,7 +236,7 @@ impl Session {
         if let Err(error) = self.codec().encode_event(&event, &mut self.output) {
             tracing::debug!("cannot send an event: {error}");
             let packets = matches!(*event, Event::PacketIn(_)).into();
-            self.switch.dataplane.count_drops(DpPort::NONE, DropReason::NoHeadroom, packets);
+            self.switch.dataplane().count_drops(DpPort::NONE, DropReason::NoHeadroom, packets);
         }
         true
     }
@@ -273,7 +270,7 @@ impl Session {
     }
 
     fn refuse(&mut self, error: &Error, request: &[u8]) {
-        self.listeners.log_refusal(error, self.switch.dataplane.clock.real());
+        self.listeners.log_refusal(error, self.switch.dataplane().clock.real());
         self.codec().encode_error(error.code, request, &mut self.output);
     }
 
@@ -283,11 +280,11 @@ impl Session {
     }
 
     fn note_life(&mut self) {
-        (self.waiting_since, self.probed) = (self.switch.dataplane.clock.real(), false);
+        (self.waiting_since, self.probed) = (self.switch.dataplane().clock.real(), false);
     }
 
     /// How long the peer may stay silent before something is done about it.
-    fn patience(&self) -> Option<Duration> {
+    fn allowed_silence(&self) -> Option<Duration> {
         if self.codec.is_some() { self.options.probe_interval } else { Some(HELLO_TIMEOUT) }
     }
 
@@ -296,7 +293,7 @@ impl Session {
     }
 
     fn check_timers(&mut self) -> Result<(), SessionError> {
-        let now = self.switch.dataplane.clock.real();
+        let now = self.switch.dataplane().clock.real();
         if self.stall_deadline().is_some_and(|deadline| now >= deadline) {
             return Err(SessionError::Overflowed);
         }
@@ -306,8 +303,9 @@ impl Session {
         for opening in self.bundles.expire(now) {
             self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
         }
-        let Some(silence) =
-            self.patience().filter(|&patience| now - self.waiting_since >= patience)
+        let Some(silence) = self
+            .allowed_silence()
+            .filter(|&allowed_silence| now - self.waiting_since >= allowed_silence)
         else {
             return Ok(());
         };

@@ -10,14 +10,13 @@ use vswitch_openflow::message::{
 };
 use vswitch_openflow::{Action, Error, ErrorCode, OfPort, TableId, Version, action};
 use vswitch_packet::Time;
+use vswitch_pipeline::model::{Bridge, Interface, State};
+use vswitch_tables::counters::counts;
+use vswitch_tables::flow_tables::Tag;
+use vswitch_tables::meters;
+use vswitch_tables::rule::Rule;
 
 use super::Session;
-use crate::bridge::Bridge;
-use crate::counters::counts;
-use crate::flow_tables::Tag;
-use crate::meters;
-use crate::ports::Interface;
-use crate::rule::Rule;
 
 /// How many flows are encoded at a time. Each may take 64 KiB, and the peer may never read them.
 const DUMP_SLICE: usize = 256;
@@ -52,9 +51,13 @@ impl Session {
             return self.aggregate(filter);
         }
         if matches!(query, Request::TableStats | PortStats(_) | GroupStats(_) | MeterStats(_)) {
-            self.switch.dataplane.sync();
+            self.switch.dataplane().sync();
         }
-        let state = self.switch.state.read();
+        self.switch.read(|state| self.answer_from(state, query))
+    }
+
+    fn answer_from(&self, state: &State, query: Request) -> Result<Reply, Error> {
+        use Request::{GroupStats, MeterStats, PortStats};
         let (bridge, now) = (state.bridge(self.bridge)?, self.switch.now());
         let users = |tag| bridge.flows.tagged(tag, state.version).count();
         let descs = |port| interfaces(bridge, port).map(Interface::desc).collect();
@@ -121,11 +124,12 @@ impl Session {
         if filter.table == Some(TableId::HIDDEN) {
             return Ok(Vec::new());
         }
-        self.switch.dataplane.sync();
-        let state = self.switch.state.read();
-        let flows = &state.bridge(self.bridge)?.flows;
-        flows.tlv.fit(&mut filter.matches)?;
-        flows.select(&filter, None, state.version)
+        self.switch.dataplane().sync();
+        self.switch.read(|state| {
+            let flows = &state.bridge(self.bridge)?.flows;
+            flows.tlv.fit(&mut filter.matches)?;
+            flows.select(&filter, None, state.version)
+        })
     }
 
     fn aggregate(&self, filter: FlowFilter) -> Result<Reply, Error> {

@@ -6,12 +6,9 @@ use vswitch_openflow::message::{
     Request, Role, SwitchConfig, TlvMod,
 };
 use vswitch_openflow::{Error, ErrorCode};
+use vswitch_tables::flow_tables::Tag;
 
 use super::{DEFAULT_MISS_SEND_LEN, Session, SessionKind};
-use crate::bridge::Bridge;
-use crate::flow_tables::Tag;
-use crate::rule::TablesVersion;
-use crate::state::Part;
 
 impl Session {
     /// `message` is the request as it came.
@@ -44,7 +41,7 @@ impl Session {
 
             Request::Change(change) => self.apply([change]).map_err(|(_, error)| error)?,
             Request::BundleAdd(add) => {
-                self.bundles.add(add, message, switch.dataplane.clock.real())?
+                self.bundles.add(add, message, switch.dataplane().clock.real())?
             }
             Request::BundleControl(control) => {
                 self.control_bundle(control, message)?;
@@ -56,7 +53,7 @@ impl Session {
             Request::TableMod(change) => self.table_mod(change)?,
             Request::TableFeatures(part) => self.table_features(to, part)?,
             Request::TlvMod(change) => self.tlv_mod(&change)?,
-            Request::CtFlush(flush) => switch.dataplane.conntrack.flush(&ct_filter(flush)),
+            Request::CtFlush(flush) => switch.dataplane().conntrack.flush(&ct_filter(flush)),
 
             Request::Flows(filter) => self.start_dump(to, filter)?,
             query => self.reply(to, &self.answer(query)?),
@@ -92,28 +89,16 @@ impl Session {
         Ok(())
     }
 
-    /// Changes a setting of the bridge, outside any transaction. `change` must be all or nothing.
-    pub(super) fn reconfigure(
-        &self,
-        change: impl FnOnce(&mut Bridge, TablesVersion) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let _writer = self.switch.writer.lock();
-        let mut state = self.switch.state.write();
-        let version = state.version;
-        state.bridges.get_mut(&self.bridge).map_or(Ok(()), |bridge| change(bridge, version))?;
-        self.switch.changed([Part::Topology]);
-        Ok(())
-    }
-
     fn set_config(&mut self, config: SwitchConfig) -> Result<(), Error> {
         // A tool that sets `miss_send_len` sends the fragment handling back as it read it.
-        let changes_fragments = config.fragments != self.switch.bridge(self.bridge)?.fragments;
+        let changes_fragments = config.fragments
+            != self.switch.read(|it| it.bridge(self.bridge).map(|it| it.fragments))?;
         if config.fragments == FragmentHandling::Reassemble {
             // OpenFlow 1.0 has no error for this: controllers read the setting back to find out.
             let error = ErrorCode::OFPSCFC_BAD_FLAGS.because("only ct reassembles fragments");
-            self.listeners.log_refusal(&error, self.switch.dataplane.clock.real());
+            self.listeners.log_refusal(&error, self.switch.dataplane().clock.real());
         } else if changes_fragments && self.role() != Role::Secondary {
-            self.reconfigure(|bridge, _| {
+            self.switch.edit(self.bridge, |bridge, _| {
                 bridge.fragments = config.fragments;
                 Ok(())
             })?;
@@ -139,7 +124,7 @@ impl Session {
     }
 
     fn tlv_mod(&self, change: &TlvMod) -> Result<(), Error> {
-        self.reconfigure(|bridge, version| {
+        self.switch.edit(self.bridge, |bridge, version| {
             let flows = &mut bridge.flows;
             let is_used = |index| flows.tagged(Tag::TunnelOption(index), version).next().is_some();
             flows.tlv = flows.tlv.changed(change, is_used)?;

@@ -4,9 +4,9 @@ use vswitch_openflow::message::{
     Reply, ReplyTo, Role, TABLE_COUNT, TableFeatures, TableFeaturesRequest, TableMod,
 };
 use vswitch_openflow::{Error, ErrorCode, TableId};
+use vswitch_pipeline::model::Bridge;
 
 use super::Session;
-use crate::bridge::Bridge;
 
 impl Session {
     pub(super) fn table_mod(&self, change: TableMod) -> Result<(), Error> {
@@ -15,7 +15,7 @@ impl Session {
             return Err(ErrorCode::OFPTMFC_BAD_CONFIG.because("vacancy events are not supported"));
         }
         let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id);
-        self.reconfigure(|bridge, _| {
+        self.switch.edit(self.bridge, |bridge, _| {
             for id in ids.map(TableId) {
                 bridge.flows.get_mut(id).expect("decoding checks the id").config = config;
             }
@@ -47,12 +47,14 @@ impl Session {
                     ErrorCode::OFPBRC_IS_SECONDARY.because("a secondary cannot name tables")
                 );
             }
-            self.reconfigure(|bridge, _| rename(bridge, tables, part.replace))?;
+            self.switch.edit(self.bridge, |bridge, _| rename(bridge, tables, part.replace))?;
         }
-        let bridge = self.switch.bridge(self.bridge)?;
-        let features =
-            bridge.flows.iter().map(|(id, own)| bridge.table_features(id, own)).collect();
-        drop(bridge);
+        let features = self.switch.read(|state| {
+            let bridge = state.bridge(self.bridge)?;
+            Ok::<_, Error>(
+                bridge.flows.iter().map(|(id, own)| bridge.table_features(id, own)).collect(),
+            )
+        })?;
         self.reply(to, &Reply::TableFeatures(features));
         Ok(())
     }

@@ -173,7 +173,7 @@ impl Dice {
                 let seconds = *[2, 2, 2, 301].choose(&mut self.0).unwrap();
                 sync();
                 for rig in rigs {
-                    rig.switch.dataplane.clock.warp(Duration::from_secs(seconds));
+                    rig.switch.dataplane().clock.warp(Duration::from_secs(seconds));
                     rig.switch.expire();
                 }
             }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use vswitch_ofproto::{BridgeSpec, FailMode, InterfaceKind, InterfaceSpec, SwitchSpec, TableSpec};
 use vswitch_openflow::{Field, OfPort, TableId};
 use vswitch_packet::Mac;
+use vswitch_pipeline::{BridgeSpec, FailMode, InterfaceKind, InterfaceSpec, SwitchSpec, TableSpec};
 use vswitch_rig::Rig;
 use vswitch_rig::frames::{syn, udp};
 
@@ -69,7 +69,7 @@ fn evictions_agree_with_a_plain_search() {
     let engine = &mut rig.engine(FLOW_LIMIT);
     limit(&rig, room, &[]);
     for now in 1..1500 {
-        rig.switch.dataplane.clock.warp(SECOND);
+        rig.switch.dataplane().clock.warp(SECOND);
         let new = Model {
             id: now,
             group: random.random_range(1..4),

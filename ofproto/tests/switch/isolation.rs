@@ -45,7 +45,7 @@ fn long_entries_take_more_of_the_cache() {
 fn a_port_that_sprays_syns_leaves_others_room_to_connect() {
     let rig = Rig::new(3);
     rig.flows("tcp,actions=ct(commit),output:3").unwrap();
-    rig.switch.dataplane.conntrack.set_max_connections(3200);
+    rig.switch.dataplane().conntrack.set_max_connections(3200);
     let mut engine = rig.engine(FLOW_LIMIT);
     for (port, count) in [(1, 4000), (2, 200)] {
         let syns: Vec<_> = (0..count).map(|from| syn(host(port, from), host(3, 80))).collect();

@@ -144,7 +144,7 @@ fn many_events_wait_only_for_a_controller_that_reads() {
     while deaf.deadline().is_none() && deaf.output().len() < 1 << 18 {
         deaf.poll().unwrap();
     }
-    std::thread::sleep(deaf.deadline().unwrap() - rig.switch.dataplane.clock.real());
+    std::thread::sleep(deaf.deadline().unwrap() - rig.switch.dataplane().clock.real());
     assert!(matches!(deaf.poll(), Err(SessionError::Overflowed)));
     reader.consume(1);
     reader.poll().unwrap();

@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
-use vswitch_ofproto::{BridgeCircumstances, Circumstances, Routing, SavedState};
+use vswitch_ofproto::saved::{BridgeContext, SaveContext, SavedState, restore, save};
 use vswitch_openflow::Version;
 use vswitch_openflow::message::TlvMapping;
+use vswitch_pipeline::model::Routing;
 use vswitch_rig::Rig;
 use vswitch_rig::controller::tlv_mods;
 use vswitch_rig::frames::udp;
@@ -12,12 +13,12 @@ use vswitch_rig::frames::udp;
 use crate::{FLOW_LIMIT, forward, host, ports_of};
 
 fn restart(old: &Rig, ports: u32) -> Rig {
-    let bridges = [("br0".into(), BridgeCircumstances::default())].into();
+    let bridges = [("br0".into(), BridgeContext::default())].into();
     let (date, routing) = (SystemTime::UNIX_EPOCH, Routing::default());
-    let bytes = old.switch.save(&Circumstances { database: 1, date, routing, bridges });
+    let bytes = save(&old.switch, &SaveContext { database: 1, date, routing, bridges });
     let (saved, new) = (SavedState::decode(&bytes).unwrap(), Rig::new(ports));
-    new.switch.dataplane.clock.warp(saved.clock - new.switch.dataplane.clock.now());
-    saved.bridges.into_iter().for_each(|bridge| _ = new.switch.restore(bridge).unwrap());
+    new.switch.dataplane().clock.warp(saved.clock - new.switch.dataplane().clock.now());
+    saved.bridges.into_iter().for_each(|bridge| _ = restore(&new.switch, bridge).unwrap());
     new
 }
 

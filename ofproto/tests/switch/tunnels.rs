@@ -47,7 +47,7 @@ fn packets_wait_for_an_unknown_peer_which_is_asked_for_once_a_second() {
     let request = [(UPLINK, neighbour::arp_request(OWN_MAC, OWN, PEER))];
     assert_eq!(forward(&rig, engine, 1, &frames), request);
     for expected in [&[][..], &request, &[], &request] {
-        rig.switch.dataplane.clock.warp(Duration::from_millis(500));
+        rig.switch.dataplane().clock.warp(Duration::from_millis(500));
         assert_eq!(rig.capture.during(|| rig.switch.expire()), expected);
     }
 
@@ -71,7 +71,7 @@ fn only_so_many_packets_wait_and_only_for_three_seconds() {
     (3..23).for_each(|peer| rig.receive(engine, 1, &vec![inner(peer); 64]));
     let all = 70 + 20 * 64;
     for (millis, waiting) in [(3000, 1024), (1, 0)] {
-        rig.switch.dataplane.clock.warp(Duration::from_millis(millis));
+        rig.switch.dataplane().clock.warp(Duration::from_millis(millis));
         rig.switch.expire();
         assert_eq!(dropped(), all - waiting);
     }
@@ -85,7 +85,7 @@ fn a_full_table_of_neighbours_takes_only_one_that_a_tunnel_needs() {
     let knows = |address: Ipv4Addr| rig.switch.neighbours().iter().any(|it| it.0 == address);
     for number in 0..16_400 {
         rig.switch.set_neighbour(UNDERLAY, stranger(number).into(), PEER_MAC);
-        rig.switch.dataplane.clock.warp(Duration::from_millis(1));
+        rig.switch.dataplane().clock.warp(Duration::from_millis(1));
     }
     rig.receive(engine, UPLINK, &[arp_reply(PEER_MAC)]);
     assert_eq!(

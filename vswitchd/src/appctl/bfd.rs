@@ -1,29 +1,32 @@
 //! Commands about BFD.
 
-use vswitch_ofproto::{BfdSpec, BfdStatus};
+use vswitch_protocols::{BfdStatus, Status};
 
-use super::{Command, Reply, command, say};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, command, say};
 
 pub const COMMANDS: &[Command] = &[command("bfd/show", "[interface]", 0..=1, show)];
 
-fn show(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    daemon.run_bfd();
-    let sessions = &daemon.reconciled.bfd;
+fn show(context: &mut Context, arguments: &[&str]) -> Reply {
+    context.switch.run_link_protocols();
     let mut out = String::new();
-    if let [name] = arguments {
-        let status = sessions.statuses.get(*name).ok_or("no such bfd object")?;
-        describe(&mut out, &sessions.specs[*name], status);
-        return Ok(out);
+    for (name, statuses) in context.switch.link_protocol_status() {
+        for Status::Bfd(status) in statuses {
+            match arguments {
+                [] => say!(out, "---- {} ----", name.escape_debug()),
+                [wanted] if *wanted == name => {}
+                _ => continue,
+            }
+            describe(&mut out, &status);
+        }
     }
-    for (name, status) in &sessions.statuses {
-        say!(out, "---- {} ----", name.escape_debug());
-        describe(&mut out, &sessions.specs[name], status);
+    if out.is_empty() && !arguments.is_empty() {
+        return Err("no such bfd object".to_owned());
     }
     Ok(out)
 }
 
-fn describe(out: &mut String, spec: &BfdSpec, status: &BfdStatus) {
+fn describe(out: &mut String, status: &BfdStatus) {
+    let spec = &status.spec;
     say!(out, "  Forwarding: {}", status.forwarding);
     say!(out, "  Detect Multiplier: {}", spec.multiplier);
     say!(out, "  Concatenated Path Down: {}\n", spec.path_down);

@@ -4,15 +4,14 @@ use vswitch_config::Port;
 use vswitch_ofproto::InterfaceStatus;
 use vswitch_openflow::message::PortState;
 
-use super::{Command, Reply, command, say};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, command, say};
 
 pub const COMMANDS: &[Command] = &[command("bond/show", "[port]", 0..=1, show)];
 
-fn show(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let bridges = daemon.switch.status();
+fn show(context: &mut Context, arguments: &[&str]) -> Reply {
+    let bridges = context.switch.status();
     let running: Vec<_> = bridges.iter().flat_map(|bridge| &bridge.interfaces).collect();
-    let ports = daemon.reconciled.wanted.config.bridges.iter().flat_map(|bridge| &bridge.ports);
+    let ports = context.reconciler.wanted().config.bridges.iter().flat_map(|bridge| &bridge.ports);
     let bonds = ports.filter(|port| port.interfaces.len() > 1);
     let mut out = String::new();
     for bond in bonds.filter(|bond| arguments.iter().all(|name| bond.name == *name)) {

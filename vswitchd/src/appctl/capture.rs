@@ -19,8 +19,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::WriteHalf;
 use vswitch_ofproto::Switch;
-use vswitch_ofproto::inspect::{Capture, Captured};
+use vswitch_ofproto::inspect::Capture;
 use vswitch_packet::Time;
+use vswitch_pipeline::model::Captured;
 use vswitch_report::Direction;
 
 use super::reports;
@@ -36,8 +37,9 @@ pub struct Feed {
 
 impl Feed {
     pub fn start(switch: &Arc<Switch>, request: &str) -> Result<Self, String> {
-        let capture = switch.capture(reports::request(request)?).map_err(|it| it.to_string())?;
-        let origin = wall_clock().saturating_sub(switch.dataplane.clock.real() - Time(0));
+        let capture =
+            Capture::start(switch, reports::request(request)?).map_err(|it| it.to_string())?;
+        let origin = wall_clock().saturating_sub(switch.dataplane().clock.real() - Time(0));
         Ok(Self { capture, origin })
     }
 
@@ -76,7 +78,7 @@ impl Feed {
     }
 
     fn interface(&self) -> InterfaceDescriptionBlock<'_> {
-        let request = self.capture.request();
+        let request = &self.capture.request;
         let options = vec![
             InterfaceDescriptionOption::IfName(request.port.as_str().into()),
             InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),

@@ -3,28 +3,27 @@
 use vswitch_conntrack::{Conntrack, Detail, Filter, Zone, ZoneLimit};
 
 use super::datapath::{no_more, without_datapath};
-use super::{Command, MANY, Reply, command, parse, say, silence};
-use crate::daemon::Daemon;
+use super::{Command, Context, MANY, Reply, command, parse, say, silence};
 
 pub const COMMANDS: &[Command] = &[
     command("dpctl/ct-del-limits", "[dp] zone=N1[,N2]...", 1..=2, delete_limits),
-    command("dpctl/ct-disable-tcp-seq-chk", "[dp]", 0..=1, |daemon, arguments| {
-        conntrack_alone(daemon, arguments)?.set_tcp_sequence_check(false);
+    command("dpctl/ct-disable-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
+        conntrack_alone(context, arguments)?.set_tcp_sequence_check(false);
         Ok("disabling TCP sequence checking successful".to_owned())
     }),
-    command("dpctl/ct-enable-tcp-seq-chk", "[dp]", 0..=1, |daemon, arguments| {
-        conntrack_alone(daemon, arguments)?.set_tcp_sequence_check(true);
+    command("dpctl/ct-enable-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
+        conntrack_alone(context, arguments)?.set_tcp_sequence_check(true);
         Ok("enabling TCP sequence checking successful".to_owned())
     }),
     command("dpctl/ct-get-limits", "[dp] [zone=N1[,N2]...]", 0..=2, get_limits),
-    command("dpctl/ct-get-maxconns", "[dp]", 0..=1, |daemon, arguments| {
-        Ok(conntrack_alone(daemon, arguments)?.max_connections().to_string())
+    command("dpctl/ct-get-maxconns", "[dp]", 0..=1, |context, arguments| {
+        Ok(conntrack_alone(context, arguments)?.max_connections().to_string())
     }),
-    command("dpctl/ct-get-nconns", "[dp]", 0..=1, |daemon, arguments| {
-        Ok(conntrack_alone(daemon, arguments)?.len(daemon.now()).to_string())
+    command("dpctl/ct-get-nconns", "[dp]", 0..=1, |context, arguments| {
+        Ok(conntrack_alone(context, arguments)?.len(context.switch.now()).to_string())
     }),
-    command("dpctl/ct-get-tcp-seq-chk", "[dp]", 0..=1, |daemon, arguments| {
-        let checking = conntrack_alone(daemon, arguments)?.tcp_sequence_check();
+    command("dpctl/ct-get-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
+        let checking = conntrack_alone(context, arguments)?.tcp_sequence_check();
         Ok(format!("TCP sequence checking: {}", if checking { "enabled" } else { "disabled" }))
     }),
     command("dpctl/ct-set-limits", "[dp] [default=L] [zone=N,limit=L]...", 1..=MANY, set_limits),
@@ -38,13 +37,13 @@ pub const COMMANDS: &[Command] = &[
     ),
 ];
 
-fn conntrack(daemon: &Daemon) -> &Conntrack {
-    &daemon.switch.dataplane.conntrack
+fn conntrack<'a>(context: &'a Context) -> &'a Conntrack {
+    &context.switch.dataplane().conntrack
 }
 
 /// For commands that take nothing but the datapath's name.
-fn conntrack_alone<'a>(daemon: &'a Daemon, arguments: &[&str]) -> Result<&'a Conntrack, String> {
-    no_more(without_datapath(arguments)).map(|()| conntrack(daemon))
+fn conntrack_alone<'a>(context: &'a Context, arguments: &[&str]) -> Result<&'a Conntrack, String> {
+    no_more(without_datapath(arguments)).map(|()| conntrack(context))
 }
 
 fn parse_zone(text: &str) -> Result<Zone, String> {
@@ -68,7 +67,7 @@ fn parse_zones(arguments: &[&str]) -> Result<Vec<Zone>, String> {
     }
 }
 
-fn dump(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn dump(context: &mut Context, arguments: &[&str]) -> Reply {
     let (mut detail, mut rest) = (Detail { more: false, statistics: false }, Vec::new());
     for &argument in arguments {
         match argument {
@@ -80,23 +79,23 @@ fn dump(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     let (zone, rest) = split_zone(without_datapath(&rest))?;
     no_more(rest)?;
     let mut out = String::new();
-    for connection in conntrack(daemon).dump(zone, daemon.now()) {
+    for connection in conntrack(context).dump(zone, context.switch.now()) {
         say!(out, "{}", connection.display(detail));
     }
     Ok(out)
 }
 
-fn flush(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn flush(context: &mut Context, arguments: &[&str]) -> Reply {
     let (zone, tuples) = split_zone(without_datapath(arguments))?;
     no_more(tuples.get(2..).unwrap_or_default())?;
     let tuple = |index: usize| tuples.get(index).copied().unwrap_or_default();
     let filter = Filter::parse(zone, tuple(0), tuple(1)).map_err(|error| error.to_string())?;
-    conntrack(daemon).flush(&filter);
+    conntrack(context).flush(&filter);
     silence()
 }
 
-fn get_limits(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let (conntrack, now) = (conntrack(daemon), daemon.now());
+fn get_limits(context: &mut Context, arguments: &[&str]) -> Reply {
+    let (conntrack, now) = (conntrack(context), context.switch.now());
     let limits = match without_datapath(arguments) {
         [] => conntrack.zone_limits(now),
         zones => parse_zones(zones)?.into_iter().map(|it| conntrack.zone_limit(it, now)).collect(),
@@ -108,13 +107,13 @@ fn get_limits(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn set_limits(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn set_limits(context: &mut Context, arguments: &[&str]) -> Reply {
     let limits: Result<Vec<_>, _> =
         without_datapath(arguments).iter().map(|it| parse_limit(it)).collect();
     for (zone, limit) in limits? {
         match zone {
-            Some(zone) => conntrack(daemon).set_zone_limit(zone, limit),
-            None => conntrack(daemon).set_default_zone_limit(limit),
+            Some(zone) => conntrack(context).set_zone_limit(zone, limit),
+            None => conntrack(context).set_default_zone_limit(limit),
         }
     }
     silence()
@@ -135,15 +134,15 @@ fn parse_limit(text: &str) -> Result<(Option<Zone>, u32), String> {
     }
 }
 
-fn delete_limits(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn delete_limits(context: &mut Context, arguments: &[&str]) -> Reply {
     let zones = parse_zones(without_datapath(arguments))?;
-    zones.into_iter().for_each(|zone| conntrack(daemon).delete_zone_limit(zone));
+    zones.into_iter().for_each(|zone| conntrack(context).delete_zone_limit(zone));
     silence()
 }
 
-fn set_max_connections(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn set_max_connections(context: &mut Context, arguments: &[&str]) -> Reply {
     let (max, rest) = arguments.split_last().expect("the table requires an argument");
-    let conntrack = conntrack_alone(daemon, rest)?;
+    let conntrack = conntrack_alone(context, rest)?;
     match max.parse() {
         Ok(max) if max <= Conntrack::CAPACITY => conntrack.set_max_connections(max),
         _ => {

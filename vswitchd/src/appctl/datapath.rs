@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering;
 
 use vswitch_config::InterfaceType;
 use vswitch_dataplane::{CacheStats, DpPort, Tally};
-use vswitch_ofproto::{InterfaceKind, InterfaceSpec};
+use vswitch_pipeline::{InterfaceKind, InterfaceSpec};
 
-use super::{Command, Reply, command, say, silence};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, command, say, silence};
 use crate::features::FEATURES;
 use crate::reconcile::interfaces;
 
@@ -43,19 +42,19 @@ pub fn no_more(arguments: &[&str]) -> Result<(), String> {
     }
 }
 
-fn datapath_name(daemon: &Daemon) -> String {
-    let mut kinds = daemon.reconciled.wanted.config.bridges.iter().map(|it| &*it.datapath_type);
+fn datapath_name(context: &Context) -> String {
+    let mut kinds = context.reconciler.wanted().config.bridges.iter().map(|it| &*it.datapath_type);
     let kind = kinds.next().filter(|kind| !kind.is_empty()).unwrap_or("system");
     format!("{kind}@ovs-{kind}")
 }
 
-fn sync(daemon: &mut Daemon, _: &[&str]) -> Reply {
-    daemon.switch.dataplane.sync();
+fn sync(context: &mut Context, _: &[&str]) -> Reply {
+    context.switch.dataplane().sync();
     silence()
 }
 
-fn cache_total(daemon: &Daemon, count: fn(&CacheStats) -> u64) -> u64 {
-    daemon.switch.dataplane.cache_stats().iter().map(count).sum()
+fn cache_total(context: &Context, count: fn(&CacheStats) -> u64) -> u64 {
+    context.switch.dataplane().cache_stats().iter().map(count).sum()
 }
 
 pub fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
@@ -67,9 +66,9 @@ pub fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
 }
 
 /// The type of each interface that has a valid one, and its options as the database has them.
-fn interface_types(daemon: &Daemon) -> HashMap<&str, (InterfaceType, String)> {
-    let db = daemon.database.read();
-    let all = daemon.reconciled.wanted.config.bridges.iter().flat_map(interfaces);
+fn interface_types<'a>(context: &'a Context) -> HashMap<&'a str, (InterfaceType, String)> {
+    let db = context.database.read();
+    let all = context.reconciler.wanted().config.bridges.iter().flat_map(interfaces);
     let described = all.filter_map(|interface| {
         let row = db.row("Interface", interface.uuid);
         let options = row.into_iter().flat_map(|row| row.get("options").string_pairs());
@@ -80,17 +79,17 @@ fn interface_types(daemon: &Daemon) -> HashMap<&str, (InterfaceType, String)> {
     described.collect()
 }
 
-fn list_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {
+fn list_bridges(context: &mut Context, _: &[&str]) -> Reply {
     let mut out = String::new();
-    daemon.reconciled.spec.bridges.iter().for_each(|it| say!(out, "{}", it.name.escape_debug()));
+    context.reconciler.spec().bridges.iter().for_each(|it| say!(out, "{}", it.name.escape_debug()));
     Ok(out)
 }
 
-fn show_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {
-    let (hits, misses) = (cache_total(daemon, |it| it.hits), cache_total(daemon, |it| it.misses));
-    let mut out = format!("{}: hit:{hits} missed:{misses}\n", datapath_name(daemon));
-    let types = interface_types(daemon);
-    for bridge in &daemon.reconciled.spec.bridges {
+fn show_bridges(context: &mut Context, _: &[&str]) -> Reply {
+    let (hits, misses) = (cache_total(context, |it| it.hits), cache_total(context, |it| it.misses));
+    let mut out = format!("{}: hit:{hits} missed:{misses}\n", datapath_name(context));
+    let types = interface_types(context);
+    for bridge in &context.reconciler.spec().bridges {
         say!(out, "  {}:", bridge.name.escape_debug());
         let mut members: Vec<_> = bridge.ports.iter().flat_map(|port| &port.interfaces).collect();
         members.sort_by_key(|member| &member.name);
@@ -105,23 +104,23 @@ fn show_bridges(daemon: &mut Daemon, _: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn show_ports(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn show_ports(context: &mut Context, arguments: &[&str]) -> Reply {
     let (flags, rest): (Vec<&str>, Vec<&str>) =
         arguments.iter().partition(|it| matches!(**it, "-s" | "--statistics"));
     no_more(without_datapath(&rest))?;
-    daemon.switch.dataplane.sync();
-    let (hits, misses) = (cache_total(daemon, |it| it.hits), cache_total(daemon, |it| it.misses));
-    let mut out = format!("{}:\n", datapath_name(daemon));
+    context.switch.dataplane().sync();
+    let (hits, misses) = (cache_total(context, |it| it.hits), cache_total(context, |it| it.misses));
+    let mut out = format!("{}:\n", datapath_name(context));
     // A miss is translated where it happens, so there is no queue in which to lose it.
     say!(out, "  lookups: hit:{hits} missed:{misses} lost:0");
-    say!(out, "  flows: {}", cache_total(daemon, |it| it.entries as u64));
+    say!(out, "  flows: {}", cache_total(context, |it| it.entries as u64));
 
-    let types = interface_types(daemon);
-    let ports = daemon.reconciled.spec.bridges.iter().flat_map(|bridge| &bridge.ports);
+    let types = interface_types(context);
+    let ports = context.reconciler.spec().bridges.iter().flat_map(|bridge| &bridge.ports);
     let members = ports.flat_map(|port| &port.interfaces);
     let kinds: HashMap<_, _> =
         members.filter_map(|it| Some((data_plane_port(it)?, types[it.name.as_str()].0))).collect();
-    for port in daemon.switch.dataplane.ports() {
+    for port in context.switch.dataplane().ports() {
         let kind = match kinds.get(&port.number) {
             None => continue,
             Some(InterfaceType::System) => String::new(),
@@ -139,11 +138,11 @@ fn show_ports(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn show_drops(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn show_drops(context: &mut Context, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
-    daemon.switch.dataplane.sync();
+    context.switch.dataplane().sync();
     let mut out = String::new();
-    for port in daemon.switch.dataplane.ports() {
+    for port in context.switch.dataplane().ports() {
         let name = port.name.escape_debug().to_string();
         port.drops.iter().for_each(|(reason, count)| say!(out, "{name} {} {count}", reason.name()));
         match port.malformed.load(Ordering::Relaxed) {
@@ -154,11 +153,11 @@ fn show_drops(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn show_threads(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn show_threads(context: &mut Context, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
-    let cpus = &daemon.reconciled.wanted.config.pmd_cpus;
+    let cpus = &context.reconciler.wanted().config.pmd_cpus;
     let mut out = String::new();
-    for (index, stats) in daemon.switch.dataplane.cache_stats().into_iter().enumerate() {
+    for (index, stats) in context.switch.dataplane().cache_stats().into_iter().enumerate() {
         let CacheStats { hits, misses, entries, masks, tables } = stats;
         let place = cpus.get(index).map_or("unpinned".to_owned(), |cpu| format!("core_id {cpu}"));
         say!(out, "pmd thread {place}:");
@@ -168,10 +167,10 @@ fn show_threads(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn show_features(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    super::bridge(daemon, arguments[0])?;
+fn show_features(context: &mut Context, arguments: &[&str]) -> Reply {
+    super::bridge(context, arguments[0])?;
     let mut out = String::new();
     FEATURES.iter().for_each(|it| say!(out, "{}: {}", it.title, it.support.in_appctl()));
-    say!(out, "Max VLAN headers: {}", daemon.reconciled.wanted.config.vlan_limit);
+    say!(out, "Max VLAN headers: {}", context.reconciler.wanted().config.vlan_limit);
     Ok(out)
 }

@@ -3,55 +3,58 @@
 use std::time::Duration;
 
 use vswitch_dataplane::Dummy;
-use vswitch_ofproto::Address;
 use vswitch_packet::Pool;
+use vswitch_pipeline::model::Address;
 
-use super::routing::{parse_network, reroute};
-use super::{Command, MANY, Reply, command, ok, parse, silence};
-use crate::daemon::Daemon;
+use super::routing::parse_network;
+use super::{Command, Context, Followup, MANY, Reply, command, parse, reconcile, silence};
 
 /// Nothing else is served during a warp.
 const MAX_WARP_STEPS: u64 = 100_000;
 
 pub const COMMANDS: &[Command] = &[
-    command("netdev-dummy/ip4addr", "netdev ipaddr/mask-prefix-len", 2..=2, |daemon, arguments| {
-        add_address(daemon, arguments, true)
-    }),
-    command("netdev-dummy/ip6addr", "netdev ip6addr/prefix-len", 2..=2, |daemon, arguments| {
-        add_address(daemon, arguments, false)
+    command(
+        "netdev-dummy/ip4addr",
+        "netdev ipaddr/mask-prefix-len",
+        2..=2,
+        |context, arguments| add_address(context, arguments, true),
+    ),
+    command("netdev-dummy/ip6addr", "netdev ip6addr/prefix-len", 2..=2, |context, arguments| {
+        add_address(context, arguments, false)
     }),
     command("netdev-dummy/receive", "name packet [--len packet_len]...", 2..=MANY, receive),
     command("netdev-dummy/set-admin-state", "[netdev] up|down", 1..=2, set_admin_state),
-    command("time/stop", "", 0..=0, |daemon, _| {
-        daemon.switch.dataplane.clock.stop();
+    command("time/stop", "", 0..=0, |context, _| {
+        context.switch.dataplane().clock.stop();
         silence()
     }),
     command("time/warp", "[large_msecs] msecs", 1..=2, warp),
 ];
 
-fn dummy<'a>(daemon: &'a Daemon, name: &str) -> Result<&'a Dummy, String> {
-    let device = daemon.devices.get(name).and_then(Result::ok);
+fn dummy<'a>(context: &'a Context, name: &str) -> Result<&'a Dummy, String> {
+    let device = context.reconciler.devices().get(name).and_then(Result::ok);
     device.and_then(|device| device.dummy()).ok_or_else(|| "no such dummy netdev".to_owned())
 }
 
-fn add_address(daemon: &mut Daemon, arguments: &[&str], ipv4: bool) -> Reply {
-    dummy(daemon, arguments[0])?;
+fn add_address(context: &mut Context, arguments: &[&str], ipv4: bool) -> Reply {
+    dummy(context, arguments[0])?;
     let address =
         Address { device: arguments[0].to_owned(), network: parse_network(arguments[1])? };
     if address.network.addr().is_ipv4() != ipv4 {
         return Err(format!("{} is of the other address family", address.network));
     }
-    let addresses = &mut daemon.routes.user.addresses;
-    addresses.retain(|old| *old != address);
-    addresses.push(address);
-    reroute(daemon)
+    context.host.edit_user_routing(|routing| {
+        routing.addresses.retain(|old| *old != address);
+        routing.addresses.push(address);
+    });
+    reconcile(context)
 }
 
-fn receive(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let dummy = dummy(daemon, arguments[0])?;
+fn receive(context: &mut Context, arguments: &[&str]) -> Reply {
+    let dummy = dummy(context, arguments[0])?;
     for frame in parse_frames(&arguments[1..])? {
         dummy.inject(frame).map_err(|error| error.to_string())?;
-        daemon.switch.dataplane.sync();
+        context.switch.dataplane().sync();
     }
     silence()
 }
@@ -77,7 +80,7 @@ fn parse_frames(mut words: &[&str]) -> Result<Vec<Vec<u8>>, String> {
     Ok(frames)
 }
 
-fn set_admin_state(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn set_admin_state(context: &mut Context, arguments: &[&str]) -> Reply {
     let (state, named) = arguments.split_last().expect("the table requires an argument");
     let up = match state.to_ascii_lowercase().as_str() {
         "up" => true,
@@ -85,33 +88,25 @@ fn set_admin_state(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
         _ => return Err("Invalid Admin State".to_owned()),
     };
     let names = match named {
-        [name] => dummy(daemon, name).map(|_| vec![(*name).to_owned()])?,
+        [name] => dummy(context, name).map(|_| vec![(*name).to_owned()])?,
         _ => {
-            let all = daemon.switch.dataplane.ports().into_iter().map(|port| port.name.clone());
-            all.filter(|name| dummy(daemon, name).is_ok()).collect()
+            let all = context.switch.dataplane().ports().into_iter().map(|port| port.name.clone());
+            all.filter(|name| dummy(context, name).is_ok()).collect()
         }
     };
-    daemon.admin_requests.lock().extend(names.into_iter().map(|name| (name, up)));
-    daemon.reconcile();
-    ok()
+    names.into_iter().for_each(|name| context.reconciler.request_admin_state(name, up));
+    reconcile(context)
 }
 
 /// Moves the clock by the first argument, in steps of the last.
-fn warp(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn warp(context: &mut Context, arguments: &[&str]) -> Reply {
     let millis = |text: &str| text.parse().ok().filter(|&it: &u64| it > 0).ok_or("invalid MSECS");
-    let (mut left, step) = (millis(arguments[0])?, millis(arguments[arguments.len() - 1])?);
-    if left / step > MAX_WARP_STEPS {
+    let (total, step) = (millis(arguments[0])?, millis(arguments[arguments.len() - 1])?);
+    if total / step > MAX_WARP_STEPS {
         return Err(format!("a warp may have at most {MAX_WARP_STEPS} steps"));
     }
-    // What has been forwarded must be credited to the time at which it was.
-    daemon.switch.dataplane.sync();
-    while left > 0 {
-        let step = step.min(left);
-        left -= step;
-        daemon.switch.dataplane.clock.warp(Duration::from_millis(step));
-        daemon.switch.sweep_connections();
-        daemon.keep_time();
-    }
+    let [total, step] = [total, step].map(Duration::from_millis);
+    context.followup = Some(Followup::Warp { total, step });
     Ok("warped".to_owned())
 }
 

@@ -1,11 +1,10 @@
 //! Commands about the addresses that NORMAL has learned.
 
-use vswitch_ofproto::Station;
 use vswitch_openflow::OfPort;
 use vswitch_packet::Mac;
+use vswitch_pipeline::model::Station;
 
-use super::{Command, Reply, bridge, command, parse, say, silence};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, bridge, command, parse, say, silence};
 
 const MAX_VLAN: u16 = 4095;
 
@@ -24,34 +23,34 @@ fn parse_station(vlan: &str, mac: &str) -> Result<(u16, Mac), String> {
     }
 }
 
-fn add(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let (bridge, port) = (&bridge(daemon, arguments[0])?.name, arguments[1]);
+fn add(context: &mut Context, arguments: &[&str]) -> Reply {
+    let (bridge, port) = (&bridge(context, arguments[0])?.name, arguments[1]);
     let (vlan, mac) = parse_station(arguments[2], arguments[3])?;
-    if !daemon.switch.add_static_station(bridge, port, vlan, mac) {
+    if !context.switch.add_static_station(bridge, port, vlan, mac) {
         return Err("could not add static mac entry: no such port".to_owned());
     }
     silence()
 }
 
-fn delete(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let bridge = &bridge(daemon, arguments[0])?.name;
+fn delete(context: &mut Context, arguments: &[&str]) -> Reply {
+    let bridge = &bridge(context, arguments[0])?.name;
     let (vlan, mac) = parse_station(arguments[1], arguments[2])?;
-    if !daemon.switch.remove_station(bridge, vlan, mac) {
+    if !context.switch.remove_station(bridge, vlan, mac) {
         return Err("could not find static mac entry".to_owned());
     }
     silence()
 }
 
-fn flush(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let bridge = arguments.first().map(|name| bridge(daemon, name)).transpose()?;
-    let flushed = daemon.switch.flush_stations(bridge.map(|bridge| bridge.name.as_str()));
+fn flush(context: &mut Context, arguments: &[&str]) -> Reply {
+    let bridge = arguments.first().map(|name| bridge(context, name)).transpose()?;
+    let flushed = context.switch.flush_stations(bridge.map(|bridge| bridge.name.as_str()));
     flushed.map_err(|error| error.to_string())?;
     Ok("table successfully flushed".to_owned())
 }
 
-fn show(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let bridge = &bridge(daemon, arguments[0])?.name;
-    let stations = daemon.switch.stations(bridge).map_err(|error| error.to_string())?;
+fn show(context: &mut Context, arguments: &[&str]) -> Reply {
+    let bridge = &bridge(context, arguments[0])?.name;
+    let stations = context.switch.stations(bridge).map_err(|error| error.to_string())?;
     let mut out = " port  VLAN  MAC                Age\n".to_owned();
     for Station { port, vlan, mac, age } in stations {
         let port = if port == OfPort::LOCAL { "LOCAL".to_owned() } else { port.0.to_string() };

@@ -4,6 +4,7 @@ mod bfd;
 mod bonds;
 mod capture;
 mod conntrack;
+mod context;
 mod datapath;
 mod dummy;
 mod fdb;
@@ -16,10 +17,9 @@ mod trace;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+pub use context::{Context, Exit, Followup};
 pub use service::{Request, serve_client};
-use vswitch_ofproto::BridgeSpec;
-
-use crate::daemon::Daemon;
+use vswitch_pipeline::BridgeSpec;
 
 /// The output, or the error.
 type Reply = Result<String, String>;
@@ -31,14 +31,14 @@ struct Command {
     usage: &'static str,
     /// How many arguments `run` can rely on.
     arguments: RangeInclusive<usize>,
-    run: fn(&mut Daemon, &[&str]) -> Reply,
+    run: fn(&mut Context, &[&str]) -> Reply,
 }
 
 const fn command(
     name: &'static str,
     usage: &'static str,
     arguments: RangeInclusive<usize>,
-    run: fn(&mut Daemon, &[&str]) -> Reply,
+    run: fn(&mut Context, &[&str]) -> Reply,
 ) -> Command {
     Command { name, usage, arguments, run }
 }
@@ -55,13 +55,13 @@ const TABLES: &[&[Command]] = &[
     trace::COMMANDS,
 ];
 
-fn commands(daemon: &Daemon) -> impl Iterator<Item = &'static Command> + use<> {
-    let for_tests = daemon.enable_dummy.then_some(dummy::COMMANDS);
+fn commands(context: &Context) -> impl Iterator<Item = &'static Command> + use<> {
+    let for_tests = context.enable_dummy.then_some(dummy::COMMANDS);
     TABLES.iter().copied().chain(for_tests).flatten()
 }
 
-fn execute(daemon: &mut Daemon, name: &str, arguments: &[&str]) -> Reply {
-    let Some(command) = commands(daemon).find(|command| command.name == name) else {
+fn execute(context: &mut Context, name: &str, arguments: &[&str]) -> Reply {
+    let Some(command) = commands(context).find(|command| command.name == name) else {
         return Err(format!(
             "{name:?} is not a valid command (use \"list-commands\" to see a list of valid commands)"
         ));
@@ -70,12 +70,12 @@ fn execute(daemon: &mut Daemon, name: &str, arguments: &[&str]) -> Reply {
     match arguments.len() {
         len if len < least => Err(format!("{name:?} command requires at least {least} arguments")),
         len if len > most => Err(format!("{name:?} command takes at most {most} arguments")),
-        _ => (command.run)(daemon, arguments),
+        _ => (command.run)(context, arguments),
     }
 }
 
-fn bridge<'a>(daemon: &'a Daemon, name: &str) -> Result<&'a BridgeSpec, String> {
-    let mut bridges = daemon.reconciled.spec.bridges.iter();
+fn bridge<'a>(context: &'a Context, name: &str) -> Result<&'a BridgeSpec, String> {
+    let mut bridges = context.reconciler.spec().bridges.iter();
     bridges.find(|bridge| bridge.name == name).ok_or_else(|| "no such bridge".to_owned())
 }
 
@@ -86,6 +86,12 @@ fn parse<T: FromStr>(text: &str, what: &str) -> Result<T, String> {
 
 fn ok() -> Reply {
     Ok("OK".to_owned())
+}
+
+/// The reply of a command whose change takes a pass of the reconciler.
+fn reconcile(context: &mut Context) -> Reply {
+    context.followup = Some(Followup::Reconcile);
+    ok()
 }
 
 fn silence() -> Reply {

@@ -1,7 +1,6 @@
 //! Commands about the daemon itself.
 
-use super::{Command, MANY, Reply, command, say, silence};
-use crate::daemon::{Daemon, Exit};
+use super::{Command, Context, Exit, Followup, MANY, Reply, command, say, silence};
 use crate::{OVS_VERSION, VERSION};
 
 pub const COMMANDS: &[Command] = &[
@@ -11,36 +10,36 @@ pub const COMMANDS: &[Command] = &[
     command("version", "", 0..=0, |_, _| {
         Ok(format!("ovs-vswitchd (Open vSwitch) {OVS_VERSION}\nvswitchd {VERSION}"))
     }),
-    command("vlog/list", "", 0..=0, |daemon, _| Ok(daemon.log.list())),
+    command("vlog/list", "", 0..=0, |context, _| Ok(context.log.list())),
     command("vlog/set", "[module][:destination][:level]...", 0..=MANY, set_log),
 ];
 
-fn exit(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    daemon.exit = Some(match arguments {
+fn exit(context: &mut Context, arguments: &[&str]) -> Reply {
+    context.followup = Some(Followup::Exit(match arguments {
         [] => Exit::Plain,
         ["--cleanup"] => Exit::Cleanup,
         _ => return Err(format!("unknown option {:?}", arguments[0])),
-    });
+    }));
     silence()
 }
 
-fn list_commands(daemon: &mut Daemon, _: &[&str]) -> Reply {
-    let mut commands: Vec<_> = super::commands(daemon).collect();
+fn list_commands(context: &mut Context, _: &[&str]) -> Reply {
+    let mut commands: Vec<_> = super::commands(context).collect();
     commands.sort_by_key(|command| command.name);
     let mut out = "The available commands are:\n".to_owned();
     commands.iter().for_each(|it| say!(out, "  {:<23} {}", it.name, it.usage));
     Ok(out)
 }
 
-fn compact(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn compact(context: &mut Context, arguments: &[&str]) -> Reply {
     if arguments.iter().any(|&name| name != vswitch_config::DATABASE) {
         return Err("no database by that name".to_owned());
     }
-    daemon.database.compact().map_err(|error| error.to_string())?;
+    context.database.compact().map_err(|error| error.to_string())?;
     silence()
 }
 
-fn set_log(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    daemon.log.set(if arguments.is_empty() { &["dbg"] } else { arguments })?;
+fn set_log(context: &mut Context, arguments: &[&str]) -> Reply {
+    context.log.set(if arguments.is_empty() { &["dbg"] } else { arguments })?;
     silence()
 }

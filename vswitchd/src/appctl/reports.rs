@@ -3,16 +3,19 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use vswitch_conntrack::{Connection, Flow, Helper, Transport, Zone};
+use vswitch_ofproto::inspect::{self};
 use vswitch_report::{self as report, Tuple, command as name};
 
-use super::{Command, Reply, command, parse};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, command, parse};
 
 pub const COMMANDS: &[Command] = &[
     command(name::CONNECTIONS, "[zone]", 0..=1, connections),
-    command(name::DROPS, "", 0..=0, |daemon, _| json(&daemon.switch.drops())),
-    command(name::TRACE, "json", 1..=1, |daemon, arguments| {
-        json(&daemon.switch.follow(&request(arguments[0])?).map_err(|error| error.to_string())?)
+    command(name::DROPS, "", 0..=0, |context, _| json(&inspect::drops(context.switch))),
+    command(name::TRACE, "json", 1..=1, |context, arguments| {
+        json(
+            &inspect::trace_packet(context.switch, &request(arguments[0])?)
+                .map_err(|error| error.to_string())?,
+        )
     }),
 ];
 
@@ -24,9 +27,9 @@ pub fn request<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_str(text).map_err(|error| format!("bad request: {error}"))
 }
 
-fn connections(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn connections(context: &mut Context, arguments: &[&str]) -> Reply {
     let zone = arguments.first().map(|zone| parse(zone, "zone").map(Zone)).transpose()?;
-    let all = daemon.switch.dataplane.conntrack.dump(zone, daemon.now());
+    let all = context.switch.dataplane().conntrack.dump(zone, context.switch.now());
     let mut all: Vec<_> = all.into_iter().map(connection).collect();
     all.sort_unstable();
     json(&all)

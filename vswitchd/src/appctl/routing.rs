@@ -3,10 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use vswitch_ofproto::Route;
+use vswitch_pipeline::model::Route;
 
-use super::{Command, Reply, command, ok, parse, say};
-use crate::daemon::Daemon;
+use super::{Command, Context, Reply, command, ok, parse, reconcile, say};
 
 pub const COMMANDS: &[Command] = &[
     command("ovs/route/add", "ip_addr/prefix_len out_br_name [gw]", 2..=3, add_route),
@@ -25,69 +24,64 @@ pub fn parse_network(text: &str) -> Result<IpNet, String> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| parse(text, "address or prefix"))
 }
 
-/// Puts a change to the user's routing into effect.
-pub fn reroute(daemon: &mut Daemon) -> Reply {
-    daemon.follow_routes();
-    daemon.reconcile();
-    ok()
-}
-
-fn add_route(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn add_route(context: &mut Context, arguments: &[&str]) -> Reply {
     let (destination, device) = (parse_network(arguments[0])?.trunc(), arguments[1].to_owned());
     let gateway = arguments.get(2).map(|text| parse::<IpAddr>(text, "gateway")).transpose()?;
     if gateway.is_some_and(|gateway| gateway.is_ipv4() != destination.addr().is_ipv4()) {
         return Err("the gateway must be of the prefix's address family".to_owned());
     }
     let route = Route { destination, device, gateway, source: None, metric: 0 };
-    if source(daemon, &route).is_none() {
+    if source(context, &route).is_none() {
         let device = &route.device;
         return Err(format!("Error while inserting route: {device:?} has no address to send from"));
     }
-    let routes = &mut daemon.routes.user.routes;
-    routes.retain(|old| old.destination != destination);
-    routes.push(route);
-    reroute(daemon)
+    context.host.edit_user_routing(|routing| {
+        routing.routes.retain(|old| old.destination != destination);
+        routing.routes.push(route);
+    });
+    reconcile(context)
 }
 
-fn delete_route(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
-    let (destination, routes) =
-        (parse_network(arguments[0])?.trunc(), &mut daemon.routes.user.routes);
-    let index = routes.iter().position(|route| route.destination == destination);
-    routes.remove(index.ok_or("Not found")?);
-    reroute(daemon)
+fn delete_route(context: &mut Context, arguments: &[&str]) -> Reply {
+    let destination = parse_network(arguments[0])?.trunc();
+    let mut routes = context.host.user_routing().routes.iter();
+    let index = routes.position(|route| route.destination == destination).ok_or("Not found")?;
+    context.host.edit_user_routing(|routing| drop(routing.routes.remove(index)));
+    reconcile(context)
 }
 
-fn source(daemon: &Daemon, route: &Route) -> Option<IpAddr> {
-    daemon.routes.all.source(route, route.gateway.unwrap_or(route.destination.addr()))
+fn source(context: &Context, route: &Route) -> Option<IpAddr> {
+    context.host.routes().source(route, route.gateway.unwrap_or(route.destination.addr()))
 }
 
-fn show_routes(daemon: &mut Daemon, _: &[&str]) -> Reply {
+fn show_routes(context: &mut Context, _: &[&str]) -> Reply {
     let mut out = "Route Table:\n".to_owned();
-    for (index, route) in daemon.routes.all.routes.iter().enumerate() {
-        let origin = if index < daemon.routes.user.routes.len() { "User" } else { "Cached" };
+    for (index, route) in context.host.routes().routes.iter().enumerate() {
+        let origin =
+            if index < context.host.user_routing().routes.len() { "User" } else { "Cached" };
         let gateway = route.gateway.map(|ip| format!(" GW {ip}")).unwrap_or_default();
-        let source = source(daemon, route).map(|ip| format!(" SRC {ip}")).unwrap_or_default();
+        let source = source(context, route).map(|ip| format!(" SRC {ip}")).unwrap_or_default();
         let (destination, device) = (route.destination, route.device.escape_debug());
         say!(out, "{origin}: {destination} dev {device}{gateway}{source}");
     }
     Ok(out)
 }
 
-fn set_neighbour(daemon: &mut Daemon, arguments: &[&str]) -> Reply {
+fn set_neighbour(context: &mut Context, arguments: &[&str]) -> Reply {
     let (ip, mac) = (parse(arguments[1], "IP address")?, parse(arguments[2], "MAC address")?);
-    if !daemon.switch.set_neighbour(arguments[0], ip, mac) {
+    if !context.switch.set_neighbour(arguments[0], ip, mac) {
         return Err("no such bridge".to_owned());
     }
     ok()
 }
 
-fn flush_neighbours(daemon: &mut Daemon, _: &[&str]) -> Reply {
-    daemon.switch.flush_neighbours();
+fn flush_neighbours(context: &mut Context, _: &[&str]) -> Reply {
+    context.switch.flush_neighbours();
     ok()
 }
 
-fn show_neighbours(daemon: &mut Daemon, _: &[&str]) -> Reply {
-    let mut neighbours = daemon.switch.neighbours();
+fn show_neighbours(context: &mut Context, _: &[&str]) -> Reply {
+    let mut neighbours = context.switch.neighbours();
     neighbours.sort();
     let mut out = format!("{:<46}{:<20}Bridge\n{}\n", "IP", "MAC", "=".repeat(74));
     neighbours

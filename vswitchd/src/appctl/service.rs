@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -17,43 +17,42 @@ use vswitch_ovsdb::jsonrpc::{Decoder, Message};
 use vswitch_report::command;
 
 use super::capture::Feed;
-use super::{Reply, reports, silence};
-use crate::daemon::Daemon;
-use crate::listener::LINGER;
+use super::{Context, Reply, reports, silence};
+use crate::net::listener::CLOSE_TIMEOUT;
 
 const MAX_REQUEST_LEN: usize = 4 << 20;
 const MAX_REQUEST_MEMORY: usize = 16 << 20;
 const READ_SIZE: usize = 16 << 10;
 /// Requests and replies beyond this length are rationed, which bounds what clients can cost.
 const LONG: usize = 128 << 10;
-/// The room for long replies that are read at leisure. A longer reply takes all of it.
-const LEISURE_ROOM: usize = 32 << 20;
+/// The room for long replies that their clients have yet to read. A longer reply takes all of it.
+const REPLY_MEMORY: usize = 32 << 20;
 /// How long a client may take over each [`LONG`] bytes of a reply that found no room.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 static LONG_REQUESTS: Semaphore = Semaphore::const_new(4);
-static LEISURE: Semaphore = Semaphore::const_new(LEISURE_ROOM);
+static UNREAD_REPLIES: Semaphore = Semaphore::const_new(REPLY_MEMORY);
 /// Held while a command runs, and until its reply is delivered if that found no room.
 static TURN: Mutex<()> = Mutex::const_new(());
 
 /// What a client needs of the daemon's main loop.
 pub struct Request {
-    errand: Box<dyn FnOnce(&mut Daemon)>,
+    work_item: Box<dyn FnOnce(&mut Context)>,
     /// Closes once the reply has been written.
     delivered: oneshot::Receiver<()>,
 }
 
 impl Request {
     /// Runs the command. The future may be awaited, to let the reply reach the client.
-    pub fn answer(self, daemon: &mut Daemon) -> impl Future<Output = ()> + use<> {
-        (self.errand)(daemon);
-        async move { drop(timeout(LINGER, self.delivered).await) }
+    pub fn answer(self, context: &mut Context) -> impl Future<Output = ()> + use<> {
+        (self.work_item)(context);
+        async move { drop(timeout(CLOSE_TIMEOUT, self.delivered).await) }
     }
 }
 
 pub async fn serve_client(stream: UnixStream, daemon: mpsc::Sender<Request>) {
     let client = Client { stream, daemon, delivering: None, sampler: Sampler::default() };
-    match client.converse().await {
+    match client.serve().await {
         Ok(()) => {}
         Err(error) if error.is::<io::Error>() => debug!("appctl client: {error}"),
         Err(error) => warn!("dropping an appctl client: {error}"),
@@ -68,7 +67,7 @@ struct Client {
 }
 
 impl Client {
-    async fn converse(mut self) -> Result<()> {
+    async fn serve(mut self) -> Result<()> {
         let mut decoder = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
         let (mut input, mut long_request) = (vec![0; READ_SIZE], None);
         loop {
@@ -77,7 +76,7 @@ impl Client {
                     anyhow::bail!("expected a request");
                 };
                 let turn = TURN.lock().await;
-                let (reply, capture) = self.obey(method, params).await?;
+                let (reply, capture) = self.run_command(method, params).await?;
                 let mut output = Vec::new();
                 Message::Reply { id, result: reply.map(lines).map_err(lines) }.encode(&mut output);
                 deliver(&mut self.stream, output, turn).await?;
@@ -99,7 +98,11 @@ impl Client {
     }
 
     /// Two commands belong to the connection, and so are in no table.
-    async fn obey(&mut self, name: String, params: Vec<Value>) -> Result<(Reply, Option<Feed>)> {
+    async fn run_command(
+        &mut self,
+        name: String,
+        params: Vec<Value>,
+    ) -> Result<(Reply, Option<Feed>)> {
         let Ok(arguments) = serde_json::from_value::<Vec<String>>(params.into()) else {
             return Ok((Err(format!("{name:?} command has non-string argument")), None));
         };
@@ -113,9 +116,9 @@ impl Client {
                 Err(error) => (Err(error), None),
             },
             _ => {
-                let execute = move |daemon: &mut Daemon| {
+                let execute = move |context: &mut Context| {
                     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-                    super::execute(daemon, &name, &arguments)
+                    super::execute(context, &name, &arguments)
                 };
                 (self.ask(execute).await?, None)
             }
@@ -123,30 +126,32 @@ impl Client {
     }
 
     async fn switch(&mut self) -> Result<Arc<Switch>> {
-        self.ask(|daemon| Arc::clone(&daemon.switch)).await
+        self.ask(|context| Arc::clone(context.switch)).await
     }
 
     async fn ask<T: 'static>(
         &mut self,
-        work: impl FnOnce(&mut Daemon) -> T + 'static,
+        work: impl FnOnce(&mut Context) -> T + 'static,
     ) -> Result<T> {
         let ((reply, answer), (delivering, delivered)) = (oneshot::channel(), oneshot::channel());
         self.delivering = Some(delivering);
-        let errand = Box::new(|daemon: &mut Daemon| drop(reply.send(work(daemon))));
-        // If the daemon is stopping the errand is dropped, and the answer says so.
-        let _ = self.daemon.send(Request { errand, delivered }).await;
+        let work_item = Box::new(|context: &mut Context| drop(reply.send(work(context))));
+        // If the daemon is stopping the request is dropped, and the answer says so.
+        let _ = self.daemon.send(Request { work_item, delivered }).await;
         Ok(answer.await?)
     }
 }
 
 async fn deliver(stream: &mut UnixStream, reply: Vec<u8>, turn: MutexGuard<'_, ()>) -> Result<()> {
-    let share = if reply.len() > LONG { reply.len().min(LEISURE_ROOM) } else { 0 };
-    if let Ok(_room) = LEISURE.try_acquire_many(share as u32) {
+    let share = if reply.len() > LONG { reply.len().min(REPLY_MEMORY) } else { 0 };
+    if let Ok(_room) = UNREAD_REPLIES.try_acquire_many(share as u32) {
         drop(turn);
         return Ok(stream.write_all(&reply).await?);
     }
     for part in reply.chunks(LONG) {
-        timeout(PATIENCE, stream.write_all(part)).await.context("it does not read its reply")??;
+        timeout(SLOW_READER_TIMEOUT, stream.write_all(part))
+            .await
+            .context("it does not read its reply")??;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use vswitch_config::Bridge;
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 
-use crate::devices::Devices;
+use crate::host::devices::Devices;
 
 const LOCALLY_ADMINISTERED: u8 = 2;
 const MULTICAST: u8 = 1;

@@ -8,100 +8,233 @@
 //! devices that are open now, and runs again when more are. So any event may ask for a pass, and a
 //! pass with nothing to do changes nothing.
 
-mod bfd;
 mod identity;
+mod link_protocols;
 mod numbering;
+mod port_types;
 mod spec;
+mod status;
 mod wanted;
-mod write_back;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use bfd::BfdSessions;
-use numbering::Numbering;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{error, info, warn};
 use vswitch_config::Bridge;
 use vswitch_dataplane::ThreadConfig;
-use vswitch_ofproto::SwitchSpec;
+use vswitch_ofproto::Switch;
 use vswitch_packet::{Time, VlanLimit};
-pub use wanted::{Wanted, interfaces};
+use vswitch_pipeline::SwitchSpec;
 
-use crate::daemon::Daemon;
+use self::link_protocols::LinkProtocols;
+use self::numbering::Numbering;
+pub use self::wanted::{Wanted, interfaces};
+use crate::host::devices::Devices;
+use crate::host::kernel_conntrack::KernelConntrackSync;
+use crate::host::routes::HostNetwork;
+use crate::net::endpoint::{EndpointContext, Tls};
+use crate::serve::controllers::Connections;
+use crate::serve::database::SharedDatabase;
+use crate::serve::managers::Managers;
 
-/// What the last pass worked from, and what it made of it.
-#[derive(Default)]
-pub struct Reconciled {
+/// The interfaces that controllers want up or down, by name.
+pub type AdminRequests = Arc<Mutex<BTreeMap<String, bool>>>;
+
+/// Owns all that the database configures, and knows what the last pass made of it.
+pub struct Reconciler {
+    switch: Arc<Switch>,
+    database: Rc<SharedDatabase>,
+    enable_dummy: bool,
+    admin_requests: AdminRequests,
+
+    devices: Devices,
+    connections: Connections,
+    managers: Managers,
+    tls: Tls,
+    conntrack_sync: KernelConntrackSync,
+    link_protocols: LinkProtocols,
+
     /// The database's generation, of which `wanted` is a reading.
-    pub generation: u64,
-    pub wanted: Wanted,
-    pub spec: SwitchSpec,
-    pub bfd: BfdSessions,
+    generation: u64,
+    wanted: Wanted,
+    spec: SwitchSpec,
     /// The `next_cfg` that the last pass saw.
     last_cfg: i64,
     /// By bridge.
-    pub numbering: BTreeMap<String, Numbering>,
+    numbering: BTreeMap<String, Numbering>,
     /// The faults that still stand, so that each is logged once.
     logged: BTreeSet<String>,
     statistics_at: Time,
 }
 
-impl Daemon {
-    pub fn read_database(&mut self) {
-        self.reconciled.generation = self.database.generation();
-        let wanted = &mut self.reconciled.wanted;
-        *wanted = Wanted::read(&self.database.read(), self.enable_dummy, wanted);
+impl Reconciler {
+    /// Reads the database, but does not act on it yet.
+    pub async fn new(
+        endpoints: EndpointContext,
+        database: Rc<SharedDatabase>,
+        admin_requests: AdminRequests,
+        enable_dummy: bool,
+    ) -> Self {
+        let switch = Arc::clone(&endpoints.switch);
+        let mut devices = Devices::new(Arc::clone(switch.dataplane()), endpoints.dir.path()).await;
+        if database.began_empty {
+            devices.keep_inherited();
+        }
+        let mut reconciler = Self {
+            tls: endpoints.tls.clone(),
+            connections: Connections::new(endpoints.clone()),
+            managers: Managers::new(endpoints, Rc::clone(&database)),
+            switch,
+            database,
+            enable_dummy,
+            admin_requests,
+            devices,
+            conntrack_sync: KernelConntrackSync::default(),
+            link_protocols: LinkProtocols::default(),
+            generation: 0,
+            wanted: Wanted::default(),
+            spec: SwitchSpec::default(),
+            last_cfg: 0,
+            numbering: BTreeMap::new(),
+            logged: BTreeSet::new(),
+            statistics_at: Time::default(),
+        };
+        reconciler.read_database();
+        reconciler
+    }
+
+    pub fn wanted(&self) -> &Wanted {
+        &self.wanted
+    }
+
+    /// The bridges that are running.
+    pub fn spec(&self) -> &SwitchSpec {
+        &self.spec
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
+    pub fn connections(&mut self) -> &mut Connections {
+        &mut self.connections
+    }
+
+    /// The port numbers that a running bridge has ever used.
+    pub fn spent_ports(&self, bridge: &str) -> Option<Vec<u16>> {
+        self.numbering.get(bridge).map(Numbering::spent)
+    }
+
+    /// Keeps `numbers`, which an earlier run used, from being given to other ports.
+    pub fn spend_ports(&mut self, bridge: &str, numbers: &[u16]) {
+        self.numbering.entry(bridge.to_owned()).or_default().spend(numbers);
+    }
+
+    /// Takes effect at the next pass.
+    pub fn request_admin_state(&self, interface: String, up: bool) {
+        self.admin_requests.lock().insert(interface, up);
+    }
+
+    /// Waits until the database or a device calls for a pass. It may be cancelled.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            () = self.database.changed_since(self.generation) => {}
+            () = self.devices.progress() => {}
+        }
     }
 
     /// Waits until every device that is wanted has opened or failed to.
-    pub async fn open_devices(&mut self) {
-        self.converge_devices();
+    pub async fn open_devices(&mut self, host: &HostNetwork) {
+        self.converge_devices(host);
         while self.devices.settled_cfg().is_some() {
             self.devices.progress().await;
-            self.converge_devices();
+            self.converge_devices(host);
         }
     }
 
-    pub fn reconcile(&mut self) {
-        if self.database.generation() != self.reconciled.generation {
+    /// One pass.
+    pub fn reconcile(&mut self, host: &HostNetwork) {
+        if self.database.generation() != self.generation {
             self.read_database();
         }
-        self.tls.configure(&self.reconciled.wanted.config.ssl);
-        self.managers.converge(&self.reconciled.wanted.config.managers);
+        self.tls.configure(&self.wanted.config.ssl);
+        self.managers.converge(&self.wanted.config.managers);
         self.configure_dataplane();
-        self.mirroring.set(self.reconciled.wanted.mirrors_connections(), &self.switch.dataplane);
-        self.converge_devices();
-        self.configure_switch();
+        self.conntrack_sync.set(self.wanted.mirrors_connections(), self.switch.dataplane());
+        self.converge_devices(host);
+        self.configure_switch(host);
         self.devices.free_retired();
-        self.write_back(false);
+        self.write_status(host, false);
     }
 
     /// Makes the bridges, of the devices that are open.
-    pub fn configure_switch(&mut self) {
+    pub fn configure_switch(&mut self, host: &HostNetwork) {
         let spec = self.describe_switch();
-        let changed = spec != self.reconciled.spec;
+        let changed = spec != self.spec;
         if changed {
             self.switch.configure(&spec);
-            log_ports(&self.reconciled.spec, &spec);
-            self.reconciled.spec = spec;
-            self.copy_neighbours();
+            log_ports(&self.spec, &spec);
+            self.spec = spec;
+            host.copy_neighbours();
         }
-        self.configure_bfd(changed);
+        self.link_protocols.configure(&self.switch, &self.wanted.config, &self.spec, changed);
     }
 
-    /// Writes the counters to the database if that is due.
-    pub fn refresh_statistics(&mut self) {
-        let now = self.now();
-        if now - self.reconciled.statistics_at
-            >= self.reconciled.wanted.config.stats_update_interval
-        {
-            self.reconciled.statistics_at = now;
-            self.switch.dataplane.sync();
-            self.write_back(true);
+    pub fn retry_failed_devices(&mut self, host: &HostNetwork) {
+        if self.devices.retry_failed() {
+            self.reconcile(host);
         }
+    }
+
+    pub fn inspect_devices(&mut self, host: &HostNetwork) {
+        if self.devices.inspect(host.snapshot()) {
+            self.reconcile(host);
+        }
+    }
+
+    /// When to call [`Self::run_link_protocols`].
+    pub fn link_protocols_due(&self) -> Option<Instant> {
+        self.link_protocols.due
+    }
+
+    pub fn run_link_protocols(&mut self, host: &HostNetwork) {
+        if self.link_protocols.run(&self.switch) {
+            self.write_status(host, false);
+        }
+    }
+
+    /// Does all that is due by the switch's clock.
+    pub fn run_timers(&mut self, host: &HostNetwork) {
+        self.switch.expire();
+        self.run_link_protocols(host);
+        let now = self.switch.now();
+        let mut bridges = self.spec.bridges.iter();
+        if bridges.any(|it| it.controllers != self.connections.controllers(&it.name, now)) {
+            self.reconcile(host);
+        }
+        if now - self.statistics_at >= self.wanted.config.stats_update_interval {
+            self.statistics_at = now;
+            self.switch.dataplane().sync();
+            self.write_status(host, true);
+        }
+    }
+
+    /// Ends every connection and closes every device. With `release`, the host gets them back.
+    pub async fn shut_down(self, release: bool) {
+        drop((self.connections, self.managers));
+        self.devices.close_all(release).await;
+    }
+
+    fn read_database(&mut self) {
+        self.generation = self.database.generation();
+        self.wanted = Wanted::read(&self.database.read(), self.enable_dummy, &self.wanted);
     }
 
     fn configure_dataplane(&self) {
-        let (config, dataplane) = (&self.reconciled.wanted.config, &self.switch.dataplane);
+        let (config, dataplane) = (&self.wanted.config, self.switch.dataplane());
         let vlan_limit = if config.vlan_limit == 1 { VlanLimit::One } else { VlanLimit::Two };
         if dataplane.vlan_limit() != vlan_limit {
             dataplane.set_vlan_limit(vlan_limit);
@@ -116,42 +249,36 @@ impl Daemon {
         }
     }
 
-    fn converge_devices(&mut self) {
+    fn converge_devices(&mut self, host: &HostNetwork) {
         for (name, up) in std::mem::take(&mut *self.admin_requests.lock()) {
             if !self.devices.set_admin_state(&name, up) {
                 warn!("{name:?} has no device to bring up or down");
             }
         }
-        let (Reconciled { wanted, last_cfg, .. }, host) =
-            (&mut self.reconciled, self.host.snapshot());
-        self.devices.follow(host);
-        let last_cfg = std::mem::replace(last_cfg, wanted.config.next_cfg);
-        self.devices.converge(
-            &wanted.devices(&self.devices),
-            &wanted.misconfigured(),
-            host,
-            last_cfg,
-        );
+        self.devices.follow(host.snapshot());
+        let last_cfg = std::mem::replace(&mut self.last_cfg, self.wanted.config.next_cfg);
+        let (wanted, misconfigured) =
+            (self.wanted.devices(&self.devices), self.wanted.misconfigured());
+        self.devices.converge(&wanted, &misconfigured, host.snapshot(), last_cfg);
     }
 
     /// Also starts and stops the connections of the bridges that it describes.
     fn describe_switch(&mut self) -> SwitchSpec {
-        let now = self.now();
-        let Reconciled { wanted, numbering, .. } = &mut self.reconciled;
+        let now = self.switch.now();
+        let Self { wanted, numbering, devices, connections, .. } = self;
         // A new bridge waits for its ports, so that controllers meet it with its final identity.
         let may_run = |bridge: &&Bridge| {
             numbering.contains_key(&bridge.name)
-                || interfaces(bridge).all(|it| self.devices.is_settled(&wanted::device_name(it)))
+                || interfaces(bridge).all(|it| devices.is_settled(&wanted::device_name(it)))
         };
         let bridges: Vec<_> = wanted.config.bridges.iter().filter(may_run).collect();
         numbering.retain(|name, _| bridges.iter().any(|bridge| bridge.name == *name));
 
         let restore_wait = wanted.config.flow_restore_wait;
-        self.connections.converge(&bridges, restore_wait, now);
+        connections.converge(&bridges, restore_wait, now);
         let describe = |bridge: &Bridge| {
             let numbering = numbering.entry(bridge.name.clone()).or_default();
-            let controllers = self.connections.controllers(&bridge.name, now);
-            spec::bridge(bridge, &self.devices, numbering, controllers)
+            spec::bridge(bridge, devices, numbering, connections.controllers(&bridge.name, now))
         };
         SwitchSpec { bridges: bridges.into_iter().map(describe).collect(), restore_wait }
     }

@@ -4,20 +4,21 @@ use vswitch_config as config;
 use vswitch_config::{Bridge, Inheritable, Interface, Mirror, Port, TunnelField};
 use vswitch_dataplane::DpPort;
 use vswitch_netdev::host::Speed;
-use vswitch_ofproto::{
-    BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec, MirrorOutput,
-    MirrorSpec, PortSpec, PriorityTags, TableSpec, TunnelSpec, VlanMode, Vlans,
-};
 use vswitch_openflow::message::{Link, LinkModes};
-use vswitch_openflow::{OfPort, Subfield, TableId, Version};
+use vswitch_openflow::{OfPort, TableId, Version};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
+use vswitch_pipeline::{
+    BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec, MirrorOutput,
+    MirrorSpec, PortSpec, PriorityTags, TableSpec, TunnelSpec, VlanMode, Vlans,
+};
 
 use super::identity;
 use super::numbering::{Claim, Numbering};
+use super::port_types::{PortType, Role};
 use super::wanted::{self, Condition, condition};
-use crate::devices::Devices;
+use crate::host::devices::Devices;
 
 /// The bridge, with those of its interfaces that are ready.
 pub fn bridge(
@@ -68,12 +69,12 @@ fn table(table: &config::FlowTable) -> TableSpec {
         name: table.name.clone(),
         flow_limit: table.flow_limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
         evict: table.overflow_policy == config::OverflowPolicy::Evict,
-        eviction_groups: table.groups.iter().filter_map(|text| eviction_group(text).ok()).collect(),
+        eviction_groups: table
+            .groups
+            .iter()
+            .filter_map(|text| wanted::eviction_group(text).ok())
+            .collect(),
     }
-}
-
-pub fn eviction_group(text: &str) -> Result<Subfield, String> {
-    Subfield::parse(text.into()).map_err(|error| format!("groups={text:?} is invalid: {error}"))
 }
 
 /// The switch knows a mirror by its UUID, since names need not be unique.
@@ -129,17 +130,13 @@ fn interface(interface: &Interface, number: OfPort, devices: &Devices) -> Option
         let mac = interface.mac.map_or_else(|| identity::mac_of_row(interface.uuid), Mac);
         Some(InterfaceSpec::new(&interface.name, number, kind, mac))
     };
-    if let Some((kind, options)) = wanted::tunnel(interface) {
-        return without_link(InterfaceKind::Tunnel(tunnel(kind, options, device?.port.number)));
-    }
-    let kind = match interface.kind.as_ref().ok()? {
-        config::InterfaceKind::Patch { peer } => {
-            return without_link(InterfaceKind::Patch { peer: peer.clone() });
+    let kind = match PortType::of(interface)?.role {
+        Role::Device => InterfaceKind::Device,
+        Role::Internal => InterfaceKind::Internal,
+        Role::Patch { peer } => return without_link(InterfaceKind::Patch { peer: peer.into() }),
+        Role::Tunnel(kind, options) => {
+            return without_link(InterfaceKind::Tunnel(tunnel(kind, options, device?.port.number)));
         }
-        config::InterfaceKind::Internal { .. } | config::InterfaceKind::Tap => {
-            InterfaceKind::Internal
-        }
-        _ => InterfaceKind::Device,
     };
     let (port, link) = device.map(|device| (device.port.number, &device.link))?;
     Some(InterfaceSpec {

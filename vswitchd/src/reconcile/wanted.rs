@@ -4,20 +4,15 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 
-use vswitch_config::{
-    Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, Tunnel, VlanMode,
-};
-use vswitch_ofproto::MirrorSpec;
-use vswitch_openflow::Version;
+use vswitch_config::{Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, VlanMode};
+use vswitch_openflow::{Subfield, Version};
 use vswitch_ovsdb::{Database, Uuid};
 use vswitch_packet::Mac;
-use vswitch_packet::tunnel::Kind;
+use vswitch_pipeline::MirrorSpec;
 
-use super::{identity, spec};
-use crate::devices::{Backend, Device, Devices, Settings, Want};
-
-const GENEVE_PREFIX: &str = "genev_sys_";
-const VXLAN_PREFIX: &str = "vxlan_sys_";
+use super::identity;
+use super::port_types::{PortType, Role, is_dummy, is_name_of_tunnel_device};
+use crate::host::devices::{Backend, Device, Devices, Settings, Want};
 
 /// The configuration, with every bridge's local interface, and with the faults that show only
 /// when rows are seen together.
@@ -80,12 +75,13 @@ impl Wanted {
             self.config.bridges.iter().partition(|it| is_dummy(it));
         for bridge in dummy.into_iter().chain(real) {
             for interface in interfaces(bridge) {
-                let Some(backend) = backend(bridge, interface) else { continue };
+                let Some(port_type) = PortType::of(interface) else { continue };
+                let Some(backend) = port_type.backend_in(bridge) else { continue };
                 let mac = wanted_mac(bridge, interface, &backend, devices);
                 let settings =
                     Settings { mac, mtu: interface.mtu_request.map(u32::from), up: None };
                 wants.insert(
-                    device_name(interface).into_owned(),
+                    port_type.device.into_owned(),
                     Want { row: interface.uuid, backend, settings },
                 );
             }
@@ -104,14 +100,15 @@ pub enum Condition<'a> {
 }
 
 pub fn condition<'a>(interface: &'a Interface, devices: &'a Devices) -> Condition<'a> {
-    match &interface.kind {
-        Err(fault) => Condition::Failed(fault),
-        Ok(InterfaceKind::Patch { .. }) => Condition::Ready(None),
-        Ok(_) => match devices.get(&device_name(interface)) {
-            None => Condition::Opening,
-            Some(Err(fault)) => Condition::Failed(fault),
-            Some(Ok(device)) => Condition::Ready(Some(device)),
-        },
+    let port_type = match &interface.kind {
+        Ok(_) => PortType::of(interface).expect("the kind is valid"),
+        Err(fault) => return Condition::Failed(fault),
+    };
+    match (port_type.role, devices.get(&port_type.device)) {
+        (Role::Patch { .. }, _) => Condition::Ready(None),
+        (_, None) => Condition::Opening,
+        (_, Some(Err(fault))) => Condition::Failed(fault),
+        (_, Some(Ok(device))) => Condition::Ready(Some(device)),
     }
 }
 
@@ -119,48 +116,13 @@ pub fn interfaces(bridge: &Bridge) -> impl Iterator<Item = &Interface> {
     bridge.ports.iter().flat_map(|port| &port.interfaces)
 }
 
-pub fn tunnel(interface: &Interface) -> Option<(Kind, &Tunnel)> {
-    match &interface.kind {
-        Ok(InterfaceKind::Geneve(tunnel)) => Some((Kind::Geneve, tunnel)),
-        Ok(InterfaceKind::Vxlan(tunnel)) => Some((Kind::Vxlan, tunnel)),
-        _ => None,
-    }
-}
-
-/// Tunnels of one kind and UDP port share a device, named as in OVS.
+/// The name of the interface's port in the data plane, if it comes to have one.
 pub fn device_name(interface: &Interface) -> Cow<'_, str> {
-    match tunnel(interface) {
-        Some((Kind::Geneve, tunnel)) => format!("{GENEVE_PREFIX}{}", tunnel.dst_port).into(),
-        Some((Kind::Vxlan, tunnel)) => format!("{VXLAN_PREFIX}{}", tunnel.dst_port).into(),
-        None => interface.name.as_str().into(),
-    }
+    PortType::of(interface).map_or(interface.name.as_str().into(), |port_type| port_type.device)
 }
 
-fn is_dummy(bridge: &Bridge) -> bool {
-    bridge.datapath_type == "dummy"
-}
-
-fn backend(bridge: &Bridge, interface: &Interface) -> Option<Backend> {
-    if let Some((kind, tunnel)) = tunnel(interface) {
-        return Some(Backend::Tunnel {
-            kind,
-            udp_port: tunnel.dst_port,
-            sockets: !is_dummy(bridge),
-        });
-    }
-    Some(match interface.kind.as_ref().ok()? {
-        InterfaceKind::System => Backend::System,
-        InterfaceKind::Afxdp => Backend::AfXdp,
-        InterfaceKind::Internal { tx_pcap } if is_dummy(bridge) => {
-            Backend::Memory { tx_pcap: tx_pcap.clone() }
-        }
-        InterfaceKind::Internal { .. } if interface.name == bridge.name => Backend::Local,
-        InterfaceKind::Internal { .. } | InterfaceKind::Tap => Backend::Internal,
-        InterfaceKind::Dummy { tx_pcap } => Backend::Memory { tx_pcap: tx_pcap.clone() },
-        InterfaceKind::Patch { .. } | InterfaceKind::Geneve(_) | InterfaceKind::Vxlan(_) => {
-            return None;
-        }
-    })
+pub fn eviction_group(text: &str) -> Result<Subfield, String> {
+    Subfield::parse(text.into()).map_err(|error| format!("groups={text:?} is invalid: {error}"))
 }
 
 fn wanted_mac(
@@ -192,7 +154,7 @@ fn check_bridge(bridge: &Bridge, enable_dummy: bool) -> Result<(), String> {
 }
 
 fn check_name(name: &str) -> Result<(), String> {
-    if name.starts_with(GENEVE_PREFIX) || name.starts_with(VXLAN_PREFIX) {
+    if is_name_of_tunnel_device(name) {
         return Err("the name is reserved for tunnels; choose another".to_owned());
     }
     Ok(())
@@ -217,7 +179,7 @@ fn report_limits(bridge: &mut Bridge) {
     bridge.mirrors.truncate(MirrorSpec::MAX);
 
     for (number, table) in &bridge.flow_tables {
-        let bad_groups = table.groups.iter().filter_map(|text| spec::eviction_group(text).err());
+        let bad_groups = table.groups.iter().filter_map(|text| eviction_group(text).err());
         let faults = table.unsupported.iter().cloned().chain(bad_groups);
         reports.extend(faults.map(|fault| format!("flow table {number}: {fault}")));
     }
@@ -289,16 +251,13 @@ fn check_interface(interface: &mut Interface, bridge: &str, bridges: &HashSet<St
     } else if let Err(fault) = check_name(&interface.name) {
         interface.kind = Err(fault);
     }
-    match interface.kind {
-        Ok(InterfaceKind::System | InterfaceKind::Afxdp) if interface.mac.take().is_some() => {
-            reports.push("mac is not used: an existing device keeps its address".to_owned());
-        }
-        Ok(InterfaceKind::Patch { .. } | InterfaceKind::Geneve(_) | InterfaceKind::Vxlan(_))
-            if interface.mtu_request.take().is_some() =>
-        {
-            reports.push("mtu_request is not used: this type has no MTU".to_owned());
-        }
-        _ => {}
+    let Some(PortType { takes_mac, takes_mtu, .. }) = PortType::of(interface) else { return };
+    let reports = &mut interface.unsupported;
+    if !takes_mac && interface.mac.take().is_some() {
+        reports.push("mac is not used: an existing device keeps its address".to_owned());
+    }
+    if !takes_mtu && interface.mtu_request.take().is_some() {
+        reports.push("mtu_request is not used: this type has no MTU".to_owned());
     }
 }
 
@@ -309,8 +268,10 @@ fn refuse_twin_tunnels(config: &mut Config) {
     all.sort_by_key(|interface| interface.last_ofport.is_none());
     let mut receivers = HashMap::new();
     for interface in all {
-        let Some((kind, it)) = tunnel(interface) else { continue };
-        let receives = (kind == Kind::Geneve, it.dst_port, it.remote_ip, it.local_ip, it.in_key);
+        let Some(Role::Tunnel(kind, it)) = PortType::of(interface).map(|it| it.role) else {
+            continue;
+        };
+        let receives = (kind, it.dst_port, it.remote_ip, it.local_ip, it.in_key);
         let first = receivers.entry(receives).or_insert_with(|| interface.name.clone());
         if *first != interface.name {
             interface.kind = Err(format!("{first:?} has the same endpoints and key; change one"));

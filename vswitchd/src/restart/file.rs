@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tracing::warn;
-use vswitch_ofproto::SavedState;
+use vswitch_ofproto::saved::SavedState;
 
 /// After so long, the network has moved on, and old flows may do more harm than none.
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
@@ -59,9 +59,9 @@ impl StateFile {
         ensure!(metadata.is_file(), "it is not a regular file");
         ensure!(metadata.len() <= MAX_LEN, "it is damaged: it has more than {MAX_LEN} bytes");
         let state = SavedState::decode(&fs::read(&self.path)?)?;
-        let is_ours = state.circumstances.database == database;
+        let is_ours = state.context.database == database;
         ensure!(is_ours, "it is stale: it was saved with another database");
-        let age = age(state.circumstances.date, SystemTime::now())?;
+        let age = age(state.context.date, SystemTime::now())?;
         Ok((state, age))
     }
 

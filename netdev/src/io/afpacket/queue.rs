@@ -162,20 +162,17 @@ fn receive(socket: &Socket, frame: &mut [u8], has_header: bool) -> Result<Detail
 
 impl Details {
     fn add(&mut self, message: ControlMessageOwned) {
+        self.mark = sys::mark_of(&message).unwrap_or(self.mark);
         let ControlMessageOwned::Unknown(message) = message else { return };
         let (header, data) = (message.cmsg_header, &message.data_bytes[..]);
-        match (header.cmsg_level, header.cmsg_type, data) {
-            (libc::SOL_SOCKET, libc::SO_MARK, &[a, b, c, d]) => {
-                self.mark = u32::from_ne_bytes([a, b, c, d]);
-            }
-            // A `tpacket_auxdata`, which starts with the status and ends with the tag.
-            (libc::SOL_PACKET, libc::PACKET_AUXDATA, &[a, b, c, d, .., e, f, g, h]) => {
-                let status = u32::from_ne_bytes([a, b, c, d]);
-                let [tci, tpid] = [[e, f], [g, h]].map(u16::from_ne_bytes);
-                self.stripped_tag = stripped_tag(status, tpid, tci);
-                self.checksum_is_right = status & libc::TP_STATUS_CSUM_VALID != 0;
-            }
-            _ => {}
+        // A `tpacket_auxdata`, which starts with the status and ends with the tag.
+        if let (libc::SOL_PACKET, libc::PACKET_AUXDATA, &[a, b, c, d, .., e, f, g, h]) =
+            (header.cmsg_level, header.cmsg_type, data)
+        {
+            let status = u32::from_ne_bytes([a, b, c, d]);
+            let [tci, tpid] = [[e, f], [g, h]].map(u16::from_ne_bytes);
+            self.stripped_tag = stripped_tag(status, tpid, tci);
+            self.checksum_is_right = status & libc::TP_STATUS_CSUM_VALID != 0;
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP, c_int};
+use nix::sys::socket::{ControlMessageOwned, SockaddrStorage};
 use vswitch_packet::Key;
 use vswitch_packet::key::{self, TunnelFlags};
 
 use super::socket::Family;
+use crate::sys;
 
-/// A message has its length in a word, then its level and type, and is padded to whole words.
+/// nix cannot send a mark, so messages are written here. Each has its length in a word, then its level and type, and is padded to whole words.
 const WORD: usize = size_of::<usize>();
 const HEADER_LEN: usize = size_of::<libc::cmsghdr>();
 
@@ -97,46 +99,38 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
-    pub fn read(sender: IpAddr, mut control: &[u8]) -> Self {
+    pub fn read(
+        sender: Option<SockaddrStorage>,
+        messages: impl Iterator<Item = ControlMessageOwned>,
+    ) -> Self {
         let mut arrival = Self::default();
-        match sender {
-            IpAddr::V4(ip) => arrival.outer.set(key::TUN_IPV4_SRC, ip.to_bits().into()),
-            IpAddr::V6(ip) => arrival.outer.set(key::TUN_IPV6_SRC, ip.to_bits()),
+        if let Some(ipv4) = sender.as_ref().and_then(SockaddrStorage::as_sockaddr_in) {
+            arrival.outer.set(key::TUN_IPV4_SRC, ipv4.ip().to_bits().into());
+        } else if let Some(ipv6) = sender.as_ref().and_then(SockaddrStorage::as_sockaddr_in6) {
+            arrival.outer.set(key::TUN_IPV6_SRC, ipv6.ip().to_bits());
         }
-        while let Some(rest) = arrival.read_message(control) {
-            control = rest;
-        }
+        messages.for_each(|message| arrival.add(message));
         arrival
     }
 
-    /// Takes in the first message, and returns what follows it.
-    fn read_message<'a>(&mut self, control: &'a [u8]) -> Option<&'a [u8]> {
-        let len = usize::from_ne_bytes(*control.first_chunk()?);
-        let data = control.get(HEADER_LEN..len)?;
-        let [level, kind] = [WORD, WORD + 4].map(|at| bytes(control, at).map(c_int::from_ne_bytes));
-        let number = || bytes(data, 0).map(u32::from_ne_bytes);
+    fn add(&mut self, message: ControlMessageOwned) {
+        use ControlMessageOwned::*;
         let outer = &mut self.outer;
-        match (level?, kind?) {
-            (SOL_IP, libc::IP_PKTINFO) => {
-                outer.set(key::TUN_IPV4_DST, u32::from_be_bytes(bytes(data, 8)?).into());
+        match message {
+            Ipv4PacketInfo(info) => {
+                outer.set(key::TUN_IPV4_DST, u32::from_be(info.ipi_addr.s_addr).into())
             }
-            (SOL_IPV6, libc::IPV6_PKTINFO) => {
-                outer.set(key::TUN_IPV6_DST, u128::from_be_bytes(bytes(data, 0)?));
+            Ipv6PacketInfo(info) => {
+                outer.set(key::TUN_IPV6_DST, u128::from_be_bytes(info.ipi6_addr.s6_addr))
             }
-            (SOL_IP, libc::IP_TOS) => outer.set(key::TUN_TOS, (*data.first()?).into()),
-            (SOL_IPV6, libc::IPV6_TCLASS) => outer.set(key::TUN_TOS, number()?.into()),
-            (SOL_IP, libc::IP_TTL) | (SOL_IPV6, libc::IPV6_HOPLIMIT) => {
-                outer.set(key::TUN_TTL, number()?.into());
-            }
-            (SOL_SOCKET, libc::SO_MARK) => outer.set(key::PKT_MARK, number()?.into()),
-            (SOL_SOCKET, libc::SO_RXQ_OVFL) => self.overflows = number(),
-            (SOL_UDP, libc::UDP_GRO) => self.stride = Some(number()? as usize),
-            _ => {}
+            Ipv4Tos(tos) => outer.set(key::TUN_TOS, tos.into()),
+            Ipv6TClass(tos) => outer.set(key::TUN_TOS, (tos as u8).into()),
+            Ipv4Ttl(ttl) | Ipv6HopLimit(ttl) => outer.set(key::TUN_TTL, (ttl as u8).into()),
+            RxqOvfl(overflows) => self.overflows = Some(overflows),
+            UdpGroSegments(stride) => self.stride = Some(stride as usize),
+            other => sys::mark_of(&other)
+                .into_iter()
+                .for_each(|mark| outer.set(key::PKT_MARK, mark.into())),
         }
-        control.get(len.next_multiple_of(WORD)..)
     }
-}
-
-fn bytes<const N: usize>(data: &[u8], at: usize) -> Option<[u8; N]> {
-    data.get(at..)?.first_chunk().copied()
 }

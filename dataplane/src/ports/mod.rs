@@ -1,0 +1,14 @@
+//! Ports: their queues, their counters, and the way out through them.
+
+mod dummy;
+mod egress;
+mod io;
+mod port;
+mod snapshot;
+
+pub use self::dummy::Dummy;
+pub(crate) use self::egress::{Egress, lower, vlan_bytes};
+pub use self::io::{BATCH, Batch, Offloads, PortIo, RxQueue, Tally, TxQueue};
+pub(crate) use self::port::Transmitter;
+pub use self::port::{DpPort, Port, SharedTally};
+pub(crate) use self::snapshot::Snapshot;

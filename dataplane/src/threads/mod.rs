@@ -1,0 +1,169 @@
+//! Starting poll threads, sharing queues among them, and asking them things.
+
+mod poll;
+mod turns;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+
+use self::poll::{Command, Mailbox, PollLoop, Source};
+use crate::{CacheStats, DpPort, Engine, Megaflow, Port, RxQueue, SharedState, SlowPath};
+
+/// Room for the deepest nesting that translation and execution allow. Untouched pages are free.
+const STACK_SIZE: usize = 64 << 20;
+/// The size of the C library's set of processors. Naming one beyond it panics.
+const MAX_CPUS: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadConfig {
+    /// One thread is pinned to each of these; if there are none, one runs unpinned.
+    pub cpus: Vec<usize>,
+    /// Whether an idle thread keeps polling instead of sleeping.
+    pub spin: bool,
+    /// The most cache entries that one thread keeps; 0 turns the cache off.
+    pub flow_limit: usize,
+}
+
+impl Default for ThreadConfig {
+    fn default() -> Self {
+        Self { cpus: Vec::new(), spin: false, flow_limit: 200_000 }
+    }
+}
+
+/// What a poll thread has done since it started.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ThreadStats {
+    /// The processor that it was asked to run on.
+    pub cpu: Option<usize>,
+    /// The number of receive queues that it polls.
+    pub queues: usize,
+    pub packets: u64,
+    /// The time spent in rounds that had packets. Unlike CPU time, it leaves out idle polling.
+    pub busy: Duration,
+    pub cache: CacheStats,
+}
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    config: Option<ThreadConfig>,
+    running: Vec<Thread>,
+    /// Queues that wait for there to be a thread.
+    parked: Vec<Source>,
+}
+
+struct Thread {
+    mailbox: Mailbox,
+    handle: JoinHandle<Vec<Source>>,
+    /// The port of each queue that it polls.
+    ports: Vec<DpPort>,
+}
+
+impl Threads {
+    pub fn run<S: SlowPath>(
+        &mut self,
+        shared: &Arc<SharedState>,
+        slow_path: &Arc<S>,
+        config: ThreadConfig,
+    ) -> io::Result<()> {
+        if self.config.as_ref() == Some(&config) {
+            return Ok(());
+        }
+        self.stop();
+        for index in 0..config.cpus.len().max(1) {
+            let (poll_loop, mailbox) = PollLoop::new(config.spin)?;
+            let (shared, slow_path) = (Arc::clone(shared), Arc::clone(slow_path));
+            let (cpu, flow_limit) = (config.cpus.get(index).copied(), config.flow_limit);
+            let builder = thread::Builder::new().name(format!("poll{index}"));
+            let handle = builder.stack_size(STACK_SIZE).spawn(move || {
+                cpu.into_iter().for_each(pin);
+                poll_loop.run(Engine::new(&shared, &*slow_path, flow_limit).on_queue(index))
+            })?;
+            self.running.push(Thread { mailbox, handle, ports: Vec::new() });
+        }
+        self.config = Some(config);
+        std::mem::take(&mut self.parked).into_iter().for_each(|source| self.place(source));
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.config = None;
+        for thread in self.running.drain(..) {
+            thread.mailbox.send(Command::Stop);
+            self.parked.extend(thread.handle.join().expect("poll threads do not panic"));
+        }
+    }
+
+    pub fn assign(&mut self, port: &Arc<Port>, queues: Vec<Box<dyn RxQueue>>) {
+        for queue in queues {
+            self.place(Source::new(Arc::clone(port), queue));
+        }
+    }
+
+    pub fn withdraw(&mut self, port: DpPort) -> Vec<Box<dyn RxQueue>> {
+        self.running.iter_mut().for_each(|thread| thread.ports.retain(|&other| other != port));
+        let polled = self.ask(|reply| Command::Withdraw(port, reply)).into_iter().flatten();
+        let parked = self.parked.extract_if(.., |source| source.port.number == port);
+        polled.chain(parked).map(|source| source.queue).collect()
+    }
+
+    pub fn sync(&self) {
+        self.ask(Command::Sync);
+    }
+
+    pub fn megaflows(&self) -> Vec<Vec<Megaflow>> {
+        self.ask(Command::Megaflows)
+    }
+
+    pub fn stats(&self) -> Vec<ThreadStats> {
+        let mut cpus = self.config.iter().flat_map(|config| &config.cpus).copied();
+        let answers = self.ask(Command::Stats).into_iter();
+        answers.map(|stats| ThreadStats { cpu: cpus.next(), ..stats }).collect()
+    }
+
+    /// Gives the queue to the thread with the fewest of its port's queues, then the fewest in all.
+    fn place(&mut self, source: Source) {
+        let port = source.port.number;
+        let load = |ports: &[DpPort]| (ports.iter().filter(|&&p| p == port).count(), ports.len());
+        match self.running.iter_mut().min_by_key(|thread| load(&thread.ports)) {
+            Some(thread) => {
+                thread.ports.push(port);
+                thread.mailbox.send(Command::Poll(source));
+            }
+            None => self.parked.push(source),
+        }
+    }
+
+    /// Asks all threads at once, and waits for each answer.
+    fn ask<T>(&self, command: impl Fn(Sender<T>) -> Command) -> Vec<T> {
+        let send = |thread: &Thread| {
+            let (reply, answer) = crossbeam_channel::unbounded();
+            thread.mailbox.send(command(reply));
+            answer
+        };
+        let answers: Vec<_> = self.running.iter().map(send).collect();
+        answers.iter().map(|answer| answer.recv().expect("poll threads answer")).collect()
+    }
+}
+
+fn pin(cpu: usize) {
+    if cpu >= MAX_CPUS || !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
+        tracing::warn!("cannot run on CPU {cpu}, which pmd-cpu-mask names; running unpinned");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_is_given_an_impossible_processor_runs_unpinned() {
+        let before = core_affinity::get_core_ids();
+        pin(MAX_CPUS);
+        assert_eq!(core_affinity::get_core_ids(), before);
+    }
+}

@@ -1,0 +1,258 @@
+//! A poll thread's loop.
+//!
+//! Queues that had packets lately are *active*, and are scanned every round. The others wait in an
+//! epoll set, which a busy thread checks now and then and an idle thread sleeps in. So the cost of
+//! a round follows the number of busy ports, not the number of ports.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use slab::Slab;
+use vswitch_packet::Time;
+
+use super::turns::{Debt, Turns};
+use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
+
+/// How often a busy thread looks at its quiet queues and its commands.
+const CHECK_INTERVAL: Duration = Duration::from_micros(50);
+/// How long a queue stays active after its last packet.
+const ACTIVE_TIME: Duration = Duration::from_micros(200);
+const ACTIVE_TIME_WHEN_SPINNING: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an idle thread sleeps while frames wait for room in a device.
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(1);
+const MAILBOX: Token = Token(usize::MAX);
+
+pub(crate) enum Command {
+    Poll(Source),
+    Withdraw(DpPort, Sender<Vec<Source>>),
+    Sync(Sender<()>),
+    Megaflows(Sender<Vec<Megaflow>>),
+    Stats(Sender<ThreadStats>),
+    Stop,
+}
+
+pub(crate) struct Mailbox {
+    commands: Sender<Command>,
+    waker: Waker,
+}
+
+impl Mailbox {
+    pub fn send(&self, command: Command) {
+        self.commands.send(command).expect("poll threads run until they are stopped");
+        self.waker.wake().expect("an eventfd can be written");
+    }
+}
+
+/// A receive queue.
+pub(crate) struct Source {
+    pub port: Arc<Port>,
+    pub queue: Box<dyn RxQueue>,
+    /// When it last had packets, while it is active.
+    active: Option<Time>,
+    /// Packets received since it became active.
+    streak: usize,
+    /// Whether it is in the epoll set. A busy queue is taken out, because being there costs the
+    /// sender a callback for each packet.
+    watched: bool,
+    debt: Debt,
+}
+
+impl Source {
+    pub fn new(port: Arc<Port>, queue: Box<dyn RxQueue>) -> Self {
+        Self { port, queue, active: None, streak: 0, watched: false, debt: Debt::default() }
+    }
+
+    fn watch(&mut self, poll: &Poll, id: usize, watched: bool) {
+        if self.watched == watched {
+            return;
+        }
+        let mut succeeded = true;
+        for fd in self.queue.readiness() {
+            let fd = &mut SourceFd(&fd.as_raw_fd());
+            let result = match watched {
+                true => poll.registry().register(fd, Token(id), Interest::READABLE),
+                false => poll.registry().deregister(fd),
+            };
+            // An earlier attempt may have registered this one.
+            succeeded &= result.err().is_none_or(|it| it.kind() == io::ErrorKind::AlreadyExists);
+        }
+        // After a failure to register, the queue stays active and is tried again.
+        if succeeded {
+            self.watched = watched;
+        }
+    }
+}
+
+pub(crate) struct PollLoop {
+    poll: Poll,
+    events: Events,
+    commands: Receiver<Command>,
+    sources: Slab<Source>,
+    active: Vec<usize>,
+    turns: Turns,
+    spin: bool,
+    packets: u64,
+    busy: Duration,
+}
+
+impl PollLoop {
+    pub fn new(spin: bool) -> io::Result<(Self, Mailbox)> {
+        let poll = Poll::new()?;
+        let (sender, commands) = crossbeam_channel::unbounded();
+        let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
+        let events = Events::with_capacity(1024);
+        let (sources, active, turns, packets, busy) = Default::default();
+        Ok((Self { poll, events, commands, sources, active, turns, spin, packets, busy }, mailbox))
+    }
+
+    /// Forwards packets until told to stop, then gives the queues back.
+    pub fn run<S: SlowPath>(mut self, mut engine: Engine<'_, S>) -> Vec<Source> {
+        let clock = &engine.shared().clock;
+        let [mut checked, mut swept, mut collected] = [clock.real(); 3];
+        let mut busy_since = None;
+        loop {
+            let real = clock.real();
+            self.busy += busy_since.map_or(Duration::ZERO, |since| real - since);
+            let was_idle = self.round(&mut engine, real) == 0;
+            busy_since = (!was_idle).then_some(real);
+            let sleep = self.active.is_empty() && !self.spin;
+            if was_idle && !sleep && !self.spin {
+                // Whoever would send the next packet may be waiting for this very processor.
+                std::thread::yield_now();
+            }
+            if !sleep && real - checked < CHECK_INTERVAL {
+                continue;
+            }
+            checked = real;
+            if real - swept >= SWEEP_INTERVAL {
+                engine.sweep(real - swept);
+                swept = real;
+            }
+            if real - collected >= COLLECT_INTERVAL {
+                self.sources.iter_mut().for_each(|(_, s)| s.queue.collect_drops(&s.port.drops));
+                collected = real;
+            }
+            if sleep {
+                engine.credit();
+            }
+            let timeout = match (sleep, engine.has_backlog()) {
+                (false, _) => Duration::ZERO,
+                (true, true) => BACKLOG_INTERVAL,
+                (true, false) => COLLECT_INTERVAL,
+            };
+            self.wait(timeout, &engine);
+            while let Ok(command) = self.commands.try_recv() {
+                if !self.handle_command(command, &mut engine) {
+                    engine.credit();
+                    return self.withdraw(|_| true);
+                }
+            }
+        }
+    }
+
+    /// Takes a batch from each active queue whose turn it is, then flushes each output once.
+    /// Returns how many packets there were.
+    fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) -> usize {
+        let mut total = 0;
+        let active_time = if self.spin { ACTIVE_TIME_WHEN_SPINNING } else { ACTIVE_TIME };
+        let (contended, mut since) = (self.active.len() > 1, real);
+        self.active.retain(|&id| {
+            let source = &mut self.sources[id];
+            if !self.turns.admit(&mut source.debt) {
+                return true;
+            }
+            let received = engine.receive(&source.port, &mut *source.queue, real);
+            total += received;
+            if received > 0 {
+                if contended {
+                    let now = engine.shared().clock.real();
+                    self.turns.charge(&mut source.debt, received, now - since);
+                    since = now;
+                }
+                source.active = Some(real);
+                source.streak += received;
+                if source.streak >= BATCH {
+                    source.watch(&self.poll, id, false);
+                }
+            } else if source.active.is_some_and(|last| real - last > active_time)
+                && !source.queue.has_backlog()
+            {
+                source.watch(&self.poll, id, true);
+                if source.watched {
+                    (source.active, source.streak) = (None, 0);
+                }
+            }
+            source.active.is_some()
+        });
+        self.turns.end_round();
+        engine.flush();
+        self.packets += total as u64;
+        total
+    }
+
+    /// Activates the queues that have become readable.
+    fn wait<S: SlowPath>(&mut self, timeout: Duration, engine: &Engine<'_, S>) {
+        // The only failure is an interruption, after which the caller comes back anyway.
+        let _ = self.poll.poll(&mut self.events, Some(timeout));
+        for Token(id) in self.events.iter().map(|event| event.token()) {
+            if let Some(source) = self.sources.get_mut(id)
+                && source.active.replace(engine.shared().clock.real()).is_none()
+            {
+                self.active.push(id);
+            }
+        }
+    }
+
+    /// Returns whether to go on. A reply fails only if nobody waits for it.
+    fn handle_command<S: SlowPath>(
+        &mut self,
+        command: Command,
+        engine: &mut Engine<'_, S>,
+    ) -> bool {
+        let real = engine.shared().clock.real();
+        match command {
+            Command::Poll(source) => {
+                self.active.push(self.sources.insert(Source { active: Some(real), ..source }));
+            }
+            Command::Withdraw(port, reply) => {
+                let _ = reply.send(self.withdraw(|source| source.port.number == port));
+            }
+            Command::Sync(reply) => {
+                self.wait(Duration::ZERO, engine);
+                self.turns.forgive();
+                self.round(engine, real);
+                engine.credit();
+                let _ = reply.send(());
+            }
+            Command::Megaflows(reply) => {
+                let _ = reply.send(engine.megaflows());
+            }
+            Command::Stats(reply) => {
+                let (queues, cache) = (self.sources.len(), engine.cache_stats());
+                let Self { packets, busy, .. } = *self;
+                let _ = reply.send(ThreadStats { cpu: None, queues, packets, busy, cache });
+            }
+            Command::Stop => return false,
+        }
+        true
+    }
+
+    fn withdraw(&mut self, wanted: impl Fn(&Source) -> bool) -> Vec<Source> {
+        let matching = self.sources.iter().filter(|(_, source)| wanted(source));
+        let ids: Vec<usize> = matching.map(|(id, _)| id).collect();
+        self.active.retain(|id| !ids.contains(id));
+        let take = |id| {
+            let mut source = self.sources.remove(id);
+            source.watch(&self.poll, id, false);
+            source
+        };
+        ids.into_iter().map(take).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Running link protocols on interfaces: their frames, their timers, and what they allow.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use vswitch_openflow::{Action, OfPort};
+use vswitch_packet::{Packet, Time};
+use vswitch_pipeline::model::{FrameFilter, Interface, Part, PortGate};
+use vswitch_pipeline::translate::Continuation;
+use vswitch_protocols::{LinkProtocol, Settings, Status};
+
+use super::Switch;
+
+/// How soon what a received frame has changed takes effect.
+const MAX_PAUSE: Duration = Duration::from_millis(50);
+const SOURCE_MAC: std::ops::Range<usize> = 6..12;
+
+/// By the name of the interface, and then of the protocol.
+pub(super) type Sessions = BTreeMap<String, BTreeMap<&'static str, Box<dyn LinkProtocol>>>;
+
+/// What a protocol in this state allows on its interface.
+fn gate(status: Status) -> PortGate {
+    match status {
+        Status::Bfd(bfd) => PortGate { live: bfd.forwarding, ..PortGate::OPEN },
+    }
+}
+
+impl Switch {
+    /// Runs these protocols on the named interfaces, and no others. Call it after [`Self::configure`].
+    pub fn configure_link_protocols(&self, wanted: &[(String, Settings)]) {
+        let mut sessions = self.link_sessions.lock();
+        let mut old = std::mem::take(&mut *sessions);
+        for (interface, settings) in wanted {
+            let running = old.get_mut(interface).and_then(|own| own.remove(settings.protocol()));
+            let mut session = running.unwrap_or_else(|| settings.start());
+            session.reconfigure(settings);
+            sessions.entry(interface.clone()).or_default().insert(settings.protocol(), session);
+        }
+        drop(sessions);
+        self.publish_gates();
+    }
+
+    /// Sends what is due and applies what has changed. Returns how soon to call again, if any
+    /// protocol is running.
+    pub fn run_link_protocols(&self) -> Option<Duration> {
+        let (now, mut frames, mut pauses) = (self.now(), Vec::new(), Vec::new());
+        for (interface, sessions) in self.link_sessions.lock().iter_mut() {
+            for session in sessions.values_mut() {
+                frames.extend(session.handle_timeout(now).map(|frame| (interface.clone(), frame)));
+                pauses.push(session.deadline().map_or(MAX_PAUSE, |at| MAX_PAUSE.min(at - now)));
+            }
+        }
+        frames.into_iter().for_each(|(interface, frame)| self.send_control(&interface, frame));
+        pauses.into_iter().min().inspect(|_| self.publish_gates())
+    }
+
+    /// The status of each interface's protocols, by the interface's name.
+    pub fn link_protocol_status(&self) -> BTreeMap<String, Vec<Status>> {
+        let all = self.link_sessions.lock();
+        all.iter()
+            .map(|(name, own)| (name.clone(), own.values().map(|it| it.status()).collect()))
+            .collect()
+    }
+
+    pub(super) fn receive_control(
+        &self,
+        protocol: &str,
+        interface: &str,
+        frame: &Packet,
+        now: Time,
+    ) {
+        let mut sessions = self.link_sessions.lock();
+        let session = sessions.get_mut(interface).and_then(|own| own.get_mut(protocol));
+        let answer = session.and_then(|session| session.handle_frame(frame, now));
+        drop(sessions);
+        answer.into_iter().for_each(|answer| self.send_control(interface, answer));
+    }
+
+    fn send_control(&self, interface: &str, mut frame: Vec<u8>) {
+        let state = self.state.read();
+        let Some((bridge, own)) = state.interface_named(interface) else { return };
+        if frame[SOURCE_MAC] == [0; 6] {
+            frame[SOURCE_MAC].copy_from_slice(&own.spec.mac.0);
+        }
+        let start =
+            Continuation::performing(bridge.id, OfPort::ANY, vec![Action::output(own.spec.number)]);
+        drop(state);
+        self.originate(&start, &frame);
+    }
+
+    /// Gives each interface the filters and the gate of its protocols, where they have changed.
+    fn publish_gates(&self) {
+        let mut wanted = HashMap::new();
+        for (interface, sessions) in self.link_sessions.lock().iter() {
+            let filters = sessions
+                .iter()
+                .map(|(&protocol, it)| FrameFilter { protocol, fields: it.filter() });
+            let gate = sessions.values().fold(PortGate::OPEN, |all, it| all & gate(it.status()));
+            wanted.insert(interface.clone(), (gate, Vec::from_iter(filters)));
+        }
+        let none = (PortGate::OPEN, Vec::new());
+        let wanted_of = |own: &Interface| wanted.get(&own.spec.name).unwrap_or(&none);
+        let is_current = |own: &Interface| {
+            let (gate, filters) = wanted_of(own);
+            own.gate == *gate && own.control_filters == *filters
+        };
+        if self
+            .state
+            .read()
+            .bridges
+            .values()
+            .all(|bridge| bridge.ports.interfaces().all(is_current))
+        {
+            return;
+        }
+        let mut failovers = Vec::new();
+        for bridge in self.state.write().bridges.values_mut() {
+            let ports = bridge
+                .ports
+                .changed(|own| (own.gate, own.control_filters) = wanted_of(own).clone());
+            let id = bridge.id;
+            failovers.extend(bridge.replace_ports(ports).into_iter().map(|port| (id, port)));
+        }
+        self.changed([Part::Topology]);
+        failovers.into_iter().for_each(|port| self.announce_stations(port));
+    }
+}

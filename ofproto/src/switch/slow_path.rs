@@ -1,0 +1,141 @@
+//! The switch as the data plane sees it. All that a poll thread can call starts here.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use vswitch_dataplane::{Action, DpPort, DropReason, SlowPath, Tally, Usage};
+use vswitch_packet::{Packet, Time};
+use vswitch_pipeline::model::{Cause, Part};
+use vswitch_pipeline::translate::{
+    Continuation, Credit, Effect, Outcome, Record, Translation, Upcall, translate,
+};
+
+use crate::Switch;
+
+const TCP_FIN_OR_RST: u16 = 0x05;
+
+impl SlowPath for Switch {
+    type Continuation = Continuation;
+    type Record = Record;
+
+    fn translate(
+        &self,
+        input: DpPort,
+        continuation: Option<&Continuation>,
+        packet: &Packet,
+        now: Time,
+    ) -> Translation {
+        let outcome = translate(&self.state.read(), input, continuation, packet, None);
+        self.accept(outcome, now)
+    }
+
+    fn credit(&self, record: &Record, usage: &Usage) {
+        let Tally { packets, bytes } = usage.tally;
+        for credit in &record.credits {
+            match credit {
+                Credit::Traffic(counters, overhead) => {
+                    let bytes = bytes + packets * u64::from(*overhead);
+                    counters.credit(Tally { packets, bytes }, usage.last);
+                }
+                Credit::Relearn(rule) => rule.modified.advance(usage.last),
+                Credit::FinTimeout { rule, idle, hard }
+                    if usage.tcp_flags & TCP_FIN_OR_RST != 0 =>
+                {
+                    rule.shorten_timeouts(*idle, *hard);
+                }
+                Credit::FinTimeout { .. } => {}
+            }
+        }
+    }
+
+    fn upcall(
+        &self,
+        record: &Record,
+        index: u32,
+        packet: &Packet,
+        now: Time,
+    ) -> Result<(), DropReason> {
+        match &record.upcalls[index as usize] {
+            Upcall::PacketIn(plan) => self.packet_in(plan, packet, now).inspect_err(|&reason| {
+                self.log_drop(record, Cause::Upcall(index), reason, packet, now);
+            }),
+            Upcall::Control(protocol, interface) => {
+                self.receive_control(protocol, interface, packet, now);
+                Ok(())
+            }
+            Upcall::Hold(plan) => self.hold(plan, packet, now),
+            Upcall::Capture(tap, direction) => {
+                tap.record(packet.bytes(), *direction, self.dataplane.clock.real());
+                Ok(())
+            }
+        }
+    }
+
+    fn note_drop(
+        &self,
+        record: &Record,
+        action: &Action,
+        why: DropReason,
+        packet: &Packet,
+        now: Time,
+    ) {
+        if let Some(cause) = Cause::of(action) {
+            self.log_drop(record, cause, why, packet, now);
+        }
+    }
+}
+
+impl Switch {
+    /// Lets a translation have its effects.
+    pub(crate) fn accept(&self, outcome: Outcome, now: Time) -> Translation {
+        let Outcome { translation, effects, limit } = outcome;
+        limit.into_iter().for_each(|limit| warn_of_limit(limit, now));
+        effects.into_iter().for_each(|effect| self.apply(effect, now));
+        translation
+    }
+
+    fn log_drop(
+        &self,
+        record: &Record,
+        cause: Cause,
+        reason: DropReason,
+        packet: &Packet,
+        now: Time,
+    ) {
+        let Some(site) = record.drop_site(cause) else { return };
+        site.count(reason, now, || {
+            let port = self.dataplane.port(site.input);
+            let port = port.as_ref().map_or_else(Weak::new, Arc::downgrade);
+            self.state.read().drop_log.counter(port, &site.location, reason, &packet.key)
+        });
+    }
+
+    fn apply(&self, effect: Effect, now: Time) {
+        match effect {
+            Effect::Flow { bridge, flow, limit } => {
+                match self.transact_only(bridge, |transaction| transaction.learn(*flow, limit)) {
+                    Ok(after_commit) => self.notify(bridge, after_commit),
+                    Err(error) => tracing::debug!("cannot learn a flow: {error}"),
+                }
+            }
+            Effect::Station { bridge: id, station, port } => {
+                let Ok(bridge) = self.bridge(id) else { return };
+                let changed =
+                    bridge.macs.write().learn(station, port, false, bridge.spec.mac_limit, now);
+                self.changed(changed.into_iter().map(|station| Part::Station(id, station)));
+            }
+            Effect::Neighbour { bridge, address, mac } => {
+                self.learn_neighbour(bridge, address, mac)
+            }
+        }
+    }
+}
+
+/// Logs at most once a minute, since traffic decides how often this happens.
+fn warn_of_limit(limit: &str, now: Time) {
+    static LAST_MINUTE: AtomicU64 = AtomicU64::new(u64::MAX);
+    let minute = (now - Time(0)).as_secs() / 60;
+    if LAST_MINUTE.swap(minute, Ordering::Relaxed) != minute {
+        tracing::warn!("dropped a packet: {limit}; ofproto/trace shows the loop");
+    }
+}

@@ -1,0 +1,141 @@
+//! What the daemon reports of the bridges, and the operator's hand on their MAC tables.
+
+use std::sync::atomic::Ordering;
+
+use vswitch_dataplane::{DropReason, Tally};
+use vswitch_openflow::message::{EthernetErrors, PortDesc, PortStats, Traffic};
+use vswitch_packet::Mac;
+use vswitch_pipeline::model::{Bridge, Interface, NoSuchBridge, Part, Station};
+
+use crate::Switch;
+
+#[derive(Debug)]
+pub struct BridgeStatus {
+    pub name: String,
+    pub interfaces: Vec<InterfaceStatus>,
+    /// What each mirror has copied.
+    pub mirrors: Vec<(String, Tally)>,
+}
+
+#[derive(Debug)]
+pub struct InterfaceStatus {
+    pub desc: PortDesc,
+    pub stats: PortStats,
+    /// For a member of a bond, whether it is the one in use.
+    pub bond_active: Option<bool>,
+}
+
+impl Switch {
+    /// The counters are as of the data plane's last sync.
+    pub fn status(&self) -> Vec<BridgeStatus> {
+        let describe = |bridge: &Bridge| {
+            let interface_status = |interface: &Interface| {
+                let number = interface.spec.number;
+                let bond = bridge.ports.port_of(number).filter(|port| port.is_bond());
+                let bond_active = bond.map(|bond| bond.active == Some(number));
+                InterfaceStatus {
+                    desc: interface.desc(),
+                    stats: self.port_stats(interface),
+                    bond_active,
+                }
+            };
+            let mirrors = bridge.spec.mirrors.iter().zip(&bridge.mirrored);
+            BridgeStatus {
+                name: bridge.spec.name.clone(),
+                interfaces: bridge.ports.interfaces().map(interface_status).collect(),
+                mirrors: mirrors
+                    .map(|(spec, copied)| (spec.name.clone(), copied.tally()))
+                    .collect(),
+            }
+        };
+        self.state.read().bridges.values().map(describe).collect()
+    }
+
+    pub fn stations(&self, bridge: &str) -> Result<Vec<Station>, NoSuchBridge> {
+        self.dataplane.sync();
+        Ok(self.state.read().named(bridge)?.macs.read().stations(self.now()))
+    }
+
+    /// Forgets the addresses of one bridge, or of all.
+    pub fn flush_stations(&self, bridge: Option<&str>) -> Result<(), NoSuchBridge> {
+        let state = self.state.read();
+        let only = bridge.map(|name| state.named(name)).transpose()?.map(|bridge| bridge.id);
+        for bridge in state.bridges.values().filter(|bridge| only.is_none_or(|id| id == bridge.id))
+        {
+            bridge.macs.write().forget(|_, _| true);
+        }
+        self.changed([Part::Topology]);
+        Ok(())
+    }
+
+    /// Returns whether the bridge has such a port.
+    pub fn add_static_station(&self, bridge: &str, port: &str, vlan: u16, mac: Mac) -> bool {
+        let state = self.state.read();
+        let Ok(bridge) = state.named(bridge) else { return false };
+        let Some(port) = bridge.ports.ports().find(|own| own.spec.name == port) else {
+            return false;
+        };
+        let changed = bridge.macs.write().learn(
+            (vlan, mac),
+            port.id(),
+            true,
+            bridge.spec.mac_limit,
+            self.now(),
+        );
+        self.changed(changed.into_iter().map(|station| Part::Station(bridge.id, station)));
+        true
+    }
+
+    /// Returns whether the bridge had such a station.
+    pub fn remove_station(&self, bridge: &str, vlan: u16, mac: Mac) -> bool {
+        let state = self.state.read();
+        let Ok(bridge) = state.named(bridge) else { return false };
+        let removed = bridge.macs.write().forget(|station, _| station == (vlan, mac));
+        self.changed(removed.iter().map(|&fact| Part::Station(bridge.id, fact)));
+        !removed.is_empty()
+    }
+
+    pub(crate) fn port_stats(&self, interface: &Interface) -> PortStats {
+        let traffic = |tally: Tally, dropped, errors| Traffic {
+            packets: Some(tally.packets),
+            bytes: Some(tally.bytes),
+            dropped,
+            errors,
+        };
+        let (rx, tx) = match interface.device().and_then(|number| self.dataplane.port(number)) {
+            None => (
+                traffic(interface.received.tally(), None, None),
+                traffic(interface.sent.tally(), None, None),
+            ),
+            Some(port) => {
+                use DropReason::*;
+                let sum = |reasons: &[DropReason]| {
+                    reasons.iter().map(|&r| port.drops.get(r)).sum::<u64>()
+                };
+                let malformed =
+                    sum(&[Malformed, RxTooLong]) + port.malformed.load(Ordering::Relaxed);
+                let rx = traffic(
+                    port.received.get(),
+                    Some(sum(&[RxOverflow, RxDriver])),
+                    Some(malformed),
+                );
+                (
+                    rx,
+                    traffic(
+                        port.sent.get(),
+                        Some(sum(&[TxFull, TxRefused, OverMtu])),
+                        Some(sum(&[TxFailed, BadOffload])),
+                    ),
+                )
+            }
+        };
+        PortStats {
+            port: interface.spec.number,
+            rx,
+            tx,
+            ethernet: EthernetErrors::default(),
+            duration: Some(self.now() - interface.added),
+            custom: Vec::new(),
+        }
+    }
+}

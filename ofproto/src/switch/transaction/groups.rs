@@ -1,0 +1,92 @@
+//! Group mods.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use vswitch_openflow::message::{Group, GroupMod, RemovalReason};
+use vswitch_openflow::{Error, ErrorCode, GroupId};
+use vswitch_tables::flow_tables::Tag;
+use vswitch_tables::groups::{GroupEntry, MAX_GROUPS};
+
+use super::{Transaction, check};
+
+impl Transaction<'_> {
+    pub fn group_mod(&mut self, change: GroupMod) -> Result<(), Error> {
+        match change {
+            GroupMod::Add(group) if self.group(group.id).is_some() => {
+                let detail = format!("group {} exists already", group.id.0);
+                Err(ErrorCode::OFPGMFC_GROUP_EXISTS.because(detail))
+            }
+            GroupMod::Add(group) | GroupMod::AddOrModify(group) => self.put_group(group),
+            GroupMod::Modify(group) => {
+                self.existing_group(group.id).and_then(|_| self.put_group(group))
+            }
+            GroupMod::InsertBuckets { group, at, buckets } => {
+                self.edit_buckets(group, |old| old.with_inserted(at, buckets))
+            }
+            GroupMod::RemoveBuckets { group, at } => {
+                self.edit_buckets(group, |old| old.with_removed(at))
+            }
+            GroupMod::Delete(one) => {
+                let all =
+                    || self.read(|b| b.groups.keys().chain(self.groups.keys()).copied().collect());
+                for id in one.map_or_else(all, |id| vec![id]) {
+                    self.groups.insert(id, None);
+                    self.delete(self.tagged(Tag::Group(id)), RemovalReason::GroupDelete);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The group as it will be after the changes so far.
+    fn group(&self, id: GroupId) -> Option<Arc<GroupEntry>> {
+        let live = || self.read(|bridge| bridge.groups.get(&id).cloned());
+        self.groups.get(&id).cloned().unwrap_or_else(live)
+    }
+
+    fn existing_group(&self, id: GroupId) -> Result<Arc<GroupEntry>, Error> {
+        let unknown =
+            || ErrorCode::OFPGMFC_UNKNOWN_GROUP.because(format!("there is no group {}", id.0));
+        self.group(id).ok_or_else(unknown)
+    }
+
+    /// The buckets that stay keep their counters.
+    fn edit_buckets(
+        &mut self,
+        id: GroupId,
+        edit: impl FnOnce(&GroupEntry) -> Result<Group, Error>,
+    ) -> Result<(), Error> {
+        let old = self.existing_group(id)?;
+        let mut new = self.entry_for(edit(&old)?)?;
+        let ids = old.group.buckets.iter().map(|bucket| bucket.id);
+        let kept: HashMap<_, _> = ids.zip(&old.bucket_counters).collect();
+        for (bucket, counters) in new.group.buckets.iter().zip(&mut new.bucket_counters) {
+            if let Some(&old) = kept.get(&bucket.id) {
+                *counters = Arc::clone(old);
+            }
+        }
+        self.groups.insert(id, Some(Arc::new(new)));
+        Ok(())
+    }
+
+    fn put_group(&mut self, group: Group) -> Result<(), Error> {
+        self.groups.insert(group.id, Some(Arc::new(self.entry_for(group)?)));
+        Ok(())
+    }
+
+    fn entry_for(&self, mut group: Group) -> Result<GroupEntry, Error> {
+        let old = self.group(group.id);
+        self.read(|bridge| {
+            if old.is_none() && bridge.groups.len() + self.groups.len() >= MAX_GROUPS {
+                let detail = format!("a bridge has at most {MAX_GROUPS} groups");
+                return Err(ErrorCode::OFPGMFC_OUT_OF_GROUPS.because(detail));
+            }
+            group
+                .buckets
+                .iter_mut()
+                .try_for_each(|b| check::supported(&mut b.actions, &bridge.flows.tlv))
+        })?;
+        GroupEntry::new(group, old.map_or(self.now, |old| old.created))
+    }
+}

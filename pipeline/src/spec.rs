@@ -1,0 +1,220 @@
+//! What the switch should be. The daemon describes all of it, and the switch finds the difference.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use vswitch_dataplane::DpPort;
+use vswitch_openflow::message::Link;
+use vswitch_openflow::{OfPort, Subfield, TableId, Version};
+use vswitch_packet::Mac;
+use vswitch_packet::tunnel::Kind;
+
+/// A number that no later bridge gets, so that none is mistaken for a deleted one of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BridgeId(pub u32);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SwitchSpec {
+    pub bridges: Vec<BridgeSpec>,
+    /// Drop all packets, because a controller has yet to restore the flows.
+    pub restore_wait: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BridgeSpec {
+    pub name: String,
+    pub datapath_id: u64,
+    pub description: Option<String>,
+    pub fail_mode: FailMode,
+    pub controllers: Controllers,
+    pub versions: Vec<Version>,
+    pub ports: Vec<PortSpec>,
+    /// At most [`MirrorSpec::MAX`].
+    pub mirrors: Vec<MirrorSpec>,
+    pub tables: BTreeMap<TableId, TableSpec>,
+    pub mac_ageing: Duration,
+    pub mac_limit: usize,
+    pub forward_bpdu: bool,
+    /// VLANs in which no address is learned.
+    pub flood_vlans: BTreeSet<u16>,
+}
+
+impl BridgeSpec {
+    /// A bridge with no ports, and OVS's defaults.
+    pub fn new(name: &str, datapath_id: u64) -> Self {
+        Self {
+            name: name.into(),
+            datapath_id,
+            description: None,
+            fail_mode: FailMode::Standalone,
+            controllers: Controllers::None,
+            versions: Version::ALL.into(),
+            ports: Vec::new(),
+            mirrors: Vec::new(),
+            tables: BTreeMap::new(),
+            mac_ageing: Duration::from_secs(300),
+            mac_limit: 8192,
+            forward_bpdu: false,
+            flood_vlans: BTreeSet::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailMode {
+    /// Without a controller, be a learning switch.
+    Standalone,
+    Secure,
+}
+
+/// The bridge's primary controllers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Controllers {
+    None,
+    /// Connected, or not yet given up on.
+    Expected,
+    /// None has been connected for three probe intervals.
+    Lost,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TableSpec {
+    pub name: Option<String>,
+    pub flow_limit: Option<u32>,
+    /// At the limit, evict a flow that has a timeout instead of refusing the new one.
+    pub evict: bool,
+    /// Evict from the largest set of flows that agree on these.
+    pub eviction_groups: Vec<Subfield>,
+}
+
+/// A port as NORMAL sees it: one interface, or several in an active-backup bond.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PortSpec {
+    pub name: String,
+    pub vlans: Vlans,
+    /// Nothing is forwarded from one protected port to another.
+    pub protected: bool,
+    /// Not empty.
+    pub interfaces: Vec<InterfaceSpec>,
+    /// The member that a bond uses whenever it is up.
+    pub primary: Option<String>,
+}
+
+impl From<InterfaceSpec> for PortSpec {
+    /// A trunk of every VLAN.
+    fn from(interface: InterfaceSpec) -> Self {
+        let (name, vlans) = (interface.name.clone(), Vlans::default());
+        Self { name, vlans, protected: false, interfaces: vec![interface], primary: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vlans {
+    pub mode: VlanMode,
+    /// The access, native or service VLAN.
+    pub tag: u16,
+    /// The VLANs that a trunk carries, or the customer VLANs that a tunnel admits. Empty means all.
+    pub allowed: BTreeSet<u16>,
+    pub priority_tags: PriorityTags,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VlanMode {
+    #[default]
+    Trunk,
+    Access,
+    NativeTagged,
+    NativeUntagged,
+    /// 802.1ad: frames keep their tags, and elsewhere gain an outer one of this Ethernet type.
+    Dot1qTunnel(u16),
+}
+
+/// Whether a frame that leaves without a VLAN keeps a tag for its priority.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PriorityTags {
+    #[default]
+    Never,
+    IfNonzero,
+    Always,
+}
+
+/// A port as OpenFlow sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InterfaceSpec {
+    pub name: String,
+    pub number: OfPort,
+    pub kind: InterfaceKind,
+    pub mac: Mac,
+    pub admin_up: bool,
+    pub carrier: bool,
+    pub link: Link,
+}
+
+impl InterfaceSpec {
+    /// An interface that is up.
+    pub fn new(name: &str, number: OfPort, kind: InterfaceKind, mac: Mac) -> Self {
+        let link = Link::default();
+        Self { name: name.into(), number, kind, mac, admin_up: true, carrier: true, link }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum InterfaceKind {
+    Device(DpPort),
+    /// A device of the host, through which tunnels may be routed.
+    Internal(DpPort),
+    Patch {
+        peer: String,
+    },
+    Tunnel(TunnelSpec),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TunnelSpec {
+    pub kind: Kind,
+    pub udp_port: u16,
+    /// Shared by all tunnels of this kind and UDP port. Its device, if open, is the host's stack.
+    pub port: DpPort,
+    pub remote: FromFlow<IpAddr>,
+    /// `None` lets the route choose, and receives on any address.
+    pub local: Option<FromFlow<IpAddr>>,
+    pub in_key: FromFlow<u64>,
+    pub out_key: FromFlow<u64>,
+    /// From the flow means inherited from the inner packet.
+    pub tos: FromFlow<u8>,
+    pub ttl: FromFlow<u8>,
+    pub checksum: bool,
+    pub dont_fragment: bool,
+}
+
+/// A setting that is fixed, or left to each packet's flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FromFlow<T> {
+    Fixed(T),
+    Flow,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MirrorSpec {
+    pub name: String,
+    pub select_all: bool,
+    /// Names of ports whose arriving, and whose departing, packets are mirrored.
+    pub select_from: BTreeSet<String>,
+    pub select_to: BTreeSet<String>,
+    /// Empty means all.
+    pub select_vlans: BTreeSet<u16>,
+    pub output: MirrorOutput,
+    pub snap_len: Option<u32>,
+}
+
+impl MirrorSpec {
+    pub const MAX: usize = 32;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MirrorOutput {
+    /// The port is then used for nothing else by NORMAL.
+    Port(String),
+    Vlan(u16),
+}

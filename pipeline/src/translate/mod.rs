@@ -1,0 +1,361 @@
+//! Translation: running a packet's flow through the OpenFlow pipeline, to get datapath actions.
+//!
+//! It is pure. From the state and the packet it yields the actions, the bits of the key and the
+//! parts of the state that they depend on, and the effects that the packet has. It follows the
+//! packet only as far as the key can tell; where the data plane must look first (`ct`, a select
+//! group, `check_pkt_larger`, `pop_mpls`) it stops, and leaves a [`Continuation`] from which a later
+//! pass resumes.
+
+mod action_set;
+mod actions;
+mod continuation;
+mod control;
+mod controller;
+mod ct;
+mod fields;
+mod flow;
+mod fork;
+mod group;
+mod hash;
+mod learn;
+mod mirror;
+mod normal;
+mod observe;
+mod output;
+mod record;
+mod table;
+mod tags;
+mod tunnel;
+
+use std::sync::Arc;
+
+use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason};
+use vswitch_openflow::{Action, PacketInReason, TableId, Value};
+use vswitch_packet::{Key, Packet, key};
+use vswitch_report::Direction;
+use vswitch_tables::counters::Counters;
+use vswitch_tables::groups::StagedGroups;
+use vswitch_tables::rule::{Rule, TablesVersion};
+
+pub use self::continuation::{Continuation, ResumeAt};
+pub use self::ct::{helper, tuple_fields};
+use self::flow::TrackedFlow;
+pub use self::flow::{Pipeline, assemble, pipeline_of};
+use self::fork::Freeze;
+use self::observe::DropCandidate;
+pub use self::observe::{Note, Observer, Scene};
+pub use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Record, Upcall};
+use self::table::Jump;
+pub use self::tunnel::tunnel_destination;
+use crate::BridgeId;
+use crate::model::{Bridge, Cause, DropSite, Part, State};
+
+/// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
+const MAX_DEPTH: u32 = 64;
+/// How deeply anything may nest, which bounds the thread's stack.
+const MAX_NESTING: u32 = 1024;
+const MAX_RESUBMITS: u32 = 4096;
+/// How many actions and outputs one pass may take, which bounds its time and its cache entry.
+const MAX_STEPS: u32 = 1 << 17;
+/// Copying this much of the pipeline's state counts as a step.
+const BYTES_PER_STEP: usize = 512;
+
+/// Why an action list ends early.
+enum Halt {
+    Exit,
+    Freeze(Box<Freeze>),
+    /// A limit was passed, and the packet is dropped whatever it had been given so far.
+    Limit(&'static str),
+}
+
+type Step = Result<(), Halt>;
+
+/// Where the running actions come from.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    bridge: &'a Bridge,
+    table: TableId,
+    cookie: Option<u64>,
+    rule: Option<&'a Arc<Rule>>,
+    /// What an output to the controller gives as its reason.
+    reason: PacketInReason,
+    /// Whether the actions are a bucket's own, which changes that reason.
+    in_bucket: bool,
+    /// The bytes of the tunnel headers that the packet has gained in this pass.
+    overhead: u16,
+    depth: u32,
+    nesting: u32,
+}
+
+struct Translator<'a, 'o> {
+    state: &'a State,
+    staged: Option<Staged<'a>>,
+    observer: Option<Observer<'o>>,
+    input: DpPort,
+    at: Context<'a>,
+    flow: TrackedFlow,
+    stack: Vec<Value>,
+    action_set: Vec<Action>,
+    mirrored: u32,
+    /// Whether the running action is the last of its list.
+    is_last: bool,
+    is_flooding: bool,
+    resubmits: u32,
+    steps: u32,
+    /// Whether the packet goes anywhere, and the best explanation if it does not.
+    delivered: bool,
+    drop_candidate: DropCandidate<'a>,
+    /// How many of the actions only show the arriving packet to captures.
+    arrival_taps: usize,
+    actions: Vec<DpAction>,
+    children: Vec<Continuation>,
+    dependencies: Vec<Dependency>,
+    record: Record,
+    effects: Vec<Effect>,
+}
+
+pub type Translation = vswitch_dataplane::Translation<Continuation, Record>;
+
+pub struct Outcome {
+    pub translation: Translation,
+    pub effects: Vec<Effect>,
+    /// The limit that the packet passed, if any.
+    pub limit: Option<&'static str>,
+}
+
+/// The flows and groups as an open transaction has them so far.
+#[derive(Clone, Copy)]
+pub struct Staged<'a> {
+    pub version: TablesVersion,
+    pub bridge: BridgeId,
+    pub groups: &'a StagedGroups,
+}
+
+pub fn translate(
+    state: &State,
+    input: DpPort,
+    continuation: Option<&Continuation>,
+    packet: &Packet,
+    observer: Option<Observer>,
+) -> Outcome {
+    translate_with(state, None, input, continuation, packet, observer)
+}
+
+/// [`translate`], for a packet that may be part of a transaction.
+pub fn translate_with(
+    state: &State,
+    staged: Option<Staged>,
+    input: DpPort,
+    continuation: Option<&Continuation>,
+    packet: &Packet,
+    observer: Option<Observer>,
+) -> Outcome {
+    let arrival;
+    let start = match continuation {
+        Some(continuation) => continuation,
+        None => {
+            let device = state.directory.by_device.get(&input).copied();
+            let Some((bridge, port)) =
+                device.or_else(|| tunnel::receiver(state, input, &packet.key))
+            else {
+                return Outcome::refusing(state, input);
+            };
+            arrival = Continuation::arriving(bridge, port, ResumeAt::Arrival);
+            &arrival
+        }
+    };
+    let Some(bridge) = state.bridges.get(&start.bridge) else {
+        return Outcome::refusing(state, input);
+    };
+    let (table, reason) = (TableId(0), start.reason());
+    let flow = TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.flows.tlv));
+    let mut translator = Translator {
+        state,
+        staged,
+        observer,
+        input,
+        at: Context {
+            bridge,
+            table,
+            cookie: None,
+            rule: None,
+            reason,
+            in_bucket: false,
+            overhead: 0,
+            depth: 0,
+            nesting: 0,
+        },
+        drop_candidate: DropCandidate::new(bridge, flow.in_port()),
+        flow,
+        stack: start.stack.clone(),
+        action_set: start.action_set.clone(),
+        mirrored: start.mirrored,
+        is_last: true,
+        is_flooding: false,
+        resubmits: 0,
+        steps: 0,
+        delivered: false,
+        arrival_taps: 0,
+        actions: Vec::new(),
+        children: Vec::new(),
+        dependencies: Vec::with_capacity(32),
+        record: Record::default(),
+        effects: Vec::new(),
+    };
+    translator.depend_on(Part::Topology);
+    // Nearly every pipeline needs it, and masks that differ only in it would cost probes.
+    translator.flow.read(key::ETH_TYPE);
+    let result = match continuation {
+        Some(continuation) => translator.resume(continuation),
+        None => translator.arrive(packet),
+    };
+    translator.finish(result)
+}
+
+impl Outcome {
+    /// For a packet that belongs to no port of a bridge.
+    fn refusing(state: &State, input: DpPort) -> Self {
+        let is_tunnel = state.directory.udp_ports.values().any(|&(_, port)| port == input);
+        let reason = if is_tunnel { DropReason::UnknownTunnel } else { DropReason::PortBlocked };
+        let mut mask = Key::ZERO;
+        tunnel::IDENTITY.into_iter().for_each(|bits| mask.set(bits, u128::MAX));
+        let translation = Translation {
+            actions: vec![DpAction::Drop(reason)],
+            children: Vec::new(),
+            mask,
+            dependencies: vec![Part::Topology.into()],
+            record: Record::default(),
+        };
+        Self { translation, effects: Vec::new(), limit: None }
+    }
+}
+
+impl<'a> Translator<'a, '_> {
+    /// The first pass of a packet that the data plane has received.
+    fn arrive(&mut self, packet: &Packet) -> Step {
+        if let Some(interface) = self.at.bridge.ports.interface(self.flow.in_port()) {
+            self.tap(interface, Direction::In);
+            self.arrival_taps = self.actions.len();
+        }
+        if let Err(reason) = self.accept_from_tunnel(packet.tunnel_options()) {
+            return self.drop_because(reason);
+        }
+        if self.divert_control() {
+            return Ok(());
+        }
+        if self.state.holds_back(self.at.bridge) {
+            return self.drop_because(DropReason::RestoreWait);
+        }
+        self.receive()
+    }
+
+    /// Runs the pipeline of the current bridge for a packet that has just come in.
+    fn receive(&mut self) -> Step {
+        self.note(Note::Bridge);
+        if !self.may_receive() {
+            // As in OVS, the packet still counts towards its flow.
+            self.lookup(TableId(0), Jump::default());
+            return self.drop_because(DropReason::PortBlocked);
+        }
+        self.mirror_arrival()?;
+        let result = self.start_in(TableId(0));
+        self.end_pipeline(result)
+    }
+
+    fn finish(mut self, result: Step) -> Outcome {
+        let limit = if let Err(Halt::Limit(limit)) = result { Some(limit) } else { None };
+        if let Some(limit) = limit {
+            self.note(Note::Remark(format_args!("{limit}")));
+            self.actions.truncate(self.arrival_taps);
+            self.children.clear();
+            (self.delivered, self.drop_candidate.reason) = (false, DropReason::TranslationLimit);
+        }
+        self.note(Note::End);
+        fork::simplify(&mut self.actions);
+        if !self.delivered {
+            self.actions.push(DpAction::Drop(self.drop_candidate.reason));
+            self.record.drop_sites.push(DropSite::new(
+                Cause::Flows,
+                self.input,
+                self.drop_candidate.location(),
+            ));
+        }
+        self.dependencies.sort_unstable();
+        self.dependencies.dedup();
+        let Self { actions, children, dependencies, record, effects, .. } = self;
+        let mask = self.flow.mask();
+        Outcome {
+            translation: Translation { actions, children, mask, dependencies, record },
+            effects,
+            limit,
+        }
+    }
+
+    /// Appends an action that must see the packet as the flow has it.
+    fn emit(&mut self, action: DpAction) {
+        self.commit();
+        self.actions.push(action);
+    }
+
+    /// [`Self::emit`] for an action that takes the packet somewhere.
+    fn deliver(&mut self, action: DpAction) {
+        self.emit(action);
+        self.delivered = true;
+    }
+
+    fn commit(&mut self) {
+        self.flow.commit(&self.at.bridge.flows.tlv, &mut self.actions);
+    }
+
+    /// Gives the reason why this way leads nowhere. The packet may still take others.
+    fn drop_because(&mut self, reason: DropReason) -> Step {
+        self.note(Note::Remark(format_args!("not forwarded: {}", reason.name())));
+        self.note_possible_drop(reason);
+        Ok(())
+    }
+
+    fn version(&self) -> TablesVersion {
+        self.staged.map_or(self.state.version, |staged| staged.version)
+    }
+
+    fn credit(&mut self, counters: &Arc<Counters>) {
+        self.record.credits.push(Credit::Traffic(Arc::clone(counters), self.at.overhead));
+    }
+
+    fn depend_on(&mut self, part: Part) {
+        self.dependencies.push(part.into());
+    }
+
+    fn step(&mut self) -> Step {
+        self.steps += 1;
+        if self.steps > MAX_STEPS { Err(Halt::Limit("too many actions")) } else { Ok(()) }
+    }
+
+    /// Copies the stack and the action set, at the cost of steps. The next one fails if that was
+    /// too many.
+    fn copy_state(&mut self) -> (Vec<Value>, Vec<Action>) {
+        self.pay_for(size_of_val(&*self.stack) + size_of_val(&*self.action_set));
+        (self.stack.clone(), self.action_set.clone())
+    }
+
+    fn pay_for(&mut self, bytes: usize) {
+        self.steps += (bytes / BYTES_PER_STEP) as u32;
+    }
+
+    /// Runs `body` one level down in `context`, which counts as recursion if `deeper`.
+    fn nested(
+        &mut self,
+        context: Context<'a>,
+        deeper: bool,
+        body: impl FnOnce(&mut Self) -> Step,
+    ) -> Step {
+        if self.at.depth >= MAX_DEPTH || self.at.nesting >= MAX_NESTING {
+            return Err(Halt::Limit("recursion too deep"));
+        }
+        let (depth, nesting) = (self.at.depth + u32::from(deeper), self.at.nesting + 1);
+        let outer = std::mem::replace(&mut self.at, Context { depth, nesting, ..context });
+        let result = body(self);
+        self.at = outer;
+        result
+    }
+}

@@ -1,0 +1,298 @@
+//! One BFD session in asynchronous mode (RFC 5880).
+
+use std::time::Duration;
+
+use vswitch_packet::Time;
+
+use super::settings::{BfdSpec, BfdStatus};
+
+/// A session that is not up sends no faster than this.
+const SLOW: Duration = Duration::from_secs(1);
+const VERSION: u8 = 1;
+const LEN: usize = 24;
+const POLL: u8 = 0x20;
+const FINAL: u8 = 0x10;
+/// Authentication and multipoint, neither of which we speak.
+const UNSUPPORTED: u8 = 0x05;
+
+const NO_DIAGNOSTIC: u8 = 0;
+const EXPIRED: u8 = 1;
+const NEIGHBOUR_DOWN: u8 = 3;
+const PATH_DOWN: u8 = 5;
+const CONCATENATED_PATH_DOWN: u8 = 6;
+const REVERSE_PATH_DOWN: u8 = 8;
+const DIAGNOSTICS: [&str; 9] = [
+    "No Diagnostic",
+    "Control Detection Time Expired",
+    "Echo Function Failed",
+    "Neighbor Signaled Session Down",
+    "Forwarding Plane Reset",
+    "Path Down",
+    "Concatenated Path Down",
+    "Administratively Down",
+    "Reverse Concatenated Path Down",
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    AdminDown,
+    #[default]
+    Down,
+    Init,
+    Up,
+}
+
+impl State {
+    fn name(self) -> &'static str {
+        ["admin_down", "down", "init", "up"][self as usize]
+    }
+}
+
+/// A control packet.
+#[derive(Clone, Copy, Debug, Default)]
+struct Control {
+    diagnostic: u8,
+    state: State,
+    flags: u8,
+    multiplier: u8,
+    mine: u32,
+    yours: u32,
+    min_tx: Duration,
+    min_rx: Duration,
+}
+
+impl Control {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (words, _) = bytes.first_chunk::<LEN>()?.as_chunks::<4>();
+        let word = |index: usize| u32::from_be_bytes(words[index]);
+        let [first, second, multiplier, len] = words[0];
+        let control = Self {
+            diagnostic: first & 0x1f,
+            state: [State::AdminDown, State::Down, State::Init, State::Up]
+                [usize::from(second >> 6)],
+            flags: second & 0x3f,
+            multiplier,
+            mine: word(1),
+            yours: word(2),
+            min_tx: Duration::from_micros(word(3).into()),
+            min_rx: Duration::from_micros(word(4).into()),
+        };
+        let is_sound = first >> 5 == VERSION
+            && (LEN..=bytes.len()).contains(&len.into())
+            && control.flags & UNSUPPORTED == 0
+            && multiplier != 0
+            && control.mine != 0
+            && (control.yours != 0 || matches!(control.state, State::AdminDown | State::Down));
+        is_sound.then_some(control)
+    }
+
+    fn emit(self) -> Vec<u8> {
+        let micros = |interval: Duration| u32::try_from(interval.as_micros()).unwrap_or(u32::MAX);
+        let state = (self.state as u8) << 6 | self.flags;
+        let header = [VERSION << 5 | self.diagnostic, state, self.multiplier, LEN as u8];
+        let words = [self.mine, self.yours, micros(self.min_tx), micros(self.min_rx), 0];
+        [&header, words.map(u32::to_be_bytes).as_flattened()].concat()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Session {
+    pub spec: BfdSpec,
+    discriminator: u32,
+    state: State,
+    diagnostic: u8,
+    /// The peer's last packet, until it has been silent for too long.
+    remote: Option<Control>,
+    heard: Time,
+    sent: Option<Time>,
+    /// Our intervals have changed, and the peer has yet to confirm that it knows.
+    polling: bool,
+    flaps: u64,
+}
+
+impl Session {
+    pub fn new(spec: BfdSpec, discriminator: u32) -> Self {
+        let (state, heard) = Default::default();
+        let (remote, sent) = (None, None);
+        Self {
+            spec,
+            discriminator,
+            state,
+            diagnostic: NO_DIAGNOSTIC,
+            remote,
+            heard,
+            sent,
+            polling: false,
+            flaps: 0,
+        }
+    }
+
+    pub fn respecify(&mut self, spec: BfdSpec) {
+        if self.spec != spec {
+            (self.spec, self.sent, self.polling) = (spec, None, self.state == State::Up);
+        }
+    }
+
+    /// The source port of its packets, which RFC 5881 takes from the dynamic range.
+    pub fn source_port(&self) -> u16 {
+        0xc000 | self.discriminator as u16
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        let path_is_down = |remote: Control| {
+            [PATH_DOWN, CONCATENATED_PATH_DOWN, REVERSE_PATH_DOWN].contains(&remote.diagnostic)
+        };
+        self.state == State::Up && !self.remote.is_some_and(path_is_down)
+    }
+
+    /// Returns a packet to send at once, if the peer asked for one.
+    pub fn handle_packet(&mut self, bytes: &[u8], now: Time) -> Option<Vec<u8>> {
+        let control =
+            Control::parse(bytes).filter(|c| [0, self.discriminator].contains(&c.yours))?;
+        let was_forwarding = self.is_forwarding();
+        (self.remote, self.heard) = (Some(control), now);
+        self.polling &= control.flags & FINAL == 0;
+        match (self.state, control.state) {
+            (State::Init | State::Up, State::AdminDown) | (State::Up, State::Down) => {
+                self.enter(State::Down, NEIGHBOUR_DOWN);
+            }
+            (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
+            (State::Down | State::Init, State::Init) | (State::Init, State::Up) => {
+                self.enter(State::Up, NO_DIAGNOSTIC);
+            }
+            _ => {}
+        }
+        self.flaps += u64::from(was_forwarding != self.is_forwarding());
+        (control.flags & POLL != 0).then(|| self.packet(FINAL))
+    }
+
+    /// Returns a packet, if one is due.
+    pub fn handle_timeout(&mut self, now: Time) -> Option<Vec<u8>> {
+        if self.detection_deadline().is_some_and(|deadline| now >= deadline) {
+            self.flaps += u64::from(self.is_forwarding());
+            self.remote = None;
+            if self.state != State::Down {
+                self.enter(State::Down, EXPIRED);
+            }
+        }
+        self.transmission_deadline().filter(|&deadline| now >= deadline)?;
+        self.sent = Some(now);
+        Some(self.packet(if self.polling { POLL } else { 0 }))
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.detection_deadline().into_iter().chain(self.transmission_deadline()).min()
+    }
+
+    pub fn status(&self) -> BfdStatus {
+        let name =
+            |code: u8| DIAGNOSTICS.get(usize::from(code)).copied().unwrap_or("Invalid Diagnostic");
+        let remote = self.remote.unwrap_or_default();
+        BfdStatus {
+            spec: self.spec,
+            forwarding: self.is_forwarding(),
+            state: self.state.name(),
+            diagnostic: name(self.own_diagnostic()),
+            remote_state: remote.state.name(),
+            remote_diagnostic: name(remote.diagnostic),
+            flap_count: self.flaps,
+        }
+    }
+
+    fn enter(&mut self, state: State, diagnostic: u8) {
+        (self.state, self.diagnostic, self.sent) = (state, diagnostic, None);
+        self.polling = state == State::Up;
+    }
+
+    fn own_diagnostic(&self) -> u8 {
+        if self.spec.path_down { CONCATENATED_PATH_DOWN } else { self.diagnostic }
+    }
+
+    fn min_tx(&self) -> Duration {
+        if self.state == State::Up { self.spec.min_tx } else { self.spec.min_tx.max(SLOW) }
+    }
+
+    fn detection_deadline(&self) -> Option<Time> {
+        let remote = self.remote?;
+        Some(self.heard + self.spec.min_rx.max(remote.min_tx) * remote.multiplier.into())
+    }
+
+    /// None if the peer wants no packets.
+    fn transmission_deadline(&self) -> Option<Time> {
+        let wanted = self
+            .remote
+            .map_or(Some(Duration::ZERO), |r| Some(r.min_rx).filter(|rx| !rx.is_zero()))?;
+        // From 75% to 90% of the interval, so that sessions do not fall into step.
+        let jittered =
+            |sent: Time| sent + self.min_tx().max(wanted) * (75 + sent.0 as u32 % 16) / 100;
+        Some(self.sent.map_or(Time(0), jittered))
+    }
+
+    fn packet(&self, flags: u8) -> Vec<u8> {
+        let control = Control {
+            diagnostic: self.own_diagnostic(),
+            state: self.state,
+            flags,
+            multiplier: self.spec.multiplier,
+            mine: self.discriminator,
+            yours: self.remote.map_or(0, |remote| remote.mine),
+            min_tx: self.min_tx(),
+            min_rx: self.spec.min_rx,
+        };
+        control.emit()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs two sessions for `millis`, over a link that delivers if `connected`.
+    fn run(ends: &mut [Session; 2], now: &mut Time, millis: u64, connected: bool) {
+        for _ in 0..millis / 10 {
+            *now = *now + Duration::from_millis(10);
+            for from in 0..2 {
+                let packet = ends[from].handle_timeout(*now).filter(|_| connected);
+                let answer = packet.and_then(|packet| ends[1 - from].handle_packet(&packet, *now));
+                answer.and_then(|answer| ends[from].handle_packet(&answer, *now));
+            }
+        }
+    }
+
+    fn pair() -> [Session; 2] {
+        [1, 2].map(|discriminator| Session::new(BfdSpec::default(), discriminator))
+    }
+
+    #[test]
+    fn a_session_comes_up_notices_silence_and_recovers() {
+        let (mut ends, mut now) = (pair(), Time(0));
+        run(&mut ends, &mut now, 5000, true);
+        assert!(ends.iter().all(|end| end.is_forwarding() && !end.polling));
+        run(&mut ends, &mut now, 2000, false);
+        assert!(ends[0].is_forwarding(), "three intervals have not passed");
+        run(&mut ends, &mut now, 1100, false);
+        assert_eq!(ends[0].status().diagnostic, "Control Detection Time Expired");
+        run(&mut ends, &mut now, 2000, true);
+        assert_eq!((ends[0].status().state, ends[0].status().flap_count), ("up", 3));
+    }
+
+    #[test]
+    fn a_peer_whose_path_is_down_is_not_forwarded_to() {
+        let (mut ends, mut now) = (pair(), Time(0));
+        ends[1].respecify(BfdSpec { path_down: true, ..BfdSpec::default() });
+        run(&mut ends, &mut now, 3000, true);
+        assert_eq!((ends[0].status().state, ends[0].is_forwarding()), ("up", false));
+    }
+
+    #[test]
+    fn the_first_packet_is_as_the_standard_has_it_and_a_cut_one_is_ignored() {
+        let [mut first, mut second] = pair();
+        let packet = first.handle_timeout(Time(0)).unwrap();
+        let second_in_micros = [0x00, 0x0f, 0x42, 0x40];
+        let words =
+            [[0x20, 0x40, 3, 24], [0, 0, 0, 1], [0; 4], second_in_micros, second_in_micros, [0; 4]];
+        assert_eq!(packet, words.as_flattened());
+        (0..LEN).for_each(|len| _ = second.handle_packet(&packet[..len], Time(0)));
+        assert_eq!(second.status().state, "down");
+    }
+}

@@ -1,0 +1,12 @@
+//! What controllers program: rules, the classifier, groups, meters and the TLV table.
+//!
+//! These are data structures. Whoever owns them decides who may change them, and when.
+
+pub mod classifier;
+pub mod counters;
+pub mod flow_tables;
+pub mod groups;
+pub mod meters;
+pub mod pattern;
+pub mod rule;
+pub mod tlv;

@@ -1,0 +1,125 @@
+//! An open device, and keeping it in step with the host and with its settings.
+
+use std::sync::Arc;
+
+use vswitch_dataplane::{Dummy, Port};
+use vswitch_netdev::Attachment;
+use vswitch_netdev::host::Link;
+
+use super::job::{OpenBackend, Settings};
+
+const MEMORY_MTU: u32 = 1500;
+
+/// The route decides what fits a tunnel, so its port must not.
+const TUNNEL_MTU: u32 = u32::MAX;
+
+pub struct Device {
+    pub port: Arc<Port>,
+    /// Made up, with index 0, unless the device is the host's.
+    pub link: Link,
+    /// How often the carrier has come or gone.
+    pub link_resets: u32,
+    /// Why settings could not be applied.
+    pub(super) faults: Vec<String>,
+    pub(super) backend: OpenBackend,
+    /// What was last asked of the link. It is asked once, so that a refusal is not repeated.
+    requested: Settings,
+}
+
+impl Device {
+    /// `old` is the same port before it was closed, and hands on what outlasts that.
+    pub(super) fn new(port: Arc<Port>, backend: OpenBackend, old: Option<Self>) -> Self {
+        let mut link = Link::default();
+        (link.up, link.carrier) = (true, true);
+        match &backend {
+            OpenBackend::Host(attachment) => link = attachment.link.clone(),
+            OpenBackend::Memory { .. } => match &old {
+                Some(old) if old.dummy().is_some() => link = old.link.clone(),
+                _ => link.mtu = MEMORY_MTU,
+            },
+            OpenBackend::Tunnel { .. } => link.mtu = TUNNEL_MTU,
+        }
+        port.set_mtu(link.mtu);
+        let (link_resets, requested, faults) = match old.filter(|old| old.link.index == link.index)
+        {
+            Some(old) => (old.link_resets, old.requested, old.faults),
+            None => Default::default(),
+        };
+        Self { port, link, link_resets, faults, backend, requested }
+    }
+
+    /// Which I/O was picked.
+    pub fn method(&self) -> &str {
+        match &self.backend {
+            OpenBackend::Host(attachment) => &attachment.method,
+            OpenBackend::Memory { .. } => "memory",
+            OpenBackend::Tunnel { sockets: true } => "udp",
+            OpenBackend::Tunnel { sockets: false } => "bridges only",
+        }
+    }
+
+    /// How the device falls short of what was asked.
+    pub fn shortcomings(&self) -> impl Iterator<Item = String> {
+        let of_io = match &self.backend {
+            OpenBackend::Host(attachment) => attachment.shortcoming.clone(),
+            OpenBackend::Memory { instead_of, .. } => instead_of
+                .as_ref()
+                .map(|why| format!("the host has no interface for this port: {why}")),
+            OpenBackend::Tunnel { .. } => None,
+        };
+        of_io.into_iter().chain(self.faults.iter().cloned())
+    }
+
+    pub fn dummy(&self) -> Option<&Dummy> {
+        match &self.backend {
+            OpenBackend::Memory { dummy, .. } => Some(dummy),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_link(&mut self, link: Link) {
+        self.link_resets += u32::from(link.carrier != self.link.carrier);
+        self.port.set_mtu(link.mtu);
+        self.link = link;
+    }
+
+    /// Applies `wanted` if the device is in memory. Otherwise returns what the host must change.
+    pub(super) fn request(&mut self, wanted: Settings) -> Option<Settings> {
+        match self.backend {
+            OpenBackend::Host(_) => self.request_of_host(wanted),
+            OpenBackend::Memory { .. } => {
+                let mut link = wanted.applied_to(&self.link);
+                (link.carrier, link.mtu) = (link.up, wanted.mtu.unwrap_or(MEMORY_MTU));
+                self.set_link(link);
+                None
+            }
+            OpenBackend::Tunnel { .. } => None,
+        }
+    }
+
+    fn request_of_host(&mut self, wanted: Settings) -> Option<Settings> {
+        let before = std::mem::replace(&mut self.requested, Settings { up: None, ..wanted });
+        if before != wanted {
+            self.faults.clear();
+        }
+        // Under another name it may be the switch's own end of an interface that has moved away.
+        let named = self.link.name == self.port.name;
+        let change = Settings {
+            mac: wanted.mac.filter(|&mac| named && before != wanted && mac != self.link.mac),
+            mtu: wanted.mtu.filter(|&mtu| named && before != wanted && mtu != self.link.mtu),
+            up: wanted.up,
+        };
+        (change != Settings::default()).then_some(change)
+    }
+
+    pub(super) fn attachment(&self) -> Option<&Attachment> {
+        match &self.backend {
+            OpenBackend::Host(attachment) => Some(attachment),
+            OpenBackend::Memory { .. } | OpenBackend::Tunnel { .. } => None,
+        }
+    }
+
+    pub(super) fn needs_reopen(&self, link: &Link) -> bool {
+        self.attachment().is_some_and(|attachment| attachment.needs_reopen(link))
+    }
+}

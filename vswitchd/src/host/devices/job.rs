@@ -1,0 +1,209 @@
+//! The slow work on one device.
+
+use std::path::{Path, PathBuf};
+
+use tracing::{info, warn};
+use vswitch_dataplane::{Dummy, PortIo};
+use vswitch_netdev::host::{self, Link};
+use vswitch_netdev::{Attachment, Error, PortKind, Ports, udp_tunnel};
+use vswitch_ovsdb::Uuid;
+use vswitch_packet::Mac;
+use vswitch_packet::tunnel::Kind;
+
+use super::pcap::Pcap;
+
+/// What carries a data plane port's frames.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Backend {
+    System,
+    AfXdp,
+    Internal,
+    /// A bridge's own interface: internal if the daemon may create one, else in memory.
+    Local,
+    Memory {
+        tx_pcap: Option<PathBuf>,
+    },
+    /// Without `sockets`, the tunnel runs only through bridges.
+    Tunnel {
+        kind: Kind,
+        udp_port: u16,
+        sockets: bool,
+    },
+}
+
+impl Backend {
+    /// Whether the device is someone else's, and must exist before it can be opened.
+    pub fn is_foreign(&self) -> bool {
+        match self {
+            Self::System | Self::AfXdp => true,
+            Self::Internal | Self::Local | Self::Memory { .. } | Self::Tunnel { .. } => false,
+        }
+    }
+
+    /// Whether opening leaves something on the host that must be released.
+    pub fn marks_host(&self) -> bool {
+        match self {
+            Self::System | Self::AfXdp | Self::Internal | Self::Local => true,
+            Self::Memory { .. } | Self::Tunnel { .. } => false,
+        }
+    }
+}
+
+/// What to change of a link.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub mac: Option<Mac>,
+    pub mtu: Option<u32>,
+    pub up: Option<bool>,
+}
+
+impl Settings {
+    pub fn applied_to(self, link: &Link) -> Link {
+        let mut link = link.clone();
+        link.mac = self.mac.unwrap_or(link.mac);
+        link.mtu = self.mtu.unwrap_or(link.mtu);
+        link.up = self.up.unwrap_or(link.up);
+        link.carrier &= link.up;
+        link
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Want {
+    /// A new row gets a new attempt, since its writer waits for the verdict.
+    pub row: Uuid,
+    pub backend: Backend,
+    pub settings: Settings,
+}
+
+/// Its steps are taken in this order.
+#[derive(Default)]
+pub struct Job {
+    pub name: String,
+    pub close: Option<PortIo>,
+    /// The name that the host has for the device.
+    pub release: Option<String>,
+    /// A link's index, and what to change.
+    pub adjust: Option<(u32, Settings)>,
+    pub open: Option<Want>,
+}
+
+pub struct Outcome {
+    pub name: String,
+    /// What was changed, and why the rest was not.
+    pub adjusted: Option<(Settings, Vec<String>)>,
+    pub opened: Option<Result<(PortIo, OpenBackend), Fault>>,
+}
+
+/// The control side of an open port.
+pub enum OpenBackend {
+    Host(Attachment),
+    /// `instead_of` says why there is no host interface, if one was wanted.
+    Memory {
+        dummy: Dummy,
+        instead_of: Option<String>,
+    },
+    Tunnel {
+        sockets: bool,
+    },
+}
+
+pub struct Fault {
+    pub message: String,
+    /// Whether it may go away without the device changing.
+    pub transient: bool,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let lasting = matches!(
+            error,
+            Error::NoDevice
+                | Error::BadName
+                | Error::NotEthernet
+                | Error::NotPermitted(_)
+                | Error::MtuTooLargeForXdp { .. }
+                | Error::StripsTags
+        );
+        Self { message: error.to_string(), transient: !lasting }
+    }
+}
+
+impl Job {
+    pub fn releasing(name: String) -> Self {
+        Self { release: Some(name.clone()), name, ..Self::default() }
+    }
+
+    pub async fn run(self, ports: Ports) -> Outcome {
+        let Self { name, close, release, adjust, open } = self;
+        if let Some(io) = close {
+            tokio::task::spawn_blocking(|| drop(io)).await.expect("closing does not panic");
+        }
+        if let Some(device) = release {
+            match ports.release(&device).await {
+                Ok(()) => info!("released {device:?}"),
+                Err(error) => warn!("cannot give {device:?} back to the host: {error}"),
+            }
+        }
+        let mut outcome = Outcome { name, adjusted: None, opened: None };
+        if let Some((index, settings)) = adjust {
+            outcome.adjusted = Some(adjust_link(index, settings).await);
+        }
+        if let Some(want) = open {
+            outcome.opened = Some(open_device(&ports, &outcome.name, want).await);
+        }
+        outcome
+    }
+}
+
+async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settings, Vec<String>) {
+    let (mut done, mut faults) = (Settings::default(), Vec::new());
+    let mut succeeded =
+        |result: Result<(), Error>| result.map_err(|error| faults.push(error.to_string())).is_ok();
+    if let Some(mac) = mac {
+        done.mac = succeeded(host::set_mac(index, mac).await).then_some(mac);
+    }
+    if let Some(mtu) = mtu {
+        done.mtu = succeeded(host::set_mtu(index, mtu).await).then_some(mtu);
+    }
+    if let Some(up) = up {
+        done.up = succeeded(host::set_up(index, up).await).then_some(up);
+    }
+    (done, faults)
+}
+
+async fn open_device(
+    ports: &Ports,
+    name: &str,
+    want: Want,
+) -> Result<(PortIo, OpenBackend), Fault> {
+    let kind = match want.backend {
+        Backend::System => PortKind::System,
+        Backend::AfXdp => PortKind::AfXdp,
+        Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
+        Backend::Memory { tx_pcap } => return open_in_memory(tx_pcap.as_deref(), None),
+        Backend::Tunnel { kind, udp_port, sockets } => {
+            let io = if sockets { udp_tunnel::open(kind, udp_port)? } else { PortIo::default() };
+            return Ok((io, OpenBackend::Tunnel { sockets }));
+        }
+    };
+    match ports.open(name, kind).await {
+        Ok((io, attachment)) => Ok((io, OpenBackend::Host(attachment))),
+        Err(error @ Error::NotPermitted(_)) if want.backend == Backend::Local => {
+            open_in_memory(None, Some(error.to_string()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn open_in_memory(
+    tx_pcap: Option<&Path>,
+    instead_of: Option<String>,
+) -> Result<(PortIo, OpenBackend), Fault> {
+    let fault = |message| Fault { message, transient: true };
+    let open = |path| Pcap::open(path).map_err(|error| fault(format!("{path:?}: {error}")));
+    let mut pcap = tx_pcap.map(open).transpose()?;
+    let opened = Dummy::open(move |frame| pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame)));
+    let (dummy, io) = opened.map_err(|error| fault(error.to_string()))?;
+    Ok((io, OpenBackend::Memory { dummy, instead_of }))
+}

@@ -1,0 +1,332 @@
+//! The data plane's ports, and the devices behind them.
+//!
+//! Opening or closing a device can take a long time, so [`Devices::converge`] only compares what is
+//! wanted with what there is and starts jobs for the difference. A device has one job at a time,
+//! and is compared again when that ends. The jobs of one comparison end together, so the ports of
+//! one transaction join their bridge together, and no later transaction waits for them.
+
+mod device;
+mod inspection;
+mod job;
+mod pcap;
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use device::Device;
+use futures_util::{StreamExt, stream};
+use inspection::Inspector;
+pub use job::{Backend, Settings, Want};
+use job::{Fault, Job, OpenBackend, Outcome};
+use tokio::task::JoinSet;
+use tracing::{debug, warn};
+use vswitch_dataplane::{Dataplane, Port};
+use vswitch_netdev::Ports;
+use vswitch_netdev::host::{Address, Link, Snapshot};
+use vswitch_ovsdb::Uuid;
+
+/// Jobs mostly wait for the kernel, so many can overlap.
+const CONCURRENT_JOBS: usize = 64;
+
+pub struct Devices {
+    dataplane: Arc<Dataplane>,
+    ports: Ports,
+    inspector: Inspector,
+    slots: BTreeMap<String, Slot>,
+    /// The devices that have a job, or have just had one.
+    unsettled: BTreeMap<String, Unsettled>,
+    batches: JoinSet<Vec<Outcome>>,
+    /// What earlier runs left on the host, and this one has neither taken over nor released.
+    inherited: Vec<String>,
+    /// Ports that are closed, but that the switch may still name.
+    retired: Vec<Arc<Port>>,
+}
+
+struct Unsettled {
+    /// The last configuration that did not wait for this device.
+    since_cfg: i64,
+    busy: bool,
+}
+
+struct Slot {
+    row: Uuid,
+    backend: Backend,
+    /// `None` while misconfigured, and until the first attempt ends. It stays as it was while the
+    /// device is reopened.
+    state: Option<Result<Device, Fault>>,
+    /// The link as the host's snapshot last had it. A snapshot lags behind our own changes, so
+    /// only a difference from this is news.
+    observed: Option<Link>,
+    must_open: bool,
+    admin_request: Option<bool>,
+}
+
+impl Devices {
+    pub async fn new(dataplane: Arc<Dataplane>, rundir: &Path) -> Self {
+        let ports = Ports::new(rundir);
+        let inherited = ports.unreleased().await.unwrap_or_else(|error| {
+            warn!("cannot find the devices of earlier runs: {error}");
+            Vec::new()
+        });
+        let (inspector, slots, unsettled, batches, retired) = Default::default();
+        Self { dataplane, ports, inspector, slots, unsettled, batches, inherited, retired }
+    }
+
+    /// Leaves alone what earlier runs left. An empty database is more likely the wrong one than a
+    /// wish to delete everything.
+    pub fn keep_inherited(&mut self) {
+        let names = std::mem::take(&mut self.inherited);
+        if !names.is_empty() {
+            warn!("keeping an earlier run's {names:?}, since the database was empty; check --db");
+        }
+    }
+
+    /// The device or why it cannot be opened; `None` while that is not known.
+    pub fn get(&self, name: &str) -> Option<Result<&Device, &str>> {
+        let state = self.slots.get(name)?.state.as_ref()?;
+        Some(state.as_ref().map_err(|fault| fault.message.as_str()))
+    }
+
+    /// An address of the host's on a device that the host is cut off from.
+    pub fn stranded_address(&self, name: &str, host: &Snapshot) -> Option<Address> {
+        let device = self.slots.get(name).filter(|slot| slot.backend.is_foreign())?.device()?;
+        let is_link_local = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let is_stranded = |it: &&Address| it.link == device.link.index && !is_link_local(it.ip);
+        host.addresses.iter().find(is_stranded).copied()
+    }
+
+    pub fn is_settled(&self, name: &str) -> bool {
+        !self.unsettled.contains_key(name)
+    }
+
+    /// The newest configuration that no job is holding up, if any is.
+    pub fn settled_cfg(&self) -> Option<i64> {
+        self.unsettled.values().map(|it| it.since_cfg).min()
+    }
+
+    /// Takes effect at the next comparison. Returns whether there is such a device.
+    pub fn set_admin_state(&mut self, name: &str, up: bool) -> bool {
+        self.slots.get_mut(name).map(|slot| slot.admin_request = Some(up)).is_some()
+    }
+
+    /// Has the next comparison try again where that may help. Returns whether it may anywhere.
+    pub fn retry_failed(&mut self) -> bool {
+        let may_recover = |slot: &&mut Slot| matches!(&slot.state, Some(Err(it)) if it.transient);
+        self.slots.values_mut().filter(may_recover).map(|slot| slot.must_open = true).count() > 0
+    }
+
+    /// Starts a look for what no event reports. Returns whether a device is known to need reopening,
+    /// which the next comparison sees to.
+    pub fn inspect(&mut self, host: &Snapshot) -> bool {
+        let devices = || self.slots.values().filter_map(Slot::device);
+        self.inspector.start(&self.ports, devices(), host);
+        devices().any(|device| device.needs_reopen(&device.link))
+    }
+
+    pub fn follow(&mut self, host: &Snapshot) {
+        self.slots.iter_mut().for_each(|(name, slot)| slot.follow(name, host));
+    }
+
+    /// Starts the jobs that lead to `wanted`. `last_cfg` is the configuration before it.
+    ///
+    /// The `misconfigured` are closed but not released, so that a typo neither deletes an internal
+    /// interface nor opens the host to a pod.
+    pub fn converge(
+        &mut self,
+        wanted: &BTreeMap<String, Want>,
+        misconfigured: &HashSet<&str>,
+        host: &Snapshot,
+        last_cfg: i64,
+    ) {
+        let mut jobs = self.release_inherited(wanted, misconfigured);
+        let is_free = |name: &String| !self.unsettled.get(name).is_some_and(|it| it.busy);
+        let unwanted = |name: &String| is_free(name) && !wanted.contains_key(name);
+        let deleted = |name: &String, _: &mut _| unwanted(name) && !misconfigured.contains(&**name);
+        for (name, slot) in self.slots.extract_if(.., deleted) {
+            let job = slot.closing(&name, &self.dataplane);
+            self.retired.extend(slot.device().map(|device| Arc::clone(&device.port)));
+            jobs.push(Job { release: slot.host_name(&name), ..job });
+        }
+        for (name, slot) in self.slots.iter_mut().filter(|(name, _)| unwanted(name)) {
+            if let Some(device) = slot.device() {
+                self.retired.push(Arc::clone(&device.port));
+                jobs.push(slot.closing(name, &self.dataplane));
+            }
+            (slot.state, slot.must_open) = (None, true);
+        }
+        let releasing = jobs.iter().map(|job| job.name.clone()).collect::<Vec<_>>();
+        for (name, want) in wanted.iter().filter(|(it, _)| is_free(it) && !releasing.contains(it)) {
+            let slot = self.slots.entry(name.clone()).or_insert_with(|| Slot::new(want));
+            jobs.extend(slot.next_job(name, want, host, &self.dataplane));
+        }
+
+        for job in &jobs {
+            let fresh = Unsettled { since_cfg: last_cfg, busy: true };
+            self.unsettled.entry(job.name.clone()).or_insert(fresh).busy = true;
+        }
+        self.unsettled.retain(|_, it| it.busy);
+        self.start(jobs);
+    }
+
+    /// Frees the numbers of closed ports. Call once the switch no longer names them.
+    pub fn free_retired(&mut self) {
+        self.retired.drain(..).for_each(|port| drop(self.dataplane.remove_port(&port)));
+    }
+
+    /// Waits until some jobs have ended, after which devices must be compared again.
+    pub async fn progress(&mut self) {
+        match self.batches.join_next().await {
+            Some(outcomes) => self.record_outcomes(outcomes.expect("jobs do not panic")),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// With `release`, the host gets its devices back and loses the internal ones.
+    pub async fn close_all(mut self, release: bool) {
+        self.inspector.finish().await;
+        while !self.batches.is_empty() {
+            self.progress().await;
+        }
+        let close = |(name, slot): (&String, &Slot)| Job {
+            release: slot.host_name(name).filter(|_| release),
+            ..slot.closing(name, &self.dataplane)
+        };
+        let inherited = self.inherited.drain(..).filter(|_| release).map(Job::releasing);
+        let jobs = self.slots.iter().map(close).chain(inherited).collect();
+        self.start(jobs);
+        self.batches.join_all().await;
+    }
+
+    fn release_inherited(
+        &mut self,
+        wanted: &BTreeMap<String, Want>,
+        misconfigured: &HashSet<&str>,
+    ) -> Vec<Job> {
+        self.inherited.retain(|name| !wanted.get(name).is_some_and(|it| it.backend.marks_host()));
+        let deleted = |name: &mut String| !misconfigured.contains(name.as_str());
+        self.inherited.extract_if(.., deleted).map(Job::releasing).collect()
+    }
+
+    fn start(&mut self, jobs: Vec<Job>) {
+        if !jobs.is_empty() {
+            let ports = self.ports.clone();
+            let running = stream::iter(jobs).map(move |job| job.run(ports.clone()));
+            self.batches.spawn_local(running.buffered(CONCURRENT_JOBS).collect());
+        }
+    }
+
+    fn record_outcomes(&mut self, outcomes: Vec<Outcome>) {
+        for Outcome { name, adjusted, opened } in outcomes {
+            self.unsettled.entry(name.clone()).and_modify(|it| it.busy = false);
+            let Some(slot) = self.slots.get_mut(&name) else { continue };
+            if let (Some((done, faults)), Some(Ok(device))) = (adjusted, &mut slot.state) {
+                device.set_link(done.applied_to(&device.link));
+                device.faults = faults;
+            }
+            let Some(opened) = opened else { continue };
+            let old = slot.state.take().and_then(Result::ok);
+            let port = old.as_ref().map(|old| Arc::clone(&old.port));
+            slot.state = Some(match opened {
+                Ok((io, backend)) => {
+                    let port = port.unwrap_or_else(|| self.dataplane.add_port(&name));
+                    let old_index = old.as_ref().map(|old| old.link.index);
+                    let device = Device::new(port, backend, old);
+                    // News that came meanwhile counts only if it was of this very link.
+                    slot.must_open &= old_index == Some(device.link.index);
+                    self.dataplane.open_port(&device.port, io);
+                    debug!("opened {name:?}: {}", device.method());
+                    Ok(device)
+                }
+                Err(fault) => {
+                    self.retired.extend(port);
+                    Err(fault)
+                }
+            });
+        }
+    }
+}
+
+impl Slot {
+    fn new(want: &Want) -> Self {
+        let backend = want.backend.clone();
+        Self {
+            row: want.row,
+            backend,
+            state: None,
+            observed: None,
+            must_open: true,
+            admin_request: None,
+        }
+    }
+
+    fn device(&self) -> Option<&Device> {
+        self.state.as_ref()?.as_ref().ok()
+    }
+
+    /// The name by which to release the device. A foreign one may have been renamed.
+    fn host_name(&self, name: &str) -> Option<String> {
+        let foreign = self.device().filter(|_| self.backend.is_foreign());
+        let name = foreign.map_or(name, |device| &device.link.name);
+        self.backend.marks_host().then(|| name.to_owned())
+    }
+
+    fn follow(&mut self, name: &str, host: &Snapshot) {
+        match &mut self.state {
+            Some(Ok(device @ Device { backend: OpenBackend::Host(_), .. })) => {
+                let index = device.link.index;
+                let link = host.links.get(&index);
+                if link == self.observed.as_ref().filter(|old| old.index == index) {
+                    return;
+                }
+                self.observed = link.cloned();
+                match link {
+                    Some(link) => device.set_link(link.clone()),
+                    None => self.must_open = true,
+                }
+            }
+            Some(Err(_)) if self.backend.is_foreign() => {
+                let link = host.link_named(name);
+                self.must_open |= link.is_some() && link != self.observed.as_ref();
+                self.observed = link.cloned();
+            }
+            _ => {}
+        }
+    }
+
+    fn next_job(
+        &mut self,
+        name: &str,
+        want: &Want,
+        host: &Snapshot,
+        dataplane: &Dataplane,
+    ) -> Option<Job> {
+        if std::mem::replace(&mut self.row, want.row) != want.row && self.device().is_none() {
+            (self.state, self.must_open) = (None, true);
+        }
+        let retyped = self.backend != want.backend;
+        let mut must_open = std::mem::take(&mut self.must_open) || retyped;
+        let mut adjust = None;
+        if let (false, Some(Ok(device))) = (must_open, &mut self.state) {
+            let change =
+                device.request(Settings { up: self.admin_request.take(), ..want.settings });
+            // An XDP program can forbid a larger MTU, so the port closes before that is set.
+            must_open = device.needs_reopen(&change.unwrap_or_default().applied_to(&device.link));
+            adjust = change.map(|change| (device.link.index, change));
+        }
+        if !must_open {
+            return adjust.map(|_| Job { name: name.to_owned(), adjust, ..Job::default() });
+        }
+        let stays_foreign = self.backend.is_foreign() && want.backend.is_foreign();
+        let release = self.host_name(name).filter(|_| retyped && !stays_foreign);
+        self.backend = want.backend.clone();
+        self.observed = host.link_named(name).cloned();
+        Some(Job { release, adjust, open: Some(want.clone()), ..self.closing(name, dataplane) })
+    }
+
+    fn closing(&self, name: &str, dataplane: &Dataplane) -> Job {
+        let close = self.device().map(|device| dataplane.close_port(&device.port));
+        Job { name: name.to_owned(), close, ..Job::default() }
+    }
+}

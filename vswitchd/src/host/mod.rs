@@ -1,0 +1,5 @@
+//! The host's devices, routes and connection table.
+
+pub mod devices;
+pub mod kernel_conntrack;
+pub mod routes;

@@ -1,0 +1,188 @@
+//! One target of a controller or manager: connecting to it or listening on it, and keeping account
+//! of its peers. What is said on a connection is up to a [`Service`].
+
+mod backoff;
+mod status;
+mod target;
+mod tls;
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use backoff::Backoff;
+use status::Account;
+pub use status::{Presence, Status};
+pub use target::Target;
+use target::Transport;
+pub use tls::Tls;
+use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info};
+use vswitch_config::RunDir;
+use vswitch_ofproto::Switch;
+
+use crate::net::listener::{self, Listener, SocketFile};
+use crate::net::stream::Stream;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A protocol, with its settings for one target.
+pub trait Service: 'static {
+    const DEFAULT_PORT: u16;
+
+    fn max_backoff(&self) -> Duration;
+
+    /// Serves a peer until either side ends the connection.
+    async fn carry(&self, stream: Stream, presence: Presence<'_>) -> Result<()>;
+}
+
+/// What all endpoints share.
+#[derive(Clone)]
+pub struct EndpointContext {
+    pub switch: Arc<Switch>,
+    pub dir: RunDir,
+    pub tls: Tls,
+    pub status_changed: Arc<Notify>,
+}
+
+impl EndpointContext {
+    /// `name` is for the log.
+    pub fn start<S: Service>(&self, name: String, target: &str, service: S) -> Running<S> {
+        self.start_parsed(name, Target::parse(target, S::DEFAULT_PORT, self.dir.path()), service)
+    }
+
+    pub fn start_parsed<S: Service>(
+        &self,
+        name: String,
+        target: Result<Target, String>,
+        service: S,
+    ) -> Running<S> {
+        let account = Account::new(name, self);
+        let target = target.map_err(|error| account.fail(error)).ok();
+        let endpoint = Rc::new(Endpoint { service, account, tls: self.tls.clone() });
+        let task = target.map(|target| spawn_local(Rc::clone(&endpoint).run(target)));
+        Running { endpoint, task }
+    }
+}
+
+/// An endpoint, which ends with its connections when this is dropped.
+pub struct Running<S> {
+    endpoint: Rc<Endpoint<S>>,
+    task: Option<JoinHandle<()>>,
+}
+
+impl<S> Running<S> {
+    pub fn service(&self) -> &S {
+        &self.endpoint.service
+    }
+
+    pub fn status(&self) -> Status {
+        self.endpoint.account.status()
+    }
+}
+
+impl<S> Drop for Running<S> {
+    fn drop(&mut self) {
+        self.task.iter().for_each(JoinHandle::abort);
+    }
+}
+
+struct Endpoint<S> {
+    service: S,
+    account: Account,
+    tls: Tls,
+}
+
+impl<S: Service> Endpoint<S> {
+    async fn run(self: Rc<Self>, target: Target) {
+        let mut backoff = Backoff::new(self.service.max_backoff());
+        loop {
+            let other_files = self.tls.changed();
+            let start = Instant::now();
+            let (error, lasted) = match self.attempt(&target).await {
+                Ok(ending) => (ending, start.elapsed()),
+                Err(error) => (error, Duration::ZERO),
+            };
+            self.account.update(|status| status.connecting = false);
+            self.account.fail(tls::explain(&error));
+            tokio::select! {
+                () = sleep(backoff.after(lasted)) => {}
+                () = other_files => {}
+            }
+        }
+    }
+
+    /// Returns what ended the connection, if there was one. Listening lasts for ever.
+    async fn attempt(self: &Rc<Self>, target: &Target) -> Result<anyhow::Error> {
+        let stream = match target {
+            Target::Connect { transport, host, port } => {
+                let stream = self.dial(TcpStream::connect((host.as_str(), *port))).await?;
+                stream.set_nodelay(true)?;
+                match transport {
+                    Transport::Tcp => Box::new(stream),
+                    Transport::Tls => self.tls.connect(host, stream).await?,
+                }
+            }
+            Target::Unix(path) => Box::new(self.dial(UnixStream::connect(path)).await?),
+            Target::Listen { transport, address } => {
+                if *transport == Transport::Tls {
+                    self.tls.check()?;
+                }
+                let listener = TcpListener::bind(address).await?;
+                let port = listener.local_addr()?.port();
+                self.account.update(|status| status.bound_port = Some(port));
+                let serve = |stream| Rc::clone(self).serve_tcp(stream, *transport);
+                match self.listen(listener, serve).await {}
+            }
+            Target::ListenUnix(path) => {
+                let serve = |stream: UnixStream| Rc::clone(self).serve(Box::new(stream));
+                match self.listen(SocketFile::bind(path.clone()).await?, serve).await {}
+            }
+        };
+        let ended = self.service.carry(stream, self.account.admit()).await;
+        Ok(ended.err().unwrap_or_else(|| anyhow::anyhow!("End of file")))
+    }
+
+    async fn dial<T>(&self, connect: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        self.account.update(|status| status.connecting = true);
+        timeout(CONNECT_TIMEOUT, connect).await?
+    }
+
+    async fn listen<L: Listener, F: Future<Output = ()> + 'static>(
+        &self,
+        listener: L,
+        serve_client: impl Fn(L::Stream) -> F,
+    ) -> Infallible {
+        self.account.update(|status| (status.listening, status.last_error) = (true, None));
+        listener::serve(&self.account.name, listener, serve_client).await
+    }
+
+    async fn serve_tcp(self: Rc<Self>, stream: TcpStream, transport: Transport) {
+        if transport == Transport::Tcp {
+            return self.serve(Box::new(stream)).await;
+        }
+        let Ok(peer) = stream.peer_addr() else { return };
+        match self.tls.accept(stream).await {
+            Ok(stream) => self.serve(stream).await,
+            Err(error) => {
+                let cause = tls::explain(&error);
+                self.account.fail(format!("connection from {}: {cause}", peer.ip()));
+            }
+        }
+    }
+
+    async fn serve(self: Rc<Self>, stream: Stream) {
+        let name = &self.account.name;
+        match self.service.carry(stream, self.account.admit()).await {
+            Ok(()) => {}
+            Err(error) if error.is::<io::Error>() => debug!("{name}: {error}"),
+            Err(error) => info!("{name}: closing a connection: {error}"),
+        }
+    }
+}

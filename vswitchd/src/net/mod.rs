@@ -1,0 +1,5 @@
+//! Sockets: listening, connecting, and moving bytes.
+
+pub mod endpoint;
+pub mod listener;
+pub mod stream;

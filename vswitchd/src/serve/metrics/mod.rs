@@ -1,0 +1,103 @@
+//! Serving Prometheus metrics.
+//!
+//! Anyone who can reach the address may ask, and the answer is made on the control thread. So each
+//! client has one small request and little time, and scrapes that come close together share a page.
+
+mod page;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{debug, info};
+use vswitch_ofproto::{Switch, inspect};
+
+use crate::net::listener;
+
+const PATH: &str = "/metrics";
+const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const MAX_REQUEST_LEN: usize = 8 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// The least time between two pages.
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let bind = || {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        info!("serving metrics at http://{}{PATH}", listener.local_addr()?);
+        TcpListener::from_std(listener)
+    };
+    bind().with_context(|| format!("cannot serve metrics at {address}"))
+}
+
+pub async fn serve(listener: TcpListener, switch: Arc<Switch>) -> Infallible {
+    let exporter = Rc::new(Exporter { switch, latest: RefCell::default() });
+    listener::serve("metrics", listener, |stream| Rc::clone(&exporter).serve_client(stream)).await
+}
+
+struct Exporter {
+    switch: Arc<Switch>,
+    /// The last page, and when it was made.
+    latest: RefCell<Option<(Instant, Bytes)>>,
+}
+
+impl Exporter {
+    async fn serve_client(self: Rc<Self>, stream: TcpStream) {
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_buf_size(MAX_REQUEST_LEN)
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), service_fn(|request| self.respond(request)));
+        if let Ok(Err(error)) = timeout(CONNECTION_TIMEOUT, connection).await {
+            debug!("metrics client: {error}");
+        }
+    }
+
+    async fn respond(
+        &self,
+        request: Request<Incoming>,
+    ) -> hyper::http::Result<Response<Full<Bytes>>> {
+        let response = Response::builder();
+        match (request.uri().path(), request.method()) {
+            (PATH, &Method::GET | &Method::HEAD) => {
+                response.header(CONTENT_TYPE, FORMAT).body(self.page().await.into())
+            }
+            (PATH, _) => {
+                let response = response.status(StatusCode::METHOD_NOT_ALLOWED);
+                response.header(ALLOW, "GET, HEAD").body(Full::default())
+            }
+            _ => response.status(StatusCode::NOT_FOUND).body(format!("Try {PATH}\n").into()),
+        }
+    }
+
+    /// A page that is no older than the call.
+    async fn page(&self) -> Bytes {
+        let asked = Instant::now();
+        let made = self.latest.borrow().as_ref().map(|&(made, _)| made);
+        sleep_until(made.map_or(asked, |made| made + PAUSE)).await;
+        match &mut *self.latest.borrow_mut() {
+            Some((made, page)) if *made > asked => page.clone(),
+            latest => {
+                let page = Bytes::from(page::render(&inspect::overview(&self.switch)));
+                latest.insert((Instant::now(), page)).1.clone()
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The switch's counters in Prometheus's text format.
+
+use prometheus::TextEncoder;
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use vswitch_report::{Bridge, Overview, Port, TableCounts, Thread, Usage};
+
+use crate::VERSION;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// A metric's name, its help, and how to read it. Those that end in `_total` are counters.
+type Definition<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const BUILD: &[Definition<()>] = &[("build_info", "Always 1; its label is the version.", |()| 1.0)];
+
+const BRIDGES: &[Definition<Bridge>] = &[
+    ("bridge_controllers_lost", "Whether the bridge has given up on its controllers.", |it| {
+        it.controllers_lost.into()
+    }),
+    ("bridge_macs", "Learned and static MAC addresses.", |it| it.addresses.count as f64),
+    ("bridge_macs_limit", "The size of the MAC table.", |it| it.addresses.limit as f64),
+    ("bridge_groups", "OpenFlow groups.", |it| it.groups as f64),
+    ("bridge_meters", "OpenFlow meters.", |it| it.meters as f64),
+];
+
+const PORTS: &[Definition<Port>] = &[
+    ("port_up", "Whether the port has a link and, with BFD, a peer.", |it| it.up.into()),
+    ("port_receive_packets_total", "Packets received.", |it| it.received.packets as f64),
+    ("port_receive_bytes_total", "Bytes received.", |it| it.received.bytes as f64),
+    ("port_transmit_packets_total", "Packets sent.", |it| it.sent.packets as f64),
+    ("port_transmit_bytes_total", "Bytes sent.", |it| it.sent.bytes as f64),
+];
+
+const TABLES: &[Definition<TableCounts>] = &[
+    ("table_flows", "Flows in the table.", |it| it.flows as f64),
+    ("table_matches_total", "Lookups that found a flow.", |it| it.matched as f64),
+    ("table_misses_total", "Lookups that found no flow.", |it| it.missed as f64),
+];
+
+const DROPS: &[Definition<u64>] =
+    &[("dropped_packets_total", "Packets dropped, by port and reason.", |&it| it as f64)];
+
+const THREADS: &[Definition<Thread>] = &[
+    ("thread_packets_total", "Packets that the poll thread received.", |it| it.packets as f64),
+    ("thread_busy_seconds_total", "Time spent on packets, not idle polling.", |it| it.busy_seconds),
+    ("thread_queues", "Receive queues that the thread polls.", |it| it.queues as f64),
+    ("cache_hits_total", "Passes that the cache answered.", |it| it.cache_hits as f64),
+    ("cache_misses_total", "Passes that had to be translated.", |it| it.cache_misses as f64),
+    ("cache_entries", "Entries in the thread's cache.", |it| it.cache_entries as f64),
+    ("cache_masks", "Masks in the thread's cache.", |it| it.cache_masks as f64),
+];
+
+const CONNECTIONS: &[Definition<Usage>] = &[
+    ("connections", "Tracked connections.", |it| it.count as f64),
+    ("connections_limit", "The most connections that can be tracked.", |it| it.limit as f64),
+];
+
+const ZONES: &[Definition<Usage>] = &[
+    ("zone_connections", "Connections in a zone that has its own limit.", |it| it.count as f64),
+    ("zone_connections_limit", "The zone's limit; 0 is none.", |it| it.limit as f64),
+];
+
+pub fn render(overview: &Overview) -> String {
+    let Overview { bridges, drops, threads, connections, zones } = overview;
+    let within =
+        |bridge: &Bridge, label, value| vec![("bridge", bridge.name.clone()), (label, value)];
+    let ports = bridges.iter().flat_map(|bridge| {
+        bridge.ports.iter().map(move |port| (within(bridge, "port", port.name.clone()), port))
+    });
+    let tables = bridges.iter().flat_map(|bridge| {
+        bridge.tables.iter().map(move |it| (within(bridge, "table", it.table.id.to_string()), it))
+    });
+    let drops = drops
+        .iter()
+        .map(|it| (vec![("port", it.port.clone()), ("reason", it.reason.clone())], &it.packets));
+    let threads = threads.iter().enumerate();
+
+    let mut page = Page::default();
+    page.add(BUILD, [(vec![("version", VERSION.to_owned())], &())]);
+    page.add(BRIDGES, bridges.iter().map(|it| (vec![("bridge", it.name.clone())], it)));
+    page.add(PORTS, ports);
+    page.add(TABLES, tables);
+    page.add(DROPS, drops);
+    page.add(THREADS, threads.map(|(index, it)| (vec![("thread", index.to_string())], it)));
+    page.add(CONNECTIONS, [(Labels::new(), connections)]);
+    page.add(ZONES, zones.iter().map(|(zone, it)| (vec![("zone", zone.to_string())], it)));
+    TextEncoder::new().encode_to_string(&page.0).expect("each family has a name and a metric")
+}
+
+#[derive(Default)]
+struct Page(Vec<MetricFamily>);
+
+impl Page {
+    fn add<'a, T>(
+        &mut self,
+        definitions: &'a [Definition<T>],
+        subjects: impl IntoIterator<Item = (Labels, &'a T)>,
+    ) {
+        let subjects: Vec<_> = subjects.into_iter().collect();
+        for &(name, help, read) in definitions.iter().filter(|_| !subjects.is_empty()) {
+            let kind =
+                if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+            let mut family = MetricFamily::default();
+            family.set_name(format!("vswitch_{name}"));
+            family.set_help(help.into());
+            family.set_field_type(kind);
+            family
+                .set_metric(subjects.iter().map(|(labels, it)| metric(labels, read(it))).collect());
+            self.0.push(family);
+        }
+    }
+}
+
+/// The encoder reads whichever value the family's type calls for.
+fn metric(labels: &Labels, value: f64) -> Metric {
+    let pair = |(name, value): &(&str, String)| {
+        let mut pair = LabelPair::default();
+        pair.set_name((*name).into());
+        pair.set_value(value.clone());
+        pair
+    };
+    let (mut counter, mut gauge) = (proto::Counter::default(), proto::Gauge::default());
+    counter.set_value(value);
+    gauge.set_value(value);
+    let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+    metric.set_counter(counter);
+    metric.set_gauge(gauge);
+    metric
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names<T>(definitions: &[Definition<T>]) -> Vec<&str> {
+        definitions.iter().map(|&(name, ..)| name).collect()
+    }
+
+    #[test]
+    fn the_manual_lists_every_metric() {
+        let manual = include_str!("../../../../docs/metrics.md");
+        let switch = [names(BUILD), names(BRIDGES), names(PORTS), names(TABLES), names(DROPS)];
+        let rest = [names(THREADS), names(CONNECTIONS), names(ZONES)];
+        for name in [switch.concat(), rest.concat()].concat() {
+            assert!(manual.contains(&format!("`vswitch_{name}`")), "{name}");
+        }
+    }
+}
