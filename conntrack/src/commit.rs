@@ -2,8 +2,8 @@
 
 use vswitch_packet::Packet;
 
-use crate::entry::{Entry, Side};
-use crate::helper::{Heritage, Role};
+use crate::entry::{Entry, Role, Side};
+use crate::helper::Heritage;
 use crate::nat::Choices;
 use crate::sighting::{Kind, Sighting};
 use crate::table::{Locked, Source};

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use vswitch_packet::key::ip_proto;
 
-use crate::entry::Entry;
-use crate::helper::Role;
+use crate::entry::{Entry, Role};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::{Helper, TcpPeer, TcpState, Zone};

@@ -1,6 +1,6 @@
 //! What the key does not say of an IP header: that of a quoted packet, or of a fragment.
 
-use crate::tuple::Wide;
+use crate::wide::Wide;
 
 pub const IPV4_LEN: usize = 20;
 pub const IPV4_CHECKSUM: usize = 10;

@@ -6,11 +6,13 @@
 mod commit;
 mod connection;
 mod entry;
+mod expectation;
 mod filter;
 mod helper;
 mod icmp;
 mod ip;
 mod nat;
+mod quote;
 mod reassembly;
 mod redirection;
 mod rehearsal;
@@ -23,6 +25,8 @@ mod tick;
 mod track;
 mod translate;
 mod tuple;
+mod verdict;
+mod wide;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

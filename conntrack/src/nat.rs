@@ -7,7 +7,8 @@
 use std::ops::RangeInclusive;
 
 use crate::entry::Side;
-use crate::tuple::{Tuple, Wide, has_ports};
+use crate::tuple::{Tuple, has_ports};
+use crate::wide::Wide;
 use crate::{Nat, NatRange};
 
 const MAX_ADDRESSES: u128 = 4;

@@ -3,9 +3,9 @@
 use vswitch_packet::Packet;
 use vswitch_packet::key::{self, ip_proto};
 
-use crate::icmp::{self, Quote};
+use crate::quote::Quote;
 use crate::tuple::Tuple;
-use crate::{Zone, tcp};
+use crate::{Zone, icmp, tcp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -62,6 +62,6 @@ fn read_icmp(tuple: &mut Tuple, message: &[u8]) -> Option<Kind> {
         *tuple = Quote::parse(*tuple, body)?.tuple.reversed();
         return Some(Kind::Error);
     }
-    *tuple = icmp::query(*tuple, message)?;
+    *tuple = tuple.with_icmp_query(message)?;
     Some(if icmp::is_request(kind, tuple.ipv6()) { Kind::Datagram } else { Kind::Answer })
 }

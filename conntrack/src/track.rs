@@ -8,13 +8,14 @@ use vswitch_packet::key::{self, CT_WORDS, CtState};
 use vswitch_packet::{Key, Packet, Time};
 
 use crate::commit::Commit;
-use crate::entry::{Entry, Verdict};
-use crate::helper::Role;
+use crate::entry::{Entry, Role};
 use crate::sighting::{Kind, Sighting};
 use crate::table::{CellId, Hash, Locked, Source};
 use crate::tick::Tick;
 use crate::translate::translate;
-use crate::tuple::{Direction, Tuple, Wide};
+use crate::tuple::{Direction, Tuple};
+use crate::verdict::Verdict;
+use crate::wide::Wide;
 use crate::{Conntrack, Helper, Refusal, Request, Zone};
 
 const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);

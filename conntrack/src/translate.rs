@@ -3,8 +3,9 @@
 use vswitch_packet::key::{self, ip_proto};
 use vswitch_packet::{Packet, checksum};
 
-use crate::icmp::{self, Quote};
+use crate::icmp;
 use crate::ip::IPV4_CHECKSUM;
+use crate::quote::Quote;
 use crate::sighting::{Kind, Sighting};
 use crate::tuple::{Tuple, has_ports};
 

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use vswitch_packet::Key;
 use vswitch_packet::key::{self, eth_type, ip_proto};
 
+use crate::wide::Wide;
 use crate::{Zone, icmp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,31 +28,6 @@ impl Direction {
         match self {
             Self::Original => (original, reply),
             Self::Reply => (reply, original),
-        }
-    }
-}
-
-/// A `u128` without the alignment, which would pad every connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Wide([u64; 2]);
-
-impl Wide {
-    pub fn get(self) -> u128 {
-        u128::from(self.0[1]) << 64 | u128::from(self.0[0])
-    }
-}
-
-impl From<u128> for Wide {
-    fn from(value: u128) -> Self {
-        Self([value as u64, (value >> 64) as u64])
-    }
-}
-
-impl From<IpAddr> for Wide {
-    fn from(address: IpAddr) -> Self {
-        match address {
-            IpAddr::V4(address) => u128::from(address.to_bits()).into(),
-            IpAddr::V6(address) => address.to_bits().into(),
         }
     }
 }
@@ -95,6 +71,14 @@ impl Tuple {
     #[inline(always)]
     pub fn with_ports(self, src: u16, dst: u16) -> Self {
         Self { rest: self.rest >> 32 << 32 | u64::from(src) << 16 | u64::from(dst), ..self }
+    }
+
+    /// Takes the id, type and code of an ICMP `message`. `None` unless it is a request or a reply.
+    pub fn with_icmp_query(self, message: &[u8]) -> Option<Self> {
+        let &[kind, code, _, _, id_high, id_low, _, _] = message.first_chunk()?;
+        icmp::counterpart(kind, self.ipv6())?;
+        let id = u16::from_be_bytes([id_high, id_low]);
+        Some(self.with_ports(id, u16::from_be_bytes([kind, code])))
     }
 
     pub fn with_addresses(self, src: Wide, dst: Wide) -> Self {

@@ -8,7 +8,7 @@ use crate::layout::{
     ETHERNET_LEN, IPV4_LEN, IPV6_LEN, Layout, MACS_LEN, Network, TAG_LEN, TCP_LEN, Transport,
     UDP_LEN, extension, read, read16, read128,
 };
-use crate::{Bits, Key, Packet};
+use crate::{Bits, Checksum, Key, Packet, VlanLimit};
 
 /// Smaller values in the place of the type are 802.3 lengths.
 const MIN_ETH_TYPE: u16 = 0x600;
@@ -19,14 +19,6 @@ pub(crate) const ND_SOLICITATION: u8 = 135;
 const ND_ADVERTISEMENT: u8 = 136;
 pub(crate) const ND_TARGET_AT: usize = 8;
 const ND_OPTIONS_AT: usize = 24;
-
-/// How many VLAN tags are looked through. Behind that many, a further tag is the Ethernet type.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum VlanLimit {
-    #[default]
-    One = 1,
-    Two = 2,
-}
 
 /// What extraction found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +52,30 @@ impl Packet {
             return self.finish_stray_checksum();
         }
         parsed.map_or(Shape::Malformed, |()| Shape::Sound)
+    }
+
+    /// Whether a partial checksum is to be stored in a header that the key describes. A sender
+    /// could so change an address or a port after the flow table has seen it.
+    #[inline(always)]
+    fn checksum_would_change_key(&self) -> bool {
+        let (layout, checksum) = (&self.layout, self.offload.checksum);
+        let Checksum::Partial { start, offset } = checksum else { return false };
+        if layout.is_ip() && layout.partial() == Some(checksum) {
+            return false;
+        }
+        let described = match (layout.network, layout.transport) {
+            (Network::Arp, _) | (_, Transport::Icmp | Transport::Icmpv6) => layout.end(),
+            _ => layout.l4() + TCP_LEN,
+        };
+        usize::from(start) + usize::from(offset) < described
+    }
+
+    /// Does that at once, so that the key is of the frame as it will leave.
+    #[cold]
+    fn finish_stray_checksum(&mut self) -> Shape {
+        self.finish_checksum();
+        self.offload.checksum = Checksum::Unverified;
+        self.extract_again()
     }
 }
 

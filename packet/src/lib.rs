@@ -25,11 +25,10 @@ pub mod undescribed;
 
 pub use bits::{Bits, Words};
 pub use coalesce::coalesce;
-pub use extract::{Shape, VlanLimit};
+pub use extract::Shape;
 pub use key::Key;
 pub use mac::Mac;
-pub use offload::{Checksum, Offload};
-pub use packet::{Packet, TooLong, options_digest};
+pub use packet::{Checksum, Offload, Packet, TooLong, VlanLimit, options_digest};
 pub use pool::Pool;
 pub use prefetch::prefetch;
 pub use segment::{CannotSegment, Segment};

@@ -1,29 +1,8 @@
 //! Checksums that a sender left undone, or that have yet to be checked.
 
 use crate::checksum::Swapped;
-use crate::layout::{IPV4_LEN, Layout, Network, TCP_LEN, Transport, read, read16, write};
-use crate::{Packet, Shape, checksum};
-
-/// What is known about the transport checksum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Checksum {
-    /// Complete, but it may be wrong.
-    #[default]
-    Unverified,
-    /// Complete and known to be right.
-    Verified,
-    /// Left to hardware: the field at `start + offset` holds the pseudo-header's sum, and the
-    /// bytes from `start` on have yet to be added.
-    Partial { start: u16, offset: u16 },
-}
-
-/// Work that the sender left undone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offload {
-    pub checksum: Checksum,
-    /// If not 0, the frame stands for several, each with this much TCP or UDP payload.
-    pub segment_size: u16,
-}
+use crate::layout::{IPV4_LEN, Layout, Network, Transport, read, read16, write};
+use crate::{Checksum, Packet, checksum};
 
 impl Layout {
     /// The state of a frame whose transport checksum is left undone.
@@ -109,48 +88,11 @@ impl Packet {
         is_right
     }
 
-    /// Recognises a partial checksum, also inside a tunnel, in a frame that came without its offload
-    /// state and need not have been extracted. Mistaking a right checksum for one is harmless, since
-    /// finishing it gives the same value.
-    pub fn detect_partial_checksum(&mut self) {
-        let frame = self.bytes();
-        let Some(outer) = Layout::of(frame).find_ip(frame) else { return };
-        let is_partial = |layout: &Layout| layout.looks_partial(frame);
-        let inner = || outer.inner_candidates(frame).find(is_partial);
-        if let Some(layout) = Some(outer).filter(is_partial).or_else(inner) {
-            self.offload.checksum = layout.partial().unwrap_or_default();
-        }
-    }
-
     #[inline]
     pub(crate) fn detect_partial_in(&mut self, layout: Layout) {
         if layout.looks_partial(self.bytes()) {
             self.offload.checksum = layout.partial().unwrap_or_default();
         }
-    }
-
-    /// Whether a partial checksum is to be stored in a header that the key describes. A sender
-    /// could so change an address or a port after the flow table has seen it.
-    #[inline(always)]
-    pub(crate) fn checksum_would_change_key(&self) -> bool {
-        let (layout, checksum) = (&self.layout, self.offload.checksum);
-        let Checksum::Partial { start, offset } = checksum else { return false };
-        if layout.is_ip() && layout.partial() == Some(checksum) {
-            return false;
-        }
-        let described = match (layout.network, layout.transport) {
-            (Network::Arp, _) | (_, Transport::Icmp | Transport::Icmpv6) => layout.end(),
-            _ => layout.l4() + TCP_LEN,
-        };
-        usize::from(start) + usize::from(offset) < described
-    }
-
-    /// Does that at once, so that the key is of the frame as it will leave.
-    #[cold]
-    pub(crate) fn finish_stray_checksum(&mut self) -> Shape {
-        self.finish_checksum();
-        self.offload.checksum = Checksum::Unverified;
-        self.extract_again()
     }
 
     /// Whether the partial checksum is the transport header's, rather than one further in.

@@ -4,16 +4,47 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use crate::layout::{Layout, Network};
-use crate::{Checksum, Key, Offload, Pool, VlanLimit, key};
+use crate::{Key, key};
 
+/// The longest frame: a full IP datagram behind link and tunnel headers.
+pub(crate) const MAX_FRAME: usize = 65536 + 512;
 /// Room in front of a received frame, enough for tags and a tunnel header with options.
 pub(crate) const HEADROOM: usize = 384;
 /// The size of a buffer that holds any frame.
-pub(crate) const LARGE: usize = HEADROOM + Pool::MAX_FRAME;
+pub(crate) const LARGE: usize = HEADROOM + MAX_FRAME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the frame would be too long")]
 pub struct TooLong;
+
+/// What is known about the transport checksum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Checksum {
+    /// Complete, but it may be wrong.
+    #[default]
+    Unverified,
+    /// Complete and known to be right.
+    Verified,
+    /// Left to hardware: the field at `start + offset` holds the pseudo-header's sum, and the
+    /// bytes from `start` on have yet to be added.
+    Partial { start: u16, offset: u16 },
+}
+
+/// Work that the sender left undone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Offload {
+    pub checksum: Checksum,
+    /// If not 0, the frame stands for several, each with this much TCP or UDP payload.
+    pub segment_size: u16,
+}
+
+/// How many VLAN tags are looked through. Behind that many, a further tag is the Ethernet type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum VlanLimit {
+    #[default]
+    One = 1,
+    Two = 2,
+}
 
 /// An Ethernet frame that owns its bytes. It is large, so it travels in a `Box`.
 #[derive(Debug)]
@@ -111,7 +142,7 @@ impl Packet {
     /// Opens a gap of `len` bytes at `at`, and returns it. The caller sees to the layout.
     #[inline]
     pub(crate) fn insert(&mut self, at: usize, len: usize) -> Result<&mut [u8], TooLong> {
-        if self.bytes().len() + len > Pool::MAX_FRAME {
+        if self.bytes().len() + len > MAX_FRAME {
             return Err(TooLong);
         }
         if let Checksum::Partial { start, .. } = &mut self.offload.checksum {

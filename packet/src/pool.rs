@@ -1,7 +1,7 @@
 //! A thread's spare packets.
 
 use crate::layout::Layout;
-use crate::packet::{HEADROOM, LARGE, Packet};
+use crate::packet::{HEADROOM, LARGE, MAX_FRAME, Packet};
 use crate::{Key, Offload, VlanLimit};
 
 const SMALL: usize = 2048;
@@ -15,13 +15,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The longest frame: a full IP datagram behind link and tunnel headers.
-    pub const MAX_FRAME: usize = 65536 + 512;
+    /// The longest frame that a packet can hold.
+    pub const MAX_FRAME: usize = MAX_FRAME;
 
     /// A packet of `len` bytes, at most [`Self::MAX_FRAME`], for the caller to overwrite.
     #[inline]
     pub fn take(&mut self, len: usize) -> Box<Packet> {
-        let len = len.min(Self::MAX_FRAME);
+        let len = len.min(MAX_FRAME);
         let large = HEADROOM + len > SMALL;
         let mut packet = self.spare[usize::from(large)].pop().unwrap_or_else(|| allocate(large));
         packet.key = Key::ZERO;
@@ -36,7 +36,7 @@ impl Pool {
     /// A packet that holds `frame`.
     #[inline]
     pub fn copy_in(&mut self, frame: &[u8]) -> Box<Packet> {
-        let frame = &frame[..frame.len().min(Self::MAX_FRAME)];
+        let frame = &frame[..frame.len().min(MAX_FRAME)];
         let mut packet = self.take(frame.len());
         packet.bytes_mut().copy_from_slice(frame);
         packet
@@ -64,7 +64,7 @@ impl Pool {
     #[inline]
     pub(crate) fn reserve(&mut self, packet: &mut Packet, len: usize) {
         if packet.head + len > packet.buffer.len() {
-            let mut large = self.take(Self::MAX_FRAME);
+            let mut large = self.take(MAX_FRAME);
             let tail = HEADROOM + packet.bytes().len();
             large.buffer[HEADROOM..tail].copy_from_slice(packet.bytes());
             std::mem::swap(&mut packet.buffer, &mut large.buffer);

@@ -1,4 +1,4 @@
-//! Large frames whose offload state Linux cannot describe.
+//! Frames whose offload state Linux does not pass on, so that it is inferred from their headers.
 //!
 //! A virtio-net header has no words for SCTP's segmentation, for a datagram that is yet to be
 //! fragmented, or, before Linux 6.2, for UDP's segmentation. Of such a frame only the size of its
@@ -60,6 +60,19 @@ pub fn restore(
 }
 
 impl Packet {
+    /// Recognises a partial checksum, also inside a tunnel, in a frame that came without its offload
+    /// state and need not have been extracted. Mistaking a right checksum for one is harmless, since
+    /// finishing it gives the same value.
+    pub fn detect_partial_checksum(&mut self) {
+        let frame = self.bytes();
+        let Some(outer) = Layout::of(frame).find_ip(frame) else { return };
+        let is_partial = |layout: &Layout| layout.looks_partial(frame);
+        let inner = || outer.inner_candidates(frame).find(is_partial);
+        if let Some(layout) = Some(outer).filter(is_partial).or_else(inner) {
+            self.offload.checksum = layout.partial().unwrap_or_default();
+        }
+    }
+
     fn plan_fragments(&mut self, ip: Layout, size: u16) {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let headers = match ip.network {

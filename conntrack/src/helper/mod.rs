@@ -7,65 +7,26 @@
 //! Under NAT, the FTP helper changes packets, so it acts in the one `ct` that translates them.
 //! Otherwise a helper may see a packet several times, to the same effect.
 
-mod expectation;
 mod ftp;
 mod splice;
-mod stream;
 
 use std::net::SocketAddr;
 
 use vswitch_packet::Packet;
-use vswitch_packet::key::ip_proto;
 
-pub use expectation::{Expectation, Expectations};
-pub use stream::{Edit, MAX_EDITS, Stream};
-
-use crate::entry::{Entry, Side};
+use crate::entry::{Control, Entry, Role, Side};
+use crate::expectation::{Expectation, Expectations};
 use crate::sighting::{Kind, Sighting};
 use crate::tcp::{self, Segment, TcpState};
 use crate::tick::Tick;
-use crate::tuple::{Direction, Tuple, Wide};
-use crate::{Conntrack, Helper, Refusal};
+use crate::tuple::{Direction, Tuple};
+use crate::wide::Wide;
+use crate::{Conntrack, Refusal};
 
 /// Seconds for which an expectation stands, as in Linux.
 const PATIENCE: u32 = 300;
 /// How many ports are tried, if another host behind the same address has announced the same one.
 const MAX_PORTS: usize = 128;
-
-#[derive(Clone, Debug)]
-pub enum Role {
-    Control(Box<Control>),
-    /// With the original tuple of the control connection.
-    Related(Box<Tuple>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Control {
-    pub helper: Helper,
-    /// The key of its one expectation, which the next replaces.
-    pub expected: Option<Tuple>,
-    /// By direction. TFTP leaves them empty.
-    pub streams: [Stream; 2],
-}
-
-impl Role {
-    /// `None` if the helper is for another protocol.
-    pub fn control(helper: Helper, protocol: u8) -> Option<Self> {
-        let wanted = match helper {
-            Helper::Ftp => ip_proto::TCP,
-            Helper::Tftp => ip_proto::UDP,
-        };
-        let control = Control { helper, expected: None, streams: Default::default() };
-        (protocol == wanted).then(|| Self::Control(Box::new(control)))
-    }
-}
-
-impl Control {
-    /// What an acknowledgement that travels in `direction` means to its receiver.
-    pub fn acknowledged(&self, ack: u32, direction: Direction) -> u32 {
-        self.streams[direction.opposite() as usize].as_sent(ack)
-    }
-}
 
 /// What an expected connection gets from its control connection.
 pub struct Heritage {

@@ -2,8 +2,8 @@
 
 use vswitch_packet::{Checksum, Packet, Pool, checksum};
 
-use super::stream::Stream;
 use crate::Refusal;
+use crate::entry::Stream;
 use crate::ip::{IPV4_CHECKSUM, IPV6_LEN};
 use crate::tcp::{Kind, Segment};
 

@@ -5,7 +5,7 @@ use vswitch_packet::key::{self, eth_type, ip_proto};
 
 use crate::Zone;
 use crate::ip::{self, Header};
-use crate::tuple::Wide;
+use crate::wide::Wide;
 
 /// What the fragments of one datagram have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

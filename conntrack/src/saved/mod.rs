@@ -10,7 +10,7 @@ mod write;
 use vswitch_packet::Time;
 
 use crate::entry::Entry;
-use crate::helper::Expectation;
+use crate::expectation::Expectation;
 use crate::tcp::TcpState::{self, Closed, Closing, Established, FinWait2, SynSent, TimeWait};
 use crate::tick::Tick;
 use crate::tuple::Tuple;

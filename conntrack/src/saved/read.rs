@@ -6,8 +6,8 @@ use vswitch_packet::Time;
 use vswitch_packet::key::ip_proto;
 
 use super::{TCP_STATES, format};
-use crate::entry::{Entry, Extra, Side};
-use crate::helper::{Control, Edit, Expectation, MAX_EDITS, Role, Stream};
+use crate::entry::{Control, Edit, Entry, Extra, MAX_EDITS, Role, Side, Stream};
+use crate::expectation::Expectation;
 use crate::tcp::{Scale, Tcp, Window, Windows};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple, has_ports};

@@ -3,8 +3,8 @@
 use vswitch_packet::key::ip_proto;
 
 use super::{TCP_STATES, format};
-use crate::entry::{Entry, Side};
-use crate::helper::{Edit, Expectations, Role, Stream};
+use crate::entry::{Edit, Entry, Role, Side, Stream};
+use crate::expectation::Expectations;
 use crate::tcp::{Tcp, Window, Windows};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};

@@ -36,7 +36,7 @@ pub use slab::CellId;
 pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
-use crate::helper::Expectations;
+use crate::expectation::Expectations;
 use crate::redirection::Feed;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};

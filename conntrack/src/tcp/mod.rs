@@ -10,8 +10,8 @@ mod window;
 pub use segment::{Kind, Segment};
 pub use window::{Stream as Window, Windows};
 
-use crate::entry::Verdict;
 use crate::tuple::Direction;
+use crate::verdict::Verdict;
 use TcpState::{Closed, Closing, Established, FinWait2, SynSent, TimeWait};
 
 /// States that no segments lead to.

@@ -1,29 +1,25 @@
 //! The state of one connection, and how packets move it on.
 
+mod role;
+mod stream;
+
 use vswitch_packet::key::{CtState, ip_proto};
 
-use crate::helper::Role;
+pub use role::{Control, Role};
+pub use stream::{Edit, MAX_EDITS, Stream};
+
 use crate::sighting::{Kind, Sighting};
 use crate::tcp::{self, Segment, Tcp, Windows};
 use crate::tick::Tick;
-use crate::tuple::{Direction, Tuple, Wide};
+use crate::tuple::{Direction, Tuple};
+use crate::verdict::Verdict;
+use crate::wide::Wide;
 
 /// The end of a connection that NAT was asked to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Source,
     Destination,
-}
-
-/// What a packet means to the connection that has its tuple.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Valid,
-    /// It may pass, but does not keep the connection alive: only an endpoint can judge it.
-    Doubtful,
-    Invalid,
-    /// The connection is over, and the packet starts another on the same ports.
-    Reopens,
 }
 
 #[derive(Clone, Debug)]

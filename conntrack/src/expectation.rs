@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use super::Role;
-use crate::entry::Entry;
+use crate::entry::{Entry, Role};
 use crate::tick::Tick;
 use crate::tuple::Tuple;
 
