@@ -3,9 +3,9 @@
 use vswitch_packet::Packet;
 
 use crate::entry::{Entry, Role, Side};
-use crate::helper::Heritage;
+use crate::helper::Parent;
 use crate::nat::Choices;
-use crate::sighting::{Kind, Sighting};
+use crate::packet_info::{Kind, PacketInfo};
 use crate::table::{Locked, Source};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
@@ -15,8 +15,8 @@ pub enum Commit<'a> {
     Done(Locked<'a>),
     /// Another thread has just taken one of the tuples.
     Raced,
-    /// The sender has a connection that destination NAT turns into this very packet.
-    Needless,
+    /// The packet has already had the destination NAT of an existing connection, so none is added.
+    AlreadyTranslated,
 }
 
 /// What a connection's packets look like when they leave, and the side to report as translated.
@@ -27,19 +27,19 @@ impl Conntrack {
     pub(crate) fn commit(
         &self,
         packet: &Packet,
-        seen: &Sighting,
+        info: &PacketInfo,
         request: &Request,
-        heritage: Option<&Heritage>,
+        parent: Option<&Parent>,
         source: Source,
         now: Tick,
     ) -> Result<Commit<'_>, Refusal> {
-        let original = &seen.tuple;
-        let inherited = heritage.and_then(|heritage| heritage.translation);
+        let original = &info.tuple;
+        let inherited = parent.and_then(|parent| parent.translation);
         let nat = request.nat.as_ref().filter(|_| inherited.is_none());
         let choices = nat.and_then(|nat| Choices::new(original, nat, self.table.hash(original).0));
         let fixed = inherited.map_or((*original, None), |(tuple, side)| (tuple, Some(side)));
-        let choose = |gives_way: &dyn Fn(&Locked) -> bool| {
-            let is_free = |tuple: &Tuple| self.vacate(&tuple.reversed(), gives_way, now);
+        let choose = |may_evict: &dyn Fn(&Locked) -> bool| {
+            let is_free = |tuple: &Tuple| self.try_free(&tuple.reversed(), may_evict, now);
             match &choices {
                 Some(choices) => choices.find(is_free).map(|tuple| (tuple, choices.side(&tuple))),
                 None => is_free(&fixed.0).then_some(fixed),
@@ -48,10 +48,11 @@ impl Conntrack {
 
         let mut choice = choose(&|_| false);
         if choice.is_none() {
-            if choices.is_none() && inherited.is_none() && self.is_redirected(seen, now) {
-                return Ok(Commit::Needless);
+            if choices.is_none() && inherited.is_none() && self.is_redirected(info, now) {
+                return Ok(Commit::AlreadyTranslated);
             }
-            // As a last resort. The second rule keeps a flood from using up a range of ports.
+            // As a last resort, evict a closed connection, or one of a flood that has used up the
+            // range of ports.
             choice = choose(&|holder| {
                 holder.tcp.is_over() || choices.is_some() && self.is_flood(holder, source)
             });
@@ -62,25 +63,26 @@ impl Conntrack {
             return if raced { Ok(Commit::Raced) } else { Err(Refusal::NatExhausted) };
         };
 
-        let entry = self.open(packet, seen, choice, heritage, now);
+        let entry = self.new_entry(packet, info, choice, parent, now);
         let Some(entry) = self.table.insert_for(entry, source, now)? else {
             return Ok(Commit::Raced);
         };
-        if let Some(heritage) = heritage {
-            self.table.expectations.withdraw(original, &heritage.parent);
+        if let Some(parent) = parent {
+            self.table.expectations.withdraw(original, &parent.tuple);
         }
         Ok(Commit::Done(entry))
     }
 
-    /// Whether `holder` must give its place in a full range to a connection from `source`.
+    /// Whether `holder` looks like part of a flood, and so loses its port in a full NAT range to a
+    /// connection from `source`.
     pub(crate) fn is_flood(&self, holder: &Locked, source: Source) -> bool {
-        !holder.is_established() && self.table.is_greedier(holder, source)
+        !holder.is_established() && self.table.owner_holds_far_more(holder, source)
     }
 
-    /// Whether `tuple` is free, once a holder that gives way is removed.
-    fn vacate(&self, tuple: &Tuple, gives_way: &dyn Fn(&Locked) -> bool, now: Tick) -> bool {
+    /// Whether `tuple` is free, after removing its holder if `may_evict` allows that.
+    fn try_free(&self, tuple: &Tuple, may_evict: &dyn Fn(&Locked) -> bool, now: Tick) -> bool {
         match self.table.find(tuple, now) {
-            Some((holder, _)) if gives_way(&holder) => {
+            Some((holder, _)) if may_evict(&holder) => {
                 self.table.remove(holder);
                 true
             }
@@ -91,27 +93,27 @@ impl Conntrack {
     /// A packet that has been through `ct_clear` or another zone no longer says that it was
     /// translated. Its replies go to its own sender either way, so it can pass. After source NAT
     /// they would go to another host.
-    fn is_redirected(&self, seen: &Sighting, now: Tick) -> bool {
-        self.table.find(&seen.tuple.reversed(), now).is_some_and(|(holder, direction)| {
-            let reopens = holder.tcp.is_over() && seen.kind == Kind::Tcp(tcp::Kind::Syn);
+    fn is_redirected(&self, info: &PacketInfo, now: Tick) -> bool {
+        self.table.find(&info.tuple.reversed(), now).is_some_and(|(holder, direction)| {
+            let reopens = holder.tcp.is_over() && info.kind == Kind::Tcp(tcp::Kind::Syn);
             direction == Direction::Reply && holder.nat == Some(Side::Destination) && !reopens
         })
     }
 
-    fn open(
+    fn new_entry(
         &self,
         packet: &Packet,
-        seen: &Sighting,
+        info: &PacketInfo,
         (translated, side): Choice,
-        heritage: Option<&Heritage>,
+        parent: Option<&Parent>,
         now: Tick,
     ) -> Entry {
-        let mut entry = Entry::new(seen, packet.l4(), self.tcp_sequence_check(), now);
+        let mut entry = Entry::new(info, packet.l4(), self.tcp_sequence_check(), now);
         entry.tuples[Direction::Reply as usize] = translated.reversed();
         entry.nat = side;
-        if let Some(&Heritage { parent, mark, label, .. }) = heritage {
+        if let Some(&Parent { tuple, mark, label, .. }) = parent {
             (entry.mark, entry.label) = (mark, label);
-            entry.assign(Role::Related(Box::new(parent)));
+            entry.set_role(Role::Related(Box::new(tuple)));
         }
         entry
     }

@@ -1,7 +1,7 @@
 //! The connections that helpers expect.
 //!
-//! A control connection has at most one expectation, and takes it along when it goes. So the limits
-//! on connections bound these too, and none needs sweeping. The lock is taken after a cell's.
+//! A control connection has at most one expectation, which is removed with it. So the limits on
+//! connections bound these too, and none needs sweeping. The lock is taken after a cell's.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,7 +23,7 @@ pub struct Expectation {
 
 #[derive(Default)]
 pub struct Expectations {
-    /// Spares new connections the lock while nothing is expected.
+    /// Lets new connections skip the lock while nothing is expected.
     any: AtomicBool,
     /// By the first packet's tuple, with source port 0.
     by_key: RwLock<HashMap<Tuple, Expectation>>,
@@ -38,7 +38,8 @@ impl Expectations {
         self.by_key.read().get(&key_of(first)).copied().filter(|it| now < it.expires)
     }
 
-    /// Returns the key that it took: the first that does not lead elsewhere.
+    /// Adds it under the first key that no live expectation holds for another target, and returns
+    /// that key.
     pub fn add(
         &self,
         mut keys: impl Iterator<Item = Tuple>,
@@ -46,8 +47,8 @@ impl Expectations {
         now: Tick,
     ) -> Option<Tuple> {
         let mut by_key = self.by_key.write();
-        let gives_way = |old: &Expectation| old.expires <= now || old.target == new.target;
-        let key = keys.find(|key| by_key.get(key).is_none_or(gives_way))?;
+        let is_replaceable = |old: &Expectation| old.expires <= now || old.target == new.target;
+        let key = keys.find(|key| by_key.get(key).is_none_or(is_replaceable))?;
         by_key.insert(key, new);
         self.any.store(true, Relaxed);
         Some(key)
@@ -64,7 +65,7 @@ impl Expectations {
 
     /// For a connection that is being removed.
     #[inline]
-    pub fn forget(&self, entry: &Entry) {
+    pub fn withdraw_for(&self, entry: &Entry) {
         if let Some(Role::Control(control)) = entry.role()
             && let Some(key) = &control.expected
         {

@@ -56,7 +56,7 @@ impl Filter {
         Ok(Self { zone, protocol, original, reply })
     }
 
-    /// The original tuple, if all of it is given: then one lookup does for a walk.
+    /// The original tuple, if all of it is given: then one lookup replaces a walk of the table.
     pub(crate) fn complete_tuple(&self) -> Option<Tuple> {
         let (flow, protocol) = (&self.original, self.protocol?);
         let (src_port, dst_port) = if has_ports(protocol) {
@@ -69,7 +69,7 @@ impl Filter {
         Some(tuple.with_ports(src_port, dst_port))
     }
 
-    /// Leaves the zone to the caller, who visits no other.
+    /// Ignores the zone, since the caller visits only that zone's connections.
     pub(crate) fn matches(&self, entry: &Entry) -> bool {
         agrees(self.protocol, entry.original().protocol())
             && flow_matches(&self.original, Flow::new(entry.original()))
@@ -133,7 +133,7 @@ struct Field<'a> {
 impl Field<'_> {
     fn store<T: PartialEq>(
         &self,
-        place: &mut Option<T>,
+        slot: &mut Option<T>,
         parsed: Option<T>,
     ) -> Result<(), InvalidFilter> {
         if parsed.is_none() {
@@ -142,10 +142,10 @@ impl Field<'_> {
                 value: self.value.into(),
             });
         }
-        if place.is_some() && *place != parsed {
+        if slot.is_some() && *slot != parsed {
             return Err(InvalidFilter::Conflict(self.name.into()));
         }
-        *place = parsed;
+        *slot = parsed;
         Ok(())
     }
 }

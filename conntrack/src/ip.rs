@@ -1,6 +1,6 @@
 //! What the key does not say of an IP header: that of a quoted packet, or of a fragment.
 
-use crate::wide::Wide;
+use crate::packed::PackedU128;
 
 pub const IPV4_LEN: usize = 20;
 pub const IPV4_CHECKSUM: usize = 10;
@@ -13,8 +13,8 @@ const AUTHENTICATION: u8 = 51;
 const DESTINATION_OPTIONS: u8 = 60;
 
 pub struct Header {
-    pub src: Wide,
-    pub dst: Wide,
+    pub src: PackedU128,
+    pub dst: PackedU128,
     /// What follows the header.
     pub protocol: u8,
     /// With options and extension headers.
@@ -29,11 +29,11 @@ pub struct Fragment {
     pub offset: usize,
     pub more: bool,
     /// The length of the headers that the whole datagram has too.
-    pub kept: usize,
+    pub unfragmentable_len: usize,
     /// Where the data starts.
     pub data: usize,
     /// In IPv6, the position of the byte that announces the fragment header.
-    pub link: usize,
+    pub next_header_at: usize,
 }
 
 impl Header {
@@ -50,7 +50,8 @@ impl Header {
         let flags = number(&fixed[6..8]) as usize;
         let (offset, more) = ((flags & 0x1fff) * 8, flags & 0x2000 != 0);
         let id = number(&fixed[4..6]) as u32;
-        let fragment = Fragment { id, offset, more, kept: len, data: len, link: 0 };
+        let fragment =
+            Fragment { id, offset, more, unfragmentable_len: len, data: len, next_header_at: 0 };
         Some(Self {
             src: number(&fixed[12..16]).into(),
             dst: number(&fixed[16..20]).into(),
@@ -62,10 +63,10 @@ impl Header {
 
     fn parse_v6(bytes: &[u8]) -> Option<Self> {
         let fixed: &[u8; IPV6_LEN] = bytes.first_chunk().filter(|fixed| fixed[0] >> 4 == 6)?;
-        let (mut link, mut len, mut fragment) = (6, IPV6_LEN, None::<Fragment>);
+        let (mut next_header_at, mut len, mut fragment) = (6, IPV6_LEN, None::<Fragment>);
         // Only the first fragment has the headers that follow the fragment header.
         while fragment.is_none_or(|fragment| fragment.offset == 0) {
-            let extension_len = match bytes[link] {
+            let extension_len = match bytes[next_header_at] {
                 HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => {
                     (usize::from(*bytes.get(len + 1)?) + 1) * 8
                 }
@@ -80,20 +81,20 @@ impl Header {
                         id,
                         offset,
                         more: more != 0,
-                        kept: len,
+                        unfragmentable_len: len,
                         data: len + 8,
-                        link,
+                        next_header_at,
                     });
                     8
                 }
                 _ => break,
             };
-            (link, len) = (len, len + extension_len);
+            (next_header_at, len) = (len, len + extension_len);
         }
         (len <= bytes.len()).then(|| Self {
             src: number(&fixed[8..24]).into(),
             dst: number(&fixed[24..40]).into(),
-            protocol: bytes[link],
+            protocol: bytes[next_header_at],
             len,
             fragment,
         })

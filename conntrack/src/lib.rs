@@ -12,13 +12,14 @@ mod helper;
 mod icmp;
 mod ip;
 mod nat;
+mod packed;
+mod packet_info;
 mod quote;
 mod reassembly;
 mod redirection;
 mod rehearsal;
 mod request;
 mod saved;
-mod sighting;
 mod table;
 mod tcp;
 mod tick;
@@ -26,7 +27,6 @@ mod track;
 mod translate;
 mod tuple;
 mod verdict;
-mod wide;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -1,14 +1,14 @@
 //! Choosing a new connection's translation.
 //!
-//! A translation will do if no other connection has its reply tuple. The packet's own address and
+//! A translation is usable if no other connection has its reply tuple. The packet's own address and
 //! port are tried first where the range allows, and the search is bounded, so a full range costs
 //! a commit a few hundred lookups at most.
 
 use std::ops::RangeInclusive;
 
 use crate::entry::Side;
+use crate::packed::PackedU128;
 use crate::tuple::{Tuple, has_ports};
-use crate::wide::Wide;
 use crate::{Nat, NatRange};
 
 const MAX_ADDRESSES: u128 = 4;
@@ -66,7 +66,7 @@ impl<'a> Choices<'a> {
     ) -> Option<Tuple> {
         let own = tuple.src_port();
         let (range, keep) = if has_ports(tuple.protocol()) {
-            let range = ports.cloned().unwrap_or_else(|| ports_like(own));
+            let range = ports.cloned().unwrap_or_else(|| port_class(own));
             let keep = ports.is_none_or(|ports| ports.contains(&own));
             (range, keep && !(self.range.random && self.side == Side::Source))
         } else if tuple.is_icmp() {
@@ -74,11 +74,11 @@ impl<'a> Choices<'a> {
         } else {
             return std::iter::once(tuple).find(is_free);
         };
-        let ports = keep.then_some(own).into_iter().chain(self.scatter(&range));
+        let ports = keep.then_some(own).into_iter().chain(self.candidate_ports(&range));
         ports.map(|port| tuple.with_ports(port, tuple.dst_port())).find(is_free)
     }
 
-    /// Two services may lead one client port to one server; then the source port has to give.
+    /// Two services may lead one client port to one server; then the source port must change.
     fn vary_destination(
         &self,
         tuple: Tuple,
@@ -88,13 +88,13 @@ impl<'a> Choices<'a> {
             return self.vary_source(tuple, None, is_free);
         };
         let own = Some(tuple.dst_port()).filter(|own| range.contains(own) && !self.range.random);
-        let ports = own.into_iter().chain(self.scatter(range));
+        let ports = own.into_iter().chain(self.candidate_ports(range));
         let mut tuples = ports.map(|port| tuple.with_ports(tuple.src_port(), port)).peekable();
         let best = *tuples.peek()?;
         tuples.find(&mut is_free).or_else(|| self.vary_source(best, None, is_free))
     }
 
-    fn scatter(&self, range: &RangeInclusive<u16>) -> impl Iterator<Item = u16> + use<> {
+    fn candidate_ports(&self, range: &RangeInclusive<u16>) -> impl Iterator<Item = u16> + use<> {
         let (first, size) = (*range.start(), range.len() as u64);
         let start = self.seed >> 32;
         (0..size.min(MAX_PORTS)).map(move |step| first + ((start + step * STRIDE) % size) as u16)
@@ -105,7 +105,7 @@ impl<'a> Choices<'a> {
     }
 
     /// Empty if the range is of the other family: such a packet must not leave untranslated.
-    fn addresses(&self) -> impl Iterator<Item = Wide> + use<> {
+    fn addresses(&self) -> impl Iterator<Item = PackedU128> + use<> {
         let own = match self.side {
             Side::Source => self.original.src.get(),
             Side::Destination => self.original.dst.get(),
@@ -114,19 +114,19 @@ impl<'a> Choices<'a> {
             None => (own, 1),
             Some(range) => {
                 let ends = [*range.start(), *range.end()];
-                let [first, last] = ends.map(|end| Wide::from(end).get());
+                let [first, last] = ends.map(|end| PackedU128::from(end).get());
                 let usable =
                     first <= last && ends.iter().all(|end| end.is_ipv6() == self.original.ipv6());
                 (first, if usable { (last - first).saturating_add(1) } else { 0 })
             }
         };
-        let start = match own.checked_sub(first).filter(|&place| place < size) {
-            Some(place) if self.side == Side::Source => place,
+        let start = match own.checked_sub(first).filter(|&offset| offset < size) {
+            Some(offset) if self.side == Side::Source => offset,
             _ if size > 1 => self.address_hash(),
             _ => 0,
         };
-        let place = move |step| if size == 1 { 0 } else { start.wrapping_add(step) % size };
-        (0..size.min(MAX_ADDRESSES)).map(move |step| (first + place(step)).into())
+        let offset = move |step| if size == 1 { 0 } else { start.wrapping_add(step) % size };
+        (0..size.min(MAX_ADDRESSES)).map(move |step| (first + offset(step)).into())
     }
 
     /// Not keyed, so that a client keeps its address across restarts.
@@ -139,7 +139,7 @@ impl<'a> Choices<'a> {
 }
 
 /// Servers trust privileged source ports, so a port is replaced by one of its own class.
-fn ports_like(port: u16) -> RangeInclusive<u16> {
+fn port_class(port: u16) -> RangeInclusive<u16> {
     match port {
         ..512 => 1..=511,
         512..1024 => 600..=1023,

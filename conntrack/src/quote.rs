@@ -3,7 +3,6 @@
 use crate::ip::Header;
 use crate::tuple::{Tuple, has_ports};
 
-/// The packet that an error complains of.
 pub struct Quote {
     pub tuple: Tuple,
     /// Where its transport header starts, counted from its IP header.

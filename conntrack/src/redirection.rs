@@ -2,7 +2,7 @@
 //!
 //! Such a connection never ends while its client keeps sending, so when the backend goes, somebody
 //! has to remove it. A subscriber is told which of them were created or deleted, and then asks how
-//! each stands. So it acts on the present, however late it is.
+//! each stands. So it acts on their current state, however late it is.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,7 +23,7 @@ pub struct Redirection {
     pub zone: Zone,
     /// The source and destination of the client's packets, as they arrive.
     pub original: [SocketAddr; 2],
-    /// Those of the backend's.
+    /// The same for the backend's packets.
     pub reply: [SocketAddr; 2],
 }
 
@@ -60,16 +60,16 @@ struct Subscriber {
 }
 
 #[derive(Default)]
-pub struct Feed {
-    /// Spares the lock while there is no subscriber.
+pub struct ChangeQueue {
+    /// Avoids taking the lock while there is no subscriber.
     is_wanted: AtomicBool,
     subscriber: Mutex<Option<Subscriber>>,
 }
 
-impl Feed {
-    /// For the holder of the connection's lock, which keeps its changes in order.
+impl ChangeQueue {
+    /// The caller must hold the connection's lock, which keeps its changes in order.
     #[inline]
-    pub fn note(&self, entry: &Entry) {
+    pub fn record(&self, entry: &Entry) {
         if self.is_wanted.load(Relaxed)
             && let Some(redirection) = Redirection::of(entry)
             && let Some(Subscriber { changes, wake }) = &mut *self.subscriber.lock()
@@ -94,15 +94,17 @@ impl Conntrack {
     /// Starts to queue [`Changes`], for one subscriber at a time. `wake` is called when the queue
     /// stops being empty, perhaps by a poll thread: it must be quick, and leave `self` alone.
     pub fn subscribe(&self, wake: impl Fn() + Send + 'static) {
-        self.table.feed.set(Some(Subscriber { changes: Changes::default(), wake: Box::new(wake) }));
+        self.table
+            .changes
+            .set(Some(Subscriber { changes: Changes::default(), wake: Box::new(wake) }));
     }
 
     pub fn unsubscribe(&self) {
-        self.table.feed.set(None);
+        self.table.changes.set(None);
     }
 
     pub fn take_changes(&self) -> Changes {
-        let mut subscriber = self.table.feed.subscriber.lock();
+        let mut subscriber = self.table.changes.subscriber.lock();
         subscriber.as_mut().map(|it| std::mem::take(&mut it.changes)).unwrap_or_default()
     }
 

@@ -1,4 +1,4 @@
-//! Finding out what `ct` actions would do, without letting them.
+//! Finding out what `ct` actions would do, without changing any connection.
 //!
 //! The real tracker runs, on a private table. Before each action, that table is given a copy of
 //! every live connection that the packet could meet. What the action commits or changes stays
@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use vswitch_packet::{Packet, Pool, Time};
 
 use crate::entry::Entry;
-use crate::sighting::Sighting;
+use crate::packet_info::PacketInfo;
 use crate::table::Source;
 use crate::tick::Tick;
 use crate::tuple::Tuple;
@@ -18,16 +18,17 @@ use crate::{Connection, Conntrack, Nat, Refusal, Request};
 /// Tracks packets as a [`Conntrack`] would, and leaves it unchanged.
 pub struct Rehearsal<'a> {
     live: &'a Conntrack,
-    stage: Conntrack,
+    scratch: Conntrack,
     /// The original tuples of the copies, which must not come back if an action removes them.
     copied: HashSet<Tuple>,
 }
 
 impl<'a> Rehearsal<'a> {
     pub fn new(live: &'a Conntrack) -> Self {
-        let stage = Conntrack { table: live.table.sibling(), ..Conntrack::default() };
-        stage.set_tcp_sequence_check(live.tcp_sequence_check());
-        Self { live, stage, copied: HashSet::new() }
+        let scratch =
+            Conntrack { table: live.table.empty_with_same_hasher(), ..Conntrack::default() };
+        scratch.set_tcp_sequence_check(live.tcp_sequence_check());
+        Self { live, scratch, copied: HashSet::new() }
     }
 
     /// As [`Conntrack::execute_from`]. Returns the packet's connection as it would be afterwards.
@@ -38,45 +39,46 @@ impl<'a> Rehearsal<'a> {
         request: &Request,
         now: Time,
     ) -> Result<Option<Connection>, Refusal> {
-        let (Some(Sighting { tuple, .. }), tick) = (Sighting::of(packet, request.zone), now.into())
+        let (Some(PacketInfo { tuple, .. }), tick) =
+            (PacketInfo::of(packet, request.zone), now.into())
         else {
-            return self.stage.execute(packet, request, now).map(|()| None);
+            return self.scratch.execute(packet, request, now).map(|()| None);
         };
-        self.copy_relatives(&tuple, tick);
+        self.copy_matching(&tuple, tick);
         let source = Source::new(source);
-        let may_open = request.commit && self.stage.table.find(&tuple, tick).is_none();
-        if may_open && self.copy_rivals(source, packet, &tuple, request, now)? {
+        let may_open = request.commit && self.scratch.table.find(&tuple, tick).is_none();
+        if may_open && self.copy_nat_conflicts(source, packet, &tuple, request, now)? {
             self.live.table.check_room(request.zone, source, tick)?;
         }
-        self.stage.execute(packet, request, now)?;
+        self.scratch.execute(packet, request, now)?;
         Ok(self.connection(&tuple, tick))
     }
 
-    /// A packet that has been translated is the mirror image of those that come the other way.
+    /// A packet that has been translated has the reversed tuple of the opposite direction.
     fn connection(&self, tuple: &Tuple, now: Tick) -> Option<Connection> {
-        let find = |tuple| self.stage.table.find(&tuple, now);
+        let find = |tuple| self.scratch.table.find(&tuple, now);
         let (entry, _) = find(*tuple).or_else(|| find(tuple.reversed()))?;
         Some(Connection::new(&entry, now))
     }
 
-    fn copy_relatives(&mut self, tuple: &Tuple, now: Tick) {
+    fn copy_matching(&mut self, tuple: &Tuple, now: Tick) {
         let expected = self.live.table.expectations.find(tuple, now);
         if let Some(expected) = expected {
             let key = tuple.with_ports(0, tuple.dst_port());
-            self.stage.table.expectations.add(std::iter::once(key), expected, now);
+            self.scratch.table.expectations.add(std::iter::once(key), expected, now);
         }
         for tuple in [*tuple, tuple.reversed()].into_iter().chain(expected.map(|it| it.parent)) {
             if let Some(entry) = self.take_copy(&tuple, now) {
                 // A connection that an earlier action committed may be in its way, and then stays.
-                drop(self.stage.table.insert(entry, now));
+                drop(self.scratch.table.insert(entry, now));
             }
         }
     }
 
-    /// Commits on trial until NAT chooses a tuple that no live connection has, and takes each
-    /// trial back. A trial that fails has copied one more of a range's connections, so they end.
-    /// Returns whether the packet opens a connection that needs a free place.
-    fn copy_rivals(
+    /// Copies the live connections that NAT would collide with: commits, undoes that, and copies
+    /// the holder of the chosen tuple, until there is none. Each round copies another connection,
+    /// so the loop ends. Returns whether the packet opens a connection that needs a free cell.
+    fn copy_nat_conflicts(
         &mut self,
         source: Source,
         packet: &Packet,
@@ -86,32 +88,32 @@ impl<'a> Rehearsal<'a> {
     ) -> Result<bool, Refusal> {
         let (tick, mut pool) = (now.into(), Pool::default());
         loop {
-            match self.stage.execute(&mut pool.duplicate(packet), request, now) {
+            match self.scratch.execute(&mut pool.duplicate(packet), request, now) {
                 Err(Refusal::NatExhausted) if self.chooses_from_range(tuple, request, tick) => {
                     self.remove_floods(source, tick);
                     return Ok(false);
                 }
                 result => result?,
             }
-            let Some((trial, _)) = self.stage.table.find(tuple, tick) else { return Ok(false) };
+            let Some((trial, _)) = self.scratch.table.find(tuple, tick) else { return Ok(false) };
             let reply = *trial.reply();
-            self.stage.table.remove(trial);
-            self.copy_relatives(tuple, tick);
-            let Some(rival) = self.take_copy(&reply, tick) else {
+            self.scratch.table.remove(trial);
+            self.copy_matching(tuple, tick);
+            let Some(conflict) = self.take_copy(&reply, tick) else {
                 return Ok(true);
             };
-            drop(self.stage.table.insert(rival, tick));
+            drop(self.scratch.table.insert(conflict, tick));
         }
     }
 
     fn chooses_from_range(&self, tuple: &Tuple, request: &Request, now: Tick) -> bool {
         matches!(request.nat, Some(Nat::Source(_) | Nat::Destination(_)))
-            && self.stage.heritage(tuple, now).is_none_or(|it| it.translation.is_none())
+            && self.scratch.expecting_parent(tuple, now).is_none_or(|it| it.translation.is_none())
     }
 
-    /// Copies have no owner, so only the live table can tell which would give way to `source`.
+    /// Copies have no owner, so only the live table can tell which ones `source` could evict.
     fn remove_floods(&self, source: Source, now: Tick) {
-        self.stage.table.retain(None, |copy| {
+        self.scratch.table.retain(None, |copy| {
             let live = self.live.table.find(copy.original(), now);
             !live.is_some_and(|(holder, _)| self.live.is_flood(&holder, source))
         });

@@ -6,7 +6,7 @@ use vswitch_packet::Time;
 
 const PER_SECOND: u32 = 10;
 const NANOS: u64 = 1_000_000_000 / PER_SECOND as u64;
-/// Time stands still here, after twelve years, which leaves room to add any timeout.
+/// Ticks stop at this value, after twelve years, which leaves room to add any timeout.
 const LAST: u32 = u32::MAX - u32::MAX / 16;
 
 /// Tenths of a second since the clock started.

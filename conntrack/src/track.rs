@@ -2,20 +2,20 @@
 //!
 //! A pipeline may run `ct` on a packet several times in one zone. The words that the last run left
 //! in the key say so: such a packet finds its connection again, even if it now has its translated
-//! tuple, and neither moves the state nor is translated a second time.
+//! tuple, and neither updates the state nor is translated a second time.
 
 use vswitch_packet::key::{self, CT_WORDS, CtState};
 use vswitch_packet::{Key, Packet, Time};
 
 use crate::commit::Commit;
 use crate::entry::{Entry, Role};
-use crate::sighting::{Kind, Sighting};
+use crate::packed::PackedU128;
+use crate::packet_info::{Kind, PacketInfo};
 use crate::table::{CellId, Hash, Locked, Source};
 use crate::tick::Tick;
 use crate::translate::translate;
 use crate::tuple::{Direction, Tuple};
 use crate::verdict::Verdict;
-use crate::wide::Wide;
 use crate::{Conntrack, Helper, Refusal, Request, Zone};
 
 const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
@@ -42,22 +42,22 @@ pub fn untrack(packet: &mut Packet) {
     packet.key.0[CT_WORDS].fill(0);
 }
 
-/// A packet's place in its connection.
-struct Member<'a> {
+/// The connection that a packet belongs to, and in which direction.
+struct Match<'a> {
     entry: Locked<'a>,
     direction: Direction,
     /// The flags of a translation that the packet has had already.
     translated: CtState,
 }
 
-impl<'a> Member<'a> {
+impl<'a> Match<'a> {
     fn new(entry: Locked<'a>, direction: Direction) -> Self {
         Self { entry, direction, translated: CtState::empty() }
     }
 }
 
 enum Lookup<'a> {
-    Found(Member<'a>),
+    Found(Match<'a>),
     Unknown,
     Invalid,
 }
@@ -99,7 +99,7 @@ impl Conntrack {
     }
 
     /// As [`Self::execute_guessed`], but a new connection counts against the share of `source`,
-    /// the input port. Source 0 is the switch itself, which may take every place.
+    /// the input port. Source 0 is the switch itself, which may fill the table.
     pub fn execute_from(
         &self,
         source: u32,
@@ -109,87 +109,93 @@ impl Conntrack {
         now: Time,
     ) -> Result<(), Refusal> {
         let now = Tick::from(now);
-        let Some(seen) = Sighting::of(packet, request.zone) else {
+        let Some(info) = PacketInfo::of(packet, request.zone) else {
             report_invalid(packet, request.zone);
             return Ok(());
         };
-        let member = loop {
-            match self.look_up(packet, &seen, request, guess, now) {
-                Lookup::Found(member) => break member,
-                Lookup::Unknown if seen.may_open() => {}
+        let matched = loop {
+            match self.look_up(packet, &info, request, guess, now) {
+                Lookup::Found(matched) => break matched,
+                Lookup::Unknown if info.may_open() => {}
                 Lookup::Unknown | Lookup::Invalid => {
                     report_invalid(packet, request.zone);
                     return Ok(());
                 }
             }
-            let heritage = self.heritage(&seen.tuple, now);
+            let parent = self.expecting_parent(&info.tuple, now);
             if !request.commit {
                 let (key, state) = (&mut packet.key, CtState::TRACKED | CtState::NEW);
-                match &heritage {
-                    Some(it) => report_related(key, state, &it.parent, it.mark, it.label),
-                    None => report(key, state, &seen.tuple, 0, 0),
+                match &parent {
+                    Some(it) => report_related(key, state, &it.tuple, it.mark, it.label),
+                    None => report(key, state, &info.tuple, 0, 0),
                 }
                 return Ok(());
             }
             let source = Source::new(source);
-            match self.commit(packet, &seen, request, heritage.as_ref(), source, now)? {
-                Commit::Done(entry) => break Member::new(entry, Direction::Original),
+            match self.commit(packet, &info, request, parent.as_ref(), source, now)? {
+                Commit::Done(entry) => break Match::new(entry, Direction::Original),
                 Commit::Raced => {}
-                Commit::Needless => {
-                    report_unkept(&mut packet.key, &seen.tuple, request);
+                Commit::AlreadyTranslated => {
+                    report_uncommitted(&mut packet.key, &info.tuple, request);
                     return Ok(());
                 }
             }
         };
-        self.apply(member, packet, &seen, request, now)
+        self.apply(matched, packet, &info, request, now)
     }
 
-    /// Finds the packet's connection and moves it on.
+    /// Finds the packet's connection and updates its state.
     #[inline(always)]
     fn look_up(
         &self,
         packet: &Packet,
-        seen: &Sighting,
+        info: &PacketInfo,
         request: &Request,
         guess: Guess,
         now: Tick,
     ) -> Lookup<'_> {
         let earlier = earlier_state(&packet.key, request.zone);
-        let again = earlier.and_then(|state| self.find_again(&packet.key, state, seen, now));
+        let again = earlier.and_then(|state| self.find_again(&packet.key, state, info, now));
         let is_repeat = again.is_some();
-        let mut member = match again {
-            Some(member) => member,
-            None => match self.table.find_guessed(guess.0, &seen.tuple, now) {
-                Some((entry, direction)) => Member::new(entry, direction),
+        let mut matched = match again {
+            Some(matched) => matched,
+            None => match self.table.find_guessed(guess.0, &info.tuple, now) {
+                Some((entry, direction)) => Match::new(entry, direction),
                 None => return Lookup::Unknown,
             },
         };
 
-        let forced = request.force && request.commit && seen.kind != Kind::Error;
-        let verdict = if forced && member.direction == Direction::Reply {
+        let forced = request.force && request.commit && info.kind != Kind::IcmpError;
+        let verdict = if forced && matched.direction == Direction::Reply {
             Verdict::Reopens
         } else if is_repeat {
             Verdict::Valid
         } else {
-            self.advance(&mut member, packet, seen, now)
+            self.advance(&mut matched, packet, info, now)
         };
         match verdict {
-            Verdict::Valid | Verdict::Doubtful => Lookup::Found(member),
+            Verdict::Valid | Verdict::Ignored => Lookup::Found(matched),
             Verdict::Invalid => Lookup::Invalid,
             Verdict::Reopens => {
-                self.table.remove(member.entry);
+                self.table.remove(matched.entry);
                 Lookup::Unknown
             }
         }
     }
 
     #[inline(always)]
-    fn advance(&self, member: &mut Member, packet: &Packet, seen: &Sighting, now: Tick) -> Verdict {
-        let Member { entry, direction, .. } = member;
-        let transport = if matches!(seen.kind, Kind::Tcp(_)) { packet.l4() } else { &[] };
+    fn advance(
+        &self,
+        matched: &mut Match,
+        packet: &Packet,
+        info: &PacketInfo,
+        now: Tick,
+    ) -> Verdict {
+        let Match { entry, direction, .. } = matched;
+        let transport = if matches!(info.kind, Kind::Tcp(_)) { packet.l4() } else { &[] };
         let expiry = entry.expires;
         let verdict =
-            entry.advance(seen.kind, transport, *direction, self.tcp_sequence_check(), now);
+            entry.advance(info.kind, transport, *direction, self.tcp_sequence_check(), now);
         if entry.expires < expiry {
             self.table.note_expiry(entry);
         }
@@ -202,34 +208,34 @@ impl Conntrack {
         &self,
         key: &Key,
         state: CtState,
-        seen: &Sighting,
+        info: &PacketInfo,
         now: Tick,
-    ) -> Option<Member<'_>> {
+    ) -> Option<Match<'_>> {
         let translated = state & TRANSLATED;
         let (entry, direction) = if translated.is_empty() {
-            self.table.find(&seen.tuple, now)?
+            self.table.find(&info.tuple, now)?
         } else {
-            // A translated packet is the mirror image of those that come the other way.
-            let (entry, other_way) = self.table.find(&seen.tuple.reversed(), now)?;
+            // A translated packet has the reversed tuple of the opposite direction.
+            let (entry, other_way) = self.table.find(&info.tuple.reversed(), now)?;
             (entry, other_way.opposite())
         };
         let same_way = (direction == Direction::Reply) == state.contains(CtState::REPLY);
         let reported = entry.parent().unwrap_or(entry.original());
         let same = original_fields(reported).iter().all(|&(bits, value)| key.get(bits) == value);
-        (same && same_way).then_some(Member { entry, direction, translated })
+        (same && same_way).then_some(Match { entry, direction, translated })
     }
 
     /// Marks the connection, describes it in the key, and translates the packet.
     #[inline(always)]
     fn apply(
         &self,
-        member: Member,
+        matched: Match,
         packet: &mut Packet,
-        seen: &Sighting,
+        info: &PacketInfo,
         request: &Request,
         now: Tick,
     ) -> Result<(), Refusal> {
-        let Member { mut entry, direction, translated } = member;
+        let Match { mut entry, direction, translated } = matched;
         if request.commit {
             entry.mark = request.mark.apply(entry.mark);
             entry.label = request.label.apply(entry.label.get()).into();
@@ -240,18 +246,18 @@ impl Conntrack {
         let wanted = request.nat.is_some() && translated.is_empty();
         let translation = if wanted { entry.translation(direction) } else { None };
         let flags = translation.map_or(translated, |(_, flag)| flag);
-        let state = entry.state(seen.kind, direction) | flags;
+        let state = entry.state(info.kind, direction) | flags;
         report(&mut packet.key, state, entry.original(), entry.mark, entry.label.get());
         if entry.role().is_some() {
             if let Some(parent) = entry.parent() {
                 report_related(&mut packet.key, state, parent, entry.mark, entry.label);
-            } else if wanted || entry.nat.is_none() || seen.kind == Kind::Datagram {
-                self.help(&mut entry, packet, seen, direction, now)?;
+            } else if wanted || entry.nat.is_none() || info.kind == Kind::Datagram {
+                self.run_helper(&mut entry, packet, info, direction, now)?;
             }
         }
         drop(entry);
         if let Some((target, _)) = translation {
-            translate(packet, seen, &target);
+            translate(packet, info, &target);
         }
         Ok(())
     }
@@ -262,7 +268,7 @@ fn attach(entry: &mut Entry, helper: Helper) {
     if entry.role().is_none()
         && let Some(role) = Role::control(helper, entry.original().protocol())
     {
-        entry.assign(role);
+        entry.set_role(role);
     }
 }
 
@@ -305,13 +311,13 @@ fn report(key: &mut Key, state: CtState, original: &Tuple, mark: u32, label: u12
 
 /// As in OVS, the key describes the control connection, so that one rule can admit both.
 #[inline(never)]
-fn report_related(key: &mut Key, state: CtState, parent: &Tuple, mark: u32, label: Wide) {
+fn report_related(key: &mut Key, state: CtState, parent: &Tuple, mark: u32, label: PackedU128) {
     report(key, state | CtState::RELATED, parent, mark, label.get());
 }
 
-/// The packet looks as if it had been committed.
+/// Fills in the key as a commit would have, though no connection was added.
 #[cold]
-fn report_unkept(key: &mut Key, tuple: &Tuple, request: &Request) {
+fn report_uncommitted(key: &mut Key, tuple: &Tuple, request: &Request) {
     let (mark, label) = (request.mark.apply(0), request.label.apply(0));
     report(key, CtState::TRACKED | CtState::NEW, tuple, mark, label);
 }

@@ -5,16 +5,16 @@ use vswitch_packet::{Packet, checksum};
 
 use crate::icmp;
 use crate::ip::IPV4_CHECKSUM;
+use crate::packet_info::{Kind, PacketInfo};
 use crate::quote::Quote;
-use crate::sighting::{Kind, Sighting};
 use crate::tuple::{Tuple, has_ports};
 
-/// Gives the packet that was `seen` the tuple `to`.
+/// Rewrites the packet from the tuple in `info` to the tuple `to`.
 #[inline]
-pub fn translate(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
-    let from = &seen.tuple;
-    if from.is_icmp() || seen.kind == Kind::Error {
-        translate_icmp(packet, seen, to);
+pub fn translate(packet: &mut Packet, info: &PacketInfo, to: &Tuple) {
+    let from = &info.tuple;
+    if from.is_icmp() || info.kind == Kind::IcmpError {
+        translate_icmp(packet, info, to);
     } else if (from.src_port(), from.dst_port()) != (to.src_port(), to.dst_port()) {
         let ([src, _], [dst, _]) =
             (key::TP_SRC.place(to.src_port().into()), key::TP_DST.place(to.dst_port().into()));
@@ -37,17 +37,17 @@ pub fn translate(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
 
 /// Changes what the key does not have: a query's id, or the packet that an error quotes.
 #[inline(never)]
-fn translate_icmp(packet: &mut Packet, seen: &Sighting, to: &Tuple) {
+fn translate_icmp(packet: &mut Packet, info: &PacketInfo, to: &Tuple) {
     packet.finish_checksum();
     let message = packet.l4_mut();
-    if seen.kind != Kind::Error {
+    if info.kind != Kind::IcmpError {
         let change = overwrite(message, icmp::ID, &to.src_port().to_be_bytes());
         change.update(message, icmp::CHECKSUM);
         return checksum::settle_icmp(message);
     }
     let body = &mut message[icmp::HEADER_LEN..];
     let old = checksum::sum(body);
-    if let Some(quote) = Quote::parse(seen.tuple, body) {
+    if let Some(quote) = Quote::parse(info.tuple, body) {
         translate_quote(body, &quote, &to.reversed());
     }
     Change { old, new: checksum::sum(body) }.update(message, icmp::CHECKSUM);

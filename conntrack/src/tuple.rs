@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use vswitch_packet::Key;
 use vswitch_packet::key::{self, eth_type, ip_proto};
 
-use crate::wide::Wide;
+use crate::packed::PackedU128;
 use crate::{Zone, icmp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ impl Direction {
         }
     }
 
-    /// Splits a pair, ordered by direction, into the sender's and the receiver's.
+    /// Splits a pair, ordered by direction, into the sender's element and the receiver's.
     pub fn split<T>(self, [original, reply]: &mut [T; 2]) -> (&mut T, &mut T) {
         match self {
             Self::Original => (original, reply),
@@ -36,8 +36,8 @@ impl Direction {
 /// Other protocols without ports have zeros.
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Tuple {
-    pub src: Wide,
-    pub dst: Wide,
+    pub src: PackedU128,
+    pub dst: PackedU128,
     /// From the top: family, protocol, zone, source port and destination port. Separate fields
     /// would be written one by one and read as a word, which stalls the processor.
     rest: u64,
@@ -46,7 +46,7 @@ pub struct Tuple {
 impl Tuple {
     /// A tuple whose ports are zero.
     #[inline(always)]
-    pub fn new(zone: Zone, ipv6: bool, protocol: u8, src: Wide, dst: Wide) -> Self {
+    pub fn new(zone: Zone, ipv6: bool, protocol: u8, src: PackedU128, dst: PackedU128) -> Self {
         let rest = u64::from(ipv6) << 56 | u64::from(protocol) << 48 | u64::from(zone.0) << 32;
         Self { src, dst, rest }
     }
@@ -81,7 +81,7 @@ impl Tuple {
         Some(self.with_ports(id, u16::from_be_bytes([kind, code])))
     }
 
-    pub fn with_addresses(self, src: Wide, dst: Wide) -> Self {
+    pub fn with_addresses(self, src: PackedU128, dst: PackedU128) -> Self {
         Self { src, dst, ..self }
     }
 
@@ -128,7 +128,7 @@ impl Tuple {
     }
 
     /// `address`, in this tuple's family.
-    pub fn ip(&self, address: Wide) -> IpAddr {
+    pub fn ip(&self, address: PackedU128) -> IpAddr {
         if self.ipv6() {
             Ipv6Addr::from_bits(address.get()).into()
         } else {

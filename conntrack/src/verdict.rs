@@ -5,7 +5,7 @@
 pub enum Verdict {
     Valid,
     /// It may pass, but does not keep the connection alive: only an endpoint can judge it.
-    Doubtful,
+    Ignored,
     Invalid,
     /// The connection is over, and the packet starts another on the same ports.
     Reopens,

@@ -4,24 +4,24 @@
 
 use std::ops::Add;
 
-/// From this length on, vector instructions make up for the call.
-const LONG: usize = 128;
+/// From this length on, vector instructions save more than the function call costs.
+const MIN_VECTOR_LEN: usize = 128;
 
 /// The sum of `bytes`, which begin at an even offset in what is being checked.
 #[inline(always)]
 pub fn sum(bytes: &[u8]) -> u64 {
-    Swapped::of(bytes).into_sum()
+    LittleEndianSum::of(bytes).into_sum()
 }
 
 /// A sum of words that were read as little-endian. Byte order does not matter until the end, and
 /// not at all for verifying.
 #[derive(Clone, Copy)]
-pub(crate) struct Swapped(u64);
+pub(crate) struct LittleEndianSum(u64);
 
-impl Swapped {
+impl LittleEndianSum {
     #[inline(always)]
     pub fn of(bytes: &[u8]) -> Self {
-        if bytes.len() >= LONG { Self::of_long(bytes) } else { Self::of_short(bytes) }
+        if bytes.len() >= MIN_VECTOR_LEN { Self::of_long(bytes) } else { Self::of_short(bytes) }
     }
 
     /// Multiplying by 256 swaps the bytes, as sums are taken modulo 65,535.
@@ -37,7 +37,7 @@ impl Swapped {
 
     /// Whether what was summed includes a checksum that is right.
     #[inline(always)]
-    pub fn is_right(self) -> bool {
+    pub fn is_valid(self) -> bool {
         self.0 != 0 && self.0.is_multiple_of(0xffff)
     }
 
@@ -58,7 +58,7 @@ impl Swapped {
     }
 }
 
-impl Add for Swapped {
+impl Add for LittleEndianSum {
     type Output = Self;
 
     #[inline(always)]

@@ -19,7 +19,7 @@ pub fn coalesce(packets: &mut Vec<Box<Packet>>, pool: &mut Pool) {
         let joined = next.layout.transport == Transport::Tcp
             && (next.offload.segment_size, next.fragment_size) == (0, 0)
             && run.key.0[metadata] == next.key.0[metadata]
-            && run.absorb(next.bytes(), next.offload.checksum, pool);
+            && run.append_segment(next.bytes(), next.offload.checksum, pool);
         if !joined {
             kept += 1;
             packets.swap(kept, index);
@@ -30,8 +30,13 @@ pub fn coalesce(packets: &mut Vec<Box<Packet>>, pool: &mut Pool) {
 
 impl Packet {
     /// Appends the payload of `next` if it is the segment that follows this extracted packet.
-    pub(crate) fn absorb(&mut self, next: &[u8], checksum: Checksum, pool: &mut Pool) -> bool {
-        let Some((header_len, size)) = self.open_run() else { return false };
+    pub(crate) fn append_segment(
+        &mut self,
+        next: &[u8],
+        checksum: Checksum,
+        pool: &mut Pool,
+    ) -> bool {
+        let Some((header_len, size)) = self.joinable_lengths() else { return false };
         let payload = next.get(header_len..).unwrap_or_default();
         let next_layout =
             Layout { l3_len: next.len().saturating_sub(self.layout.l3), ..self.layout };
@@ -40,7 +45,7 @@ impl Packet {
             && self.bytes().len() + payload.len() <= Pool::MAX_FRAME
             && self.is_continued_by(next, header_len, size)
             && (checksum != Checksum::Unverified
-                || next_layout.checksums_are_right(&next[next_layout.l3..next_layout.end()]))
+                || next_layout.checksums_are_valid(&next[next_layout.l3..next_layout.end()]))
             && self.verify_checksum();
         let Some(partial) = self.layout.partial().filter(|_| joins) else { return false };
 
@@ -57,18 +62,18 @@ impl Packet {
     }
 
     /// The length of the headers and of a segment's payload, if more segments could follow.
-    fn open_run(&self) -> Option<(usize, usize)> {
+    fn joinable_lengths(&self) -> Option<(usize, usize)> {
         let (layout, frame) = (&self.layout, self.bytes());
         let header_len = layout.payload(frame).filter(|_| layout.transport == Transport::Tcp)?;
         let len = frame.len() - header_len;
         let size =
             if self.offload.segment_size == 0 { len } else { self.offload.segment_size.into() };
-        let is_open = frame[layout.l4() + tcp::FLAGS] & !tcp::ECE == tcp::ACK
+        let can_grow = frame[layout.l4() + tcp::FLAGS] & !tcp::ECE == tcp::ACK
             && layout.end() == frame.len()
             && self.fragment_size == 0
             && len > 0
             && len.is_multiple_of(size);
-        is_open.then_some((header_len, size))
+        can_grow.then_some((header_len, size))
     }
 
     /// Whether `next` has the headers that segmentation would give the following segment.

@@ -49,7 +49,7 @@ impl Packet {
         let mut parser = Parser { key: &mut self.key, layout: &mut self.layout };
         let parsed = parser.ethernet(frame, self.vlan_limit);
         if self.checksum_would_change_key() {
-            return self.finish_stray_checksum();
+            return self.finish_checksum_and_extract();
         }
         parsed.map_or(Shape::Malformed, |()| Shape::Sound)
     }
@@ -63,16 +63,16 @@ impl Packet {
         if layout.is_ip() && layout.partial() == Some(checksum) {
             return false;
         }
-        let described = match (layout.network, layout.transport) {
+        let headers_end = match (layout.network, layout.transport) {
             (Network::Arp, _) | (_, Transport::Icmp | Transport::Icmpv6) => layout.end(),
             _ => layout.l4() + TCP_LEN,
         };
-        usize::from(start) + usize::from(offset) < described
+        usize::from(start) + usize::from(offset) < headers_end
     }
 
-    /// Does that at once, so that the key is of the frame as it will leave.
+    /// Stores such a checksum now, so that the key describes the frame as it will leave.
     #[cold]
-    fn finish_stray_checksum(&mut self) -> Shape {
+    fn finish_checksum_and_extract(&mut self) -> Shape {
         self.finish_checksum();
         self.offload.checksum = Checksum::Unverified;
         self.extract_again()
@@ -80,7 +80,7 @@ impl Packet {
 }
 
 impl Layout {
-    /// The layout alone; the compiler drops the work on the key.
+    /// Parses for the layout alone. The key is unused, so the compiler removes the work on it.
     pub(crate) fn of(frame: &[u8]) -> Self {
         let (mut key, mut layout) = (Key::ZERO, Self::default());
         Parser { key: &mut key, layout: &mut layout }.ethernet(frame, VlanLimit::Two);
@@ -235,8 +235,8 @@ impl Parser<'_> {
             }
             rest = &rest[extension.len()..];
             if protocol == extension::FRAGMENT {
-                let place = read16(extension, 2);
-                fragment |= fragment_bits(place != 0, place & !7 != 0);
+                let offset_and_flags = read16(extension, 2);
+                fragment |= fragment_bits(offset_and_flags != 0, offset_and_flags & !7 != 0);
                 if fragment & key::FRAG_LATER != 0 {
                     break;
                 }
@@ -332,7 +332,7 @@ pub(crate) fn extension_header(protocol: u8, rest: &[u8]) -> Option<Option<&[u8]
     rest.get(..len).map(Some)
 }
 
-/// Where a routing header has the packet's last stop, unless the packet has reached it.
+/// Where a routing header has the packet's final destination, unless the packet has reached it.
 fn final_destination(routing: &[u8]) -> Option<usize> {
     /// Segment routing lists its addresses backwards (RFC 8754).
     const SEGMENT_ROUTING: u8 = 4;

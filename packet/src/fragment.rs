@@ -49,7 +49,7 @@ impl Plan {
     }
 
     /// Completes the headers of the fragment whose data begins `offset` bytes into the whole.
-    fn mark(&self, frame: &mut [u8], offset: usize, id: u32) {
+    fn finish_headers(&self, frame: &mut [u8], offset: usize, id: u32) {
         let (l3, more) = (self.layout.l3, self.repeated + offset + self.size < self.layout.end());
         if let Some(at) = self.next_header {
             let protocol = std::mem::replace(&mut frame[at], extension::FRAGMENT);
@@ -115,7 +115,7 @@ impl Packet {
             let frame = fragment.bytes_mut();
             frame[..headers.len()].copy_from_slice(headers);
             frame[plan.header_len()..].copy_from_slice(data);
-            plan.mark(frame, index * plan.size, self.fragment_id);
+            plan.finish_headers(frame, index * plan.size, self.fragment_id);
             fragment.extract_again();
             emit(fragment);
         }

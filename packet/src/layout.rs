@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::checksum::{self, Swapped};
+use crate::checksum::{self, LittleEndianSum};
 use crate::key::ip_proto;
 
 pub(crate) const ETHERNET_LEN: usize = 14;
@@ -167,17 +167,18 @@ impl Layout {
     /// The sum of the pseudo-header of an IP packet.
     #[inline]
     pub fn pseudo_header(&self, frame: &[u8]) -> u64 {
-        self.swapped_pseudo_header(&frame[self.l3..]).into_sum()
+        self.pseudo_header_le(&frame[self.l3..]).into_sum()
     }
 
     #[inline(always)]
-    pub fn swapped_pseudo_header(&self, ip: &[u8]) -> Swapped {
-        let rest = Swapped::number(self.transport as usize + self.l3_len - self.ip_header_len);
+    pub fn pseudo_header_le(&self, ip: &[u8]) -> LittleEndianSum {
+        let rest =
+            LittleEndianSum::number(self.transport as usize + self.l3_len - self.ip_header_len);
         if self.network == Network::Ipv4 {
-            return rest + Swapped::of(&ip[12..20]);
+            return rest + LittleEndianSum::of(&ip[12..20]);
         }
         let destination = if self.final_destination == 0 { 24 } else { self.final_destination };
-        rest + Swapped::of(&ip[8..24]) + Swapped::of(&ip[destination..][..16])
+        rest + LittleEndianSum::of(&ip[8..24]) + LittleEndianSum::of(&ip[destination..][..16])
     }
 }
 

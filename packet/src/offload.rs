@@ -1,17 +1,18 @@
 //! Checksums that a sender left undone, or that have yet to be checked.
 
-use crate::checksum::Swapped;
+use crate::checksum::LittleEndianSum;
 use crate::layout::{IPV4_LEN, Layout, Network, Transport, read, read16, write};
 use crate::{Checksum, Packet, checksum};
 
 impl Layout {
-    /// The state of a frame whose transport checksum is left undone.
+    /// The [`Checksum::Partial`] that points at this layout's transport checksum.
     pub(crate) fn partial(&self) -> Option<Checksum> {
         let offset = self.transport.checksum_offset() as u16;
         Some(Checksum::Partial { start: self.l4().try_into().ok()?, offset })
     }
 
-    /// Whether the checksum field holds what a sender puts there for hardware to go on from.
+    /// Whether the checksum field holds what checksum offload starts from: the pseudo-header's sum,
+    /// or zero for SCTP.
     #[inline]
     pub(crate) fn looks_partial(&self, frame: &[u8]) -> bool {
         match self.transport {
@@ -24,23 +25,23 @@ impl Layout {
 
     /// Whether the checksums of an IP packet are right, as far as they can be checked.
     #[inline(always)]
-    pub(crate) fn checksums_are_right(&self, ip: &[u8]) -> bool {
+    pub(crate) fn checksums_are_valid(&self, ip: &[u8]) -> bool {
         let (header, l4) = ip.split_at(self.ip_header_len);
         // A length that is known when compiling turns the sum's loops into a few additions.
-        let header_is_right = match <&[u8; IPV4_LEN]>::try_from(header) {
-            Ok(usual) => Swapped::of(usual).is_right(),
-            Err(_) => self.network != Network::Ipv4 || Swapped::of(header).is_right(),
+        let header_is_valid = match <&[u8; IPV4_LEN]>::try_from(header) {
+            Ok(usual) => LittleEndianSum::of(usual).is_valid(),
+            Err(_) => self.network != Network::Ipv4 || LittleEndianSum::of(header).is_valid(),
         };
         let pseudo_header = match self.transport {
-            _ if !header_is_right => return false,
+            _ if !header_is_valid => return false,
             _ if self.is_fragment => return true,
             Transport::Udp if read16(l4, Transport::Udp.checksum_offset()) == 0 => return true,
-            Transport::Tcp | Transport::Udp | Transport::Icmpv6 => self.swapped_pseudo_header(ip),
-            Transport::Icmp => Swapped::number(0),
+            Transport::Tcp | Transport::Udp | Transport::Icmpv6 => self.pseudo_header_le(ip),
+            Transport::Icmp => LittleEndianSum::number(0),
             Transport::Sctp => return read::<4>(l4, 8) == checksum::sctp(l4).into(),
             Transport::Other => return true,
         };
-        (pseudo_header + Swapped::of(l4)).is_right()
+        (pseudo_header + LittleEndianSum::of(l4)).is_valid()
     }
 }
 
@@ -81,11 +82,11 @@ impl Packet {
     fn verify_unverified(&mut self) -> bool {
         let layout = &self.layout;
         let ip = || &self.buffer[self.head + layout.l3..][..layout.l3_len];
-        let is_right = !layout.is_ip() || layout.checksums_are_right(ip());
-        if is_right && !layout.is_fragment && layout.transport != Transport::Other {
+        let is_valid = !layout.is_ip() || layout.checksums_are_valid(ip());
+        if is_valid && !layout.is_fragment && layout.transport != Transport::Other {
             self.offload.checksum = Checksum::Verified;
         }
-        is_right
+        is_valid
     }
 
     #[inline]

@@ -70,7 +70,7 @@ impl Headers {
         let tcp_at = bytes.len().checked_sub(tcp_len).filter(|_| tcp_len >= TCP_LEN)?;
         let is_tcp = |ip: &Layout| ip.transport == Transport::Tcp && ip.l4() == tcp_at;
 
-        let outer = end_ip_with_frame(&mut bytes, l3)?;
+        let outer = set_ip_length_and_parse(&mut bytes, l3)?;
         if is_tcp(&outer) {
             return Some((Self { bytes, tcp: outer, tunnel: None }, payload));
         }
@@ -79,7 +79,7 @@ impl Headers {
             _ => tcp_at.checked_sub(IPV6_LEN)?,
         };
         let inner_at = Some(inner_at).filter(|&at| at >= outer.l4())?;
-        let tcp = end_ip_with_frame(&mut bytes, inner_at).filter(is_tcp)?;
+        let tcp = set_ip_length_and_parse(&mut bytes, inner_at).filter(is_tcp)?;
         Some((Self { bytes, tcp, tunnel: Some(outer) }, payload))
     }
 }
@@ -96,7 +96,7 @@ fn remove_jumbo_header(frame: &mut Vec<u8>, l3: usize) {
 }
 
 /// Gives the IP header at `l3` the length of the rest of the frame, and parses it.
-fn end_ip_with_frame(frame: &mut [u8], l3: usize) -> Option<Layout> {
+fn set_ip_length_and_parse(frame: &mut [u8], l3: usize) -> Option<Layout> {
     let ip = frame.get_mut(l3..).filter(|ip| ip.len() >= IPV4_LEN)?;
     let len = u16::try_from(ip.len()).ok()?;
     match ip[0] >> 4 {

@@ -11,7 +11,7 @@ pub(crate) const MAX_FRAME: usize = 65536 + 512;
 /// Room in front of a received frame, enough for tags and a tunnel header with options.
 pub(crate) const HEADROOM: usize = 384;
 /// The size of a buffer that holds any frame.
-pub(crate) const LARGE: usize = HEADROOM + MAX_FRAME;
+pub(crate) const LARGE_BUFFER: usize = HEADROOM + MAX_FRAME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the frame would be too long")]
@@ -30,11 +30,12 @@ pub enum Checksum {
     Partial { start: u16, offset: u16 },
 }
 
-/// Work that the sender left undone.
+/// The checksum and segmentation work that the sender left to a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offload {
     pub checksum: Checksum,
-    /// If not 0, the frame stands for several, each with this much TCP or UDP payload.
+    /// If not 0, this is a large frame (TSO or GSO), which goes on the wire as segments with this
+    /// much TCP or UDP payload each.
     pub segment_size: u16,
 }
 
@@ -139,7 +140,7 @@ impl Packet {
         self.key.set(key::TUN_OPTIONS, options_digest(options).into());
     }
 
-    /// Opens a gap of `len` bytes at `at`, and returns it. The caller sees to the layout.
+    /// Opens a gap of `len` bytes at `at`, and returns it. The caller must update the layout.
     #[inline]
     pub(crate) fn insert(&mut self, at: usize, len: usize) -> Result<&mut [u8], TooLong> {
         if self.bytes().len() + len > MAX_FRAME {
@@ -156,7 +157,7 @@ impl Packet {
         Ok(&mut self.bytes_mut()[at..at + len])
     }
 
-    /// Takes out `len` bytes at `at`. The caller sees to the layout.
+    /// Takes out `len` bytes at `at`. The caller must update the layout.
     #[inline]
     pub(crate) fn remove(&mut self, at: usize, len: usize) {
         self.buffer.copy_within(self.head..self.head + at, self.head + len);
@@ -171,7 +172,7 @@ impl Packet {
 
     #[cold]
     fn move_to_large_buffer(&mut self, head: usize) {
-        let (mut buffer, tail) = (vec![0; LARGE], head + self.bytes().len());
+        let (mut buffer, tail) = (vec![0; LARGE_BUFFER], head + self.bytes().len());
         buffer[head..tail].copy_from_slice(self.bytes());
         (self.buffer, self.head, self.tail) = (buffer.into(), head, tail);
     }

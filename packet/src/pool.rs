@@ -1,10 +1,11 @@
 //! A thread's spare packets.
 
 use crate::layout::Layout;
-use crate::packet::{HEADROOM, LARGE, MAX_FRAME, Packet};
+use crate::packet::{HEADROOM, LARGE_BUFFER, MAX_FRAME, Packet};
 use crate::{Key, Offload, VlanLimit};
 
-const SMALL: usize = 2048;
+const SMALL_BUFFER: usize = 2048;
+/// How many small and large packets are kept.
 const MAX_SPARE: [usize; 2] = [1024, 128];
 
 /// Hands out packets without allocating. A packet that is not recycled is simply freed.
@@ -22,7 +23,7 @@ impl Pool {
     #[inline]
     pub fn take(&mut self, len: usize) -> Box<Packet> {
         let len = len.min(MAX_FRAME);
-        let large = HEADROOM + len > SMALL;
+        let large = HEADROOM + len > SMALL_BUFFER;
         let mut packet = self.spare[usize::from(large)].pop().unwrap_or_else(|| allocate(large));
         packet.key = Key::ZERO;
         packet.offload = Offload::default();
@@ -75,7 +76,7 @@ impl Pool {
 
     #[inline]
     pub fn recycle(&mut self, packet: Box<Packet>) {
-        let class = usize::from(packet.buffer.len() > SMALL);
+        let class = usize::from(packet.buffer.len() > SMALL_BUFFER);
         if self.spare[class].len() < MAX_SPARE[class] {
             self.spare[class].push(packet);
         }
@@ -92,7 +93,7 @@ fn allocate(large: bool) -> Box<Packet> {
         tunnel_options: Vec::new(),
         layout: Layout::default(),
         vlan_limit: VlanLimit::default(),
-        buffer: vec![0; if large { LARGE } else { SMALL }].into(),
+        buffer: vec![0; if large { LARGE_BUFFER } else { SMALL_BUFFER }].into(),
         head: 0,
         tail: 0,
     })

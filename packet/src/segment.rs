@@ -1,4 +1,4 @@
-//! Cutting a large TCP or UDP frame into the frames that it stands for.
+//! Cutting a large TCP or UDP frame (TSO or GSO) into the segments that go on the wire.
 
 use crate::layout::{IPV4_ID, Layout, Network, Transport, read, read16, tcp, write};
 use crate::{Checksum, Packet, Pool, checksum, key};
@@ -11,7 +11,7 @@ pub struct CannotSegment;
 #[derive(Clone, Copy, Debug)]
 pub struct Segment<'a> {
     pub payload: &'a [u8],
-    /// The large frame's.
+    /// The large frame's headers.
     pub(crate) headers: &'a [u8],
     pub(crate) layout: Layout,
     pub(crate) index: usize,
@@ -26,13 +26,13 @@ impl Segment<'_> {
         let start = out.len();
         out.extend_from_slice(self.headers);
         let (layout, headers) = (&self.layout, &mut out[start..]);
-        self.adapt(headers);
+        self.fix_headers(headers);
         let sum = checksum::sum(&headers[layout.l4()..]) + checksum::sum(self.payload);
         write::<2>(headers, layout.checksum_at(), layout.transport.checksum(sum));
     }
 
     /// Turns a copy of the large frame's headers into this segment's, with a partial checksum.
-    fn adapt(&self, headers: &mut [u8]) {
+    fn fix_headers(&self, headers: &mut [u8]) {
         let (layout, l4) = (&self.layout, self.layout.l4());
         if layout.network == Network::Ipv4 {
             let at = layout.l3 + IPV4_ID;
@@ -56,7 +56,7 @@ impl Segment<'_> {
         let (headers, payload) = frame.split_at_mut(self.headers.len());
         headers.copy_from_slice(self.headers);
         payload.copy_from_slice(self.payload);
-        self.adapt(headers);
+        self.fix_headers(headers);
     }
 
     pub(crate) fn to_packet(self, whole: &Packet, pool: &mut Pool) -> Box<Packet> {
@@ -66,7 +66,7 @@ impl Segment<'_> {
         packet.offload.checksum = self.layout.partial().unwrap_or_default();
         if packet.layout.transport == Transport::Tcp {
             packet.key.set(key::TCP_FLAGS, read16(packet.l4(), tcp::FLAGS - 1).into());
-        } else if whole.is_large_inside() {
+        } else if whole.has_large_inner_frame() {
             packet.fit_outer_headers(whole, self.index);
         }
         packet
@@ -96,7 +96,7 @@ impl Packet {
     /// The same frames, for a caller that can send them without copying their payload. That is not
     /// possible inside a tunnel, whose checksum covers the inner one.
     pub fn segments(&self) -> Result<impl Iterator<Item = Segment<'_>>, CannotSegment> {
-        if self.is_large_inside() { Err(CannotSegment) } else { self.cut() }
+        if self.has_large_inner_frame() { Err(CannotSegment) } else { self.cut() }
     }
 
     fn cut(&self) -> Result<impl Iterator<Item = Segment<'_>>, CannotSegment> {
@@ -128,7 +128,7 @@ impl Packet {
 
     /// The layout of the packet to cut, and the length of the headers that every segment repeats.
     fn segmentable(&self) -> Option<(Layout, usize)> {
-        let layout = match self.is_large_inside() {
+        let layout = match self.has_large_inner_frame() {
             true => self.inner_layout()?,
             false => self.layout.find_ip(self.bytes())?,
         };

@@ -1,6 +1,6 @@
 //! Frames whose offload state Linux does not pass on, so that it is inferred from their headers.
 //!
-//! A virtio-net header has no words for SCTP's segmentation, for a datagram that is yet to be
+//! A virtio-net header cannot express SCTP's segmentation, for a datagram that is yet to be
 //! fragmented, or, before Linux 6.2, for UDP's segmentation. Of such a frame only the size of its
 //! pieces is known, and the rest is read from its headers.
 
@@ -43,7 +43,7 @@ pub fn restore(
     match (large.transport, pieces) {
         (Transport::Sctp, _) => {
             packet.offload.segment_size = u16::MAX;
-            let cut = packet.cut_sctp(large, pool, emit);
+            let cut = packet.segment_sctp(large, pool, emit);
             pool.recycle(packet);
             return cut;
         }
@@ -60,9 +60,9 @@ pub fn restore(
 }
 
 impl Packet {
-    /// Recognises a partial checksum, also inside a tunnel, in a frame that came without its offload
-    /// state and need not have been extracted. Mistaking a right checksum for one is harmless, since
-    /// finishing it gives the same value.
+    /// Recognises a partial checksum, also inside a tunnel, in a frame that came without its
+    /// offload state and need not have been extracted. Mistaking a right checksum for one is
+    /// harmless, since finishing it gives the same value.
     pub fn detect_partial_checksum(&mut self) {
         let frame = self.bytes();
         let Some(outer) = Layout::of(frame).find_ip(frame) else { return };
@@ -83,7 +83,7 @@ impl Packet {
         self.fragment_id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn cut_sctp(
+    fn segment_sctp(
         &self,
         sctp: Layout,
         pool: &mut Pool,

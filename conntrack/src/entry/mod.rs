@@ -1,4 +1,4 @@
-//! The state of one connection, and how packets move it on.
+//! The state of one connection, and how packets update it.
 
 mod role;
 mod stream;
@@ -8,12 +8,12 @@ use vswitch_packet::key::{CtState, ip_proto};
 pub use role::{Control, Role};
 pub use stream::{Edit, MAX_EDITS, Stream};
 
-use crate::sighting::{Kind, Sighting};
+use crate::packed::PackedU128;
+use crate::packet_info::{Kind, PacketInfo};
 use crate::tcp::{self, Segment, Tcp, Windows};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::verdict::Verdict;
-use crate::wide::Wide;
 
 /// The end of a connection that NAT was asked to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Side {
 pub struct Entry {
     /// By direction: what packets look like before they are translated.
     pub tuples: [Tuple; 2],
-    pub label: Wide,
+    pub label: PackedU128,
     pub mark: u32,
     pub expires: Tick,
     pub nat: Option<Side>,
@@ -46,10 +46,10 @@ pub struct Extra {
 impl Entry {
     /// The untranslated connection that a packet with the given transport bytes opens.
     #[inline]
-    pub fn new(first: &Sighting, transport: &[u8], check_sequence: bool, now: Tick) -> Self {
+    pub fn new(first: &PacketInfo, transport: &[u8], check_sequence: bool, now: Tick) -> Self {
         let mut entry = Self {
             tuples: [first.tuple, first.tuple.reversed()],
-            label: Wide::default(),
+            label: PackedU128::default(),
             mark: 0,
             expires: now,
             nat: None,
@@ -85,7 +85,7 @@ impl Entry {
         self.extra.as_mut()?.role.as_mut()
     }
 
-    pub fn assign(&mut self, role: Role) {
+    pub fn set_role(&mut self, role: Role) {
         self.extra.get_or_insert_default().role = Some(role);
     }
 
@@ -115,7 +115,7 @@ impl Entry {
         self.replied && !(self.original().protocol() == ip_proto::TCP && self.tcp.is_opening())
     }
 
-    /// Takes account of a packet. An invalid one changes nothing.
+    /// Updates the state for a packet. An invalid one changes nothing.
     #[inline(always)]
     pub fn advance(
         &mut self,
@@ -126,8 +126,8 @@ impl Entry {
         now: Tick,
     ) -> Verdict {
         let verdict = match kind {
-            Kind::Error => return Verdict::Doubtful,
-            Kind::Datagram | Kind::Answer => Verdict::Valid,
+            Kind::IcmpError => return Verdict::Ignored,
+            Kind::Datagram | Kind::IcmpReply => Verdict::Valid,
             Kind::Tcp(kind) => {
                 let segment = Segment::new(kind, transport);
                 match &mut self.extra {
@@ -139,7 +139,7 @@ impl Entry {
         if !self.replied && (kind, verdict) == (Kind::Tcp(tcp::Kind::Reset), Verdict::Valid) {
             self.tcp.refuse();
         }
-        if matches!(verdict, Verdict::Valid | Verdict::Doubtful) {
+        if matches!(verdict, Verdict::Valid | Verdict::Ignored) {
             self.replied |= direction == Direction::Reply;
         }
         if verdict == Verdict::Valid {
@@ -152,7 +152,7 @@ impl Entry {
     #[inline(always)]
     pub fn state(&self, kind: Kind, direction: Direction) -> CtState {
         let relation = match (kind, direction) {
-            (Kind::Error, _) => CtState::RELATED,
+            (Kind::IcmpError, _) => CtState::RELATED,
             (_, Direction::Original) if !self.replied => CtState::NEW,
             _ => CtState::ESTABLISHED,
         };

@@ -1,13 +1,13 @@
 //! The bytes that one end of a TCP connection sends, and the edits made to them on the way.
 //!
-//! Only bytes that were not seen before are read. An edit is kept by its place in the stream, so a
-//! retransmission is changed exactly as the first copy was, however it is cut into segments.
+//! Only bytes that were not seen before are read. An edit is kept by its position in the stream, so
+//! a retransmission is changed exactly as the first copy was, however it is cut into segments.
 
 use std::collections::VecDeque;
 
 /// Older edits are remembered only by how far they shift what follows.
 pub const MAX_EDITS: usize = 8;
-/// An edit is given up long before sequence numbers wrap round to it.
+/// An edit is forgotten long before sequence numbers wrap round to it.
 const MAX_AGE: i64 = 1 << 30;
 /// A segment further ahead is not of this stream, and must not make the rest look old.
 const MAX_GAP: i64 = 1 << 20;
@@ -29,8 +29,8 @@ impl Edit {
         self.new_len().wrapping_sub(self.old_len)
     }
 
-    /// The place in the new text for a place in the old.
-    fn place(&self, old: i64) -> usize {
+    /// The offset in the new text for an offset in the old.
+    fn map_offset(&self, old: i64) -> usize {
         let is_past = old >= self.old_len.into();
         if is_past { self.text.len() } else { (old.max(0) as usize).min(self.text.len()) }
     }
@@ -41,7 +41,7 @@ pub struct Stream {
     /// The sequence number after the last byte that was seen.
     pub end: Option<u32>,
     pub is_mid_line: bool,
-    /// The growth of the edits that were given up.
+    /// The growth of the edits that were forgotten.
     pub shift: u32,
     pub edits: VecDeque<Edit>,
 }
@@ -70,7 +70,7 @@ impl Stream {
             (self.end, self.is_mid_line) =
                 (Some(seq.wrapping_add(payload.len() as u32)), last != b'\n');
             while self.edits.front().is_some_and(|edit| distance(edit.start, seq) > MAX_AGE) {
-                self.give_up_oldest();
+                self.forget_oldest_edit();
             }
         }
     }
@@ -78,12 +78,12 @@ impl Stream {
     /// Replaces bytes of one of the [`Self::new_lines`].
     pub fn edit(&mut self, start: u32, old_len: usize, text: String) {
         if self.edits.len() == MAX_EDITS {
-            self.give_up_oldest();
+            self.forget_oldest_edit();
         }
         self.edits.push_back(Edit { start, old_len: old_len as u32, text });
     }
 
-    pub fn is_intact(&self) -> bool {
+    pub fn is_unedited(&self) -> bool {
         self.shift == 0 && self.edits.is_empty()
     }
 
@@ -96,7 +96,8 @@ impl Stream {
                 [start, start + i64::from(edit.old_len)].map(|at| at.clamp(copied, len));
             if from < to {
                 out.extend(&payload[copied as usize..from as usize]);
-                out.extend(&edit.text.as_bytes()[edit.place(from - start)..edit.place(to - start)]);
+                let new = edit.map_offset(from - start)..edit.map_offset(to - start);
+                out.extend(&edit.text.as_bytes()[new]);
                 copied = to;
             }
         }
@@ -110,7 +111,8 @@ impl Stream {
             match distance(edit.start, seq) {
                 ..=0 => break,
                 within if within < edit.old_len.into() => {
-                    return edit.start.wrapping_add(shift).wrapping_add(edit.place(within) as u32);
+                    let offset = edit.map_offset(within) as u32;
+                    return edit.start.wrapping_add(shift).wrapping_add(offset);
                 }
                 _ => shift = shift.wrapping_add(edit.growth()),
             }
@@ -118,7 +120,8 @@ impl Stream {
         seq.wrapping_add(shift)
     }
 
-    /// The sender's number for one of the receiver's. Only all of a new text stands for all the old.
+    /// The sender's number for one of the receiver's. The old text is fully acknowledged only once
+    /// all of the new text is.
     pub fn as_sent(&self, ack: u32) -> u32 {
         let mut ack = ack.wrapping_sub(self.shift);
         for edit in &self.edits {
@@ -140,7 +143,7 @@ impl Stream {
         }
     }
 
-    fn give_up_oldest(&mut self) {
+    fn forget_oldest_edit(&mut self) {
         self.shift =
             self.shift.wrapping_add(self.edits.pop_front().map_or(0, |edit| edit.growth()));
     }

@@ -64,8 +64,8 @@ impl<'a> Reader<'a> {
     fn commas(&mut self, sender: IpAddr) -> Option<Announcement> {
         self.field(|byte| byte != b' ')?;
         let (start, mut numbers) = (self.at, [0; 6]);
-        for (place, number) in numbers.iter_mut().enumerate() {
-            if place > 0 {
+        for (index, number) in numbers.iter_mut().enumerate() {
+            if index > 0 {
                 self.expect(b',')?;
             }
             *number = self.number()?;

@@ -16,28 +16,29 @@ use vswitch_packet::Packet;
 
 use crate::entry::{Control, Entry, Role, Side};
 use crate::expectation::{Expectation, Expectations};
-use crate::sighting::{Kind, Sighting};
+use crate::packed::PackedU128;
+use crate::packet_info::{Kind, PacketInfo};
 use crate::tcp::{self, Segment, TcpState};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::wide::Wide;
 use crate::{Conntrack, Refusal};
 
-/// Seconds for which an expectation stands, as in Linux.
-const PATIENCE: u32 = 300;
+/// In seconds, as in Linux.
+const EXPECTATION_TIMEOUT: u32 = 300;
 /// How many ports are tried, if another host behind the same address has announced the same one.
 const MAX_PORTS: usize = 128;
 
-/// What an expected connection gets from its control connection.
-pub struct Heritage {
-    pub parent: Tuple,
+/// What an expected connection inherits from its control connection.
+pub struct Parent {
+    /// The original tuple of the control connection.
+    pub tuple: Tuple,
     pub mark: u32,
-    pub label: Wide,
+    pub label: PackedU128,
     pub translation: Option<(Tuple, Side)>,
 }
 
 /// A packet of a control connection.
-struct Passage<'a> {
+struct ControlPacket<'a> {
     expectations: &'a Expectations,
     tuples: [Tuple; 2],
     direction: Direction,
@@ -45,48 +46,48 @@ struct Passage<'a> {
 }
 
 impl Conntrack {
-    /// `None` unless the connection that `first` opens is expected.
+    /// The control connection that expects the connection which `first` opens, if any does.
     #[inline]
-    pub(crate) fn heritage(&self, first: &Tuple, now: Tick) -> Option<Heritage> {
+    pub(crate) fn expecting_parent(&self, first: &Tuple, now: Tick) -> Option<Parent> {
         let Expectation { parent, target, .. } = self.table.expectations.find(first, now)?;
         let (control, _) = self.table.find(&parent, now)?;
         let target = target.with_ports(first.src_port(), target.dst_port());
         let keeps_destination = (target.dst, target.dst_port()) == (first.dst, first.dst_port());
         let side = if keeps_destination { Side::Source } else { Side::Destination };
         let translation = (target != *first).then_some((target, side));
-        Some(Heritage { parent, mark: control.mark, label: control.label, translation })
+        Some(Parent { tuple: parent, mark: control.mark, label: control.label, translation })
     }
 
     /// Runs the connection's helper, if it has one. A TCP segment must not be translated yet.
     #[cold]
-    pub(crate) fn help(
+    pub(crate) fn run_helper(
         &self,
         entry: &mut Entry,
         packet: &mut Packet,
-        seen: &Sighting,
+        info: &PacketInfo,
         direction: Direction,
         now: Tick,
     ) -> Result<(), Refusal> {
         let expectations = &self.table.expectations;
-        let passage = Passage { expectations, tuples: entry.tuples, direction, now };
+        let control_packet = ControlPacket { expectations, tuples: entry.tuples, direction, now };
         let is_opening = entry.tcp.peer(direction).state == TcpState::SynSent;
         let Some(Role::Control(control)) = entry.role_mut() else { return Ok(()) };
-        match seen.kind {
+        match info.kind {
             // The ends may be starting again on the same ports, with new numbers.
             Kind::Tcp(tcp::Kind::SynAck) if is_opening => control.streams = Default::default(),
-            Kind::Tcp(tcp::Kind::Syn | tcp::Kind::SynAck) | Kind::Answer | Kind::Error => {}
+            Kind::Tcp(tcp::Kind::Syn | tcp::Kind::SynAck) | Kind::IcmpReply | Kind::IcmpError => {}
             Kind::Tcp(kind) => {
-                passage.read_ftp(control, &Segment::new(kind, packet.l4()))?;
+                control_packet.read_ftp(control, &Segment::new(kind, packet.l4()))?;
                 let (own, other) = direction.split(&mut control.streams);
-                splice::apply(packet, kind, seen.tuple.ipv6(), own, other)?;
+                splice::apply(packet, kind, info.tuple.ipv6(), own, other)?;
             }
-            Kind::Datagram => passage.read_tftp(control, packet.l4())?,
+            Kind::Datagram => control_packet.read_tftp(control, packet.l4())?,
         }
         Ok(())
     }
 }
 
-impl Passage<'_> {
+impl ControlPacket<'_> {
     /// The packet's tuple as its sender knows it.
     fn sent(&self) -> Tuple {
         self.tuples[self.direction as usize]
@@ -98,25 +99,25 @@ impl Passage<'_> {
     }
 
     fn read_ftp(&self, control: &mut Control, segment: &Segment) -> Result<(), Refusal> {
-        let (seq, payload, way) = (segment.seq(), segment.payload(), self.direction as usize);
+        let (seq, payload, index) = (segment.seq(), segment.payload(), self.direction as usize);
         let [sender, _] = self.sent().ends();
-        let found = control.streams[way].new_lines(seq, payload).find_map(|(start, line)| {
+        let found = control.streams[index].new_lines(seq, payload).find_map(|(start, line)| {
             Some((start, ftp::Announcement::parse(line, self.direction, sender.ip())?))
         });
         if let Some((start, announcement)) = found {
             let port = announcement.port;
-            let may_move = self.sent().reversed() != self.answer();
+            let may_change_port = self.sent().reversed() != self.answer();
             let others = (port..=u16::MAX).skip(1).chain(1024..port);
-            let ports =
-                std::iter::once(port).chain(others.take(if may_move { MAX_PORTS } else { 0 }));
+            let tries = if may_change_port { MAX_PORTS } else { 0 };
+            let ports = std::iter::once(port).chain(others.take(tries));
             let [_, public] = self.answer().ends();
-            let public = SocketAddr::new(public.ip(), self.expect(control, port, ports)?);
+            let public = SocketAddr::new(public.ip(), self.add_expectation(control, port, ports)?);
             if public != SocketAddr::new(sender.ip(), port) {
                 let at = start.wrapping_add(announcement.span.start as u32);
-                control.streams[way].edit(at, announcement.span.len(), announcement.text(public));
+                control.streams[index].edit(at, announcement.span.len(), announcement.text(public));
             }
         }
-        control.streams[way].advance(seq, payload);
+        control.streams[index].advance(seq, payload);
         Ok(())
     }
 
@@ -124,13 +125,13 @@ impl Passage<'_> {
     fn read_tftp(&self, control: &mut Control, datagram: &[u8]) -> Result<(), Refusal> {
         if self.direction == Direction::Original && matches!(datagram.get(8..10), Some([0, 1 | 2]))
         {
-            self.expect(control, self.sent().src_port(), [self.answer().dst_port()])?;
+            self.add_expectation(control, self.sent().src_port(), [self.answer().dst_port()])?;
         }
         Ok(())
     }
 
     /// Expects the receiver to reach the sender's `port` through the first of `ports` that is free.
-    fn expect(
+    fn add_expectation(
         &self,
         control: &mut Control,
         port: u16,
@@ -139,7 +140,7 @@ impl Passage<'_> {
         let expectation = Expectation {
             parent: self.tuples[Direction::Original as usize],
             target: self.sent().reversed().with_ports(0, port),
-            expires: self.now.plus_seconds(PATIENCE),
+            expires: self.now.plus_seconds(EXPECTATION_TIMEOUT),
         };
         if let Some(key) = control.expected.take() {
             self.expectations.withdraw(&key, &expectation.parent);

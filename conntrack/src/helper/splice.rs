@@ -19,7 +19,7 @@ pub fn apply(
     own: &Stream,
     other: &Stream,
 ) -> Result<(), Refusal> {
-    if own.is_intact() && other.is_intact() {
+    if own.is_unedited() && other.is_unedited() {
         return Ok(());
     }
     let l4 = packet.l4_offset().expect("a tracked packet is IP");

@@ -13,7 +13,7 @@ const CONGESTION: u8 = 3;
 const DONT_FRAGMENT: u8 = 0x40;
 
 /// Why a fragment was not added.
-pub enum Misfit {
+pub enum AddError {
     /// Its bytes are all there already, which does the datagram no harm.
     Duplicate,
     /// It contradicts the others, so none can be trusted (RFC 5722).
@@ -46,20 +46,20 @@ impl Datagram {
         Self { deadline, pieces, headers, received: 0, len: None, longest_fragment: 0, ecn: 0 }
     }
 
-    pub fn add(&mut self, fragment: &Fragment, cost: usize) -> Result<(), Misfit> {
-        let data = fragment.data().ok_or(Misfit::Conflict)?;
-        let (start, end) = (fragment.place.offset, fragment.place.offset + data.len());
-        let is_last = !fragment.place.more;
+    pub fn add(&mut self, fragment: &Fragment, cost: usize) -> Result<(), AddError> {
+        let data = fragment.data().ok_or(AddError::Conflict)?;
+        let (start, end) = (fragment.header.offset, fragment.header.offset + data.len());
+        let is_last = !fragment.header.more;
         let fits = match self.len {
             Some(len) => end == len || end < len && !is_last,
             None => !is_last || self.end_before(usize::MAX) <= end,
         };
         if !fits || end > MAX_LEN {
-            return Err(Misfit::Conflict);
+            return Err(AddError::Conflict);
         }
         if self.end_before(end) > start {
             let known = self.covers(start, end) && (!is_last || self.len.is_some());
-            return Err(if known { Misfit::Duplicate } else { Misfit::Conflict });
+            return Err(if known { AddError::Duplicate } else { AddError::Conflict });
         }
         if start == 0 {
             self.headers = fragment.whole_headers();

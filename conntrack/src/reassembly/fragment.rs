@@ -5,14 +5,14 @@ use vswitch_packet::key::{self, eth_type, ip_proto};
 
 use crate::Zone;
 use crate::ip::{self, Header};
-use crate::wide::Wide;
+use crate::packed::PackedU128;
 
 /// What the fragments of one datagram have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DatagramId {
     pub id: u32,
-    src: Wide,
-    dst: Wide,
+    src: PackedU128,
+    dst: PackedU128,
     /// `None` for IPv6, which does not tell datagrams apart by protocol.
     protocol: Option<u8>,
     zone: Zone,
@@ -26,11 +26,11 @@ impl DatagramId {
 
 pub struct Fragment<'a> {
     pub datagram: DatagramId,
-    pub place: ip::Fragment,
+    pub header: ip::Fragment,
     /// The IP packet, without padding.
     pub ip: &'a [u8],
     pub ecn: u8,
-    /// The input port, which pays for its memory.
+    /// The input port, whose share of the memory it counts against.
     pub source: u32,
 }
 
@@ -39,29 +39,29 @@ impl<'a> Fragment<'a> {
         let ipv6 = packet.key.get(key::ETH_TYPE) == eth_type::IPV6.into();
         let ip = &packet.bytes()[packet.l3_offset()?..packet.l4_offset()? + packet.l4().len()];
         let Header { src, dst, protocol, len, fragment } = Header::parse(ip, ipv6)?;
-        let place = fragment?;
+        let header = fragment?;
         // RFC 7112: no firewall can judge a first fragment that lacks the transport header.
-        if ipv6 && place.offset == 0 && ip.len() - len < min_header_len(protocol) {
+        if ipv6 && header.offset == 0 && ip.len() - len < min_header_len(protocol) {
             return None;
         }
         let protocol = (!ipv6).then_some(protocol);
-        let datagram = DatagramId { id: place.id, src, dst, protocol, zone };
-        Some(Self { datagram, place, ip, ecn: packet.key.get(key::IP_ECN) as u8, source })
+        let datagram = DatagramId { id: header.id, src, dst, protocol, zone };
+        Some(Self { datagram, header, ip, ecn: packet.key.get(key::IP_ECN) as u8, source })
     }
 
     /// `None` if there is none, or if other fragments could not follow it.
     pub fn data(&self) -> Option<&'a [u8]> {
-        let data = &self.ip[self.place.data..];
-        let excess = if self.place.more { data.len() % 8 } else { 0 };
+        let data = &self.ip[self.header.data..];
+        let excess = if self.header.more { data.len() % 8 } else { 0 };
         let data = &data[..data.len() - excess];
         (!data.is_empty() && (excess == 0 || !self.datagram.is_ipv6())).then_some(data)
     }
 
     /// The IP headers of the whole datagram, if this is its first fragment; lengths aside.
     pub fn whole_headers(&self) -> Vec<u8> {
-        let mut headers = self.ip[..self.place.kept].to_vec();
+        let mut headers = self.ip[..self.header.unfragmentable_len].to_vec();
         if self.datagram.is_ipv6() {
-            headers[self.place.link] = self.ip[self.place.kept];
+            headers[self.header.next_header_at] = self.ip[self.header.unfragmentable_len];
         }
         headers
     }

@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use vswitch_packet::{Packet, Pool, Time};
 
 use crate::Zone;
-use datagram::{Datagram, Misfit};
+use datagram::{AddError, Datagram};
 use fragment::{DatagramId, Fragment};
 
-const MEMORY: usize = 16 << 20;
+const MAX_MEMORY: usize = 16 << 20;
 /// A source may hold one part in this many of the free memory.
-const SHARE: usize = 4;
+const SHARE_DIVISOR: usize = 4;
 /// What a fragment is charged beyond its length. It covers a datagram's bookkeeping.
 const OVERHEAD: usize = 768;
 const TIMEOUT_V4: Duration = Duration::from_secs(30);
@@ -98,7 +98,7 @@ impl Reassembler {
         self.expire(now);
         let (id, cost) = (fragment.datagram, fragment.ip.len() + OVERHEAD);
         let held = self.used_by.get(&fragment.source).copied().unwrap_or(0);
-        if held + cost > (MEMORY - self.used) / SHARE {
+        if held + cost > (MAX_MEMORY - self.used) / SHARE_DIVISOR {
             return Err(Refused);
         }
         let datagram = self.datagrams.entry(id).or_insert_with(|| {
@@ -112,8 +112,8 @@ impl Reassembler {
                 self.used_by.insert(fragment.source, held + cost);
                 Ok(datagram.is_complete().then(|| self.remove(id)))
             }
-            Err(Misfit::Duplicate) => Err(Refused),
-            Err(Misfit::Conflict) => {
+            Err(AddError::Duplicate) => Err(Refused),
+            Err(AddError::Conflict) => {
                 self.abandon(id);
                 Err(Refused)
             }

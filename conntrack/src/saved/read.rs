@@ -31,9 +31,9 @@ pub fn entry(
     expectations: &mut Vec<(Tuple, Expectation)>,
 ) -> Checked<Entry> {
     let [original, reply] = &record.ends;
-    let (ipv6, nowhere) = (original.src.is_ipv6(), Default::default());
-    let kind = Tuple::new(Zone(record.zone), ipv6, record.protocol, nowhere, nowhere);
-    let (original, reply) = (tuple(original, &kind)?, tuple(reply, &kind)?);
+    let (ipv6, unspecified) = (original.src.is_ipv6(), Default::default());
+    let template = Tuple::new(Zone(record.zone), ipv6, record.protocol, unspecified, unspecified);
+    let (original, reply) = (tuple(original, &template)?, tuple(reply, &template)?);
     require(record.nat.is_some() || reply == original.reversed(), "a translation without NAT")?;
     let is_tcp = record.protocol == ip_proto::TCP;
     require(record.tcp.is_some() == is_tcp, "the state of another protocol")?;
@@ -54,12 +54,15 @@ pub fn entry(
     })
 }
 
-/// A tuple of the same zone, family and protocol as `kind`.
-fn tuple(ends: &format::Ends, kind: &Tuple) -> Checked<Tuple> {
-    require([ends.src, ends.dst].iter().all(|ip| ip.is_ipv6() == kind.ipv6()), "mixed families")?;
-    let numbered = has_ports(kind.protocol()) || kind.is_icmp();
+/// A tuple of the same zone, family and protocol as `template`.
+fn tuple(ends: &format::Ends, template: &Tuple) -> Checked<Tuple> {
+    require(
+        [ends.src, ends.dst].iter().all(|ip| ip.is_ipv6() == template.ipv6()),
+        "mixed families",
+    )?;
+    let numbered = has_ports(template.protocol()) || template.is_icmp();
     require(numbered || (ends.src_port, ends.dst_port) == (0, 0), "ports that its protocol lacks")?;
-    let addressed = kind.with_addresses(ends.src.into(), ends.dst.into());
+    let addressed = template.with_addresses(ends.src.into(), ends.dst.into());
     Ok(addressed.with_ports(ends.src_port, ends.dst_port))
 }
 

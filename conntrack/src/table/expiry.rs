@@ -11,10 +11,10 @@ const PAGES_PER_SWEEP: usize = 1024;
 
 /// The state of the search for a due page, which goes round the slab.
 #[derive(Default)]
-pub struct Hand {
+pub struct SweepCursor {
     page: AtomicU32,
     /// When the search last found nothing. Until time moves, it would find nothing again.
-    clean_at: AtomicU32,
+    none_due_at: AtomicU32,
 }
 
 impl Table {
@@ -35,16 +35,16 @@ impl Table {
     }
 
     pub(super) fn next_due(&self, now: Tick) -> Option<Page> {
-        let hand = &self.hand.0;
-        if now.0 <= hand.clean_at.load(Relaxed) {
+        let cursor = &self.cursor.0;
+        if now.0 <= cursor.none_due_at.load(Relaxed) {
             return None;
         }
-        let start = hand.page.load(Relaxed);
+        let start = cursor.page.load(Relaxed);
         let mut round = (start..self.slab.page_count()).chain(0..start).map(Page);
         let due = round.find(|&page| self.slab.is_due(page, now));
         match due {
-            Some(page) => hand.page.store(page.0, Relaxed),
-            None => hand.clean_at.store(now.0, Relaxed),
+            Some(page) => cursor.page.store(page.0, Relaxed),
+            None => cursor.none_due_at.store(now.0, Relaxed),
         }
         due
     }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::chunks::Chunks;
-use super::{CAPACITY, CellId, Line};
+use super::{CAPACITY, CacheLine, CellId};
 
 const STRIPES: usize = 64;
 const SLOTS: usize = 7;
@@ -78,15 +78,15 @@ impl Summary {
     }
 }
 
-/// Changes are for the holder of the stripe's lock.
+/// Only the holder of the stripe's lock may call these.
 impl Bucket {
     /// Overwrites one slot that holds `old`.
     fn replace(&self, old: u64, new: u64) -> bool {
-        let Some(place) = self.slots.iter().position(|slot| slot.load(Relaxed) == old) else {
+        let Some(index) = self.slots.iter().position(|slot| slot.load(Relaxed) == old) else {
             return false;
         };
-        self.slots[place].store(new, Relaxed);
-        self.summarise(place, |_| (new >> 56) as u8);
+        self.slots[index].store(new, Relaxed);
+        self.summarise(index, |_| (new >> 56) as u8);
         true
     }
 
@@ -94,8 +94,8 @@ impl Bucket {
         self.summarise(SLOTS, |n| if n == u8::MAX { n } else { n.wrapping_add_signed(change) });
     }
 
-    fn summarise(&self, place: usize, change: impl FnOnce(u8) -> u8) {
-        let (old, shift) = (self.summary.load(Relaxed), 8 * place);
+    fn summarise(&self, index: usize, change: impl FnOnce(u8) -> u8) {
+        let (old, shift) = (self.summary.load(Relaxed), 8 * index);
         let byte = (old >> shift) as u8;
         self.summary.store(old ^ u64::from(byte ^ change(byte)) << shift, Relaxed);
     }
@@ -103,22 +103,22 @@ impl Bucket {
 
 pub struct Index {
     /// The binary logarithm of each stripe's number of buckets. All lookups share this line.
-    levels: Line<[AtomicU8; STRIPES]>,
+    levels: CacheLine<[AtomicU8; STRIPES]>,
     buckets: Chunks<Bucket, CHUNK>,
     /// Each stripe's lock, around the number of its slots in use.
-    writers: Box<[Line<Mutex<usize>>; STRIPES]>,
+    writers: Box<[CacheLine<Mutex<usize>>; STRIPES]>,
 }
 
 impl Index {
     pub fn new() -> Self {
         Self {
-            levels: Line([const { AtomicU8::new(MIN_LEVEL) }; STRIPES]),
+            levels: CacheLine([const { AtomicU8::new(MIN_LEVEL) }; STRIPES]),
             buckets: Chunks::new(STRIPES << MAX_LEVEL),
-            writers: Box::new([const { Line(Mutex::new(0)) }; STRIPES]),
+            writers: Box::new([const { CacheLine(Mutex::new(0)) }; STRIPES]),
         }
     }
 
-    /// The first candidate for `hash` of which `check` makes something.
+    /// The first `Some` that `check` returns for a candidate for `hash`.
     #[inline(always)]
     pub fn find<T>(&self, hash: Hash, check: impl Fn(CellId) -> Option<T> + Copy) -> Option<T> {
         let level = &self.levels.0[hash.stripe()];
@@ -194,7 +194,7 @@ fn path(stripe: usize, tag: u32, level: u8) -> impl Iterator<Item = usize> {
     (0..1 << level).map(move |step| position(stripe, tag.wrapping_add(step), level))
 }
 
-/// The right to change one stripe.
+/// A stripe, locked for writing.
 pub struct Stripe<'a> {
     index: &'a Index,
     number: usize,
@@ -211,7 +211,7 @@ impl Stripe<'_> {
         if *self.used > MAX_LOAD << self.level() && self.level() < MAX_LEVEL {
             self.grow();
         }
-        self.place(hash.slot(cell), self.level());
+        self.put(hash.slot(cell), self.level());
     }
 
     pub fn remove(&mut self, hash: Hash, cell: CellId) {
@@ -225,7 +225,7 @@ impl Stripe<'_> {
         unreachable!("a connection has its slots until it is removed");
     }
 
-    fn place(&self, slot: u64, level: u8) {
+    fn put(&self, slot: u64, level: u8) {
         for bucket in self.buckets(tag_of(slot), level) {
             if bucket.replace(0, slot) {
                 return;
@@ -248,7 +248,7 @@ impl Stripe<'_> {
             }
         }
         for slot in slots {
-            self.place(slot, level + 1);
+            self.put(slot, level + 1);
         }
         shared.store(level + 1, Release);
     }

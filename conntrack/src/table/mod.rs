@@ -9,8 +9,8 @@
 //!   empties the cell first, then the slots, and only then gives the cell back.
 //! - Stripes are locked before cells, never the other way, and a thread holds one cell at a time.
 //!   A zone's lock is held with neither.
-//! - An expired connection is removed by whoever meets it: a lookup, the sweep, or a commit that
-//!   needs its place.
+//! - An expired connection is removed by whichever finds it first: a lookup, the sweep, or a
+//!   commit that needs its cell.
 
 mod chunks;
 mod expiry;
@@ -37,11 +37,11 @@ pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
 use crate::expectation::Expectations;
-use crate::redirection::Feed;
+use crate::redirection::ChangeQueue;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::{Refusal, Zone};
-use expiry::Hand;
+use expiry::SweepCursor;
 use index::Index;
 use owners::Owners;
 use slab::{Page, Slab};
@@ -52,7 +52,7 @@ pub const CAPACITY: usize = 1 << 24;
 /// A cache line of its own, so that writing a value does not slow the readers of its neighbours.
 #[derive(Default)]
 #[repr(align(64))]
-struct Line<T>(T);
+struct CacheLine<T>(T);
 
 pub struct Table {
     hasher: SeedableRandomState,
@@ -60,11 +60,11 @@ pub struct Table {
     slab: Slab,
     owners: Owners,
     pub zones: Zones,
-    pub feed: Feed,
+    pub changes: ChangeQueue,
     pub expectations: Expectations,
-    len: Line<AtomicUsize>,
+    len: CacheLine<AtomicUsize>,
     max_len: AtomicUsize,
-    hand: Line<Hand>,
+    cursor: CacheLine<SweepCursor>,
 }
 
 /// A connection, locked.
@@ -73,21 +73,21 @@ pub struct Locked<'a> {
     guard: SpinMutexGuard<'a, Option<Entry>, Yield>,
 }
 
-const OCCUPIED: &str = "only a cell that holds a connection is handed out";
+const CELL_IS_OCCUPIED: &str = "only a cell that holds a connection is handed out";
 
 impl Deref for Locked<'_> {
     type Target = Entry;
 
     #[inline(always)]
     fn deref(&self) -> &Entry {
-        self.guard.as_ref().expect(OCCUPIED)
+        self.guard.as_ref().expect(CELL_IS_OCCUPIED)
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Entry {
-        self.guard.as_mut().expect(OCCUPIED)
+        self.guard.as_mut().expect(CELL_IS_OCCUPIED)
     }
 }
 
@@ -99,16 +99,16 @@ impl Table {
             slab: Slab::new(),
             owners: Owners::new(),
             zones: Zones::new(),
-            feed: Feed::default(),
+            changes: ChangeQueue::default(),
             expectations: Expectations::default(),
-            len: Line::default(),
+            len: CacheLine::default(),
             max_len: max_len.min(CAPACITY).into(),
-            hand: Line::default(),
+            cursor: CacheLine::default(),
         }
     }
 
     /// An empty table that hashes as this one does, so that NAT makes the same choices in it.
-    pub fn sibling(&self) -> Self {
+    pub fn empty_with_same_hasher(&self) -> Self {
         Self { hasher: self.hasher.clone(), ..Self::new(CAPACITY) }
     }
 
@@ -163,7 +163,7 @@ impl Table {
         Some((entry, direction))
     }
 
-    /// Adds a connection, unless one of its tuples is taken, be it by one that has expired.
+    /// Adds a connection, unless one of its tuples is taken, even by an expired connection.
     pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, Refusal> {
         self.insert_for(entry, Source::NONE, now)
     }
@@ -196,16 +196,16 @@ impl Table {
         drop(stripes);
         let entry = Locked { cell, guard };
         // Only now, since the subscriber may look for it at once.
-        self.feed.note(&entry);
+        self.changes.record(&entry);
         Ok(Some(entry))
     }
 
     /// Whether the source that opened `entry` holds far more connections than `other`.
-    pub fn is_greedier(&self, entry: &Locked, other: Source) -> bool {
+    pub fn owner_holds_far_more(&self, entry: &Locked, other: Source) -> bool {
         self.owners.held(self.owners.of(entry.cell)) > 2 * (self.owners.held(other) + 1)
     }
 
-    /// What [`Self::insert_for`] would say of the limits and shares, without taking a place.
+    /// What [`Self::insert_for`] would say of the limits and shares, without taking a cell.
     pub fn check_room(&self, zone: Zone, source: Source, now: Tick) -> Result<(), Refusal> {
         let free = self.max_len().saturating_sub(self.len(now));
         if free == 0 || !source.may_take(self.owners.held(source), free) {
@@ -220,9 +220,9 @@ impl Table {
     }
 
     pub fn remove(&self, Locked { cell, mut guard }: Locked) {
-        let entry = guard.take().expect(OCCUPIED);
-        self.feed.note(&entry);
-        self.expectations.forget(&entry);
+        let entry = guard.take().expect(CELL_IS_OCCUPIED);
+        self.changes.record(&entry);
+        self.expectations.withdraw_for(&entry);
         drop(guard);
         let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
         for hash in distinct(hashes) {
@@ -301,7 +301,7 @@ impl Table {
     }
 
     fn return_cell(&self, zone: Zone, cell: CellId) {
-        self.zones.return_cell(zone, self.owners.refund(cell), &self.slab, cell);
+        self.zones.return_cell(zone, self.owners.release(cell), &self.slab, cell);
         self.len.0.fetch_sub(1, Relaxed);
     }
 }

@@ -1,19 +1,20 @@
 //! Who opened each connection, so that no source can take all the room.
 //!
-//! A source may open a connection while it holds fewer than [`GREED`] times the free places. One
-//! that floods stops with a sixteenth of the room left, and whoever holds less than it goes on.
-//! Nothing is taken from anyone. The owners are kept beside the cells, which lookups do not notice.
+//! A source may open a connection while it holds fewer than [`MAX_SHARE_OF_FREE`] times the number
+//! of free cells. One that floods stops with a sixteenth of the room left, which sources that hold
+//! less can still use. Nothing is evicted. Owners are stored outside the cells, so that lookups do
+//! not load them.
 
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 
 use super::chunks::Chunks;
-use super::{CAPACITY, CellId, Line};
+use super::{CAPACITY, CacheLine, CellId};
 
-const GREED: usize = 15;
-/// A source that holds fewer may take any free place, so that small limits are exact.
-const MODEST: usize = 1024;
+const MAX_SHARE_OF_FREE: usize = 15;
+/// A source that holds fewer may take any free cell, so that small limits are exact.
+const MIN_SHARE: usize = 1024;
 
-/// Where the packet that opened a connection came from.
+/// The input port of the packet that opened a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source(u16);
 
@@ -25,15 +26,15 @@ impl Source {
         Self(number.try_into().unwrap_or(u16::MAX))
     }
 
-    /// Whether it may take one of `free` places, besides those that it has `held`.
+    /// Whether it may take one of `free` cells, when it already has `held`.
     pub(super) fn may_take(self, held: usize, free: usize) -> bool {
-        self == Self::NONE || held < MODEST.max(GREED * free)
+        self == Self::NONE || held < MIN_SHARE.max(MAX_SHARE_OF_FREE * free)
     }
 }
 
 pub struct Owners {
     by_cell: Chunks<AtomicU16, 8192>,
-    held: Chunks<Line<AtomicU32>, 64>,
+    held: Chunks<CacheLine<AtomicU32>, 64>,
 }
 
 impl Owners {
@@ -45,7 +46,7 @@ impl Owners {
         self.count(source).load(Relaxed) as usize
     }
 
-    /// For whoever has taken the cell, or holds its lock.
+    /// The caller must have just taken the cell, or hold its lock.
     pub fn of(&self, cell: CellId) -> Source {
         Source(self.by_cell.get_or_make(cell.0 as usize).load(Relaxed))
     }
@@ -55,7 +56,7 @@ impl Owners {
         self.count(source).fetch_add(1, Relaxed);
     }
 
-    pub fn refund(&self, cell: CellId) -> Source {
+    pub fn release(&self, cell: CellId) -> Source {
         let source = self.of(cell);
         self.count(source).fetch_sub(1, Relaxed);
         source

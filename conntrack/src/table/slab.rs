@@ -2,7 +2,7 @@
 //!
 //! Each page has a time before which none of its connections expires. Finding what has expired
 //! reads those times, four bytes for [`PAGE_CELLS`] connections, and visits only the pages that
-//! are due.
+//! are *due*: those whose time has passed.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -11,15 +11,15 @@ use spin::mutex::SpinMutex;
 use spin::relax::Yield;
 
 use super::chunks::Chunks;
-use super::{CAPACITY, Line};
+use super::{CAPACITY, CacheLine};
 use crate::entry::Entry;
 use crate::tick::Tick;
 
 pub const PAGE_CELLS: u32 = u32::BITS;
 const PAGES: usize = CAPACITY / PAGE_CELLS as usize;
 
-/// Two cache lines, which processors fetch as a pair. The lock is held for some nanoseconds, and
-/// one that keeps no list of sleepers is released by a plain store.
+/// Two cache lines, which processors fetch as a pair. The lock is held for some nanoseconds, and a
+/// spin lock, having no waiters to wake, is released by a plain store.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Cell(pub SpinMutex<Option<Entry>, Yield>);
@@ -39,12 +39,12 @@ impl CellId {
 pub struct Page(pub u32);
 
 impl Page {
-    pub fn cell(self, place: u32) -> CellId {
-        CellId(self.0 * PAGE_CELLS + place)
+    pub fn cell(self, index: u32) -> CellId {
+        CellId(self.0 * PAGE_CELLS + index)
     }
 
     pub fn cells(self) -> impl Iterator<Item = CellId> {
-        (0..PAGE_CELLS).map(move |place| self.cell(place))
+        (0..PAGE_CELLS).map(move |index| self.cell(index))
     }
 }
 
@@ -52,8 +52,8 @@ pub struct Slab {
     cells: Chunks<Cell, 2048>,
     due: Chunks<AtomicU32, 4096>,
     /// How many pages were ever used. It changes under the lock of `spare`.
-    pages: Line<AtomicU32>,
-    spare: Line<Mutex<Vec<Page>>>,
+    pages: CacheLine<AtomicU32>,
+    spare: CacheLine<Mutex<Vec<Page>>>,
 }
 
 impl Slab {
@@ -61,8 +61,8 @@ impl Slab {
         Self {
             cells: Chunks::new(CAPACITY),
             due: Chunks::new(PAGES),
-            pages: Line::default(),
-            spare: Line::default(),
+            pages: CacheLine::default(),
+            spare: CacheLine::default(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Slab {
         self.due(page).store(Tick::NEVER.0, Relaxed);
     }
 
-    /// For the holder of the cell's lock, which orders this against [`Self::clear_due`].
+    /// The caller must hold the cell's lock, which orders this against [`Self::clear_due`].
     pub fn note_expiry(&self, cell: CellId, expires: Tick) {
         let due = self.due(cell.page());
         if expires.0 < due.load(Relaxed) {

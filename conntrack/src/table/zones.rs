@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::chunks::Chunks;
 use super::slab::{CellId, PAGE_CELLS, Page, Slab};
-use super::{Line, Source};
+use super::{CacheLine, Source};
 use crate::tick::Tick;
 use crate::{Refusal, Zone};
 
@@ -20,21 +20,21 @@ pub struct ZoneLimit {
 }
 
 #[derive(Default)]
-struct Account {
+struct ZoneState {
     limit: Option<u32>,
     count: u32,
-    /// The part of the count of each source that has one.
+    /// How much of `count` each source holds.
     held: BTreeMap<Source, u32>,
     pages: BTreeSet<Page>,
     /// The pages that have room, with a bit for each vacant cell.
     vacancies: BTreeMap<Page, u32>,
     /// Where the search for a due page goes on.
-    hand: Page,
+    cursor: Page,
     /// When that search last found nothing. Until time moves, it would find nothing again.
-    clean_at: Tick,
+    none_due_at: Tick,
 }
 
-impl Account {
+impl ZoneState {
     /// A zone that only one source uses is that source's to fill.
     fn admits(&self, source: Source, limit: u32) -> bool {
         if limit == 0 {
@@ -47,13 +47,13 @@ impl Account {
 }
 
 pub struct Zones {
-    accounts: Chunks<Line<Mutex<Account>>, 64>,
+    states: Chunks<CacheLine<Mutex<ZoneState>>, 64>,
     pub default_limit: AtomicU32,
 }
 
 impl Zones {
     pub fn new() -> Self {
-        Self { accounts: Chunks::new(1 << u16::BITS), default_limit: AtomicU32::new(0) }
+        Self { states: Chunks::new(1 << u16::BITS), default_limit: AtomicU32::new(0) }
     }
 
     pub fn set_limit(&self, zone: Zone, limit: Option<u32>) {
@@ -62,20 +62,20 @@ impl Zones {
 
     /// The zones that have a limit of their own.
     pub fn limited(&self) -> impl Iterator<Item = Zone> {
-        let account = |zone: Zone| self.accounts.get(zone.0.into());
-        let is_limited = move |zone| account(zone).is_some_and(|it| it.0.lock().limit.is_some());
+        let state = |zone: Zone| self.states.get(zone.0.into());
+        let is_limited = move |zone| state(zone).is_some_and(|it| it.0.lock().limit.is_some());
         (0..=u16::MAX).map(Zone).filter(move |&zone| is_limited(zone))
     }
 
     /// The count includes connections that have expired and are not yet removed.
     pub(super) fn usage(&self, zone: Zone) -> ZoneLimit {
-        let account = self.lock(zone);
-        ZoneLimit { zone, limit: self.limit(&account), count: account.count }
+        let state = self.lock(zone);
+        ZoneLimit { zone, limit: self.limit(&state), count: state.count }
     }
 
     pub(super) fn admits(&self, zone: Zone, source: Source) -> bool {
-        let account = self.lock(zone);
-        account.admits(source, self.limit(&account))
+        let state = self.lock(zone);
+        state.admits(source, self.limit(&state))
     }
 
     pub(super) fn pages(&self, zone: Zone) -> Vec<Page> {
@@ -83,16 +83,15 @@ impl Zones {
     }
 
     pub(super) fn next_due(&self, zone: Zone, slab: &Slab, now: Tick) -> Option<Page> {
-        let mut account = self.lock(zone);
-        if now <= account.clean_at {
+        let mut state = self.lock(zone);
+        if now <= state.none_due_at {
             return None;
         }
-        let mut round =
-            account.pages.range(account.hand..).chain(account.pages.range(..account.hand));
+        let mut round = state.pages.range(state.cursor..).chain(state.pages.range(..state.cursor));
         let due = round.find(|&&page| slab.is_due(page, now)).copied();
         match due {
-            Some(page) => account.hand = page,
-            None => account.clean_at = now,
+            Some(page) => state.cursor = page,
+            None => state.none_due_at = now,
         }
         due
     }
@@ -104,18 +103,18 @@ impl Zones {
         source: Source,
         slab: &Slab,
     ) -> Result<CellId, Refusal> {
-        let mut account = self.lock(zone);
-        if !account.admits(source, self.limit(&account)) {
+        let mut state = self.lock(zone);
+        if !state.admits(source, self.limit(&state)) {
             return Err(Refusal::ZoneLimit);
         }
-        if account.vacancies.is_empty() {
+        if state.vacancies.is_empty() {
             let page = slab.take_page().ok_or(Refusal::TableFull)?;
-            account.pages.insert(page);
-            account.vacancies.insert(page, u32::MAX);
+            state.pages.insert(page);
+            state.vacancies.insert(page, u32::MAX);
         }
-        account.count += 1;
-        *account.held.entry(source).or_default() += 1;
-        let mut page = account.vacancies.first_entry().expect("a page was just added if needed");
+        state.count += 1;
+        *state.held.entry(source).or_default() += 1;
+        let mut page = state.vacancies.first_entry().expect("a page was just added if needed");
         let vacant = *page.get();
         let cell = page.key().cell(vacant.trailing_zeros());
         match vacant & (vacant - 1) {
@@ -126,27 +125,27 @@ impl Zones {
     }
 
     pub(super) fn return_cell(&self, zone: Zone, source: Source, slab: &Slab, cell: CellId) {
-        let mut account = self.lock(zone);
-        account.count -= 1;
-        let held = account.held.get_mut(&source).expect("a cell's source was counted");
+        let mut state = self.lock(zone);
+        state.count -= 1;
+        let held = state.held.get_mut(&source).expect("a cell's source was counted");
         *held -= 1;
         if *held == 0 {
-            account.held.remove(&source);
+            state.held.remove(&source);
         }
-        let vacant = account.vacancies.entry(cell.page()).or_default();
+        let vacant = state.vacancies.entry(cell.page()).or_default();
         *vacant |= 1 << (cell.0 % PAGE_CELLS);
         if *vacant == u32::MAX {
-            account.vacancies.remove(&cell.page());
-            account.pages.remove(&cell.page());
+            state.vacancies.remove(&cell.page());
+            state.pages.remove(&cell.page());
             slab.return_page(cell.page());
         }
     }
 
-    fn limit(&self, account: &Account) -> u32 {
-        account.limit.unwrap_or_else(|| self.default_limit.load(Relaxed))
+    fn limit(&self, state: &ZoneState) -> u32 {
+        state.limit.unwrap_or_else(|| self.default_limit.load(Relaxed))
     }
 
-    fn lock(&self, zone: Zone) -> MutexGuard<'_, Account> {
-        self.accounts.get_or_make(zone.0.into()).0.lock()
+    fn lock(&self, zone: Zone) -> MutexGuard<'_, ZoneState> {
+        self.states.get_or_make(zone.0.into()).0.lock()
     }
 }

@@ -2,19 +2,19 @@
 //!
 //! Each end has a state, as in OVS's dumps; which segments are valid, and the timeouts, follow
 //! Linux. A tracker cannot know what reached the ends, so a segment that one of them might take
-//! is let through, but moves nothing until the other end answers it.
+//! is let through, but changes no state until the other end answers it.
 
 mod segment;
 mod window;
 
 pub use segment::{Kind, Segment};
-pub use window::{Stream as Window, Windows};
+pub use window::{Window, Windows};
 
 use crate::tuple::Direction;
 use crate::verdict::Verdict;
 use TcpState::{Closed, Closing, Established, FinWait2, SynSent, TimeWait};
 
-/// States that no segments lead to.
+/// Marks a connection that was reset before any reply. No other segments lead to this pair.
 const REFUSED: [TcpState; 2] = [TimeWait, Closed];
 
 /// How far one end has come.
@@ -42,7 +42,7 @@ pub struct TcpPeer {
     pub window_scale: Option<u8>,
 }
 
-/// An `Option<u8>` in one byte.
+/// A window scale option in one byte: the shift plus one, or 0 if there is none.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scale(pub u8);
 
@@ -111,10 +111,10 @@ impl Tcp {
         if segment.kind == Kind::Ack && self.states == [Established; 2] && windows.is_none() {
             return Verdict::Valid;
         }
-        self.advance_slowly(segment, direction, windows)
+        self.advance_any_state(segment, direction, windows)
     }
 
-    fn advance_slowly(
+    fn advance_any_state(
         &mut self,
         segment: &Segment,
         direction: Direction,
@@ -131,17 +131,17 @@ impl Tcp {
             (Kind::Syn, ..) if is_reply => return Verdict::Invalid,
             (Kind::Syn, ..) => {
                 self.stray_syn = Some(direction);
-                return Verdict::Doubtful;
+                return Verdict::Ignored;
             }
             (Kind::SynAck, ..) if self.stray_syn == Some(direction.opposite()) => {
                 // The SYN's numbers were not kept, so the connection goes on unchecked.
                 (*self, *windows) = (Self { states: [SynSent; 2], ..Self::default() }, None);
             }
             (Kind::SynAck, _, SynSent) | (Kind::SynAck, SynSent, Established) => {}
-            (Kind::SynAck, ..) if is_reply => return Verdict::Doubtful,
+            (Kind::SynAck, ..) if is_reply => return Verdict::Ignored,
             (Kind::SynAck, ..) => return Verdict::Invalid,
             // The answer to a SYN from an end that still has an older connection.
-            (Kind::Ack, Closed | SynSent, SynSent) if is_reply => return Verdict::Doubtful,
+            (Kind::Ack, Closed | SynSent, SynSent) if is_reply => return Verdict::Ignored,
             (Kind::Ack | Kind::Fin, Closed | SynSent, Closed | SynSent) => return Verdict::Invalid,
             (Kind::Ack | Kind::Fin | Kind::Reset, ..) => {}
         }

@@ -57,7 +57,7 @@ pub struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
-    /// `kind` must be what [`Kind::of`] made of `bytes`, which vouches for their length.
+    /// `kind` must be what [`Kind::of`] made of `bytes`, which has checked their length.
     pub fn new(kind: Kind, bytes: &'a [u8]) -> Self {
         Self { kind, bytes, ack_shift: 0 }
     }
@@ -97,12 +97,12 @@ impl<'a> Segment<'a> {
         })
     }
 
-    /// The numbers in selective acknowledgements, each with its place in the header.
+    /// The numbers in selective acknowledgements, each with its offset in the header.
     pub fn sack_edges(&self) -> impl Iterator<Item = (usize, u32)> {
         let sacks = self.options().filter(|(_, option)| option[0] == SACK);
-        let places =
+        let offsets =
             sacks.flat_map(|(at, sack)| (0..(sack.len() - 2) / 4).map(move |n| at + 2 + 4 * n));
-        places.map(|at| (at, self.word(at)))
+        offsets.map(|at| (at, self.word(at)))
     }
 
     pub fn header(&self) -> &'a [u8] {
@@ -113,7 +113,7 @@ impl<'a> Segment<'a> {
         &self.bytes[header_len(self.bytes)..]
     }
 
-    /// Each with its place in the header, up to the first that is malformed.
+    /// Each with its offset in the header, up to the first that is malformed.
     fn options(&self) -> impl Iterator<Item = (usize, &'a [u8])> {
         let (header, mut at) = (self.header(), HEADER_LEN);
         std::iter::from_fn(move || {

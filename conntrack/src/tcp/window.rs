@@ -13,7 +13,7 @@ const MIN_ACK_LAG: u32 = 66_000;
 
 /// What is known of the bytes that one end sends.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stream {
+pub struct Window {
     /// The sequence number after the last that was sent.
     pub end: u32,
     /// The highest sequence number that the other end has allowed.
@@ -22,7 +22,7 @@ pub struct Stream {
     pub max_window: u32,
 }
 
-impl Stream {
+impl Window {
     fn open(syn: &Segment) -> Self {
         Self { end: syn.end(), limit: syn.end(), max_window: syn.window().max(1) }
     }
@@ -34,13 +34,13 @@ impl Stream {
 }
 
 #[derive(Clone, Debug)]
-pub struct Windows(pub [Stream; 2]);
+pub struct Windows(pub [Window; 2]);
 
 impl Windows {
     /// `None` in mid-stream: without the handshake the window scale is unknown, and a guess would
     /// hang the connection.
     pub fn open(first: &Segment) -> Option<Self> {
-        (first.kind == Kind::Syn).then(|| Self([Stream::open(first), Stream::default()]))
+        (first.kind == Kind::Syn).then(|| Self([Window::open(first), Window::default()]))
     }
 
     /// Whether `segment` is in the window; if so, takes account of it.
@@ -52,10 +52,10 @@ impl Windows {
         }
         let mut window = segment.window();
         if matches!(segment.kind, Kind::Syn | Kind::SynAck) {
-            *sender = Stream::open(segment);
+            *sender = Window::open(segment);
             sender.limit = sender.end.wrapping_add(receiver.max_window);
         } else if sender.max_window == 0 {
-            // A refusal: all that can vouch for it is the number that it acknowledges.
+            // A reset in answer to the SYN: only its acknowledgement number can be checked.
             return ack.is_some();
         } else {
             let oldest = sender.end.wrapping_sub(receiver.max_window + 1);

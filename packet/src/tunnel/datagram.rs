@@ -1,4 +1,4 @@
-//! Tunnels whose outer headers are the business of the host's UDP stack.
+//! Tunnels whose outer headers are handled by the host's UDP stack.
 //!
 //! A socket hands over bytes without their offload state. When the underlay is a veth, and so no
 //! device did the work, a Linux tunnel's packets arrive with the inner checksum unfinished and the
@@ -24,7 +24,7 @@ pub fn unpack(
     mut emit: impl FnMut(Box<Packet>),
 ) -> u64 {
     if bytes.len() <= stride || stride == 0 || is_one_large_udp_frame(kind, bytes) {
-        let Some((mut packet, _)) = open(kind, bytes, outer, pool) else { return 1 };
+        let Some((mut packet, _)) = inner_packet(kind, bytes, outer, pool) else { return 1 };
         if packet.layout.transport == Transport::Udp && bytes.len() > stride {
             packet.offload.segment_size = stride as u16;
         }
@@ -33,15 +33,15 @@ pub fn unpack(
     }
     let (mut datagrams, mut bad) = (bytes.chunks(stride).peekable(), 0);
     while let Some(datagram) = datagrams.next() {
-        let Some((mut packet, header)) = open(kind, datagram, outer, pool) else {
+        let Some((mut packet, header)) = inner_packet(kind, datagram, outer, pool) else {
             bad += 1;
             continue;
         };
-        let mut absorb = |next: &&[u8]| {
+        let mut append_segment = |next: &&[u8]| {
             let frame = next.strip_prefix(header);
-            frame.is_some_and(|frame| packet.absorb(frame, Checksum::Unverified, pool))
+            frame.is_some_and(|frame| packet.append_segment(frame, Checksum::Unverified, pool))
         };
-        while datagrams.next_if(&mut absorb).is_some() {}
+        while datagrams.next_if(&mut append_segment).is_some() {}
         emit(packet);
     }
     bad
@@ -59,7 +59,7 @@ fn is_one_large_udp_frame(kind: Kind, bytes: &[u8]) -> bool {
 }
 
 /// The inner frame of one datagram, and the tunnel header in front of it.
-fn open<'a>(
+fn inner_packet<'a>(
     kind: Kind,
     datagram: &'a [u8],
     outer: &Key,

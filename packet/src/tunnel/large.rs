@@ -1,9 +1,10 @@
-//! Tunnel packets of others, whose inner frames stand for several.
+//! Segmenting a large frame inside a tunnel that the switch does not terminate.
 //!
 //! Linux hands a veth such a packet whole, and a NIC's receive offload makes them. If we only
-//! forward it, nothing can tell the next device that there is a tunnel, so it is cut here: the inner
-//! packet as any other, and each piece gets a copy of the outer headers. What lies between the outer
-//! transport header and the inner IP header has no length in it, so its protocol does not matter.
+//! forward it, nothing can tell the next device that there is a tunnel, so it is cut here: the
+//! inner packet as any other, and each piece gets a copy of the outer headers. What lies between
+//! the outer transport header and the inner IP header has no length in it, so its protocol does not
+//! matter.
 
 use crate::layout::{IPV4_ID, IPV4_LEN, IPV6_LEN, Layout, Network, Transport, read16, write};
 use crate::{Checksum, Packet, checksum};
@@ -34,7 +35,7 @@ impl Layout {
     }
 
     /// Makes the outer headers at this layout give its length, in the piece with this `index`. A
-    /// UDP checksum, if there is one, is left partial, and the answer says so.
+    /// UDP checksum, if there is one, is left partial; returns whether there is one.
     pub(crate) fn fit_outer_lengths(&self, frame: &mut [u8], index: usize) -> bool {
         if self.network == Network::Ipv4 {
             let at = self.l3 + IPV4_ID;
@@ -54,8 +55,8 @@ impl Layout {
 }
 
 impl Packet {
-    /// Whether this extracted frame is large inside a tunnel.
-    pub(crate) fn is_large_inside(&self) -> bool {
+    /// Whether this extracted frame is a tunnel packet whose inner frame needs segmenting.
+    pub(crate) fn has_large_inner_frame(&self) -> bool {
         let Checksum::Partial { start, .. } = self.offload.checksum else { return false };
         self.offload.segment_size != 0
             && self.layout.find_ip(self.bytes()).is_some_and(|ip| ip.l4() != start.into())

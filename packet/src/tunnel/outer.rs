@@ -18,7 +18,7 @@ const FIRST_SOURCE_PORT: u16 = 0xc000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Encapsulation {
     headers: Box<[u8]>,
-    /// Of the headers alone.
+    /// The layout of `headers`, with no inner frame.
     layout: Layout,
     flags: TunnelFlags,
 }
@@ -108,7 +108,7 @@ impl Packet {
         }
         layout.write_lengths(headers);
 
-        self.forget_history();
+        self.clear_metadata();
         self.extract_again();
         if outer.flags.contains(TunnelFlags::CHECKSUM) {
             self.finish_checksum_at(layout.l4(), Transport::Udp.checksum_offset());
@@ -130,12 +130,12 @@ impl Packet {
         let (header, has_checksum) = (Header::parse(kind, &udp[UDP_LEN..])?, read16(udp, 6) != 0);
         let inner_is_partial = self.inner_is_partial();
         if self.is_several_datagrams()
-            || !(self.verify_checksum() || self.verify_around_partial(payload + header.len))
+            || !(self.verify_checksum() || self.verify_with_inner_finished(payload + header.len))
         {
             return Err(BadHeader);
         }
 
-        self.forget_history();
+        self.clear_metadata();
         self.copy_outer_fields(has_checksum);
         self.truncate(outer.end());
         header.strip(self, payload);
@@ -160,7 +160,7 @@ impl Packet {
     /// Linux computes the outer checksum as if the inner one were finished. Over a veth nothing
     /// finishes it, and AF_XDP does not say so.
     #[cold]
-    fn verify_around_partial(&mut self, inner_at: usize) -> bool {
+    fn verify_with_inner_finished(&mut self, inner_at: usize) -> bool {
         let frame = &self.bytes()[inner_at..self.layout.end()];
         let inner = Layout::of(frame);
         if inner.looks_partial(frame) {
@@ -169,8 +169,8 @@ impl Packet {
         self.verify_checksum()
     }
 
-    /// What was known of a packet does not hold for the one inside or around it.
-    fn forget_history(&mut self) {
+    /// Conntrack, tunnel and reassembly state does not carry over to the inner or outer packet.
+    fn clear_metadata(&mut self) {
         self.key.0[key::CT_WORDS].fill(0);
         self.key.0[key::TUNNEL_WORDS].fill(0);
         self.tunnel_options.clear();

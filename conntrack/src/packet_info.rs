@@ -10,20 +10,20 @@ use crate::{Zone, icmp, tcp};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Tcp(tcp::Kind),
-    /// Opens a connection or belongs to one.
+    /// UDP, an ICMP request or any other protocol: it may open a connection.
     Datagram,
     /// An ICMP reply, which cannot open a connection.
-    Answer,
+    IcmpReply,
     /// An ICMP error. Its tuple is that of an answer to the packet that it quotes.
-    Error,
+    IcmpError,
 }
 
-pub struct Sighting {
+pub struct PacketInfo {
     pub tuple: Tuple,
     pub kind: Kind,
 }
 
-impl Sighting {
+impl PacketInfo {
     /// `None` if the packet is invalid whatever its connection.
     #[inline(always)]
     pub fn of(packet: &mut Packet, zone: Zone) -> Option<Self> {
@@ -60,8 +60,8 @@ fn read_icmp(tuple: &mut Tuple, message: &[u8]) -> Option<Kind> {
     let (&[kind, ..], body) = message.split_first_chunk::<{ icmp::HEADER_LEN }>()?;
     if icmp::is_error(kind, tuple.ipv6()) {
         *tuple = Quote::parse(*tuple, body)?.tuple.reversed();
-        return Some(Kind::Error);
+        return Some(Kind::IcmpError);
     }
     *tuple = tuple.with_icmp_query(message)?;
-    Some(if icmp::is_request(kind, tuple.ipv6()) { Kind::Datagram } else { Kind::Answer })
+    Some(if icmp::is_request(kind, tuple.ipv6()) { Kind::Datagram } else { Kind::IcmpReply })
 }
