@@ -1,11 +1,13 @@
 //! FTP and TFTP: what is expected, and what NAT does to the control connection.
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use vswitch_conntrack::{Filter, Helper, Masked, Request};
 use vswitch_packet::{Checksum, checksum, key};
 
 use crate::frames::{Segment, tcp, tcp_carrying, udp, udp_with};
+use crate::property::for_all;
 use crate::tracker::{CLIENT, Tracker, commit, dnat, nat, packet, snat, state, to};
 
 const SERVER: &str = "10.0.0.2:21";
@@ -265,27 +267,37 @@ fn a_command_that_would_outgrow_its_packet_is_refused() {
 #[test]
 fn damaged_lines_at_any_numbers_leave_sound_packets() {
     let lines = [PORT, "EPRT |1|10.0.0.1|5000|\r\n", "227 (10,0,0,2,1,1)\r\n", "229 (|||1|)\r\n"];
-    let (mut random, tracker) = (StdRng::seed_from_u64(1), hidden());
-    tracker.ct.set_tcp_sequence_check(false);
-    let mut next = [1_u32; 2];
-    for _ in 0..20_000 {
-        let choice = random.random_range(0..lines.len());
-        let (mut line, way) = (lines[choice].as_bytes().to_vec(), choice / 2);
-        let place = random.random_range(0..line.len());
-        match random.random_range(0..4) {
-            0 => line.truncate(place),
-            1 => line[place] = random.random(),
-            _ => {}
-        }
-        let stray =
-            [0, 0, random.random_range(-60..60), random.random()][random.random_range(0..4)];
-        let numbers = [next[way], next[1 - way]].map(|number| number.wrapping_add_signed(stray));
-        next[way] += if stray == 0 { line.len() as u32 } else { 0 };
-        let [src, dst] = [[CLIENT, SERVER], [SERVER, PUBLIC]][way];
-        let out = tracker.run(&text(src, dst, numbers, line), &[nat(0)]);
-        let mut copy = packet(out.bytes());
-        assert!(copy.verify_checksum() && copy.l4() == &out.bytes()[34..]);
+    #[derive(Clone, Debug)]
+    enum Damage {
+        None,
+        Truncate(Index),
+        Overwrite(Index, u8),
     }
+    let damage = prop_oneof![
+        2 => Just(Damage::None),
+        1 => any::<Index>().prop_map(Damage::Truncate),
+        1 => any::<(Index, u8)>().prop_map(|(at, byte)| Damage::Overwrite(at, byte)),
+    ];
+    let stray = prop_oneof![2 => Just(0), 1 => -60..60, 1 => any::<i32>()];
+    for_all(50, vec((0..lines.len(), damage, stray), 0..900), |segments| {
+        let (tracker, mut next) = (hidden(), [1_u32; 2]);
+        tracker.ct.set_tcp_sequence_check(false);
+        for (choice, damage, stray) in segments {
+            let (mut line, way) = (lines[choice].as_bytes().to_vec(), choice / 2);
+            match damage {
+                Damage::None => {}
+                Damage::Truncate(at) => line.truncate(at.index(line.len())),
+                Damage::Overwrite(at, byte) => *at.get_mut(&mut line) = byte,
+            }
+            let numbers =
+                [next[way], next[1 - way]].map(|number| number.wrapping_add_signed(stray));
+            next[way] += if stray == 0 { line.len() as u32 } else { 0 };
+            let [src, dst] = [[CLIENT, SERVER], [SERVER, PUBLIC]][way];
+            let out = tracker.run(&text(src, dst, numbers, line), &[nat(0)]);
+            let mut copy = packet(out.bytes());
+            assert!(copy.verify_checksum() && copy.l4() == &out.bytes()[34..]);
+        }
+    });
 }
 
 #[test]

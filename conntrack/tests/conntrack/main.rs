@@ -9,6 +9,7 @@ mod isolation;
 mod management;
 mod model;
 mod nat;
+mod property;
 mod redirections;
 mod rehearsal;
 mod saved;

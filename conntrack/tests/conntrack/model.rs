@@ -1,13 +1,16 @@
 //! The table against a plain map.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::bool::weighted;
+use proptest::collection::vec;
+use proptest::prelude::*;
 use vswitch_conntrack::{Filter, Guess, Refusal, Request, Transport, Zone};
 use vswitch_packet::key;
 
 use crate::frames::udp;
+use crate::property::for_all;
 use crate::tracker::*;
 
 const ZONES: u16 = 3;
@@ -75,50 +78,86 @@ fn assert_same(tracker: &Tracker, model: &Model) {
     assert_eq!(tracker.ct.len(tracker.now), model.connections.len());
 }
 
+#[derive(Clone, Debug)]
+struct Datagram {
+    tuple: Tuple,
+    commit: bool,
+    force: bool,
+    /// If not, the guess is left over from another packet, and may be stale.
+    guesses: bool,
+}
+
+/// What happens between two bursts of packets.
+#[derive(Clone, Debug)]
+enum Event {
+    Compare,
+    Sweep,
+    Wait(u64),
+    Flush(u16),
+}
+
+/// Packets come in bursts, so that shrinking can drop thousands of them in one step.
+fn rounds() -> impl Strategy<Value = Vec<(Vec<Datagram>, Event)>> {
+    let datagram = ((0..ZONES, 0..90u16, 0..90u16), weighted(0.8), weighted(0.1), any::<bool>());
+    let datagram = datagram.prop_map(|(tuple, commit, force, guesses)| Datagram {
+        tuple,
+        commit,
+        force: commit && force,
+        guesses,
+    });
+    let event = prop_oneof![
+        3 => Just(Event::Compare),
+        3 => Just(Event::Sweep),
+        7 => (1..25u64).prop_map(Event::Wait),
+        1 => (0..ZONES).prop_map(Event::Flush),
+    ];
+    vec((vec(datagram, 0..3000), event), 0..70)
+}
+
 #[test]
 fn the_table_agrees_with_a_map() {
-    let (mut tracker, mut model) = (Tracker::default(), Model::default());
-    tracker.ct.set_max_connections(MAX_CONNECTIONS);
-    tracker.ct.set_zone_limit(Zone(0), ZONE_0_LIMIT as u32);
-    // Between two ports of one address, so that a tuple may be its own reverse.
-    let mut packet = packet(&udp("10.0.0.1:1", "10.0.0.1:2"));
-    let (mut rng, mut refusals) = (StdRng::seed_from_u64(2), Vec::new());
-    let mut guess = Guess::default();
-    for _ in 0..100_000 {
-        let (zone, src, dst) =
-            (rng.random_range(0..ZONES), rng.random_range(0..90), rng.random_range(0..90));
-        match rng.random_range(0..20_000) {
-            0 => {
-                tracker.ct.flush(&Filter { zone: Some(Zone(zone)), ..Filter::default() });
-                model.connections.retain(|tuple, _| tuple.0 != zone);
-            }
-            1..8 => {
-                let seconds = rng.random_range(1..25);
-                tracker.wait(seconds);
-                model.wait(seconds);
-            }
-            8..11 => _ = tracker.ct.sweep(tracker.now),
-            11..14 => assert_same(&tracker, &model),
-            _ => {
-                let commits = rng.random_bool(0.8);
-                let force = commits && rng.random_bool(0.1);
-                let request = Request { commit: commits, force, ..commit(zone) };
+    let results = RefCell::new(Vec::new());
+    for_all(3, rounds(), |rounds| {
+        let (mut tracker, mut model) = (Tracker::default(), Model::default());
+        tracker.ct.set_max_connections(MAX_CONNECTIONS);
+        tracker.ct.set_zone_limit(Zone(0), ZONE_0_LIMIT as u32);
+        // Between two ports of one address, so that a tuple may be its own reverse.
+        let mut packet = packet(&udp("10.0.0.1:1", "10.0.0.1:2"));
+        let mut guess = Guess::default();
+        for (burst, event) in rounds {
+            for Datagram { tuple: tuple @ (zone, src, dst), commit, force, guesses } in burst {
+                let request = Request { zone: Zone(zone), commit, force, ..Request::default() };
                 vswitch_conntrack::untrack(&mut packet);
                 packet.set(key::TP_SRC, src.into());
                 packet.set(key::TP_DST, dst.into());
-                // Half of the guesses are left over from other packets, and may be stale.
-                if rng.random() {
-                    guess = tracker
-                        .ct
-                        .guess_connection(tracker.ct.prefetch_bucket(&packet, request.zone));
+                if guesses {
+                    let hint = tracker.ct.prefetch_bucket(&packet, request.zone);
+                    guess = tracker.ct.guess_connection(hint);
                 }
-                let result = tracker.ct.execute_guessed(&mut packet, &request, guess, tracker.now);
-                let expected = model.send((zone, src, dst), &request);
+                let result = tracker.ct.execute_from(0, &mut packet, &request, guess, tracker.now);
+                let expected = model.send(tuple, &request);
                 assert_eq!(result.map(|()| state(&packet)), expected.map(String::from));
-                refusals.extend(result.err());
+                results.borrow_mut().push(result);
+            }
+            match event {
+                Event::Compare => assert_same(&tracker, &model),
+                Event::Sweep => _ = tracker.ct.sweep(tracker.now),
+                Event::Wait(seconds) => {
+                    tracker.wait(seconds);
+                    model.wait(seconds);
+                }
+                Event::Flush(zone) => {
+                    tracker.ct.flush(&Filter { zone: Some(Zone(zone)), ..Filter::default() });
+                    model.connections.retain(|tuple, _| tuple.0 != zone);
+                }
             }
         }
-    }
-    assert_same(&tracker, &model);
-    assert!(refusals.contains(&Refusal::TableFull) && refusals.contains(&Refusal::ZoneLimit));
+        assert_same(&tracker, &model);
+    });
+    // Checked over all cases, since a shrunk one need not reach the limits.
+    let results = results.into_inner();
+    assert!(results.len() >= 100_000, "only {} packets", results.len());
+    assert!(
+        results.contains(&Err(Refusal::TableFull)) && results.contains(&Err(Refusal::ZoneLimit))
+    );
 }

@@ -1,11 +1,13 @@
 //! States, marks and timeouts of protocols other than TCP.
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use vswitch_conntrack::{Masked, Request, Zone, untrack};
 use vswitch_packet::{Checksum, Pool, key};
 
 use crate::frames::*;
+use crate::property::for_all;
 use crate::tracker::*;
 
 #[test]
@@ -123,8 +125,6 @@ fn damaged_packets_are_invalid() {
 
 #[test]
 fn mangled_packets_never_panic() {
-    let (tracker, mut pool) = (Tracker::default(), Pool::default());
-    tracker.ct.set_tcp_sequence_check(true);
     let syn = Segment { flags: "S", scale: Some(3), ..Segment::default() };
     let six = tcp_with("[fd00::1]:1", "[fd00::2]:2", syn);
     let frames = [
@@ -139,19 +139,25 @@ fn mangled_packets_never_panic() {
         six,
     ];
     let random_port = vswitch_conntrack::NatRange { random: true, ..Default::default() };
-    let (request, mut rng) = (snat(0, random_port), StdRng::seed_from_u64(1));
-    for _ in 0..50_000 {
-        let mut frame = frames[rng.random_range(0..frames.len())].clone();
-        for _ in 0..rng.random_range(0..4) {
-            let at = rng.random_range(12..frame.len());
-            frame[at] = [0, 1, 44, 60, rng.random()][rng.random_range(0..5)];
+    let request = snat(0, random_port);
+    // Four times in five, a byte that is the number of an IPv6 extension header or of ICMP.
+    let byte = (0..5usize, any::<u8>()).prop_map(|(choice, other)| [0, 1, 44, 60, other][choice]);
+    let mangled = (0..frames.len(), vec((any::<Index>(), byte), 0..4));
+    for_all(100, vec(mangled, 0..1100), |packets| {
+        let (tracker, mut pool) = (Tracker::default(), Pool::default());
+        tracker.ct.set_tcp_sequence_check(true);
+        for (choice, damage) in packets {
+            let mut frame = frames[choice].clone();
+            for (at, byte) in damage {
+                *at.get_mut(&mut frame[12..]) = byte;
+            }
+            let mut packet = packet(&frame);
+            packet.offload.checksum = Checksum::Verified;
+            if packet.key.get(key::IP_FRAG) != 0 {
+                tracker.ct.reassemble(packet, Zone(0), 0, &mut pool, tracker.now);
+            } else if tracker.ct.execute(&mut packet, &request, tracker.now).is_ok() {
+                assert!(!state(&packet).is_empty());
+            }
         }
-        let mut packet = packet(&frame);
-        packet.offload.checksum = Checksum::Verified;
-        if packet.key.get(key::IP_FRAG) != 0 {
-            tracker.ct.reassemble(packet, Zone(0), 0, &mut pool, tracker.now);
-        } else if tracker.ct.execute(&mut packet, &request, tracker.now).is_ok() {
-            assert!(!state(&packet).is_empty());
-        }
-    }
+    });
 }

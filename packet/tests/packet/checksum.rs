@@ -1,12 +1,14 @@
-use rand::Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use vswitch_packet::{Checksum, Pool, VlanLimit, checksum};
 
-use crate::frames::{self, Protocol, bytes, extracted, plain_sum, repeat};
+use crate::frames::{self, bytes, extracted, plain_sum};
+use crate::property::for_all;
 
 #[test]
 fn the_sum_agrees_with_a_plain_one() {
-    repeat(500, |rng| {
-        let data: Vec<u8> = (0..rng.random_range(0..200)).map(|_| rng.random()).collect();
+    for_all(500, vec(any::<u8>(), 0..200), |data| {
         assert_eq!(checksum::fold(checksum::sum(&data)), plain_sum(&data));
     });
     for data in [vec![0; 64], vec![0xff; 65535], vec![0xff; 65536]] {
@@ -16,15 +18,14 @@ fn the_sum_agrees_with_a_plain_one() {
 
 #[test]
 fn verifying_finds_a_flipped_bit_and_ignores_padding() {
-    repeat(500, |rng| {
-        let frame = frames::any(rng);
+    for_all(500, (frames::short(), any::<Index>(), 0..8u8), |(frame, at, bit)| {
         let mut padded = extracted(&[&frame[..], b"padding"].concat());
         assert!(padded.verify_checksum());
         assert_eq!(padded.offload.checksum, Checksum::Verified);
 
         let mut damaged = extracted(&frame);
-        let at = rng.random_range(0..damaged.l4().len());
-        damaged.l4_mut()[at] ^= 1 << rng.random_range(0..8);
+        let at = at.index(damaged.l4().len());
+        damaged.l4_mut()[at] ^= 1u8 << bit;
         assert!(!damaged.verify_checksum());
     });
     let mut bad_ip_header = extracted(&bytes(&frames::UDP.replace("66bc", "66bd")));
@@ -33,9 +34,7 @@ fn verifying_finds_a_flipped_bit_and_ignores_padding() {
 
 #[test]
 fn a_partial_checksum_is_detected_and_finished() {
-    repeat(300, |rng| {
-        let protocol = if rng.random() { Protocol::Tcp } else { Protocol::Udp };
-        let frame = frames::random(rng, protocol, 33);
+    for_all(300, frames::tcp_or_udp(33), |frame| {
         let sent = frames::partial(&frame);
         let mut received = Pool::default().copy_in(sent.bytes());
         received.detect_partial_checksum();
@@ -61,8 +60,7 @@ fn sctp_is_finished_with_a_crc() {
 
 #[test]
 fn a_partial_checksum_cannot_change_a_header_after_extraction() {
-    repeat(20, |rng| {
-        let frame = frames::any(rng);
+    for_all(20, frames::short(), |frame| {
         let len = frame.len().min(100) as u16;
         for (start, offset) in (0..len).flat_map(|start| [0, 2, 6, 8, 16].map(|at| (start, at))) {
             let mut packet = Pool::default().copy_in(&frame);

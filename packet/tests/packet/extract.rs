@@ -2,7 +2,8 @@ use etherparse::{LinkSlice, NetSlice, SlicedPacket, TransportSlice};
 use vswitch_packet::key::{self, eth_type};
 use vswitch_packet::{Bits, Key, Mac, Pool, Shape, VlanLimit, neighbour};
 
-use crate::frames::{self, MACS, bytes, extracted, ipv6, repeat};
+use crate::frames::{self, MACS, bytes, extracted, ipv6};
+use crate::property::for_all;
 
 fn key_by_etherparse(frame: &[u8]) -> Key {
     let (sliced, mut key) = (SlicedPacket::from_ethernet(frame).unwrap(), Key::ZERO);
@@ -60,8 +61,7 @@ fn ethernet(rest: &str) -> Vec<u8> {
 
 #[test]
 fn keys_agree_with_etherparse_with_and_without_padding() {
-    repeat(1000, |rng| {
-        let frame = frames::any(rng);
+    for_all(1000, frames::short(), |frame| {
         let (plain, padded) = (extracted(&frame), extracted(&[&frame[..], &[0xee; 900]].concat()));
         assert_eq!(plain.key, key_by_etherparse(&frame));
         assert_eq!((padded.key, padded.l4()), (plain.key, plain.l4()));
@@ -70,8 +70,7 @@ fn keys_agree_with_etherparse_with_and_without_padding() {
 
 #[test]
 fn a_truncated_frame_is_never_sound_and_has_no_ip_fields() {
-    repeat(50, |rng| {
-        let frame = frames::any(rng);
+    for_all(50, frames::short(), |frame| {
         for len in 0..frame.len() {
             let mut packet = Pool::default().copy_in(&frame[..len]);
             let shape = if len < 14 { Shape::Runt } else { Shape::Malformed };

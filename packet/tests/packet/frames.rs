@@ -1,8 +1,8 @@
 //! Frames to test with, and what every test asks of them.
 
 use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice, VlanId};
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::collection::{SizeRange, vec};
+use proptest::prelude::*;
 use vswitch_packet::{Checksum, Packet, Pool, VlanLimit, checksum, key};
 
 pub const MACS: &str = "020000000002 020000000001";
@@ -18,12 +18,6 @@ pub enum Protocol {
     Tcp,
     Udp,
     Icmp,
-}
-
-/// Runs `test` a number of times, the same way in every run.
-pub fn repeat(times: usize, mut test: impl FnMut(&mut StdRng)) {
-    let mut rng = StdRng::seed_from_u64(1);
-    (0..times).for_each(|_| test(&mut rng));
 }
 
 pub fn bytes(text: &str) -> Vec<u8> {
@@ -44,40 +38,56 @@ pub fn ipv6(next_header: u8, payload: &str) -> Vec<u8> {
     ))
 }
 
-/// A sound IPv4 or IPv6 frame with up to two tags.
-pub fn random(rng: &mut StdRng, protocol: Protocol, payload_len: usize) -> Vec<u8> {
-    let payload: Vec<u8> = (0..payload_len).map(|_| rng.random()).collect();
-    let (is_ipv4, tags) = (rng.random(), rng.random_range(0..3));
-    let [outer, inner] = [(); 2].map(|()| VlanId::try_new(rng.random_range(0..4096)).unwrap());
-    let ethernet = PacketBuilder::ethernet2(rng.random(), rng.random());
-    macro_rules! with_ip {
-        ($link:expr) => {
-            match is_ipv4 {
-                true => $link.ipv4(rng.random(), rng.random(), rng.random()),
-                false => $link.ipv6(rng.random(), rng.random(), rng.random()),
-            }
-        };
-    }
-    let ip = match tags {
-        0 => with_ip!(ethernet),
-        1 => with_ip!(ethernet.single_vlan(outer)),
-        _ => with_ip!(ethernet.double_vlan(outer, inner)),
-    };
-    let (mut frame, a, b) = (Vec::new(), rng.random(), rng.random());
-    match protocol {
-        Protocol::Tcp => ip.tcp(a, b, rng.random(), 512).ack(7).write(&mut frame, &payload),
-        Protocol::Udp => ip.udp(a, b).write(&mut frame, &payload),
-        Protocol::Icmp if is_ipv4 => ip.icmpv4_echo_request(a, b).write(&mut frame, &payload),
-        Protocol::Icmp => ip.icmpv6_echo_request(a, b).write(&mut frame, &payload),
-    }
-    .unwrap();
-    frame
+/// Sound IPv4 and IPv6 frames with up to two tags.
+pub fn of(protocol: Protocol, payload_len: impl Into<SizeRange>) -> impl Strategy<Value = Vec<u8>> {
+    build(Just(protocol), payload_len.into())
 }
 
-pub fn any(rng: &mut StdRng) -> Vec<u8> {
-    let protocol = [Protocol::Tcp, Protocol::Udp, Protocol::Icmp][rng.random_range(0..3)];
-    let len = rng.random_range(0..100);
-    random(rng, protocol, len)
+pub fn tcp_or_udp(payload_len: impl Into<SizeRange>) -> impl Strategy<Value = Vec<u8>> {
+    build(prop_oneof![Just(Protocol::Tcp), Just(Protocol::Udp)], payload_len.into())
+}
+
+/// Short frames of every [`Protocol`].
+pub fn short() -> impl Strategy<Value = Vec<u8>> {
+    let protocol = prop_oneof![Just(Protocol::Tcp), Just(Protocol::Udp), Just(Protocol::Icmp)];
+    build(protocol, (0..100).into())
+}
+
+fn build(
+    protocol: impl Strategy<Value = Protocol>,
+    payload_len: SizeRange,
+) -> impl Strategy<Value = Vec<u8>> {
+    let tags = vec((0..4096u16).prop_map(|id| VlanId::try_new(id).unwrap()), 0..3);
+    let link = (any::<[[u8; 6]; 2]>(), tags);
+    let network = (any::<bool>(), any::<[u128; 2]>(), any::<u8>());
+    let transport = (protocol, any::<[u16; 2]>(), any::<u32>(), vec(any::<u8>(), payload_len));
+    (link, network, transport).prop_map(|((macs, tags), (is_ipv6, addresses, ttl), transport)| {
+        let ethernet = PacketBuilder::ethernet2(macs[0], macs[1]);
+        let [ipv4_src, ipv4_dst] = addresses.map(|address| (address as u32).to_be_bytes());
+        let [ipv6_src, ipv6_dst] = addresses.map(u128::to_be_bytes);
+        macro_rules! with_ip {
+            ($link:expr) => {
+                match is_ipv6 {
+                    true => $link.ipv6(ipv6_src, ipv6_dst, ttl),
+                    false => $link.ipv4(ipv4_src, ipv4_dst, ttl),
+                }
+            };
+        }
+        let ip = match tags[..] {
+            [] => with_ip!(ethernet),
+            [tag] => with_ip!(ethernet.single_vlan(tag)),
+            [outer, inner, ..] => with_ip!(ethernet.double_vlan(outer, inner)),
+        };
+        let (mut frame, (protocol, [a, b], sequence, payload)) = (Vec::new(), transport);
+        match protocol {
+            Protocol::Tcp => ip.tcp(a, b, sequence, 512).ack(7).write(&mut frame, &payload),
+            Protocol::Udp => ip.udp(a, b).write(&mut frame, &payload),
+            Protocol::Icmp if is_ipv6 => ip.icmpv6_echo_request(a, b).write(&mut frame, &payload),
+            Protocol::Icmp => ip.icmpv4_echo_request(a, b).write(&mut frame, &payload),
+        }
+        .unwrap();
+        frame
+    })
 }
 
 /// The pseudo-header, transport bytes and checksum offset of `frame`, as etherparse finds them.

@@ -1,11 +1,16 @@
 //! Large frames that no virtio-net header describes, or that no packet holds.
 
-use rand::Rng;
+use std::cell::Cell;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use vswitch_packet::undescribed::{self, Pieces};
 use vswitch_packet::{Checksum, Offload, Packet, Pool, VlanLimit, oversize};
 
-use crate::frames::{self, Protocol, SCTP, assert_checksums, bytes, extracted, repeat};
+use crate::frames::{self, Protocol, SCTP, assert_checksums, bytes, extracted};
 use crate::pieces::{large, wire_frames};
+use crate::property::for_all;
 
 fn restored(frame: &[u8], pieces: Pieces) -> Option<Vec<Packet>> {
     let (pool, mut packets) = (&mut Pool::default(), Vec::new());
@@ -15,10 +20,10 @@ fn restored(frame: &[u8], pieces: Pieces) -> Option<Vec<Packet>> {
 
 #[test]
 fn big_tcp_stands_for_the_same_segments_once_split() {
-    repeat(20, |rng| {
-        let (len, segment_size) = (rng.random_range(66_000..190_000), rng.random_range(500..9000));
+    let cases = (frames::of(Protocol::Tcp, 0), 66_000..190_000, 500..9000u16);
+    for_all(20, cases, |(empty, len, segment_size)| {
         let payload: Vec<u8> = (0..len).map(|at| (at % 251) as u8).collect();
-        let headers = large(&frames::random(rng, Protocol::Tcp, 0), segment_size);
+        let headers = large(&empty, segment_size);
         let (l3, mut frame) = (headers.l3_offset().unwrap(), [headers.bytes(), &payload].concat());
         let length_at = if frame[l3] >> 4 == 4 { l3 + 2 } else { l3 + 4 };
         frame[length_at..][..2].fill(0);
@@ -42,8 +47,8 @@ fn big_tcp_stands_for_the_same_segments_once_split() {
 
 #[test]
 fn the_state_of_segmented_udp_is_read_from_its_headers() {
-    repeat(50, |rng| {
-        let sent = large(&frames::random(rng, Protocol::Udp, 5000), 1200);
+    for_all(50, frames::of(Protocol::Udp, 5000), |frame| {
+        let sent = large(&frame, 1200);
         let packets = restored(sent.bytes(), Pieces::Segments(1200)).unwrap();
         assert_eq!(wire_frames(&packets[0]), wire_frames(&sent));
     });
@@ -68,20 +73,20 @@ fn sctp_is_cut_between_its_chunks() {
 
 #[test]
 fn damaged_frames_are_cut_or_refused_without_a_panic() {
-    let (mut cut, mut refused) = (0, 0);
-    repeat(5000, |rng| {
-        let mut frame = if rng.random() { frames::any(rng) } else { bytes(SCTP) };
-        for _ in 0..rng.random_range(0..3) {
-            let at = rng.random_range(12..frame.len());
-            frame[at] = rng.random();
+    let (cut, refused) = (Cell::new(0), Cell::new(0));
+    let frame = prop_oneof![Just(bytes(SCTP)), frames::short()];
+    let cases = (frame, vec(any::<(Index, u8)>(), 0..3), 0..60u16, any::<bool>(), 0..70u16);
+    for_all(5000, cases, |(mut frame, damage, size, fragments, start)| {
+        for (at, byte) in damage {
+            *at.get_mut(&mut frame[12..]) = byte;
         }
-        let size = rng.random_range(0..60);
-        let pieces = if rng.random() { Pieces::Segments(size) } else { Pieces::Fragments(size) };
-        *if restored(&frame, pieces).is_some() { &mut cut } else { &mut refused } += 1;
+        let pieces = if fragments { Pieces::Fragments(size) } else { Pieces::Segments(size) };
+        if restored(&frame, pieces).is_some() { &cut } else { &refused }.update(|count| count + 1);
 
-        let checksum = Checksum::Partial { start: rng.random_range(0..70), offset: 16 };
+        let checksum = Checksum::Partial { start, offset: 16 };
         let offload = Offload { checksum, segment_size: size };
         oversize::split(&frame, offload, &mut Pool::default(), drop).ok();
     });
+    let (cut, refused) = (cut.get(), refused.get());
     assert!(cut > 500 && refused > 500, "{cut} cut, {refused} refused");
 }

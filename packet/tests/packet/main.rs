@@ -5,5 +5,6 @@ mod extract;
 mod frames;
 mod large;
 mod pieces;
+mod property;
 mod rewrite;
 mod tunnel;

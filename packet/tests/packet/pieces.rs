@@ -1,12 +1,12 @@
 //! Segmentation, coalescing and fragmentation.
 
-use rand::Rng;
-use vswitch_packet::key::{self, eth_type};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use vswitch_packet::key::{self, eth_type, ip_proto};
 use vswitch_packet::{CannotSegment, Packet, Pool, coalesce};
 
-use crate::frames::{
-    self, MACS, Protocol, assert_checksums, assert_fresh, bytes, extracted, ipv6, repeat,
-};
+use crate::frames::{self, MACS, Protocol, assert_checksums, assert_fresh, bytes, extracted, ipv6};
+use crate::property::for_all;
 
 /// The frames that `packet` stands for, as they go on the wire.
 pub fn wire_frames(packet: &Packet) -> Vec<Vec<u8>> {
@@ -47,11 +47,9 @@ fn coalesced(frames: &[Vec<u8>]) -> impl ExactSizeIterator<Item = Box<Packet>> {
 
 #[test]
 fn segments_carry_the_payload_with_right_checksums() {
-    repeat(200, |rng| {
-        let (protocol, header_len) =
-            if rng.random() { (Protocol::Tcp, 20) } else { (Protocol::Udp, 8) };
-        let (len, size) = (rng.random_range(1..5000), rng.random_range(100..1500));
-        let mut packet = large(&frames::random(rng, protocol, len), size);
+    for_all(200, (frames::tcp_or_udp(1..5000), 100..1500u16), |(frame, size)| {
+        let mut packet = large(&frame, size);
+        let header_len = if packet.key.get(key::IP_PROTO) == ip_proto::TCP.into() { 20 } else { 8 };
         packet.set(key::PKT_MARK, 7);
         packet.set_tunnel_options(&[1, 2, 3, 0]);
         let frames = wire_frames(&packet);
@@ -81,8 +79,9 @@ fn tcp_segments_share_out_numbers_and_flags() {
 
 #[test]
 fn segmentation_sees_through_labels_but_refuses_other_protocols() {
-    repeat(20, |rng| {
-        let mut packet = large(&frames::random(rng, Protocol::Tcp, 3000), 1000);
+    let cases = (frames::of(Protocol::Tcp, 3000), frames::of(Protocol::Icmp, 3000));
+    for_all(20, cases, |(tcp, ping)| {
+        let mut packet = large(&tcp, 1000);
         let (plain, ip_type) = (wire_frames(&packet), packet.key.get(key::ETH_TYPE) as u16);
         packet.push_mpls(eth_type::MPLS, 0x1140).unwrap();
         packet.push_mpls(eth_type::MPLS, 0x2040).unwrap();
@@ -94,16 +93,14 @@ fn segmentation_sees_through_labels_but_refuses_other_protocols() {
         });
         assert!(popped.eq(plain));
 
-        let ping = large(&frames::random(rng, Protocol::Icmp, 3000), 1000);
+        let ping = large(&ping, 1000);
         assert_eq!(ping.segment(&mut Pool::default(), drop), Err(CannotSegment));
     });
 }
 
 #[test]
 fn coalescing_undoes_segmentation() {
-    repeat(50, |rng| {
-        let (len, size) = (rng.random_range(3000..20_000), rng.random_range(500..1500));
-        let frame = frames::random(rng, Protocol::Tcp, len);
+    for_all(50, (frames::of(Protocol::Tcp, 3000..20_000), 500..1500u16), |(frame, size)| {
         let frames = wire_frames(&large(&frame, size));
         let mut joined = coalesced(&frames);
         let mut packet = joined.next().unwrap();
@@ -116,17 +113,29 @@ fn coalescing_undoes_segmentation() {
 
 #[test]
 fn coalescing_never_changes_what_goes_on_the_wire() {
-    repeat(1000, |rng| {
-        let mut frames = wire_frames(&large(&frames::random(rng, Protocol::Tcp, 95), 20));
-        let (victim, other) = (rng.random_range(0..5), rng.random_range(0..5));
-        let at = rng.random_range(0..frames[victim].len());
-        match rng.random_range(0..4) {
-            0 => frames.swap(victim, other),
-            1 => frames[victim][at] ^= 1 << rng.random_range(0..8),
-            2 => frames[victim].push(0),
-            _ => {
+    #[derive(Clone, Debug)]
+    enum Damage {
+        Pad,
+        SwapWith(usize),
+        FlipBit(Index, u8),
+        Rewrite(usize, u64, u64),
+    }
+    let damage = prop_oneof![
+        Just(Damage::Pad),
+        (0..5usize).prop_map(Damage::SwapWith),
+        (any::<Index>(), 0..8u8).prop_map(|(at, bit)| Damage::FlipBit(at, bit)),
+        (key::HEADER_WORDS, any::<[u64; 2]>())
+            .prop_map(|(word, [value, mask])| Damage::Rewrite(word, value, mask)),
+    ];
+    for_all(1000, (frames::of(Protocol::Tcp, 95), 0..5usize, damage), |(frame, victim, damage)| {
+        let mut frames = wire_frames(&large(&frame, 20));
+        match damage {
+            Damage::Pad => frames[victim].push(0),
+            Damage::SwapWith(other) => frames.swap(victim, other),
+            Damage::FlipBit(at, bit) => *at.get_mut(&mut frames[victim]) ^= 1 << bit,
+            Damage::Rewrite(word, value, mask) => {
                 let mut packet = extracted(&frames[victim]);
-                packet.rewrite(rng.random_range(key::HEADER_WORDS), rng.random(), rng.random());
+                packet.rewrite(word, value, mask);
                 frames[victim] = packet.bytes().to_vec();
             }
         }
@@ -140,8 +149,8 @@ fn coalescing_never_changes_what_goes_on_the_wire() {
 
 #[test]
 fn segments_with_different_metadata_stay_apart() {
-    repeat(1, |rng| {
-        let frames = wire_frames(&large(&frames::random(rng, Protocol::Tcp, 400), 100));
+    for_all(10, frames::of(Protocol::Tcp, 400), |frame| {
+        let frames = wire_frames(&large(&frame, 100));
         let mut packets: Vec<_> = frames.iter().map(|frame| extracted(frame)).collect();
         packets[3].set(key::TUN_ID, 1);
         coalesce(&mut packets, &mut Pool::default());

@@ -1,8 +1,10 @@
-use rand::Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
 use vswitch_packet::key::{self, eth_type};
 use vswitch_packet::{Bits, Mac, Pool, TooLong, VlanLimit, neighbour};
 
-use crate::frames::{self, MACS, assert_checksums, assert_fresh, bytes, extracted, ipv6, repeat};
+use crate::frames::{self, MACS, assert_checksums, assert_fresh, bytes, extracted, ipv6};
+use crate::property::for_all;
 
 #[track_caller]
 fn check(before: &[u8], fields: &[(Bits, u128)], after: &[u8]) {
@@ -14,14 +16,13 @@ fn check(before: &[u8], fields: &[(Bits, u128)], after: &[u8]) {
 
 #[test]
 fn random_rewrites_keep_the_key_and_the_checksums_right() {
-    repeat(2000, |rng| {
-        let frame = match rng.random_ratio(1, 8) {
-            true => neighbour::solicitation(Mac(rng.random()), 1.into(), 2.into()),
-            false => frames::any(rng),
-        };
+    let solicitation =
+        any::<[u8; 6]>().prop_map(|mac| neighbour::solicitation(Mac(mac), 1.into(), 2.into()));
+    let frame = prop_oneof![7 => frames::short(), 1 => solicitation];
+    let rewrites = vec((0..key::WORDS, any::<u64>(), any::<u64>()), 1..16);
+    for_all(2000, (frame, rewrites), |(frame, rewrites)| {
         let mut packets = [extracted(&frame), frames::partial(&frame)];
-        for _ in 0..8 {
-            let (word, value, mask) = (rng.random_range(0..key::WORDS), rng.random(), rng.random());
+        for (word, value, mask) in rewrites {
             for packet in &mut packets {
                 let before = packet.key.0[word];
                 packet.rewrite(word, value, mask);

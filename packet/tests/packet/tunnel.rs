@@ -1,14 +1,13 @@
 use std::collections::HashSet;
 
-use rand::Rng;
+use proptest::prelude::*;
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{self, BadHeader, Encapsulation, Kind};
 use vswitch_packet::{Checksum, Key, Mac, Packet, Pool, TooLong, options_digest};
 
-use crate::frames::{
-    self, Protocol, UDP, assert_checksums, assert_fresh, bytes, extracted, repeat,
-};
+use crate::frames::{self, Protocol, UDP, assert_checksums, assert_fresh, bytes, extracted};
 use crate::pieces::{large, wire_frames};
+use crate::property::for_all;
 
 /// As Open vSwitch accepts them around [`UDP`].
 const GENEVE: &str = "02000000aa01 02000000bb02 0800 45000068000100004011f680c0000202c0000201
@@ -105,14 +104,13 @@ fn bad_headers_are_refused() {
 
 #[test]
 fn what_goes_in_comes_out() {
-    repeat(300, |rng| {
-        let (kind, options, oam) = match rng.random() {
+    for_all(300, (frames::short(), any::<[bool; 2]>()), |(frame, [is_geneve, is_ipv6])| {
+        let (kind, options, oam) = match is_geneve {
             true => (Kind::Geneve, bytes("ffff0101aabbccdd"), TunnelFlags::OAM),
             false => (Kind::Vxlan, Vec::new(), TunnelFlags::empty()),
         };
-        let mut tunnel = tunnel_key(rng.random(), oam | TunnelFlags::CHECKSUM);
+        let mut tunnel = tunnel_key(is_ipv6, oam | TunnelFlags::CHECKSUM);
         tunnel.set(key::TUN_OPTIONS, options_digest(&options).into());
-        let frame = frames::any(rng);
         let mut packet = frames::partial(&frame);
         packet.encapsulate(&encapsulation(kind, &tunnel, &options)).unwrap();
         assert_checksums(packet.bytes());
@@ -168,8 +166,8 @@ fn the_flow_hash_spreads_flows_and_keeps_each_together() {
 
 #[test]
 fn a_train_of_datagrams_is_joined_around_a_bad_one() {
-    repeat(10, |rng| {
-        let frames = wire_frames(&large(&frames::random(rng, Protocol::Tcp, 4500), 1000));
+    for_all(10, frames::of(Protocol::Tcp, 4500), |frame| {
+        let frames = wire_frames(&large(&frame, 1000));
         let mut datagrams: Vec<_> = frames.iter().map(|frame| in_vxlan(frame)).collect();
         datagrams[2][0] = 0;
         let (packets, bad) = unpack(&datagrams.concat(), datagrams[0].len());
@@ -181,13 +179,14 @@ fn a_train_of_datagrams_is_joined_around_a_bad_one() {
 
 #[test]
 fn an_unsegmented_inner_frame_gets_a_segment_size() {
-    repeat(10, |rng| {
-        let tcp = in_vxlan(frames::partial(&frames::random(rng, Protocol::Tcp, 30_000)).bytes());
+    let cases = (frames::of(Protocol::Tcp, 30_000), frames::of(Protocol::Udp, 3000));
+    for_all(10, cases, |(tcp, udp)| {
+        let tcp = in_vxlan(frames::partial(&tcp).bytes());
         let (packets, _) = unpack(&tcp, tcp.len());
         assert_eq!(packets[0].wire_len(), packets[0].l3_offset().unwrap() + 1280);
         wire_frames(&packets[0]).iter().for_each(|frame| assert_checksums(frame));
 
-        let udp = large(&frames::random(rng, Protocol::Udp, 3000), 1000);
+        let udp = large(&udp, 1000);
         let (packets, _) = unpack(&in_vxlan(udp.bytes()), 1000);
         assert_eq!(wire_frames(&packets[0]), wire_frames(&udp));
     });
@@ -195,17 +194,18 @@ fn an_unsegmented_inner_frame_gets_a_segment_size() {
 
 #[test]
 fn a_large_frame_is_cut_inside_the_tunnel_of_another() {
-    repeat(200, |rng| {
-        let (kind, options) = [(Kind::Vxlan, &[][..]), (Kind::Geneve, &[1, 2, 3, 1, 4, 5, 6, 7])]
-            [rng.random_range(0..2)];
+    let cases = (frames::tcp_or_udp(3000), any::<[bool; 3]>());
+    for_all(200, cases, |(frame, [is_geneve, is_ipv6, has_checksum])| {
+        let (kind, options) = match is_geneve {
+            true => (Kind::Geneve, &[1, 2, 3, 1, 4, 5, 6, 7][..]),
+            false => (Kind::Vxlan, &[][..]),
+        };
         let mut outer = Key::ZERO;
-        outer.set(if rng.random() { key::TUN_IPV4_DST } else { key::TUN_IPV6_DST }, 9);
-        let has_checksum = rng.random::<bool>();
+        outer.set(if is_ipv6 { key::TUN_IPV6_DST } else { key::TUN_IPV4_DST }, 9);
         outer.set(key::TUN_FLAGS, (u16::from(has_checksum) * TunnelFlags::CHECKSUM.bits()).into());
         let header = Encapsulation::new(kind, 7, Mac::BROADCAST, Mac::BROADCAST, &outer, options);
 
-        let protocol = if rng.random() { Protocol::Tcp } else { Protocol::Udp };
-        let mut inner = frames::partial(&frames::random(rng, protocol, 3000));
+        let mut inner = frames::partial(&frame);
         let Checksum::Partial { start, offset } = inner.offload.checksum else { unreachable!() };
         let mut large = extracted(inner.bytes());
         large.encapsulate(&header).unwrap();
