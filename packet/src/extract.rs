@@ -14,8 +14,8 @@ use crate::{Bits, Checksum, Key, Packet, VlanLimit};
 const MIN_ETH_TYPE: u16 = 0x600;
 const SNAP: [u8; 6] = [0xaa, 0xaa, 3, 0, 0, 0];
 /// Hardware and protocol types and lengths.
-pub(crate) const ARP_FOR_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
-pub(crate) const ND_SOLICITATION: u8 = 135;
+const ARP_FOR_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
+const ND_SOLICITATION: u8 = 135;
 const ND_ADVERTISEMENT: u8 = 136;
 pub(crate) const ND_TARGET_AT: usize = 8;
 const ND_OPTIONS_AT: usize = 24;

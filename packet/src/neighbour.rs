@@ -1,35 +1,73 @@
-//! The frames that ask for a neighbour's Ethernet address.
+//! The frames that ask for a neighbour's Ethernet address, or announce our own.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::extract::{ARP_FOR_IPV4, ND_SOLICITATION};
-use crate::key::{eth_type, ip_proto};
-use crate::layout::write;
-use crate::{Mac, checksum};
+use smoltcp::phy::ChecksumCapabilities;
+use smoltcp::wire::{
+    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, Icmpv6Packet, Icmpv6Repr, IpProtocol,
+    Ipv6Packet, Ipv6Repr, NdiscRepr,
+};
+
+use crate::Mac;
+use crate::key::eth_type;
 
 /// A broadcast from `mac` and `source` that asks who has `target`.
 pub fn arp_request(mac: Mac, source: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
-    const REQUEST: [u8; 2] = [0, 1];
-    let ethernet = [&Mac::BROADCAST.0[..], &mac.0, &eth_type::ARP.to_be_bytes()].concat();
-    let (source, target) = (source.octets(), target.octets());
-    [&ethernet[..], &ARP_FOR_IPV4, &REQUEST, &mac.0, &source, &[0; 6], &target].concat()
+    let arp = ArpRepr::EthernetIpv4 {
+        operation: ArpOperation::Request,
+        source_hardware_addr: EthernetAddress(mac.0),
+        source_protocol_addr: source,
+        target_hardware_addr: EthernetAddress([0; 6]),
+        target_protocol_addr: target,
+    };
+    ethernet(Mac::BROADCAST, mac, 0, eth_type::ARP, &arp_bytes(arp))
 }
 
 /// The same for IPv6, sent to the solicited-node group of `target` (RFC 4861, section 4.3).
 pub fn solicitation(mac: Mac, source: Ipv6Addr, target: Ipv6Addr) -> Vec<u8> {
-    const SOURCE_ADDRESS_OPTION: [u8; 2] = [1, 1];
-    let (source, target) = (source.octets(), target.octets());
-    let [.., a, b, c] = target;
-    let group = [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c];
+    let [.., a, b, c] = target.octets();
+    let group = Ipv6Addr::from([0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c]);
+    let lladdr = Some(EthernetAddress(mac.0).into());
+    let icmp = Icmpv6Repr::Ndisc(NdiscRepr::NeighborSolicit { target_addr: target, lladdr });
+    let ip = Ipv6Repr {
+        src_addr: source,
+        dst_addr: group,
+        next_header: IpProtocol::Icmpv6,
+        payload_len: icmp.buffer_len(),
+        hop_limit: 255,
+    };
 
-    let mut message =
-        [&[ND_SOLICITATION][..], &[0; 7], &target, &SOURCE_ADDRESS_OPTION, &mac.0].concat();
-    let pseudo_header = checksum::pseudo_header(&source, &group, ip_proto::ICMPV6, message.len());
-    let sum = pseudo_header + checksum::sum(&message);
-    write::<2>(&mut message, 2, !checksum::fold(sum));
+    let mut bytes = vec![0; ip.buffer_len() + ip.payload_len];
+    let mut packet = Ipv6Packet::new_unchecked(&mut bytes);
+    ip.emit(&mut packet);
+    let mut message = Icmpv6Packet::new_unchecked(packet.payload_mut());
+    icmp.emit(&source, &group, &mut message, &ChecksumCapabilities::default());
+    ethernet(Mac([0x33, 0x33, 0xff, a, b, c]), mac, 0, eth_type::IPV6, &bytes)
+}
 
-    let ethernet =
-        [&[0x33, 0x33, 0xff, a, b, c][..], &mac.0, &eth_type::IPV6.to_be_bytes()].concat();
-    let ip = [0x60, 0, 0, 0, 0, message.len() as u8, ip_proto::ICMPV6, 255];
-    [&ethernet[..], &ip, &source, &group, &message].concat()
+/// A RARP broadcast (RFC 903) from which other switches learn where `mac` is. It is tagged unless
+/// `vid` is 0.
+pub fn reverse_arp(mac: Mac, vid: u16) -> Vec<u8> {
+    const REVERSE_REQUEST: u16 = 3;
+    let arp = ArpRepr::EthernetIpv4 {
+        operation: REVERSE_REQUEST.into(),
+        source_hardware_addr: EthernetAddress(mac.0),
+        source_protocol_addr: Ipv4Addr::UNSPECIFIED,
+        target_hardware_addr: EthernetAddress(mac.0),
+        target_protocol_addr: Ipv4Addr::UNSPECIFIED,
+    };
+    ethernet(Mac::BROADCAST, mac, vid, eth_type::RARP, &arp_bytes(arp))
+}
+
+fn arp_bytes(arp: ArpRepr) -> Vec<u8> {
+    let mut bytes = vec![0; arp.buffer_len()];
+    arp.emit(&mut ArpPacket::new_unchecked(&mut bytes));
+    bytes
+}
+
+/// Written here because smoltcp has no VLAN tags. A `vid` of 0 means no tag.
+fn ethernet(destination: Mac, source: Mac, vid: u16, kind: u16, payload: &[u8]) -> Vec<u8> {
+    let tag = [eth_type::VLAN, vid].map(u16::to_be_bytes);
+    let tag = if vid == 0 { &[] } else { tag.as_flattened() };
+    [&destination.0[..], &source.0, tag, &kind.to_be_bytes(), payload].concat()
 }

@@ -182,3 +182,28 @@ fn neighbour_requests() {
     ];
     check(&frame, Shape::Sound, &fields);
 }
+
+#[test]
+fn a_solicitation_has_these_bytes_whatever_its_target() {
+    let (mac, source) = (Mac([2, 0, 0, 0, 0, 1]), 0x2001_0db8 << 96 | 1_u128);
+    for target in [0, source + 0x12_3455, 0xff02 << 112 | 1, u128::MAX] {
+        let frame = neighbour::solicitation(mac, source.into(), target.into());
+        frames::assert_checksums(&frame);
+        let (low, checksum) = (target & 0xff_ffff, hex::encode(&frame[56..58]));
+        let expected = format!(
+            "3333ff{low:06x} 020000000001 86dd 60000000 0020 3a ff
+            {source:032x} ff0200000000000000000001ff{low:06x}
+            8700 {checksum} 00000000 {target:032x} 0101 020000000001"
+        );
+        assert_eq!(frame, bytes(&expected));
+    }
+}
+
+#[test]
+fn a_reverse_arp_is_tagged_unless_its_vlan_is_0() {
+    let rarp = "8035 0001080006040003 020000000001 00000000 020000000001 00000000";
+    for (vid, tag) in [(0, ""), (0x123, "8100 0123")] {
+        let expected = bytes(&format!("ffffffffffff 020000000001 {tag} {rarp}"));
+        assert_eq!(neighbour::reverse_arp(Mac([2, 0, 0, 0, 0, 1]), vid), expected);
+    }
+}
