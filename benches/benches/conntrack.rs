@@ -4,18 +4,23 @@
 //! nothing but tracking and translation is timed. Times are for one packet of an
 //! established connection, and for a million new connections.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
+use dashmap::DashMap;
 use etherparse::PacketBuilder;
-use vswitch_conntrack::{Conntrack, Guess, Hint, Nat, NatRange, Request, untrack};
+use vswitch_conntrack::{Conntrack, Guess, Nat, NatRange, Request, look_alike, untrack};
 use vswitch_packet::key::{self, CtState};
 use vswitch_packet::{Checksum, Packet, Pool, Time, VlanLimit};
 
 const BATCH: usize = 32;
+/// Not 0, which is the switch itself and is exempt from the share of each port.
+const INPUT_PORT: u32 = 1;
+const TABLE_SIZES: [u32; 3] = [1, 10_000, 1_000_000];
 const FIRST_CLIENT: u32 = 0x0b00_0000;
 const SERVER: [u8; 4] = [10, 0, 0, 2];
 const CLIENT_PORT: u16 = 4000;
@@ -50,20 +55,27 @@ impl Traffic {
         mut clients: impl Iterator<Item = u32>,
         expected: CtState,
     ) {
-        let (mut hints, mut guesses) = ([Hint::default(); BATCH], [Guess::default(); BATCH]);
+        let (mut hints, mut guesses) = ([None; BATCH], [None; BATCH]);
+        let mut guess = Guess::default();
         loop {
             let mut len = 0;
             for (packet, client) in self.packets.iter_mut().zip(&mut clients) {
                 untrack(packet);
                 (self.address)(packet, client);
-                hints[len] = ct.prefetch_bucket(packet, request.zone);
                 len += 1;
             }
-            for (guess, &hint) in guesses.iter_mut().zip(&hints[..len]) {
-                *guess = ct.guess_connection(hint);
+            // As in the engine, a train of packets of one connection shares its first one's guess.
+            let mut previous: Option<&Packet> = None;
+            for (hint, packet) in hints.iter_mut().zip(&self.packets[..len]) {
+                let is_in_train = previous.replace(packet).is_some_and(|it| look_alike(it, packet));
+                *hint = (!is_in_train).then(|| ct.prefetch_bucket(packet, request.zone));
             }
-            for (packet, &guess) in self.packets[..len].iter_mut().zip(&guesses) {
-                ct.execute_guessed(packet, request, guess, Time(0)).unwrap();
+            for (guess, hint) in guesses.iter_mut().zip(&hints[..len]) {
+                *guess = hint.map(|hint| ct.guess_connection(hint));
+            }
+            for (packet, own_guess) in self.packets[..len].iter_mut().zip(&guesses) {
+                guess = own_guess.unwrap_or(guess);
+                ct.execute_from(INPUT_PORT, packet, request, guess, Time(0)).unwrap();
                 let state = CtState::from_bits_retain(packet.key.get(key::CT_STATE) as u8);
                 assert!(state.contains(expected));
             }
@@ -134,7 +146,7 @@ fn established(criterion: &mut Criterion) {
     let kinds =
         [("plain", None, from_server as fn(&mut Packet, u32)), ("dnat", dnat(), from_backend)];
     for (name, nat, from_far_end) in kinds {
-        for count in [1, 10_000, 1_000_000] {
+        for count in TABLE_SIZES {
             let (ct, mut traffic) = (Conntrack::default(), Traffic::new(from_client));
             traffic.send(&ct, &commit(nat.clone()), 0..count, CtState::NEW);
             Traffic::new(from_far_end).send(&ct, &lookup, 0..count, CtState::REPLY);
@@ -146,6 +158,45 @@ fn established(criterion: &mut Criterion) {
                 });
             });
         }
+    }
+}
+
+/// Two addresses, and a word for the protocol, zone and ports.
+type MapKey = (u128, u128, u64);
+
+/// With its key, as large as a connection in our table.
+#[derive(Default)]
+struct MapEntry {
+    expires: u32,
+    _rest: [u32; 19],
+}
+
+const _: () = assert!(size_of::<(MapKey, MapEntry)>() == 128);
+
+fn map_key(client: u32) -> MapKey {
+    let (server, port) = server_of(client);
+    ((FIRST_CLIENT + client).into(), server.into(), u64::from(CLIENT_PORT) << 16 | u64::from(port))
+}
+
+/// The least that a tracker built on `DashMap` would do for a packet: one lookup and a new expiry.
+/// It has no reply tuples, TCP state or packets, and `DashMap` offers no way to prefetch.
+fn dashmap_baseline(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("conntrack/dashmap");
+    group.throughput(Throughput::Elements(1));
+    for count in TABLE_SIZES {
+        let map: DashMap<_, _, foldhash::fast::RandomState> =
+            (0..count).map(|client| (map_key(client), MapEntry::default())).collect();
+        let mut clients = scattered(count);
+        group.bench_function(BenchmarkId::from_parameter(count), |bencher| {
+            bencher.iter_custom(|packets| {
+                let (clients, expires) = (clients.by_ref().take(packets as usize), black_box(1));
+                timed(|| {
+                    for client in clients {
+                        map.get_mut(&map_key(client)).unwrap().expires = expires;
+                    }
+                })
+            });
+        });
     }
 }
 
@@ -178,5 +229,5 @@ fn new_connections(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, established, new_connections);
+criterion_group!(benches, established, dashmap_baseline, new_connections);
 criterion_main!(benches);

@@ -71,7 +71,7 @@ impl Conntrack {
         Hint(hash)
     }
 
-    /// Reads that bucket, and starts to fetch the connection, for [`Self::execute_guessed`].
+    /// Reads that bucket, and starts to fetch the connection, for [`Self::execute_from`].
     #[inline]
     pub fn guess_connection(&self, hint: Hint) -> Guess {
         Guess(self.table.prefetch_cell(hint.0))
@@ -84,22 +84,12 @@ impl Conntrack {
         request: &Request,
         now: Time,
     ) -> Result<(), Refusal> {
-        self.execute_guessed(packet, request, Guess::default(), now)
+        self.execute_from(0, packet, request, Guess::default(), now)
     }
 
-    /// As [`Self::execute`], but without a search if the guess is right.
-    pub fn execute_guessed(
-        &self,
-        packet: &mut Packet,
-        request: &Request,
-        guess: Guess,
-        now: Time,
-    ) -> Result<(), Refusal> {
-        self.execute_from(0, packet, request, guess, now)
-    }
-
-    /// As [`Self::execute_guessed`], but a new connection counts against the share of `source`,
-    /// the input port. Source 0 is the switch itself, which may fill the table.
+    /// As [`Self::execute`], but without a search if the guess is right, and a new connection
+    /// counts against the share of `source`, the input port. Source 0 is the switch itself, which
+    /// may fill the table.
     pub fn execute_from(
         &self,
         source: u32,
