@@ -1,4 +1,4 @@
-//! Protocol versions, and the numbers that name ports, tables, groups and meters.
+//! Protocol versions, and the numbers that name ports, tables, groups, meters and experimenters.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Version {
@@ -160,3 +160,7 @@ impl PacketInReason {
         Self::WIRE.into_iter().find(|reason| reason.name().eq_ignore_ascii_case(name))
     }
 }
+
+/// Experimenter ids.
+pub const NICIRA: u32 = 0x0000_2320;
+pub const ONF: u32 = 0x4f4e_4600;

@@ -4,10 +4,6 @@ pub use bytes::BufMut;
 
 use crate::{ErrorCode, Result};
 
-/// Experimenter ids.
-pub const NICIRA: u32 = 0x0000_2320;
-pub const ONF: u32 = 0x4f4e_4600;
-
 /// A cursor over bytes from a peer, which fails with a chosen error when they run out.
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a> {

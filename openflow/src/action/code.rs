@@ -3,9 +3,10 @@
 use Code::{Nx, Of, Of10, Onf};
 
 use crate::{
-    Error, ErrorCode, Put, Reader, Result, Value, Version,
+    Error, ErrorCode, OfPort, Put, Reader, Result, Value, Version,
     error::ensure,
-    wire::{BufMut, NICIRA, ONF},
+    ids::{NICIRA, ONF},
+    wire::BufMut,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +88,8 @@ pub const NX_CHECK_PKT_LARGER: Code = Nx(49);
 pub const ONF_COPY_FIELD: Code = Onf(3200);
 
 const EXPERIMENTER: u16 = 0xffff;
+/// 24 bytes, less Nicira's header.
+const FIXED_BODY_LEN: usize = 14;
 
 impl Code {
     /// Splits the next action off a list, as its code and what follows its header.
@@ -120,6 +123,16 @@ impl Code {
             out.put_u32(experimenter);
             out.put_u16(subtype);
             body(out);
+        });
+    }
+
+    /// Writes a Nicira action that is always 24 bytes long, which leaves room for a field's header
+    /// of either length.
+    pub fn put_fixed(self, out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+        self.put(out, |out| {
+            let end = out.len() + FIXED_BODY_LEN;
+            body(out);
+            out.resize(end, 0);
         });
     }
 
@@ -173,4 +186,9 @@ pub fn take_padded<'a>(list: &mut Reader<'a>, bad_len: ErrorCode) -> Result<(u16
 /// Skips what is left of an action, which must be zeros.
 pub fn zero_tail(body: &mut Reader) -> Result<()> {
     body.zeros(body.len(), ErrorCode::NXBRC_MUST_BE_ZERO)
+}
+
+/// Reads a port in its 16-bit form.
+pub fn port16(body: &mut Reader) -> Result<OfPort> {
+    body.u16().map(OfPort::from_u16)
 }

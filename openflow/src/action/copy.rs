@@ -1,23 +1,11 @@
 //! Actions that put into a field what is known only when they run.
 
-use super::{Action, code::*, text::arrow};
+use super::{Action, code::*};
 use crate::{
     Field, Put, Reader, Result, Subfield, Version,
     text::{Parsed, Span},
     wire::BufMut,
 };
-
-/// The body of the actions that keep room for a field's header of either length.
-const ROOMY_BODY: usize = 14;
-
-/// Writes an action of 24 bytes.
-pub fn put_roomy(code: Code, out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
-    code.put(out, |out| {
-        let end = out.len() + ROOMY_BODY;
-        body(out);
-        out.resize(end, 0);
-    });
-}
 
 pub fn encode_move(src: Subfield, dst: Subfield, onf: bool, version: Version, out: &mut Vec<u8>) {
     let (code, ids) = match version {
@@ -56,12 +44,12 @@ fn move_padding(code: Code) -> (usize, usize) {
 }
 
 pub fn parse_move(text: Span) -> Parsed<Action> {
-    let (src, dst) = arrow(text, "SOURCE->DESTINATION")?;
+    let (src, dst) = text.split_arrow("SOURCE->DESTINATION")?;
     Ok(Action::Move { src: Subfield::parse(src)?, dst: Subfield::parse(dst)?, onf: false })
 }
 
 pub fn encode_stack(code: Code, bits: Subfield, out: &mut Vec<u8>) {
-    put_roomy(code, out, |out| {
+    code.put_fixed(out, |out| {
         out.put_u16(bits.offset);
         bits.encode_field(out);
         out.put_u16(bits.len);
@@ -75,7 +63,7 @@ pub fn decode_stack(body: &mut Reader) -> Result<Subfield> {
 }
 
 pub fn encode_check_larger(len: u16, dst: Subfield, out: &mut Vec<u8>) {
-    put_roomy(NX_CHECK_PKT_LARGER, out, |out| {
+    NX_CHECK_PKT_LARGER.put_fixed(out, |out| {
         out.put_u16(len);
         out.put_u16(dst.offset);
         dst.encode_field(out);

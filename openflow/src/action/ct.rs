@@ -1,17 +1,13 @@
 //! The action that tracks connections.
+//!
+//! `ct` holds other actions. The caller, which knows every action, passes in how to read and write
+//! those.
 
 use std::fmt;
 
-use super::{
-    Action, Nat,
-    code::*,
-    display,
-    pipeline::optional_table,
-    text::Parser,
-    wire::{Decoder, encode_list},
-};
+use super::{Action, Nat, code::*, pipeline::optional_table};
 use crate::{
-    ErrorCode, Put, Reader, Result, Subfield, TableId, Version,
+    ErrorCode, Put, Reader, Result, Subfield, TableId,
     error::ensure,
     text::{Names, Pair, Parsed, Span, call},
     wire::BufMut,
@@ -58,7 +54,11 @@ impl Ct {
         Ok(())
     }
 
-    pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
+    pub(super) fn encode(
+        &self,
+        out: &mut Vec<u8>,
+        encode_list: impl FnOnce(&[Action], &mut Vec<u8>),
+    ) {
         NX_CT.put(out, |out| {
             out.put_u16(u16::from(self.commit) * COMMIT + u16::from(self.force) * FORCE);
             match self.zone {
@@ -71,11 +71,14 @@ impl Ct {
             out.put_u8(self.table.unwrap_or(TableId::ALL).0);
             out.put_zeros(3);
             out.put_u16(self.alg);
-            encode_list(&self.actions, version, out);
+            encode_list(&self.actions, out);
         });
     }
 
-    pub(super) fn decode(body: &mut Reader, decoder: Decoder) -> Result<Self> {
+    pub(super) fn decode(
+        body: &mut Reader,
+        decode_list: impl FnOnce(&[u8]) -> Result<Vec<Action>>,
+    ) -> Result<Self> {
         let flags = body.u16()?;
         ensure!(flags & !(COMMIT | FORCE) == 0, OFPBAC_BAD_ARGUMENT, "unknown ct flags {flags:#x}");
         let (mut source, zone) = (body.take(4, ErrorCode::OFPBAC_BAD_LEN)?, body.u16()?);
@@ -85,7 +88,7 @@ impl Ct {
         };
         let table = optional_table(body.u8()?);
         body.skip(3)?;
-        let (alg, actions) = (body.u16()?, decoder.list(body.rest())?);
+        let (alg, actions) = (body.u16()?, decode_list(body.rest())?);
         Ok(Self {
             commit: flags & COMMIT != 0,
             force: flags & FORCE != 0,
@@ -96,7 +99,12 @@ impl Ct {
         })
     }
 
-    pub(super) fn parse(text: Span, parser: Parser) -> Parsed<Self> {
+    pub(super) fn parse(
+        text: Span,
+        names: &Names,
+        parse_action: impl Fn(Pair) -> Parsed<Action>,
+        parse_list: impl Fn(Span) -> Parsed<Vec<Action>>,
+    ) -> Parsed<Self> {
         const KEYS: [&str; 7] = ["commit", "force", "table", "zone", "alg", "nat", "exec"];
         let zone = Zone::Number(0);
         let mut ct =
@@ -106,7 +114,7 @@ impl Ct {
                 "commit" => ct.commit = pair.flag()?,
                 "force" => ct.force = pair.flag()?,
                 "table" => {
-                    let table = optional_table(parser.names.table(value)?.0);
+                    let table = optional_table(names.table(value)?.0);
                     ct.table = Some(table.ok_or_else(|| value.expected("a table below 255"))?);
                 }
                 "zone" if value.starts_with(char::is_alphabetic) => {
@@ -114,8 +122,8 @@ impl Ct {
                 }
                 "zone" => ct.zone = Zone::Number(value.number()?),
                 "alg" => ct.alg = value.choose("gateway", &GATEWAYS)?,
-                "nat" => ct.actions.push(parser.action(pair)?),
-                "exec" => ct.actions.extend(parser.list(value)?),
+                "nat" => ct.actions.push(parse_action(pair)?),
+                "exec" => ct.actions.extend(parse_list(value)?),
                 _ => return Err(key.unknown("argument", KEYS)),
             }
         }
@@ -137,7 +145,11 @@ impl Ct {
                 exec = rest;
             }
             if !exec.is_empty() {
-                list.item(format_args!("exec({})", display(exec, names)))?;
+                list.item(fmt::from_fn(|out| {
+                    call(out, "exec", |list| {
+                        exec.iter().try_for_each(|action| list.item(action.display(names)))
+                    })
+                }))?;
             }
             match GATEWAYS.iter().find(|gateway| gateway.1 == self.alg) {
                 Some((name, _)) => list.pair("alg", name),

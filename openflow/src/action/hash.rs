@@ -208,7 +208,7 @@ impl Bundle {
         let place = (code == NX_BUNDLE_LOAD).then(|| body.u16()).transpose()?;
         let dst = place.map(|place| Subfield::decode_packed(body, place)).transpose()?;
         body.zeros(if dst.is_some() { 4 } else { 10 }, ErrorCode::OFPBAC_BAD_ARGUMENT)?;
-        let members = (0..count).map(|_| output::port16(body)).collect::<Result<_>>()?;
+        let members = (0..count).map(|_| port16(body)).collect::<Result<_>>()?;
         Ok(Self { fields, basis, algorithm, dst, members })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{SetField, code::*, text::arrow};
+use super::{SetField, code::*};
 use crate::{
     ErrorCode, Field, Match, Prerequisite, Put, Reader, Result, Subfield, TableId, Value,
     error::ensure,
@@ -292,7 +292,7 @@ impl LearnSpec {
             return Ok(Self { source: field(value)?, target: LearnTarget::Output });
         }
         if key.is("load") {
-            let (src, dst) = arrow(value, "SOURCE->DESTINATION")?;
+            let (src, dst) = value.split_arrow("SOURCE->DESTINATION")?;
             let dst = Subfield::parse(dst)?;
             let source = if is_field(src) { field(src) } else { constant(src, dst) }?;
             return Ok(Self { source, target: LearnTarget::Load(dst) });

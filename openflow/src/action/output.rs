@@ -1,16 +1,12 @@
 //! Actions that send the packet to a port.
 
-use super::{Action, code::*, copy::put_roomy, wire::encode_list};
+use super::{Action, code::*};
 use crate::{
     Field, OfPort, Put, Reader, Result, Subfield, Version,
     error::ensure,
     text::{Names, Pair, Parsed, Span},
     wire::BufMut,
 };
-
-pub fn port16(body: &mut Reader) -> Result<OfPort> {
-    body.u16().map(OfPort::from_u16)
-}
 
 /// Checks that a packet can be sent to `port`.
 pub fn check_port(port: OfPort) -> Result<()> {
@@ -64,12 +60,12 @@ fn parse_truncated(text: Span, names: &Names) -> Parsed<Action> {
 
 pub fn encode_by_field(src: Subfield, max_len: u16, out: &mut Vec<u8>) {
     if src.has_short_header() {
-        return put_roomy(NX_OUTPUT_REG, out, |out| {
+        return NX_OUTPUT_REG.put_fixed(out, |out| {
             src.encode_packed(out);
             out.put_u16(max_len);
         });
     }
-    put_roomy(NX_OUTPUT_REG2, out, |out| {
+    NX_OUTPUT_REG2.put_fixed(out, |out| {
         out.put_u16(src.packed());
         out.put_u16(max_len);
         src.encode_field(out);
@@ -86,12 +82,8 @@ pub fn decode_by_field(code: Code, body: &mut Reader) -> Result<Action> {
     zero_tail(body).map(|()| action)
 }
 
-pub fn encode_enqueue(port: OfPort, queue: u32, version: Version, out: &mut Vec<u8>) {
-    if version > Version::V10 {
-        let output = Action::Output { port, max_len: u16::MAX };
-        let steps = [Action::SetQueue(queue), output, Action::PopQueue];
-        return encode_list(&steps, version, out);
-    }
+/// Only OpenFlow 1.0 has this action.
+pub fn encode_enqueue(port: OfPort, queue: u32, out: &mut Vec<u8>) {
     OF10_ENQUEUE.put(out, |out| {
         out.put_u16(port.to_u16());
         out.put_zeros(6);

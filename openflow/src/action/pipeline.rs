@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Action, code::*, output::port16};
+use super::{Action, code::*};
 use crate::{
     OfPort, Reader, Result, TableId,
     error::ensure,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{code::*, output::port16};
+use super::code::*;
 use crate::{
     ErrorCode, OfPort, Reader, Result,
     text::{Names, Pair, Parsed, Span, call},

@@ -7,7 +7,6 @@ use vswitch_packet::key::VLAN_PRESENT;
 use super::{
     Action,
     code::{Code::*, *},
-    text::arrow,
 };
 use crate::{
     Error, ErrorCode, Field, Reader, Result, Subfield, Value, Version,
@@ -48,12 +47,8 @@ impl SetField {
 
     /// `load` of the low bits of `bits`.
     pub fn load(dst: Subfield, bits: &Value) -> Self {
-        let [value, mask] = [bits, &Value::ones(dst.field.bytes())].map(|bits| {
-            let mut placed = Value::zeros(dst.field.bytes());
-            placed.insert(dst.offset.into(), dst.len.into(), bits);
-            placed
-        });
-        Self { field: dst.field, value, mask, spelling: Spelling::Load }
+        let Entry { field, value, mask } = Entry::partial(dst, bits);
+        Self { field, value, mask, spelling: Spelling::Load }
     }
 
     /// The field up to the highest bit that is written. An unmasked `tun_metadata` has the length
@@ -237,7 +232,7 @@ impl SetField {
     }
 
     pub(super) fn parse(text: Span, names: &Names) -> Parsed<Self> {
-        let (value, name) = arrow(text, "VALUE->FIELD")?;
+        let (value, name) = text.split_arrow("VALUE->FIELD")?;
         let dst = Subfield::parse(name)?;
         if dst != dst.field.whole() {
             return Err(name.error("set_field takes a whole field; give a mask, or use load"));
@@ -246,7 +241,7 @@ impl SetField {
     }
 
     pub(super) fn parse_load(text: Span) -> Parsed<Self> {
-        let (value, dst) = arrow(text, "VALUE->FIELD[FIRST..LAST]")?;
+        let (value, dst) = text.split_arrow("VALUE->FIELD[FIRST..LAST]")?;
         let dst = Subfield::parse(dst)?;
         Ok(Self::load(dst, &Value::parse(value, dst.len.into())?))
     }

@@ -28,8 +28,8 @@ pub fn display(actions: &[Action], names: &Names) -> impl Display {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Parser<'a> {
-    pub names: &'a Names,
+struct Parser<'a> {
+    names: &'a Names,
     depth: usize,
 }
 
@@ -67,7 +67,7 @@ const RULES: &[(&str, Rule)] = &[
     ("conjunction", |text, _| pipeline::parse_conjunction(text)),
     ("check_pkt_larger", |text, _| copy::parse_check_larger(text)),
     ("note", |text, _| Ok(Action::Note(text.dotted_bytes()?.into()))),
-    ("ct", |text, parser| Ok(Action::Ct(Ct::parse(text, parser)?.into()))),
+    ("ct", |text, parser| parser.ct(text)),
     ("nat", |text, _| Ok(Action::Nat(Nat::parse(text)?.into()))),
     ("ct_clear", |text, _| bare(text, Action::CtClear)),
     ("learn", |text, parser| Ok(Action::Learn(Learn::parse(text, parser.names)?.into()))),
@@ -88,7 +88,7 @@ fn bare(value: Span, action: Action) -> Parsed<Action> {
 
 impl Parser<'_> {
     /// Reads actions one level further in.
-    pub fn list(self, text: Span) -> Parsed<Vec<Action>> {
+    fn list(self, text: Span) -> Parsed<Vec<Action>> {
         if self.depth >= MAX_DEPTH {
             return Err(text.error(format!("actions nest over {MAX_DEPTH} deep")));
         }
@@ -112,7 +112,12 @@ impl Parser<'_> {
         }
     }
 
-    pub fn action(self, Pair { key, value }: Pair) -> Parsed<Action> {
+    fn ct(self, text: Span) -> Parsed<Action> {
+        let ct = Ct::parse(text, self.names, |pair| self.action(pair), |list| self.list(list))?;
+        Ok(Action::Ct(ct.into()))
+    }
+
+    fn action(self, Pair { key, value }: Pair) -> Parsed<Action> {
         let action = if let Some((_, rule)) = RULES.iter().find(|(name, _)| key.is(name)) {
             rule(value, self)?
         } else if let Some(set) = SetField::parse_dedicated(key, value, self.names) {
@@ -209,9 +214,4 @@ impl Action {
             Self::GotoTable(table) => write!(out, "goto_table:{}", names.show_table(*table)),
         }
     }
-}
-
-/// Splits `source->destination`.
-pub(super) fn arrow<'a>(text: Span<'a>, form: &str) -> Parsed<(Span<'a>, Span<'a>)> {
-    text.split_once("->").ok_or_else(|| text.expected(form))
 }

@@ -30,7 +30,13 @@ pub(super) fn encode(action: &Action, version: Version, out: &mut Vec<u8>) {
             out.put_u16(port.to_u16());
             out.put_u32(*max_len);
         }),
-        &Action::Enqueue { port, queue } => output::encode_enqueue(port, queue, version, out),
+        &Action::Enqueue { port, queue } if version == Version::V10 => {
+            output::encode_enqueue(port, queue, out)
+        }
+        &Action::Enqueue { port, queue } => {
+            let output = Action::Output { port, max_len: u16::MAX };
+            encode_list(&[Action::SetQueue(queue), output, Action::PopQueue], version, out);
+        }
         Action::SetQueue(queue) => {
             by_version(NX_SET_QUEUE, SET_QUEUE).put_value(out, &queue.to_be_bytes())
         }
@@ -84,7 +90,7 @@ pub(super) fn encode(action: &Action, version: Version, out: &mut Vec<u8>) {
         &Action::CheckPktLarger { len, dst } => copy::encode_check_larger(len, dst, out),
         Action::Note(note) => NX_NOTE.put(out, |out| out.put_slice(note)),
 
-        Action::Ct(ct) => ct.encode(version, out),
+        Action::Ct(ct) => ct.encode(out, |nested, out| encode_list(nested, version, out)),
         Action::Nat(nat) => nat.encode(out),
         Action::CtClear => NX_CT_CLEAR.put_value(out, &[]),
         Action::Learn(learn) => learn.encode(out),
@@ -140,11 +146,11 @@ impl Decoder {
     fn action(self, code: Code, body: &mut Reader) -> Result<Action> {
         let push = matches!(code, Code::Of10(_));
         Ok(match code {
-            OF10_OUTPUT => Action::Output { port: output::port16(body)?, max_len: body.u16()? },
+            OF10_OUTPUT => Action::Output { port: port16(body)?, max_len: body.u16()? },
             OUTPUT => output::decode(body)?,
             NX_OUTPUT_REG | NX_OUTPUT_REG2 => output::decode_by_field(code, body)?,
             NX_OUTPUT_TRUNC => {
-                Action::OutputTruncated { port: output::port16(body)?, max_len: body.u32()? }
+                Action::OutputTruncated { port: port16(body)?, max_len: body.u32()? }
             }
             OF10_ENQUEUE => output::decode_enqueue(body)?,
             NX_SET_QUEUE | SET_QUEUE => Action::SetQueue(code.u32(body)?),
@@ -191,7 +197,7 @@ impl Decoder {
             NX_CHECK_PKT_LARGER => copy::decode_check_larger(body)?,
             NX_NOTE => Action::Note(body.rest().into()),
 
-            NX_CT => Action::Ct(Ct::decode(body, self)?.into()),
+            NX_CT => Action::Ct(Ct::decode(body, |nested| self.list(nested))?.into()),
             NX_NAT => Action::Nat(Nat::decode(body)?.into()),
             NX_CT_CLEAR => Action::CtClear,
             NX_LEARN | NX_LEARN2 => Action::Learn(Learn::decode(code, body)?.into()),

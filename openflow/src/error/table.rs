@@ -3,7 +3,7 @@
 use super::WireCode;
 use crate::{
     Version,
-    wire::{NICIRA, ONF},
+    ids::{NICIRA, ONF},
 };
 
 const fn of(kind: u16, code: u16) -> Option<WireCode> {

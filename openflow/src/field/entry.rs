@@ -1,6 +1,6 @@
 //! A field with a value and a mask, and its form on the wire.
 
-use super::{Field, Header};
+use super::{Field, Header, Subfield};
 use crate::{OfPort, Reader, Result, Value, Version, error::ensure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,16 @@ impl Entry {
 
     pub(crate) fn number(field: Field, value: u128) -> Self {
         Self::exact(field, Value::from_u128(value, field.bytes()))
+    }
+
+    /// The low bits of `bits` in the place of `part`, with a mask that covers only `part`.
+    pub(crate) fn partial(part: Subfield, bits: &Value) -> Self {
+        let [value, mask] = [bits, &Value::ones(part.field.bytes())].map(|bits| {
+            let mut placed = Value::zeros(part.field.bytes());
+            placed.insert(part.offset.into(), part.len.into(), bits);
+            placed
+        });
+        Self { field: part.field, value, mask }
     }
 
     pub fn is_exact(&self) -> bool {

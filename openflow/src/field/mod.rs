@@ -1,7 +1,9 @@
 //! Fields: what is known of each, and their forms on the wire and in text.
 
 mod entry;
+mod header;
 mod id;
+mod name;
 mod prerequisite;
 mod subfield;
 mod table;
@@ -10,12 +12,14 @@ mod text;
 use std::fmt;
 
 pub use entry::Entry;
-pub(crate) use id::Header;
+pub(crate) use header::Header;
 pub use id::{Class, Id};
 pub use prerequisite::Prerequisite;
 pub use subfield::Subfield;
 pub use table::Field;
 use vswitch_packet::Bits;
+
+use crate::Version;
 
 /// A row of the table of fields.
 #[derive(Debug)]
@@ -81,6 +85,28 @@ impl Field {
 
     pub fn is_writable(self) -> bool {
         self.info().access == Access::Rw
+    }
+
+    /// Whether this is a Geneve option, whose length varies.
+    pub const fn is_option(self) -> bool {
+        matches!(self, Self::TunMetadata(_))
+    }
+
+    /// From oldest to newest. Only OpenFlow 1.0's two VLAN fields have none.
+    pub fn ids(self) -> impl DoubleEndedIterator<Item = Id> {
+        let index = self.index().unwrap_or(0);
+        self.info().ids.iter().map(move |id| Id { number: id.number + index, ..*id })
+    }
+
+    /// The id that `version` prefers; in OpenFlow 1.0 that is the NXM one, if there is one.
+    pub fn id(self, version: Version) -> Id {
+        let field = match self {
+            Self::DlVlan => Self::VlanVid,
+            Self::DlVlanPcp => Self::VlanPcp,
+            field => field,
+        };
+        let preferred = field.ids().rfind(|id| id.since <= version);
+        preferred.or_else(|| field.ids().next()).expect("every other field has an id")
     }
 
     /// The part of [`Self::bits`] that belongs to the field: all, but for `nw_tos`'s ECN bits.

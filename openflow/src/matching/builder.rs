@@ -5,7 +5,6 @@ use vswitch_packet::key::{self, eth_type::*, ip_proto::*};
 use super::Match;
 use crate::{
     Field, Prerequisite, Subfield, Value,
-    action::SetField,
     field::Entry,
     text::{Names, Pair, Parsed, Span},
 };
@@ -63,10 +62,8 @@ impl<'a> MatchBuilder<'a> {
             self.insert(field.parse_value(value, self.names)?, key)?;
         } else if key.contains('[') {
             let bits = Subfield::parse(key)?;
-            let SetField { field, value, mask, .. } =
-                SetField::load(bits, &Value::parse(value, bits.len.into())?);
-            let entry = Entry { field, value, mask };
-            if bits != field.whole() {
+            let entry = Entry::partial(bits, &Value::parse(value, bits.len.into())?);
+            if bits != bits.field.whole() {
                 key.blame(entry.check_mask())?;
             }
             self.insert(entry, key)?;

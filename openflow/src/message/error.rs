@@ -7,6 +7,39 @@ use super::header::{Direction, Kind, MAX_LEN, Xid};
 use crate::wire::BufMut;
 use crate::{ErrorCode, Reader, Result, Version, WireCode};
 
+const EXPERIMENTER: u16 = 0xffff;
+/// OpenFlow 1.0 has no experimenter errors, so Nicira took this type for them.
+const NICIRA_VENDOR: u16 = 0xb0c2;
+
+impl WireCode {
+    /// Writes an error message's body, up to the quoted request.
+    pub fn encode(self, version: Version, out: &mut Vec<u8>) {
+        if self.experimenter != 0 && version > Version::V10 {
+            out.put_u16(EXPERIMENTER);
+            out.put_u16(self.kind);
+            return out.put_u32(self.experimenter);
+        }
+        if self.experimenter != 0 {
+            out.put_u16(NICIRA_VENDOR);
+            out.put_u16(0);
+            out.put_u32(self.experimenter);
+        }
+        out.put_u16(self.kind);
+        out.put_u16(self.code);
+    }
+
+    /// The inverse of [`Self::encode`].
+    pub fn decode(body: &mut Reader) -> Result<Self> {
+        Ok(match (body.u16()?, body.u16()?) {
+            (EXPERIMENTER, kind) => Self { experimenter: body.u32()?, kind, code: 0 },
+            (NICIRA_VENDOR, 0) => {
+                Self { experimenter: body.u32()?, kind: body.u16()?, code: body.u16()? }
+            }
+            (kind, code) => Self { experimenter: 0, kind, code },
+        })
+    }
+}
+
 /// An error that the peer reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ErrorMessage {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitflags::bitflags;
 
 use super::wire::{ALL_WILDCARDS, Get, NO_BUFFER, PutMessage, aligned, refuse_buffer};
-use super::{Codec, FlowEncoding, matching};
+use super::{Codec, CookieFilter, FlowEncoding, matching};
 use crate::error::ensure;
 use crate::wire::{BufMut, Put};
 use crate::{
@@ -41,19 +41,6 @@ bitflags! {
         const RESET_COUNTS = 1 << 2;
         const NO_PACKET_COUNTS = 1 << 3;
         const NO_BYTE_COUNTS = 1 << 4;
-    }
-}
-
-/// Selects flows by cookie. The default selects all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CookieFilter {
-    pub value: u64,
-    pub mask: u64,
-}
-
-impl CookieFilter {
-    pub fn accepts(self, cookie: u64) -> bool {
-        (cookie ^ self.value) & self.mask == 0
     }
 }
 

@@ -6,15 +6,9 @@ use std::time::Duration;
 
 use super::oxs::Oxs;
 use super::wire::{Get, PutMessage};
-use super::{CookieFilter, FlowFlags, matching};
+use super::{CookieFilter, Counts, FlowFlags, matching};
 use crate::wire::{BufMut, Put};
 use crate::{Action, ErrorCode, Match, Reader, Result, TableId, Version, action};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub packets: u64,
-    pub bytes: u64,
-}
 
 /// One flow in a dump. A switch lends its match, so that a dump copies nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

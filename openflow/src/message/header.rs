@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use crate::Version::{V10, V13, V14, V15};
 use crate::error::ensure;
-use crate::wire::{BufMut, NICIRA, ONF, Put};
+use crate::ids::{NICIRA, ONF};
+use crate::wire::{BufMut, Put};
 use crate::{Error, ErrorCode, Reader, Result, Version};
 
 /// The length of the longest message.

@@ -1,8 +1,20 @@
-//! Matches as messages embed them.
+//! Matches as messages embed them, and the cookie filter that NXM carries among a match's entries.
 
-use super::CookieFilter;
 use crate::wire::Put;
 use crate::{ErrorCode, Match, Reader, Result, Version};
+
+/// Selects flows by cookie. The default selects all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CookieFilter {
+    pub value: u64,
+    pub mask: u64,
+}
+
+impl CookieFilter {
+    pub fn accepts(self, cookie: u64) -> bool {
+        (cookie ^ self.value) & self.mask == 0
+    }
+}
 
 pub(super) fn get_standard(body: &mut Reader, version: Version) -> Result<Match> {
     if version == Version::V10 { Match::decode_of10(body) } else { Match::decode_oxm(body) }

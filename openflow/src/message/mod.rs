@@ -10,6 +10,7 @@ mod bundle;
 mod client;
 mod codec;
 mod conntrack;
+mod counts;
 mod error;
 mod flow;
 mod flow_removed;
@@ -39,14 +40,16 @@ pub use async_config::{AsyncConfig, AsyncUpdate};
 pub use bundle::{BundleAdd, BundleCommand, BundleControl, BundleFlags, Change};
 pub use codec::{Codec, Dialect, FlowEncoding, PacketInFormat};
 pub use conntrack::{CtFlush, CtTupleFilter};
+pub use counts::Counts;
 pub use error::ErrorMessage;
-pub use flow::{CookieFilter, FlowCommand, FlowFilter, FlowFlags, FlowMod};
+pub use flow::{FlowCommand, FlowFilter, FlowFlags, FlowMod};
 pub use flow_removed::{FlowRemoved, RemovalReason};
-pub use flow_stats::{Aggregate, Counts, FlowStats};
+pub use flow_stats::{Aggregate, FlowStats};
 pub use group::{Bucket, BucketPosition, Group, GroupMod, GroupType, Selection, has_bucket_ids};
 pub use group_stats::GroupStats;
 pub use header::{MAX_LEN, Xid, frame};
 pub use hello::{Versions, encode_hello, encode_hello_failure, negotiate};
+pub use matching::CookieFilter;
 pub use meter::{Band, Meter, MeterFeatures, MeterFlags, MeterMod, MeterStats};
 pub use packet::{PacketIn, PacketOut};
 pub use port::{Link, LinkModes, PortChange, PortConfig, PortDesc, PortMod, PortState, PortStatus};
@@ -54,11 +57,14 @@ pub use port_stats::{EthernetErrors, PortStats, Traffic};
 pub use role::{Role, RoleRequest, RoleStatus};
 pub use server::ReplyTo;
 pub use switch::{Capabilities, Description, Features, FragmentHandling, SwitchConfig};
-pub use table::{TABLE_COUNT, TableConfig, TableDesc, TableMod, TableStats, Vacancy};
+pub use table::{TableConfig, TableDesc, TableMod, TableStats, Vacancy};
 pub use table_features::{TableFeatures, TableFeaturesRequest};
 pub use tlv::{TLV_FIELDS, TlvMapping, TlvMod};
 
 use crate::{GroupId, MeterId, OfPort};
+
+/// How many tables a controller can use.
+pub const TABLE_COUNT: u8 = 254;
 
 /// What a controller sends. Where a request names an `Option`, `None` means all.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,13 +1,10 @@
 //! Flow tables: their counters and configuration.
 
-use super::TableFeatures;
 use super::wire::{ALL_WILDCARDS, Get, PutMessage, aligned, for_each_property};
+use super::{TABLE_COUNT, TableFeatures};
 use crate::error::ensure;
 use crate::wire::{BufMut, Put};
 use crate::{ErrorCode, Reader, Result, TableId, Version};
-
-/// How many tables a controller can use.
-pub const TABLE_COUNT: u8 = 254;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableStats {

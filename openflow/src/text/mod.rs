@@ -59,6 +59,11 @@ impl<'a> Span<'a> {
         Some((self.slice(..at), self.slice(at + separator.len()..)))
     }
 
+    /// Splits `source->destination`. An error says that `form` was expected.
+    pub(crate) fn split_arrow(self, form: &str) -> Parsed<(Self, Self)> {
+        self.split_once("->").ok_or_else(|| self.expected(form))
+    }
+
     /// What comes before `separator`, and what comes after if it is there.
     pub fn split_optional(self, separator: &str) -> (Self, Option<Self>) {
         self.split_once(separator).map_or((self, None), |(head, tail)| (head, Some(tail)))
