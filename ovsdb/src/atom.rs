@@ -1,16 +1,37 @@
-//! Single values.
+//! Single values, and their types.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
-use crate::schema::{AtomicType, is_identifier};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AtomicType {
+    Integer,
+    Real,
+    Boolean,
+    String,
+    Uuid,
+}
+
+impl AtomicType {
+    pub(crate) fn is_number(self) -> bool {
+        matches!(self, Self::Integer | Self::Real)
+    }
+}
+
+impl fmt::Display for AtomicType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Atom {
@@ -85,6 +106,12 @@ impl Atom {
 /// OVS's JSON parser gives up at `\u0000`, so one stored NUL would lock out every stock tool.
 pub(crate) fn check_text(text: &str) -> Result<&str> {
     if text.contains('\0') { Err(Error::syntax("a string may not contain NUL")) } else { Ok(text) }
+}
+
+/// Whether `text` is what RFC 7047 calls an `<id>`.
+pub(crate) fn is_identifier(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// JSON has one kind of number, so `1e3` and `2.0` are integers too.

@@ -5,12 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 use uuid::Uuid;
 
-use crate::atom::{Atom, Names};
-use crate::error::{Error, Result};
-use crate::schema::ColumnType;
+use crate::atom::Atom;
 
 /// A key, and in a map its value.
 pub(crate) type Entry = (Atom, Option<Atom>);
@@ -34,7 +31,7 @@ impl Datum {
         Self::collect(pairs.into_iter().map(|(key, value)| (key.into(), Some(value.into()))), true)
     }
 
-    fn collect(entries: impl Iterator<Item = Entry>, is_map: bool) -> Self {
+    pub(crate) fn collect(entries: impl Iterator<Item = Entry>, is_map: bool) -> Self {
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.dedup_by(|a, b| a.0 == b.0);
@@ -94,37 +91,6 @@ impl Datum {
         &self.entries
     }
 
-    pub(crate) fn default_of(kind: &ColumnType) -> Self {
-        let value = kind.value.as_ref().map(|value| Atom::default_of(value.kind));
-        let entry = (kind.min > 0).then(|| (Atom::default_of(kind.key.kind), value));
-        Self::collect(entry.into_iter(), kind.value.is_some())
-    }
-
-    /// Reads a value of type `kind` and checks the type's constraints.
-    pub(crate) fn parse(
-        kind: &ColumnType,
-        json: &Value,
-        mut names: Option<&mut Names>,
-    ) -> Result<Self> {
-        let is_map = kind.value.is_some();
-        let elements = match json.as_array().map(Vec::as_slice) {
-            Some([tag, Value::Array(elements)]) if tag == if is_map { "map" } else { "set" } => {
-                elements
-            }
-            _ if is_map => return Err(Error::expected("[\"map\", [...]]", json)),
-            _ => std::slice::from_ref(json),
-        };
-        kind.check_len(elements.len()).map_err(Error::syntax)?;
-        let entries = elements.iter().map(|json| parse_entry(kind, json, names.as_deref_mut()));
-        let datum = Self::collect(entries.collect::<Result<Vec<_>>>()?.into_iter(), is_map);
-        if datum.len() < elements.len() {
-            let fault =
-                if is_map { "map contains duplicate key" } else { "set contains duplicate" };
-            return Err(Error::new("ovsdb error", fault));
-        }
-        Ok(datum)
-    }
-
     /// Whether this holds `entry`'s key, and its value if it has one.
     pub(crate) fn contains(&self, (key, value): &Entry) -> bool {
         let found = self.entries.binary_search_by(|entry| entry.0.cmp(key));
@@ -165,25 +131,10 @@ impl Datum {
         aligned.filter(|(a, b)| a != b)
     }
 
-    /// The difference as `update2` and the file give it. The operation is its own inverse:
-    /// `old.diff(old.diff(new))` is `new`, so it also applies a difference.
-    pub(crate) fn diff(&self, other: &Self, kind: &ColumnType) -> Self {
-        if kind.max == 1 {
-            return other.clone();
-        }
+    /// The entries that only one of the two has. Where both have the key, that of `other`.
+    pub(crate) fn changed_entries(&self, other: &Self) -> Self {
         let entries = self.differences(other).filter_map(|(old, new)| new.or(old)).cloned();
         Self { entries: entries.collect(), is_map: self.is_map }
-    }
-}
-
-fn parse_entry(kind: &ColumnType, json: &Value, mut names: Option<&mut Names>) -> Result<Entry> {
-    match (&kind.value, json.as_array().map(Vec::as_slice)) {
-        (None, _) => Ok((kind.key.parse_atom(json, names)?, None)),
-        (Some(value_kind), Some([key, value])) => {
-            let key = kind.key.parse_atom(key, names.as_deref_mut())?;
-            Ok((key, Some(value_kind.parse_atom(value, names)?)))
-        }
-        (Some(_), _) => Err(Error::expected("[key, value]", json)),
     }
 }
 

@@ -76,7 +76,7 @@ impl Row {
     pub(crate) fn diff_json(&self, old: &Self, columns: impl IntoIterator<Item = usize>) -> Value {
         let diff = |at: usize| {
             let column = &self.table.columns[at];
-            (&column.name, json!(old.at(at).diff(self.at(at), &column.kind)))
+            (&column.name, json!(column.kind.diff(old.at(at), self.at(at))))
         };
         columns.into_iter().map(diff).collect()
     }

@@ -10,7 +10,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use vswitch_ovsdb::Database;
 
-use super::outline::{Entry, Section, Writes, outline};
+use super::outline::{Entry, Section, outline};
+use super::plan::Writes;
 use crate::DATABASE;
 
 /// Keys without which a port still carries the same traffic. It keeps the others or is left out.

@@ -15,8 +15,9 @@ use std::path::{Path, PathBuf};
 
 pub use difference::{Difference, Preview};
 pub use export::Export;
-use outline::{Writes, outline};
+use outline::outline;
 pub use plan::Plan;
+use plan::Writes;
 use rows::Wanted;
 use vswitch_ovsdb::Database;
 

@@ -1,22 +1,19 @@
 //! The database in the file's terms: as it is, or as a plan would leave it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::Value;
 use vswitch_ovsdb::{Database, Datum, Row, Uuid};
 
 use super::keys::{self, Key};
-use super::plan::{child_columns, name_column};
+use super::plan::{Writes, child_columns, name_column};
 use crate::DATABASE;
 use crate::state::NOT_SETTINGS;
 
 const MIRRORED_PORTS: [&str; 3] = ["select_src_port", "select_dst_port", "output_port"];
 /// Columns that the switch and its clients fill in as they work.
 const REPORTS: [&str; 2] = ["next_cfg", "ofport"];
-
-/// The columns that a plan writes, by row.
-pub(super) type Writes = HashMap<Uuid, BTreeMap<String, Datum>>;
 
 /// One table of the file, such as `[bridge.br0.port.eth1]`.
 #[derive(Clone, Debug)]

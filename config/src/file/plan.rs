@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
 
-use super::outline::Writes;
 use super::rows::Wanted;
 use super::{Fault, keys};
 use crate::DATABASE;
@@ -25,6 +24,9 @@ pub struct Plan {
     /// Where the result will differ from the file, for the user to read.
     pub warnings: Vec<String>,
 }
+
+/// The columns that a plan writes, by row.
+pub(super) type Writes = HashMap<Uuid, BTreeMap<String, Datum>>;
 
 /// A plan, and the rows as it would leave them.
 pub(super) struct Outcome {

@@ -71,7 +71,7 @@ impl Clause {
         }
         let (column, function, operand) = super::parse_triple(table, json, "function")?;
         let operand = Function::operand_type(function, &table.columns[column].kind)
-            .and_then(|kind| Datum::parse(&kind, operand, names))
+            .and_then(|kind| kind.parse_datum(operand, names))
             .map_err(|error| table.blame(column, error))?;
         Ok(Self::Test { column, function, operand })
     }

@@ -15,12 +15,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::atom::{Atom, Names, check_text, parse_bare_uuid};
+use crate::atom::{Atom, Names, check_text, is_identifier, parse_bare_uuid};
 use crate::database::RowId;
 use crate::edit::Edit;
 use crate::error::{Error, Result};
 use crate::row::Row;
-use crate::schema::{Table, UUID, VERSION, is_identifier};
+use crate::schema::{Table, UUID, VERSION};
 
 type Object = Map<String, Value>;
 

@@ -101,7 +101,7 @@ impl Mutation {
         // To OVS, pairs to delete that are bad in any way are a malformed set of keys.
         let deletes_pairs = mutator == Mutator::Delete && operand[0] == "map";
         let operand = Mutator::operand_type(mutator, &table.columns[column].kind, operand)
-            .and_then(|kind| Datum::parse(&kind, operand, Some(names)))
+            .and_then(|kind| kind.parse_datum(operand, Some(names)))
             .map_err(|error| if deletes_pairs { Error::syntax(error.details) } else { error })
             .map_err(|error| table.blame(column, error))?;
         Ok(Self { column, mutator, operand })

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-pub use types::{
-    AtomicType, BaseType, ColumnType, Reference, UNLIMITED, map, optional, scalar, set,
-};
+pub use types::{BaseType, ColumnType, Reference, UNLIMITED, map, optional, scalar, set};
 
-use crate::atom::Names;
+pub use crate::atom::AtomicType;
+use crate::atom::{Names, is_identifier};
 use crate::datum::Datum;
 use crate::error::{Error, Result};
 
@@ -32,7 +31,7 @@ pub struct Column {
 
 impl Column {
     pub fn new(name: &str, kind: ColumnType) -> Self {
-        let default = Datum::default_of(&kind);
+        let default = kind.default_datum();
         Self { name: name.to_owned(), kind, mutable: true, ephemeral: false, default }
     }
 
@@ -147,7 +146,7 @@ impl Table {
     ) -> Result<Vec<(usize, Datum)>> {
         let parse = |(name, json): (&String, &Value)| {
             let at = self.resolve(name)?;
-            let datum = Datum::parse(&self.columns[at].kind, json, names.as_deref_mut());
+            let datum = self.columns[at].kind.parse_datum(json, names.as_deref_mut());
             Ok((at, datum.map_err(|error| self.blame(at, error))?))
         };
         row.iter().map(parse).collect()
@@ -294,12 +293,6 @@ fn arrange(mut tables: Vec<Table>) -> Vec<Arc<Table>> {
     tables.sort_by(|a, b| a.name.cmp(&b.name));
     let has_root = tables.iter().any(|table| table.is_root);
     tables.into_iter().map(|table| Arc::new(if has_root { table } else { table.root() })).collect()
-}
-
-/// Whether `text` is an `<id>`.
-pub(crate) fn is_identifier(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 fn check_name(name: &str) -> Result<()> {

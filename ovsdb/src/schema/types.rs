@@ -1,38 +1,14 @@
 //! The types of columns and their constraints (RFC 7047, section 3.2).
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::atom::{Atom, Names};
-use crate::datum::Datum;
+use crate::atom::{Atom, AtomicType, Names};
+use crate::datum::{Datum, Entry};
 use crate::error::{Error, Result};
 
 /// The `max` of a set or map of any size.
 pub const UNLIMITED: usize = usize::MAX;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AtomicType {
-    Integer,
-    Real,
-    Boolean,
-    String,
-    Uuid,
-}
-
-impl AtomicType {
-    pub(crate) fn is_number(self) -> bool {
-        matches!(self, Self::Integer | Self::Real)
-    }
-}
-
-impl fmt::Display for AtomicType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// The type of a key or a value.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +52,7 @@ impl BaseType {
         let [min, max] = members.map(|name| json.get(name).map(|it| Atom::parse(kind, it, None)));
         (base.min, base.max) = (min.transpose()?, max.transpose()?);
         if let Some(choices) = json.get("enum") {
-            base.choices = Some(Datum::parse(&set(Self::new(base.kind)), choices, None)?);
+            base.choices = Some(set(Self::new(base.kind)).parse_datum(choices, None)?);
         }
         base.reference = json["refTable"]
             .as_str()
@@ -203,6 +179,50 @@ impl ColumnType {
             json["max"] = if self.max == UNLIMITED { json!("unlimited") } else { json!(self.max) };
         }
         json
+    }
+
+    pub(crate) fn default_datum(&self) -> Datum {
+        let value = self.value.as_ref().map(|value| Atom::default_of(value.kind));
+        let entry = (self.min > 0).then(|| (Atom::default_of(self.key.kind), value));
+        Datum::collect(entry.into_iter(), self.value.is_some())
+    }
+
+    /// Reads a value of this type and checks the type's constraints.
+    pub(crate) fn parse_datum(&self, json: &Value, mut names: Option<&mut Names>) -> Result<Datum> {
+        let is_map = self.value.is_some();
+        let elements = match json.as_array().map(Vec::as_slice) {
+            Some([tag, Value::Array(elements)]) if tag == if is_map { "map" } else { "set" } => {
+                elements
+            }
+            _ if is_map => return Err(Error::expected("[\"map\", [...]]", json)),
+            _ => std::slice::from_ref(json),
+        };
+        self.check_len(elements.len()).map_err(Error::syntax)?;
+        let entries = elements.iter().map(|json| self.parse_entry(json, names.as_deref_mut()));
+        let datum = Datum::collect(entries.collect::<Result<Vec<_>>>()?.into_iter(), is_map);
+        if datum.len() < elements.len() {
+            let fault =
+                if is_map { "map contains duplicate key" } else { "set contains duplicate" };
+            return Err(Error::new("ovsdb error", fault));
+        }
+        Ok(datum)
+    }
+
+    fn parse_entry(&self, json: &Value, mut names: Option<&mut Names>) -> Result<Entry> {
+        match (&self.value, json.as_array().map(Vec::as_slice)) {
+            (None, _) => Ok((self.key.parse_atom(json, names)?, None)),
+            (Some(value_kind), Some([key, value])) => {
+                let key = self.key.parse_atom(key, names.as_deref_mut())?;
+                Ok((key, Some(value_kind.parse_atom(value, names)?)))
+            }
+            (Some(_), _) => Err(Error::expected("[key, value]", json)),
+        }
+    }
+
+    /// The difference as `update2` and the file give it. The operation is its own inverse:
+    /// `diff(old, diff(old, new))` is `new`, so it also applies a difference.
+    pub(crate) fn diff(&self, old: &Datum, new: &Datum) -> Datum {
+        if self.max == 1 { new.clone() } else { old.changed_entries(new) }
     }
 
     /// Gives only the details, because the kind of error depends on where the value came from.

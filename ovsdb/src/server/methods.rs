@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::monitor::{Dialect, Monitor};
 use super::session::{Blocked, check_room};
 use super::{ClientId, Server};
+use crate::atom::is_identifier;
 use crate::atom::parse_bare_uuid;
 use crate::error::{Error, Result};
 use crate::jsonrpc::Message;
-use crate::schema::is_identifier;
 
 /// A reply's result or error. Clients tell the errors that are bare strings apart by their text.
 type Answer = Result<Value, Value>;

@@ -6,7 +6,6 @@ use serde_json::{Map, Value, json};
 
 use crate::atom::parse_bare_uuid;
 use crate::database::{Database, RowId};
-use crate::datum::Datum;
 use crate::edit::{Changes, Edit};
 use crate::error::{Error, Result};
 use crate::row::Row;
@@ -78,8 +77,8 @@ fn change_row(row: Row, json: &Value, is_diff: bool) -> Result<Row> {
     let change = |(name, json): (&String, &Value)| {
         let at = table.resolve(name)?;
         let kind = &table.columns[at].kind;
-        let datum = Datum::parse(&kind.sized(0, UNLIMITED), json, None).and_then(|given| {
-            let datum = if is_diff { row.at(at).diff(&given, kind) } else { given };
+        let datum = kind.sized(0, UNLIMITED).parse_datum(json, None).and_then(|given| {
+            let datum = if is_diff { kind.diff(row.at(at), &given) } else { given };
             kind.check_len(datum.len()).map_err(Error::constraint).map(|()| datum)
         });
         Ok((at, datum.map_err(|error| table.blame(at, error))?))

@@ -4,14 +4,13 @@ use std::ops::RangeInclusive;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use vswitch_config::RunDir;
 
+use super::Object;
 use super::attachment::{IDENTIFIER_RULE, is_identifier};
 use super::error::{Code, OrCode, Result};
 use super::outcome::Outcome;
-
-pub type Object = Map<String, Value>;
 
 const OUR_KEYS: [&str; 7] = ["bridge", "vlan", "mtu", "macPrefix", "rundir", "ipam", "dns"];
 

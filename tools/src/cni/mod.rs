@@ -21,11 +21,14 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use self::attachment::{Attachment, variable};
-use self::config::{Network, Object, Version};
+use self::config::{Network, Version};
 use self::error::{Code, OrCode, Result};
+
+/// A JSON object.
+type Object = Map<String, Value>;
 
 /// The longest input is a GC's, with a hundred bytes for each container.
 const MAX_INPUT_LEN: u64 = 4 << 20;

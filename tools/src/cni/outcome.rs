@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::config::Object;
+use super::Object;
 
 /// Each `rest` holds the keys that only pass through.
 #[derive(Debug, Default, Deserialize, Serialize)]

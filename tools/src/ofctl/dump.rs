@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use vswitch_openflow::Version::{V10, V13, V14, V15};
 use vswitch_openflow::message::text;
 use vswitch_openflow::message::{
-    Dialect, Features, FlowEncoding, FlowFilter, FlowStats, Group, PortDesc, Reply, Request, Xid,
+    Dialect, Features, FlowEncoding, FlowFilter, FlowStats, PortDesc, Reply, Request, Xid,
 };
 use vswitch_openflow::text::Names;
 use vswitch_openflow::{OfPort, Version};
@@ -14,6 +14,7 @@ use vswitch_openflow::{OfPort, Version};
 use super::connection::Connection;
 use super::input::parse_argument;
 use super::json;
+use super::reply::{flows_in, groups_in};
 use super::switch::Switch;
 use crate::output::{ACCENT, BAD, FAINT, paint, print_json};
 
@@ -114,25 +115,6 @@ pub fn port_descs(switch: &Switch, port: Option<String>, out: &mut impl Write) -
 fn parse_port(switch: &Switch, port: Option<String>) -> Result<Option<OfPort>> {
     port.map(|port| parse_argument(switch, &port, |text, names| names.port(text.into())))
         .transpose()
-}
-
-pub fn flows_in(parts: Vec<Reply>) -> Vec<FlowStats<'static>> {
-    let flows = |part| if let Reply::Flows(flows) = part { flows } else { Vec::new() };
-    parts.into_iter().flat_map(flows).collect()
-}
-
-/// The groups of a reply, with those that were too large for one message made whole.
-pub fn groups_in(parts: Vec<Reply>) -> Vec<Group> {
-    let groups = |part| if let Reply::Groups(groups) = part { groups } else { Vec::new() };
-    let mut groups: Vec<_> = parts.into_iter().flat_map(groups).collect();
-    groups.dedup_by(|rest, group| {
-        let same = rest.id == group.id;
-        if same {
-            group.buckets.append(&mut rest.buckets);
-        }
-        same
-    });
-    groups
 }
 
 struct Answer {

@@ -15,7 +15,7 @@ use vswitch_openflow::message::{
 use vswitch_openflow::text::Names;
 use vswitch_openflow::{Action, OfPort};
 
-use super::dump::groups_in;
+use super::reply::groups_in;
 use super::sort::Sort;
 use super::table;
 use crate::output::print_json;

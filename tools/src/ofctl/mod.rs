@@ -7,6 +7,7 @@ mod graph;
 mod input;
 mod json;
 mod load;
+mod reply;
 mod sort;
 mod switch;
 mod table;

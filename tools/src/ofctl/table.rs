@@ -9,7 +9,7 @@ use vswitch_openflow::message::{
 };
 
 use super::connection::Connection;
-use super::dump::flows_in;
+use super::reply::flows_in;
 use super::switch::{NEWEST_FIRST, Switch};
 use super::translate;
 

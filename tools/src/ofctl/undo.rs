@@ -8,7 +8,7 @@ use vswitch_openflow::message::{Change, Dialect, FlowMod, Group, GroupMod, Reque
 use vswitch_openflow::{GroupId, Match, TableId};
 
 use super::connection::Connection;
-use super::dump::groups_in;
+use super::reply::groups_in;
 use super::switch::{NEWEST_FIRST, Switch};
 use super::{table, translate};
 

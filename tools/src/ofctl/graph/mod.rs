@@ -13,7 +13,7 @@ use vswitch_openflow::message::{Counts, FlowStats, Group, GroupStats, Reply, Req
 use vswitch_openflow::text::Names;
 use vswitch_openflow::{Action, GroupId, TableId, action};
 
-use super::dump::groups_in;
+use super::reply::groups_in;
 use super::switch::{NEWEST_FIRST, Switch};
 use super::table;
 use crate::output::print_json;
