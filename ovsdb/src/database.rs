@@ -1,8 +1,8 @@
 //! The rows of a database, with what is derived from them.
 //!
 //! Indexes and reference counts are functions of the rows, and one method, `replace`, keeps them
-//! so. It judges nothing: an index may hold two equal rows, and a missing row may have referrers.
-//! So a transaction works in place, is judged when it ends, and is undone by `replace` as well.
+//! so. It checks nothing: an index may hold two equal rows, and a missing row may have referrers.
+//! So a transaction works in place, is checked when it ends, and is undone by `replace` as well.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

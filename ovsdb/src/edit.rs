@@ -19,12 +19,12 @@ pub(crate) struct Edit<'a> {
     db: &'a mut Database,
     before: Changes,
     /// Rows that may now be garbage, or missing yet referred to.
-    suspects: Vec<RowId>,
+    unchecked: Vec<RowId>,
 }
 
 impl<'a> Edit<'a> {
     pub fn new(db: &'a mut Database) -> Self {
-        Self { db, before: Changes::new(), suspects: Vec::new() }
+        Self { db, before: Changes::new(), unchecked: Vec::new() }
     }
 
     pub fn db(&self) -> &Database {
@@ -44,15 +44,15 @@ impl<'a> Edit<'a> {
     }
 
     fn replace(&mut self, id: RowId, row: Option<Row>) {
-        let old = self.db.replace(id, row, &mut self.suspects);
+        let old = self.db.replace(id, row, &mut self.unchecked);
         self.before.entry(id).or_insert(old);
-        self.suspects.push(id);
+        self.unchecked.push(id);
     }
 
     /// Applies the deferred rules. Afterwards `changes` holds only the rows that really differ.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn check_deferred_rules(&mut self) -> Result<()> {
         self.check_strong_references()?;
-        while !self.suspects.is_empty() {
+        while !self.unchecked.is_empty() {
             for holder in self.collect_garbage() {
                 self.drop_dangling_references(holder)?;
             }
@@ -65,13 +65,13 @@ impl<'a> Edit<'a> {
         mem::take(&mut self.before)
     }
 
-    fn is_held(&self, id: RowId) -> bool {
+    fn has_strong_referrer(&self, id: RowId) -> bool {
         self.db.referrers(id).is_some_and(|referrers| referrers.strong > 0)
     }
 
     fn check_strong_references(&self) -> Result<()> {
-        let dangling = |id: &&RowId| self.db.get(**id).is_none() && self.is_held(**id);
-        let Some(id) = self.suspects.iter().find(dangling) else { return Ok(()) };
+        let dangling = |id: &&RowId| self.db.get(**id).is_none() && self.has_strong_referrer(**id);
+        let Some(id) = self.unchecked.iter().find(dangling) else { return Ok(()) };
         let (table, uuid) = (&self.db.schema().tables[id.table].name, id.uuid);
         let details = if self.before.contains_key(id) {
             format!("cannot delete {table} row {uuid} because other rows still refer to it")
@@ -81,13 +81,16 @@ impl<'a> Edit<'a> {
         Err(Error::new("referential integrity violation", details))
     }
 
-    /// Deletes the suspects that nothing holds. Returns the rows with dangling weak references.
+    /// Deletes the unchecked rows that have no strong referrer.
+    /// Returns the rows with dangling weak references.
     fn collect_garbage(&mut self) -> Vec<RowId> {
         let mut missing = Vec::new();
-        while let Some(id) = self.suspects.pop() {
+        while let Some(id) = self.unchecked.pop() {
             match self.db.get(id) {
                 None => missing.push(id),
-                Some(row) if !row.table().is_root && !self.is_held(id) => self.remove(id),
+                Some(row) if !row.table().is_root && !self.has_strong_referrer(id) => {
+                    self.remove(id)
+                }
                 Some(_) => {}
             }
         }
@@ -114,7 +117,7 @@ impl<'a> Edit<'a> {
             let datum = row.at(at).filter(is_sound);
             if datum.len() < column.kind.min {
                 let fault = format!("row {} would lose its only weak reference", holder.uuid);
-                return Err(row.table().blame(at, Error::constraint(fault)));
+                return Err(row.table().error_in_column(at, Error::constraint(fault)));
             }
             pruned.push((at, datum));
         }

@@ -8,7 +8,7 @@ use crate::footprint;
 /// How deeply a message may nest arrays and objects.
 pub const MAX_DEPTH: usize = 64;
 
-/// A decoder that has nothing to keep gives back all room but this.
+/// A decoder that has nothing to keep shrinks its buffer to this.
 const IDLE_CAPACITY: usize = 128 << 10;
 
 /// Why a stream cannot be read any further.
@@ -83,7 +83,7 @@ impl Message {
 pub struct Decoder {
     max_len: usize,
     buffer: Vec<u8>,
-    /// Where the current message starts; the bytes before it are spent.
+    /// Where the current message starts; the bytes before it are consumed.
     start: usize,
     scanned: usize,
     depth: usize,
@@ -156,9 +156,9 @@ impl Decoder {
         Ok(None)
     }
 
-    /// Forgets what is spent, and the room that a long message took.
+    /// Drops the consumed bytes, and frees the capacity that a long message took.
     fn release(&mut self) {
-        // Moving no more bytes than were spent keeps the total cost linear.
+        // Moving no more bytes than were consumed keeps the total cost linear.
         if self.start >= self.buffered() {
             self.buffer.drain(..self.start);
             self.buffer.shrink_to(IDLE_CAPACITY);
@@ -167,8 +167,8 @@ impl Decoder {
         }
     }
 
-    /// Takes account of a byte outside any string.
-    fn weigh(&mut self, byte: u8) -> Result<(), ProtocolError> {
+    /// Adds a byte outside any string to the estimate of the parsed message's memory.
+    fn count_memory(&mut self, byte: u8) -> Result<(), ProtocolError> {
         let memory = match byte {
             b'{' => footprint::OBJECT,
             b'[' => footprint::ARRAY + footprint::ELEMENT,
@@ -189,7 +189,7 @@ impl Decoder {
             return Err(ProtocolError::NotAnObject(byte));
         }
         if matches!(self.lexeme, Lexeme::Structure) {
-            self.weigh(byte)?;
+            self.count_memory(byte)?;
         }
         match (self.lexeme, byte) {
             (Lexeme::Escape, _) | (Lexeme::Structure, b'"') => self.lexeme = Lexeme::String,

@@ -30,7 +30,7 @@ pub use storage::FileError;
 pub use transaction::Transaction;
 pub use uuid::Uuid;
 
-/// Not from the system's generator each time, because every changed row takes a new `_version`.
+/// Uses `rand`, to save a system call for the new `_version` of every changed row.
 fn random_uuid() -> Uuid {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid()
 }

@@ -11,7 +11,7 @@ pub struct Drops {
     pub reason: String,
     pub meaning: String,
     pub packets: u64,
-    /// Most packets first. Empty where no pipeline is to blame, as for a full ring.
+    /// Most packets first. Empty for drops outside the pipeline, as for a full ring.
     pub culprits: Vec<Culprit>,
 }
 

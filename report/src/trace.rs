@@ -25,7 +25,7 @@ pub struct Trace {
     pub passes: Vec<Pass>,
     /// One for each copy of the packet, in the order in which they end.
     pub verdicts: Vec<Verdict>,
-    /// Whether the way was too long to be told to its end.
+    /// Whether the trace was cut short because of its length.
     pub truncated: bool,
 }
 
@@ -41,7 +41,7 @@ pub struct Pass {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
-    /// How many lists of actions wait for this one to end.
+    /// How deeply the step is nested in other lists of actions.
     pub depth: usize,
     #[serde(flatten)]
     pub event: Event,

@@ -12,7 +12,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use vswitch_config::RunDir;
 
-use crate::output::{BAD, HEADING, complain, paint, printable};
+use crate::output::{BAD, HEADING, paint, print_diagnostic, printable};
 use crate::{diagnose, ofctl, vsctl};
 
 /// Inspect and change a running vswitchd: its flows, groups, ports and bridges
@@ -84,7 +84,7 @@ pub fn main() -> ExitCode {
         Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
     let timed = match &cli.command {
-        // These keep their own time, so as to say how far they got, or to end cleanly.
+        // These handle the timeout themselves, to say how far they got or to end cleanly.
         Command::Database(_) => cli.dry_run,
         Command::Diagnose(command) => !command.is_open_ended(),
         _ => true,
@@ -92,7 +92,7 @@ pub fn main() -> ExitCode {
     if let Some(seconds) = cli.timeout.filter(|&seconds| timed && seconds > 0) {
         thread::spawn(move || {
             thread::sleep(Duration::from_secs(seconds.into()));
-            complain(&format!("gave up after {seconds} s"));
+            print_diagnostic(&format!("gave up after {seconds} s"));
             process::exit(1);
         });
     }
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            complain(&format!("{error:#}"));
+            print_diagnostic(&format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -122,7 +122,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
             vsctl::preview(&file, rundir, json, out)
         }
         Command::Database(command) => {
-            let warnings = defused(|out| vsctl::run(command, rundir, out))?;
+            let warnings = printable_output(|out| vsctl::run(command, rundir, out))?;
             Ok(io::stderr().write_all(warnings.as_bytes())?)
         }
         Command::Export => vsctl::export(rundir, json, out),
@@ -135,7 +135,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
-    for line in defused(|out| vsctl::show(rundir, out))?.lines() {
+    for line in printable_output(|out| vsctl::show(rundir, out))?.lines() {
         match line.split_whitespace().next() {
             Some("Bridge") => writeln!(out, "{}", paint(HEADING, line)),
             Some("error:") => writeln!(out, "{}", paint(BAD, line)),
@@ -159,13 +159,13 @@ fn manpages(dir: &Path) -> Result<()> {
 }
 
 /// The output of a command, which may hold any name in the database, made safe to print.
-fn defused(run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
+fn printable_output(run: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
     let mut text = Vec::new();
     run(&mut text)?;
     Ok(printable(&String::from_utf8_lossy(&text)))
 }
 
-/// Whether the reader of our output has seen enough, as `head` does.
+/// Whether the reader of our output has closed the pipe, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -1,4 +1,4 @@
-//! How results look: JSON for programs, and for a terminal colour and text that cannot drive it.
+//! How results look: JSON for programs, and for a terminal colour and escaped control characters.
 
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
@@ -59,7 +59,7 @@ pub fn plain(text: impl ToString) -> String {
 }
 
 /// Writes to standard error, under the tool's name.
-pub fn complain(message: &str) {
+pub fn print_diagnostic(message: &str) {
     for line in printable(message).lines() {
         // With standard error closed there is nobody left to tell.
         let _ = writeln!(io::stderr(), "vswitchctl: {line}");

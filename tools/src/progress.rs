@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Fewer bytes than this are done before a bar could be read.
-const LONG: usize = 1 << 20;
+const MIN_LEN_FOR_BAR: usize = 1 << 20;
 
 /// A bar for work on `len` bytes. It leaves no trace once dropped.
 pub fn bar(doing: &'static str, len: usize) -> ProgressBar {
@@ -18,7 +18,7 @@ pub fn spinner(doing: &'static str, len: usize) -> ProgressBar {
 }
 
 fn start(doing: &'static str, len: usize, template: &str) -> ProgressBar {
-    if len < LONG {
+    if len < MIN_LEN_FOR_BAR {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template(template).expect("the template is valid");

@@ -14,8 +14,9 @@ use super::outline::{Entry, Section, outline};
 use super::plan::Writes;
 use crate::DATABASE;
 
-/// Keys without which a port still carries the same traffic. It keeps the others or is left out.
-const DETAILS: [&str; 4] = ["ofport", "mtu", "mac", "bond_primary"];
+/// Keys without which a port still carries the same traffic. A port with any other key
+/// that the file cannot express is left out whole.
+const OPTIONAL_KEYS: [&str; 4] = ["ofport", "mtu", "mac", "bond_primary"];
 
 /// A database as a configuration file. It prints as TOML, and serialises as the same tree.
 #[derive(Debug, Default)]
@@ -56,8 +57,9 @@ impl Exporter {
         if let Err(why) = self.trim(&mut section) {
             return self.omit(format!("[{name}]: {why}"));
         }
-        if !section.unsaid.is_empty() {
-            let settings = Vec::from_iter(section.unsaid.iter().map(String::as_str)).join(", ");
+        if !section.unexpressed.is_empty() {
+            let settings =
+                Vec::from_iter(section.unexpressed.iter().map(String::as_str)).join(", ");
             self.omit(format!("{settings} in [{name}]: the file has no such key"));
         }
         if section.table == "Port" {
@@ -76,11 +78,11 @@ impl Exporter {
         if self.check(section).is_ok() {
             return Ok(());
         }
-        let is_detail = |entry: &mut Entry| match section.table {
+        let is_optional = |entry: &mut Entry| match section.table {
             DATABASE | "Bridge" => true,
-            _ => DETAILS.contains(&entry.key),
+            _ => OPTIONAL_KEYS.contains(&entry.key),
         };
-        let details: Vec<_> = section.entries.extract_if(.., is_detail).collect();
+        let details: Vec<_> = section.entries.extract_if(.., is_optional).collect();
         self.check(section)?;
         for entry @ Entry { key, .. } in details {
             section.entries.push(entry);
@@ -115,7 +117,7 @@ impl Exporter {
     }
 
     fn omit(&mut self, what: String) {
-        // It becomes a comment, which a line break would end.
+        // The text is exported as a TOML comment, which a line break would end.
         self.export
             .omissions
             .push(format!("left out {what}").replace(char::is_control, "\u{fffd}"));

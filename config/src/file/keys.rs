@@ -121,7 +121,7 @@ impl Key {
         }
     }
 
-    /// The one way in which a file says `stored`, or nothing for a column that is not set.
+    /// The canonical form of `stored` in a file, or `None` for a column that is not set.
     pub fn spell(&self, stored: &Datum) -> Option<Value> {
         let atom = stored.keys().next()?;
         let word = || atom.as_str().unwrap_or_default().to_ascii_lowercase();

@@ -102,13 +102,13 @@ fn check(text: &str) -> Result<Wanted, Fault> {
     let file = toml::from_str(text).map_err(|error: toml::de::Error| {
         let span = error.span().unwrap_or_default();
         let explained = || Fault { at: span.start, message: syntax::explain(error.message()) };
-        odd_blank(text, span.clone()).unwrap_or_else(explained)
+        non_ascii_space(text, span.clone()).unwrap_or_else(explained)
     })?;
     rows::of_file(&file)
 }
 
 /// A blank that only looks like a space, as web pages have, in the part that TOML refused.
-fn odd_blank(text: &str, span: Range<usize>) -> Option<Fault> {
+fn non_ascii_space(text: &str, span: Range<usize>) -> Option<Fault> {
     let first_line = text.get(span.clone())?.lines().next()?;
     let mut letters = first_line.char_indices();
     let (at, blank) = letters.find(|(_, letter)| letter.is_whitespace() && !letter.is_ascii())?;

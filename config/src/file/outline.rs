@@ -13,7 +13,7 @@ use crate::state::NOT_SETTINGS;
 
 const MIRRORED_PORTS: [&str; 3] = ["select_src_port", "select_dst_port", "output_port"];
 /// Columns that the switch and its clients fill in as they work.
-const REPORTS: [&str; 2] = ["next_cfg", "ofport"];
+const STATUS_COLUMNS: [&str; 2] = ["next_cfg", "ofport"];
 
 /// One table of the file, such as `[bridge.br0.port.eth1]`.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub(super) struct Section {
     /// Keys in which the members of a bond differ. Their entries list a value for each member.
     pub mixed: Vec<&'static str>,
     /// Settings for which the file has no key.
-    pub unsaid: BTreeSet<String>,
+    pub unexpressed: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,8 +76,8 @@ fn port(bridge: &str, port: Node) -> Option<Section> {
         section.add("bond", names);
     }
     section.entries.extend(of_port);
-    section.unsaid.extend(members.iter().flat_map(Node::unsaid));
-    let is_implied = name == bridge && section.entries.is_empty() && section.unsaid.is_empty();
+    section.unexpressed.extend(members.iter().flat_map(Node::unexpressed));
+    let is_implied = name == bridge && section.entries.is_empty() && section.unexpressed.is_empty();
     (!is_implied).then_some(section)
 }
 
@@ -137,14 +137,14 @@ impl<'a> Node<'a> {
             path: path.iter().map(|&name| name.to_owned()).collect(),
             entries: keys::of(self.table).iter().filter_map(entry).collect(),
             mixed: Vec::new(),
-            unsaid: self.unsaid().into_iter().collect(),
+            unexpressed: self.unexpressed().into_iter().collect(),
         }
     }
 
-    fn unsaid(&self) -> Vec<String> {
+    fn unexpressed(&self) -> Vec<String> {
         let is_setting = |column: &str| {
             let is_child = child_columns(self.table).iter().any(|child| child.0 == column);
-            let others = [NOT_SETTINGS, &REPORTS, &MIRRORED_PORTS];
+            let others = [NOT_SETTINGS, &STATUS_COLUMNS, &MIRRORED_PORTS];
             let is_other = others.iter().any(|columns| columns.contains(&column));
             !is_child && !is_other && name_column(self.table) != Some(column)
         };
@@ -165,8 +165,8 @@ impl Section {
     }
 
     fn add_targets(&mut self, key: &'static str, mut rows: Vec<Node>) {
-        let unsaid = rows.iter().flat_map(Node::unsaid);
-        self.unsaid.extend(unsaid.map(|setting| format!("{setting} of the {key}")));
+        let unexpressed = rows.iter().flat_map(Node::unexpressed);
+        self.unexpressed.extend(unexpressed.map(|setting| format!("{setting} of the {key}")));
         rows.dedup_by_key(|row| row.name());
         if !rows.is_empty() {
             self.add(key, rows.iter().map(Node::name).collect::<Vec<_>>());
@@ -178,7 +178,7 @@ impl Section {
         let is_bare = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
         let key = |name: &String| match !name.is_empty() && name.chars().all(is_bare) {
             true => name.clone(),
-            false => spell(&name.as_str().into()),
+            false => to_toml(&name.as_str().into()),
         };
         self.path.iter().map(key).collect::<Vec<_>>().join(".")
     }
@@ -193,14 +193,14 @@ impl fmt::Display for Section {
 
 impl fmt::Display for Entry {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{} = {}", self.key, spell(&self.value))
+        write!(out, "{} = {}", self.key, to_toml(&self.value))
     }
 }
 
 /// A value in TOML. That is JSON's way, once the control characters that JSON allows are escaped.
-fn spell(value: &Value) -> String {
+fn to_toml(value: &Value) -> String {
     if let Value::Array(items) = value {
-        return format!("[{}]", items.iter().map(spell).collect::<Vec<_>>().join(", "));
+        return format!("[{}]", items.iter().map(to_toml).collect::<Vec<_>>().join(", "));
     }
     let escape = |letter: char| match letter.is_control() {
         true => format!("\\u{:04x}", u32::from(letter)),

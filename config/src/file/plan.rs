@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
                 members.insert(self.sync(child, self.find(child, existing, column))?);
             }
             if let Some(parent) = existing {
-                members.extend(self.survivors(parent, column, &members)?);
+                members.extend(self.kept_rows(parent, column, &members)?);
             }
             draft.columns.insert(column, Datum::set(members));
         }
@@ -131,20 +131,20 @@ impl<'a> Planner<'a> {
     }
 
     /// Of the rows in `column` that the file does not put there, those that stay.
-    fn survivors(
+    fn kept_rows(
         &mut self,
         parent: &'a Row,
         column: &str,
         wanted: &HashSet<Uuid>,
     ) -> Result<Vec<Uuid>, Fault> {
-        let mut survivors = Vec::new();
+        let mut kept_rows = Vec::new();
         for row in self.db.follow(parent, column).filter(|row| !wanted.contains(&row.uuid())) {
             if self.stays(row, parent)? {
                 self.release(row)?;
-                survivors.push(row.uuid());
+                kept_rows.push(row.uuid());
             }
         }
-        Ok(survivors)
+        Ok(kept_rows)
     }
 
     fn stays(&mut self, row: &'a Row, parent: &Row) -> Result<bool, Fault> {
@@ -161,13 +161,13 @@ impl<'a> Planner<'a> {
             return Ok(is_fixed);
         }
         self.plan.transaction.verify(row, &["ports"]);
-        let guest = self.db.follow(row, "ports").find(|port| !is_ours(port));
-        if let Some(guest) = guest.map(|port| port.get("name")) {
+        let foreign_port = self.db.follow(row, "ports").find(|port| !is_ours(port));
+        if let Some(foreign_port) = foreign_port.map(|port| port.get("name")) {
             self.plan.warnings.push(format!(
-                "bridge {name} is no longer in the file, but stays because someone else added port {guest}"
+                "bridge {name} is no longer in the file, but stays because someone else added port {foreign_port}"
             ));
         }
-        Ok(guest.is_some())
+        Ok(foreign_port.is_some())
     }
 
     /// Leaves a row that the file does not name as it is, but for the rows in it that a file made.
@@ -177,10 +177,10 @@ impl<'a> Planner<'a> {
             draft.set_key("external_ids", SETTINGS, None);
         }
         for &(column, table) in child_columns(&row.table().name) {
-            let survivors = self.survivors(row, column, &HashSet::new())?;
+            let kept_rows = self.kept_rows(row, column, &HashSet::new())?;
             // A port cannot be empty.
-            if table != "Interface" || !survivors.is_empty() {
-                draft.columns.insert(column, Datum::set(survivors));
+            if table != "Interface" || !kept_rows.is_empty() {
+                draft.columns.insert(column, Datum::set(kept_rows));
             }
         }
         draft.columns.retain(|column, value| row.get(column) != value);

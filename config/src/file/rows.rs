@@ -170,7 +170,7 @@ fn ssl(ssl: &syntax::Ssl) -> Result<Wanted, Fault> {
         ("certificate", &ssl.certificate),
         ("ca_cert", &ssl.ca_cert),
     ] {
-        // The daemon, which opens the files, does not know where this file was.
+        // The daemon opens these paths, and cannot resolve them relative to this file.
         if !path.get_ref().starts_with('/') || path.get_ref().contains(char::is_control) {
             return Err(fault(path, "expected an absolute path"));
         }

@@ -1,4 +1,4 @@
-//! The keys of the configuration file. What one value can show to be wrong is refused here.
+//! The keys of the configuration file. Checks that need only one value are made here.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,7 @@ type Vlan = Number<0, 4095>;
 type Count = Number<1, { u32::MAX }>;
 
 /// How much of a word is compared with the known ones.
-const MAX_SLIP_LEN: usize = 60;
+const MAX_TYPO_LEN: usize = 60;
 
 /// A message of serde's, with the nearest key in place of its list of all that it knows.
 pub(super) fn explain(message: &str) -> String {
@@ -29,9 +29,9 @@ pub(super) fn explain(message: &str) -> String {
     }
 }
 
-/// The one of `known` that `typed` is most likely a slip for, or the start of.
+/// The one of `known` that `typed` is most likely a typo for, or the start of.
 pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.chars().take(MAX_SLIP_LEN).collect::<String>().to_lowercase();
+    let typed = typed.chars().take(MAX_TYPO_LEN).collect::<String>().to_lowercase();
     let distance = |name: &str| strsim::osa_distance(&typed, &name.to_lowercase());
     let is_near = |name: &&str| {
         distance(name) <= typed.len().div_ceil(3) || typed.len() > 2 && name.starts_with(&typed)

@@ -53,7 +53,7 @@ impl Controller {
     }
 }
 
-/// A way to the database, beside its socket in the run directory.
+/// An OVSDB remote, in addition to `db.sock` in the run directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manager {
     pub uuid: Uuid,

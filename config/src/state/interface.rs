@@ -33,7 +33,7 @@ impl Interface {
             parsed.map_err(|bad| format!("{kind}: options:{}", bad.fault))
         });
         if kind.is_err() {
-            // The error is the report; the options after it were never looked at.
+            // Parsing stopped at the error, so unread options are not reported as unsupported.
             row.get("options");
         }
         let mac = row.get("mac").as_str().filter(|text| !text.is_empty()).and_then(|text| {
@@ -149,7 +149,7 @@ const MAX_VNI: u32 = 0xff_ffff;
 
 impl Tunnel {
     fn parse(options: &mut Keys, default_port: u16) -> Result<Self, BadKey> {
-        // Reporting these and going on would send in the clear what was meant to be encrypted.
+        // An error, not a warning: the tunnel would send in the clear what should be encrypted.
         let ipsec = ["psk", "remote_cert", "remote_name"];
         if let Some(key) = ipsec.into_iter().find(|key| options.0.contains_key(key)) {
             return Err(BadKey {

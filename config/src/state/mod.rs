@@ -61,7 +61,7 @@ pub struct Datapath {
 
 const MAX_VLAN_HEADERS: u8 = 2;
 
-/// As in OVS, this is also the least.
+/// The default and, as in OVS, also the minimum.
 const STATS_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Default for Config {

@@ -30,8 +30,8 @@ pub(crate) const NOT_SETTINGS: &[&str] = &[
 /// `ovn-controller` keeps notes of its own among the switch's settings.
 const OVN_NOTES: &str = "other_config:ovn-";
 
-/// Settings that turn off what the switch never does.
-const ALWAYS_SO: &[&str] = &[
+/// Settings that ask for what the switch does anyway, and so are not reported as unsupported.
+const ALREADY_IN_EFFECT: &[&str] = &[
     "bfd:decay_min_rx=0",
     "bfd:forwarding_if_rx=false",
     "bfd:oam=false",
@@ -195,8 +195,8 @@ impl<'a> Reader<'a> {
     /// The report leaves the value out, because it may be a secret.
     fn report_unread(&mut self, setting: &str, value: &str) {
         let whole = format!("{setting}={value}");
-        let is_always_so = ALWAYS_SO.iter().any(|it| it.eq_ignore_ascii_case(&whole));
-        if !is_always_so && !setting.starts_with(OVN_NOTES) {
+        let is_in_effect = ALREADY_IN_EFFECT.iter().any(|it| it.eq_ignore_ascii_case(&whole));
+        if !is_in_effect && !setting.starts_with(OVN_NOTES) {
             self.report(format!("{setting} is not supported"));
         }
     }

@@ -34,7 +34,8 @@ impl FlowFormat {
 }
 
 /// Checks decoded or parsed actions against the match of a flow in `table`, which is
-/// [`TableId::ALL`] if unknown. Notes in OpenFlow 1.0's actions what later versions need to say them.
+/// [`TableId::ALL`] if unknown. Also fills in the `field` and `tagged` members that later
+/// versions need to encode OpenFlow 1.0's actions.
 pub fn check(
     actions: &mut [Action],
     pattern: &Match,

@@ -97,7 +97,7 @@ impl Controller {
         Ok(controller)
     }
 
-    /// Nothing, a length, or pairs.
+    /// `controller`, `controller:MAX_LEN` or `controller(KEY=VALUE,...)`.
     pub(super) fn parse(text: Span) -> Parsed<Action> {
         const KEYS: [&str; 6] = ["reason", "max_len", "id", "userdata", "pause", "meter_id"];
         let mut controller = Self::default();

@@ -47,9 +47,9 @@ impl Ct {
             ensure!(src.has_short_header(), OFPBAC_BAD_SET_TYPE, "{src} cannot be a zone");
         }
         ensure!(self.commit || !self.force, OFPBAC_BAD_ARGUMENT, "force needs commit");
-        let only_looks =
+        let is_bare_nat =
             |action: &Action| matches!(action, Action::Nat(nat) if **nat == Nat::default());
-        let allowed = self.commit || self.actions.iter().all(only_looks);
+        let allowed = self.commit || self.actions.iter().all(is_bare_nat);
         ensure!(allowed, OFPBAC_BAD_ARGUMENT, "exec, and nat with arguments, need commit");
         Ok(())
     }

@@ -223,7 +223,7 @@ impl SetField {
         Ok(Self::load(dst, &bits))
     }
 
-    /// The last resort for a code, which fails if the code is not known at all.
+    /// Decodes an action of [`DEDICATED`]. It is tried last, so any other code is unsupported.
     pub(super) fn decode_dedicated(code: Code, body: &mut Reader) -> Result<Self> {
         let row = DEDICATED.into_iter().find(|row| [row.2, row.3].contains(&Some(code)));
         let (_, field, ..) = row.ok_or_else(|| code.unsupported())?;

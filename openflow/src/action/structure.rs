@@ -42,7 +42,7 @@ impl Action {
             ensure!(dst.field.is_writable(), OFPBAC_BAD_SET_ARGUMENT, "{} is read-only", dst.field);
         }
         self.validate_arguments()?;
-        self.nested().iter().try_for_each(|inner| self.admit(inner))
+        self.nested().iter().try_for_each(|inner| self.check_nested(inner))
     }
 
     fn validate_arguments(&self) -> Result<()> {
@@ -95,7 +95,7 @@ impl Action {
     }
 
     /// Checks that `inner` may lie directly within this action.
-    fn admit(&self, inner: &Self) -> Result<()> {
+    fn check_nested(&self, inner: &Self) -> Result<()> {
         let name = || inner.quoted();
         if matches!(self, Self::Ct(_)) {
             let kind = matches!(inner, Self::Nat(_) | Self::SetField(_) | Self::Move { .. });

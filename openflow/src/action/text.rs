@@ -102,7 +102,7 @@ impl Parser<'_> {
             let action = inner.action(pair)?;
             if self.depth == 0 {
                 // The version is not known yet, and 1.5 allows the most.
-                pair.key.blame(structure::check_next(&actions, &action, Version::V15))?;
+                pair.key.locate(structure::check_next(&actions, &action, Version::V15))?;
             }
             actions.push(action);
         }
@@ -130,7 +130,7 @@ impl Parser<'_> {
                 key.unknown("action", keywords.chain(["drop", "normal", "flood", "in_port"]))
             );
         };
-        key.blame(action.validate())?;
+        key.locate(action.validate())?;
         Ok(action)
     }
 }

@@ -85,7 +85,7 @@ impl Subfield {
         let bit = |bit: Span| bit.parse::<u16>().map_err(|_| bit.expected("a bit's number"));
         let (first, last) = (bit(first)?, bit(last.unwrap_or(first))?);
         let span = last.checked_sub(first).ok_or_else(|| range.expected("the lower bit first"))?;
-        range.blame(Self::new(field, first, span.saturating_add(1)))
+        range.locate(Self::new(field, first, span.saturating_add(1)))
     }
 }
 

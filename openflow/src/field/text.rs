@@ -60,7 +60,7 @@ impl Field {
     /// `value`, `value/mask`, or `*` for any value.
     pub fn parse_value(self, text: Span, names: &Names) -> Parsed<Entry> {
         let entry = self.parse_with_any_mask(text, names)?;
-        text.blame(entry.check_mask())?;
+        text.locate(entry.check_mask())?;
         Ok(entry)
     }
 
@@ -68,7 +68,7 @@ impl Field {
     pub(crate) fn parse_with_any_mask(self, text: Span, names: &Names) -> Parsed<Entry> {
         let entry = self.parse_unchecked(text, names)?;
         let entry = Entry { value: entry.value.masked(&entry.mask), ..entry };
-        text.blame(entry.check_value())?;
+        text.locate(entry.check_value())?;
         Ok(entry)
     }
 

@@ -64,7 +64,7 @@ impl<'a> MatchBuilder<'a> {
             let bits = Subfield::parse(key)?;
             let entry = Entry::partial(bits, &Value::parse(value, bits.len.into())?);
             if bits != bits.field.whole() {
-                key.blame(entry.check_mask())?;
+                key.locate(entry.check_mask())?;
             }
             self.insert(entry, key)?;
         } else {
@@ -90,7 +90,8 @@ impl<'a> MatchBuilder<'a> {
     /// Fails if a field lacks its prerequisite.
     pub fn finish(mut self) -> Parsed<Match> {
         for (field, key) in std::mem::take(&mut self.given) {
-            if !(self.pattern.implies(field.prerequisite()) || self.stands_for_another(field)) {
+            if !(self.pattern.implies(field.prerequisite()) || self.is_alias_of_valid_field(field))
+            {
                 return Err(key.error(format!("{key} needs {}", field.prerequisite().advice())));
             }
         }
@@ -99,7 +100,7 @@ impl<'a> MatchBuilder<'a> {
 
     /// Whether `field` shares its bits with one whose prerequisite is met, as `tp_dst` does with
     /// UDP's port and `nw_src` with ARP's address.
-    fn stands_for_another(&mut self, field: Field) -> bool {
+    fn is_alias_of_valid_field(&mut self, field: Field) -> bool {
         let Some(bits) = field.bits() else { return false };
         let implies = |needs| self.pattern.implies(needs);
         let is_icmp = implies(Prerequisite::Icmp) || implies(Prerequisite::Icmpv6);

@@ -61,7 +61,7 @@ impl BundleControl {
         let command = command.ok_or_else(|| {
             ErrorCode::OFPBFC_BAD_TYPE.because(format!("unexpected bundle control type {number}"))
         })?;
-        // The one standard property is a time, which only a flag that we refuse gives meaning.
+        // The only standard property is a scheduled time, and its flag is refused.
         body.rest();
         Ok(Self { bundle, command, flags })
     }

@@ -125,7 +125,7 @@ impl FlowFlags {
     }
 }
 
-/// The fields of a flow mod that are judged last, so that a message with several faults gets the
+/// The fields of a flow mod that are checked last, so that a message with several faults gets the
 /// error that OVS gives.
 struct Unchecked {
     buffer: u32,

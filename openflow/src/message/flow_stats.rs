@@ -10,7 +10,7 @@ use super::{CookieFilter, Counts, FlowFlags, matching};
 use crate::wire::{BufMut, Put};
 use crate::{Action, ErrorCode, Match, Reader, Result, TableId, Version, action};
 
-/// One flow in a dump. A switch lends its match, so that a dump copies nothing.
+/// One flow in a dump. The match can be borrowed, so that a dump copies nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FlowStats<'a> {
     pub table: TableId,

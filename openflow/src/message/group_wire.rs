@@ -1,7 +1,7 @@
 //! Groups on the wire.
 //!
 //! There are two layouts: that of OpenFlow 1.3 and 1.4, and that of 1.5, which has bucket ids and
-//! properties and which Nicira lends to 1.0.
+//! properties and which a Nicira extension also uses in 1.0.
 
 use std::collections::HashSet;
 

@@ -298,7 +298,7 @@ impl Header {
     }
 }
 
-/// Writes the length of the message that began at `start`, or takes it back if it is too long.
+/// Writes the length of the message that began at `start`, or removes it if it is too long.
 pub(super) fn finish(start: usize, out: &mut Vec<u8>) -> Result<()> {
     let len = out.len() - start;
     if len > MAX_LEN {

@@ -73,7 +73,7 @@ pub enum Request {
     Hello,
     Echo(Vec<u8>),
     EchoReply(Vec<u8>),
-    /// Never answer this, lest two peers trade errors for ever.
+    /// Never answer this, or two peers could exchange errors for ever.
     Error(ErrorMessage),
     Barrier,
 

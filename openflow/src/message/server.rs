@@ -86,11 +86,15 @@ impl Codec {
             Kind::PortDescs => Request::PortDescs(padded_port(body, version, 8)?),
             Kind::PortStats => Request::PortStats(padded_port(body, version, 8)?),
             Kind::Groups if !has_bucket_ids(version) => Request::Groups(None),
-            Kind::Groups => Request::Groups(one_unless(body, GroupId::ALL.0)?.map(GroupId)),
-            Kind::GroupStats => Request::GroupStats(one_unless(body, GroupId::ALL.0)?.map(GroupId)),
+            Kind::Groups => Request::Groups(id_unless_all(body, GroupId::ALL.0)?.map(GroupId)),
+            Kind::GroupStats => {
+                Request::GroupStats(id_unless_all(body, GroupId::ALL.0)?.map(GroupId))
+            }
             Kind::GroupFeatures => Request::GroupFeatures,
-            Kind::Meters => Request::Meters(one_unless(body, MeterId::ALL.0)?.map(MeterId)),
-            Kind::MeterStats => Request::MeterStats(one_unless(body, MeterId::ALL.0)?.map(MeterId)),
+            Kind::Meters => Request::Meters(id_unless_all(body, MeterId::ALL.0)?.map(MeterId)),
+            Kind::MeterStats => {
+                Request::MeterStats(id_unless_all(body, MeterId::ALL.0)?.map(MeterId))
+            }
             Kind::MeterFeatures => Request::MeterFeatures,
             Kind::TlvTable => Request::TlvTable,
             Kind::QueueConfig => {
@@ -249,7 +253,7 @@ fn padded_port(body: &mut Reader, version: Version, len: usize) -> Result<Option
 }
 
 /// A padded 32-bit number, unless it is the one that means `all`.
-fn one_unless(body: &mut Reader, all: u32) -> Result<Option<u32>> {
+fn id_unless_all(body: &mut Reader, all: u32) -> Result<Option<u32>> {
     let id = body.u32()?;
     body.skip(4)?;
     Ok((id != all).then_some(id))

@@ -205,8 +205,8 @@ impl<'a> Span<'a> {
         near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
     }
 
-    /// Places here an error from a check that the wire forms share.
-    pub(crate) fn blame<T>(self, result: Result<T, Error>) -> Parsed<T> {
+    /// Turns the error of a check that decoding also makes into a parse error at this span.
+    pub(crate) fn locate<T>(self, result: Result<T, Error>) -> Parsed<T> {
         result.map_err(|error| self.error(error.detail))
     }
 

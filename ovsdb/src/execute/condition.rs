@@ -72,7 +72,7 @@ impl Clause {
         let (column, function, operand) = super::parse_triple(table, json, "function")?;
         let operand = Function::operand_type(function, &table.columns[column].kind)
             .and_then(|kind| kind.parse_datum(operand, names))
-            .map_err(|error| table.blame(column, error))?;
+            .map_err(|error| table.error_in_column(column, error))?;
         Ok(Self::Test { column, function, operand })
     }
 

@@ -179,7 +179,7 @@ impl<'a> Execution<'a> {
         let row = Row::new(&table, uuid).with(values);
         // A default need not satisfy its column's constraints.
         for (at, column) in table.columns.iter().enumerate() {
-            column.kind.check(row.at(at)).map_err(|error| table.blame(at, error))?;
+            column.kind.check(row.at(at)).map_err(|error| table.error_in_column(at, error))?;
         }
         self.edit.put(at, row);
         Ok(json!({"uuid": Atom::from(uuid)}))

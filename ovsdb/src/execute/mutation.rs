@@ -98,19 +98,19 @@ impl Mutation {
     pub fn parse(table: &Table, json: &Value, names: &mut Names) -> Result<Self> {
         let (column, mutator, operand) = super::parse_triple(table, json, "mutator")?;
         table.check_mutable(column)?;
-        // To OVS, pairs to delete that are bad in any way are a malformed set of keys.
+        // OVS reports any error in the pairs to delete as a malformed set of keys.
         let deletes_pairs = mutator == Mutator::Delete && operand[0] == "map";
         let operand = Mutator::operand_type(mutator, &table.columns[column].kind, operand)
             .and_then(|kind| kind.parse_datum(operand, Some(names)))
             .map_err(|error| if deletes_pairs { Error::syntax(error.details) } else { error })
-            .map_err(|error| table.blame(column, error))?;
+            .map_err(|error| table.error_in_column(column, error))?;
         Ok(Self { column, mutator, operand })
     }
 
     pub fn apply(&self, row: Row) -> Result<Row> {
         let table = row.table();
         let result = self.result(row.at(self.column), &table.columns[self.column].kind);
-        let datum = result.map_err(|error| table.blame(self.column, error))?;
+        let datum = result.map_err(|error| table.error_in_column(self.column, error))?;
         Ok(row.with([(self.column, datum)]))
     }
 

@@ -9,7 +9,7 @@ use crate::database::RowId;
 use crate::error::{Error, Result};
 use crate::footprint;
 
-/// By how much what is selected again may outweigh what is selected for the first time.
+/// By how many bytes repeated selections may exceed first-time selections.
 const MAX_EXCESS: usize = 16 << 20;
 
 /// What has been selected so far, in bytes of memory.

@@ -147,13 +147,13 @@ impl Table {
         let parse = |(name, json): (&String, &Value)| {
             let at = self.resolve(name)?;
             let datum = self.columns[at].kind.parse_datum(json, names.as_deref_mut());
-            Ok((at, datum.map_err(|error| self.blame(at, error))?))
+            Ok((at, datum.map_err(|error| self.error_in_column(at, error))?))
         };
         row.iter().map(parse).collect()
     }
 
     /// Names the column at fault in `error`.
-    pub(crate) fn blame(&self, column: usize, error: Error) -> Error {
+    pub(crate) fn error_in_column(&self, column: usize, error: Error) -> Error {
         error.within(format_args!("{}.{}", self.name, self.columns[column].name))
     }
 
@@ -161,7 +161,7 @@ impl Table {
         if self.columns[column].mutable {
             return Ok(());
         }
-        Err(self.blame(column, Error::constraint("the column is immutable")))
+        Err(self.error_in_column(column, Error::constraint("the column is immutable")))
     }
 
     fn parse(name: &str, json: &Value) -> Result<Self> {
@@ -220,7 +220,7 @@ pub struct Schema {
 impl Schema {
     pub fn new(name: &str, version: &str, tables: Vec<Table>) -> Self {
         let (name, version) = (name.to_owned(), Some(version.to_owned()));
-        Self { name, version, cksum: None, tables: arrange(tables) }
+        Self { name, version, cksum: None, tables: sort_and_mark_roots(tables) }
     }
 
     pub fn parse(json: &Value) -> Result<Self> {
@@ -235,7 +235,7 @@ impl Schema {
         let Members { name, version, cksum, tables } = Members::deserialize(json)?;
         let parse =
             |(name, json): (&String, _)| Table::parse(name, json).map_err(|e| e.within(name));
-        let tables = arrange(tables.iter().map(parse).collect::<Result<_>>()?);
+        let tables = sort_and_mark_roots(tables.iter().map(parse).collect::<Result<_>>()?);
         let schema = Self { name, version, cksum, tables };
         for column in schema.tables.iter().flat_map(|table| table.declared()) {
             for reference in column.kind.references() {
@@ -278,7 +278,7 @@ impl Schema {
         for table in &newer.tables {
             tables.insert(&table.name, table.widened_by(older.table(&table.name).unwrap_or(table)));
         }
-        let tables = arrange(tables.into_values().collect());
+        let tables = sort_and_mark_roots(tables.into_values().collect());
         let cksum = newer.cksum.clone().filter(|_| tables == newer.tables);
         Self { tables, cksum, ..newer.clone() }
     }
@@ -289,7 +289,7 @@ impl Schema {
 }
 
 /// A schema that marks no root predates garbage collection: all its tables are roots.
-fn arrange(mut tables: Vec<Table>) -> Vec<Arc<Table>> {
+fn sort_and_mark_roots(mut tables: Vec<Table>) -> Vec<Arc<Table>> {
     tables.sort_by(|a, b| a.name.cmp(&b.name));
     let has_root = tables.iter().any(|table| table.is_root);
     tables.into_iter().map(|table| Arc::new(if has_root { table } else { table.root() })).collect()

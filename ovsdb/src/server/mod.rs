@@ -166,11 +166,11 @@ impl Server {
         while let Some(message) = self.session(client).next_message() {
             self.handle_message(client, message, now);
         }
-        self.shed();
+        self.enforce_memory_limit();
     }
 
-    /// Cuts off the costliest clients, until the rest fit.
-    fn shed(&mut self) {
+    /// Disconnects the clients that use the most memory, until the rest fit `MAX_FOOTPRINT`.
+    fn enforce_memory_limit(&mut self) {
         while self.sessions.values().map(Session::footprint).sum::<usize>() > MAX_FOOTPRINT {
             let costliest = self.sessions.values_mut().max_by_key(|session| session.footprint());
             costliest.expect("the footprint is somebody's").fail(ProtocolError::Backlog);

@@ -55,7 +55,7 @@ struct Watch {
     /// The columns to send on each event that is selected at all.
     columns: BTreeMap<Event, Vec<usize>>,
     condition: Condition,
-    /// Of the condition.
+    /// The memory that the condition uses.
     footprint: usize,
 }
 
@@ -70,7 +70,7 @@ impl Watch {
             for &column in &columns {
                 if taken.contains(&column) {
                     let fault = Error::syntax("the column is mentioned more than once");
-                    return Err(table.blame(column, fault));
+                    return Err(table.error_in_column(column, fault));
                 }
                 taken.push(column);
             }

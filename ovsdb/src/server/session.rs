@@ -15,14 +15,14 @@ const MAX_REQUEST_LEN: usize = 16 << 20;
 const MAX_REQUEST_MEMORY: usize = 64 << 20;
 
 /// With this much unsent, a client's requests wait and its updates are merged.
-const CONGESTED: usize = 1 << 20;
+const CONGESTED_LEN: usize = 1 << 20;
 
 /// Some output cannot wait: lock notifications, and the replies to blocked transactions. A client
 /// that lets this much pile up, besides its longest message, is dropped.
 const MAX_UNSENT: usize = 8 << 20;
 
 /// How many monitors, locks and blocked transactions a client may have, each.
-const MAX_HELD: usize = 256;
+const MAX_PER_CLIENT: usize = 256;
 
 /// A transaction that waits for the database to change.
 #[derive(Debug)]
@@ -39,14 +39,16 @@ pub(super) struct Blocked {
 pub(super) struct Session {
     input: Decoder,
     output: Vec<u8>,
-    /// Replies that follow the updates of the first `owed` monitors, for which there is no room yet.
+    /// Replies that are held back until the updates before them fit in `output`.
     replies: Vec<u8>,
-    owed: usize,
+    /// How many monitors, from the first, must send their updates before `replies` can go.
+    monitors_due: usize,
     /// The longest message of the output and the replies.
     longest: usize,
     /// The length of the last request, until it is answered.
-    asked: usize,
-    /// How much of the output, and of the output last taken, may only repeat what was asked.
+    request_len: usize,
+    /// Bytes of replies that may be copies of their requests, as for `echo`, and so count as the
+    /// client's memory: those in the output, and those in the output last taken.
     echoed: [usize; 2],
     /// Why the connection must be closed.
     fault: Option<ProtocolError>,
@@ -66,15 +68,15 @@ impl Blocked {
 impl Session {
     pub fn new() -> Self {
         let input = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
-        let (output, replies, owed, longest, asked, echoed) = Default::default();
+        let (output, replies, monitors_due, longest, request_len, echoed) = Default::default();
         let (fault, monitors, blocked, locks) = Default::default();
         Self {
             input,
             output,
             replies,
-            owed,
+            monitors_due,
             longest,
-            asked,
+            request_len,
             echoed,
             fault,
             monitors,
@@ -99,7 +101,7 @@ impl Session {
         }
         let before = self.input.buffered();
         let message = self.input.next_message().map_err(|fault| self.fail(fault)).ok()?;
-        self.asked = before - self.input.buffered();
+        self.request_len = before - self.input.buffered();
         message
     }
 
@@ -116,7 +118,7 @@ impl Session {
             + monitors.chain(blocked).chain(locks).chain(self.echoed).sum::<usize>()
     }
 
-    /// Ends the session. What it has yet to be served goes at once.
+    /// Ends the session. Its unserved requests, monitors and blocked transactions are dropped.
     pub fn fail(&mut self, fault: ProtocolError) {
         self.input = Decoder::new(0);
         self.monitors.clear();
@@ -133,7 +135,7 @@ impl Session {
     }
 
     pub fn is_congested(&self) -> bool {
-        self.output.len() >= CONGESTED
+        self.output.len() >= CONGESTED_LEN
     }
 
     pub fn has_output(&self) -> bool {
@@ -162,7 +164,7 @@ impl Session {
         let len = queue.len() - before;
         self.longest = self.longest.max(len);
         if is_reply {
-            self.echoed[0] += len.min(std::mem::take(&mut self.asked));
+            self.echoed[0] += len.min(std::mem::take(&mut self.request_len));
         }
     }
 
@@ -182,8 +184,8 @@ impl Session {
         if served < self.monitors.len() {
             self.monitors.rotate_left(served);
         }
-        self.owed = self.owed.saturating_sub(served);
-        if self.owed == 0 {
+        self.monitors_due = self.monitors_due.saturating_sub(served);
+        if self.monitors_due == 0 {
             self.output.extend(std::mem::take(&mut self.replies));
         }
     }
@@ -191,15 +193,18 @@ impl Session {
     /// Updates go first: clients read their replica as soon as a transaction is answered.
     pub fn reply(&mut self, stores: &[Store], id: Value, result: Result<Value, Value>) {
         self.send(&Message::Reply { id, result });
-        self.owed = self.monitors.len();
+        self.monitors_due = self.monitors.len();
         self.send_updates(stores);
     }
 }
 
 /// Refuses one more of `what` to a client that already has `count`.
 pub(super) fn check_room(count: usize, what: &str) -> Result<()> {
-    if count < MAX_HELD {
+    if count < MAX_PER_CLIENT {
         return Ok(());
     }
-    Err(Error::new("resources exhausted", format!("a client may have at most {MAX_HELD} {what}")))
+    Err(Error::new(
+        "resources exhausted",
+        format!("a client may have at most {MAX_PER_CLIENT} {what}"),
+    ))
 }

@@ -89,7 +89,7 @@ impl Store {
 }
 
 fn commit(mut edit: Edit, storage: Option<&mut Storage>, comment: &str) -> Result<(Changes, bool)> {
-    edit.settle()?;
+    edit.check_deferred_rules()?;
     let stored = storage.map_or(Ok(false), |it| it.commit(edit.db(), edit.changes(), comment))?;
     Ok((edit.keep(), stored))
 }

@@ -116,7 +116,7 @@ impl Storage {
     ) -> Result<bool, Error> {
         let Some(record) = record::of_changes(db, changes, comment) else { return Ok(false) };
         self.append(&log::encode(&record))
-            .map_err(|error| Error::new("I/O error", self.blame(error)))?;
+            .map_err(|error| Error::new("I/O error", self.file_error(error)))?;
         if self.len >= self.compact_at
             && let Err(error) = self.compact(db)
         {
@@ -127,10 +127,10 @@ impl Storage {
     }
 
     pub fn compact(&mut self, db: &Database) -> Result<(), FileError> {
-        self.rewrite(db).map_err(|error| self.blame(error))
+        self.rewrite(db).map_err(|error| self.file_error(error))
     }
 
-    fn blame(&self, error: io::Error) -> FileError {
+    fn file_error(&self, error: io::Error) -> FileError {
         FileError { path: self.path.clone(), cause: error.into() }
     }
 
@@ -194,7 +194,7 @@ fn load(bytes: &[u8], wanted: &Schema) -> Result<(Database, usize), Cause> {
         record::replay(&mut edit, &record).map_err(|error| damaged(offset, &error))?;
         offset += len;
     }
-    edit.settle()?;
+    edit.check_deferred_rules()?;
     edit.keep();
     Ok((db, offset))
 }
@@ -203,7 +203,7 @@ fn convert(old: &Database, schema: Schema) -> Result<Database, Error> {
     let mut db = Database::new(schema);
     let mut edit = Edit::new(&mut db);
     record::of_database(old).iter().try_for_each(|record| record::replay(&mut edit, record))?;
-    edit.settle()?;
+    edit.check_deferred_rules()?;
     edit.keep();
     Ok(db)
 }

@@ -81,7 +81,7 @@ fn change_row(row: Row, json: &Value, is_diff: bool) -> Result<Row> {
             let datum = if is_diff { kind.diff(row.at(at), &given) } else { given };
             kind.check_len(datum.len()).map_err(Error::constraint).map(|()| datum)
         });
-        Ok((at, datum.map_err(|error| table.blame(at, error))?))
+        Ok((at, datum.map_err(|error| table.error_in_column(at, error))?))
     };
     let columns = object(json)?.iter().filter(|(name, _)| !name.starts_with('_'));
     let values = columns.map(change).collect::<Result<Vec<_>>>()?;

@@ -91,7 +91,7 @@ impl Addition<'_> {
 
     /// Unlike DEL, this goes on past an IPAM plugin that fails, as it may just have done in ADD.
     fn undo(&self) -> Result<()> {
-        remove::dismantle(&self.port, || {
+        remove::release_and_delete_pair(&self.port, || {
             all([
                 self.ipam.as_ref().map_or(Ok(()), |ipam| ipam.release(self.attachment)),
                 Switch::connect(self.network).and_then(|mut switch| switch.delete_port(&self.port)),

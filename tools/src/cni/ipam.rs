@@ -1,7 +1,7 @@
 //! Delegation to the IPAM plugin.
 //!
 //! Many IPAM plugins know only version 1.0, whose results are valid in 1.1. Such a plugin is given
-//! the configuration as 1.0, and is spared the operations that it does not have.
+//! the configuration as 1.0, and is not sent the operations that it does not have.
 
 use std::io::Write;
 use std::path::PathBuf;

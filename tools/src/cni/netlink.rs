@@ -83,7 +83,7 @@ impl Netlink {
 
     /// Deletes a device, if it exists.
     pub fn delete_link(&self, name: &str) -> io::Result<()> {
-        forgive(Errno::ENODEV, self.change(Message::DelLink(named(name)), 0))
+        ignore_errno(Errno::ENODEV, self.change(Message::DelLink(named(name)), 0))
     }
 
     pub fn set_up(&self, name: &str) -> io::Result<()> {
@@ -93,7 +93,7 @@ impl Netlink {
     /// Sets a device down, if it exists.
     pub fn set_down(&self, name: &str) -> io::Result<()> {
         let message = Message::SetLink(LinkUnspec::new_with_name(name).down().build());
-        forgive(Errno::ENODEV, self.change(message, 0))
+        ignore_errno(Errno::ENODEV, self.change(message, 0))
     }
 
     pub fn set_mac(&self, name: &str, mac: Vec<u8>) -> io::Result<()> {
@@ -145,7 +145,10 @@ impl Netlink {
         message.attributes.push(RouteAttribute::Metrics(metrics.into_iter().flatten().collect()));
         message.attributes.extend(route.priority.map(RouteAttribute::Priority));
         message.attributes.extend(route.table.map(RouteAttribute::Table));
-        forgive(Errno::EEXIST, self.change(Message::NewRoute(message), NLM_F_CREATE | NLM_F_APPEND))
+        ignore_errno(
+            Errno::EEXIST,
+            self.change(Message::NewRoute(message), NLM_F_CREATE | NLM_F_APPEND),
+        )
     }
 
     /// Where the routes of all tables lead.
@@ -208,8 +211,8 @@ fn destination(message: Message) -> Option<IpNet> {
     IpNet::new(address, route.header.destination_prefix_length).ok()
 }
 
-/// For an error that says that things are already as they should be.
-fn forgive(errno: Errno, result: io::Result<()>) -> io::Result<()> {
+/// Treats `errno` as success, for a change that turns out to be made already.
+fn ignore_errno(errno: Errno, result: io::Result<()>) -> io::Result<()> {
     result.or_else(
         |error| if error.raw_os_error() == Some(errno as i32) { Ok(()) } else { Err(error) },
     )

@@ -12,7 +12,7 @@ use super::switch::Switch;
 /// With the switch stopped, this frees the pair and the lease, and asks for another try.
 pub fn delete(network: &Network, attachment: &Attachment) -> Result<()> {
     let port = attachment.port_name(&network.name);
-    dismantle(&port, || {
+    release_and_delete_pair(&port, || {
         if let Some(ipam) = Ipam::find(network)? {
             ipam.release(attachment)?;
         }
@@ -40,7 +40,7 @@ pub fn collect_garbage(network: &Network) -> Result<()> {
 /// The pair is down meanwhile, so the container uses neither an address that is no longer its own
 /// nor a device that the switch no longer guards. If it went first, the switch would warn of a port
 /// without a device.
-pub fn dismantle(port: &str, release: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn release_and_delete_pair(port: &str, release: impl FnOnce() -> Result<()>) -> Result<()> {
     let context = format!("cannot delete {port}");
     let host = Netlink::open().or_code(Code::Kernel, &context)?;
     host.set_down(port).or_code(Code::Kernel, &context)?;

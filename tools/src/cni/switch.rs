@@ -14,8 +14,8 @@ use super::attachment::Attachment;
 use super::config::{Network, Settings};
 use super::error::{Code, Error, Result};
 
-/// For each step. Runtimes allow an operation a minute or more.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// For each call to the database. Runtimes allow an operation a minute or more.
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Keys of a port's `external_ids`.
 const NETWORK: &str = "cni-network";
@@ -31,7 +31,7 @@ pub struct Switch {
 impl Switch {
     pub fn connect(network: &Network) -> Result<Self> {
         let mut client = Client::connect(&network.rundir.db_socket())?;
-        let db = in_time(&mut client).snapshot(DATABASE)?;
+        let db = with_deadline(&mut client).snapshot(DATABASE)?;
         Ok(Self { client, db })
     }
 
@@ -70,19 +70,19 @@ impl Switch {
         );
         transaction.mutate(self.bridge(&settings.bridge)?, "ports", "insert", port);
         self.transact(&transaction)?;
-        self.await_verdict(name)?;
+        self.await_ofport(name)?;
         self.check_port(name, settings)
     }
 
     /// The switch gives each new interface a number, which is -1 if it could not be opened.
-    fn await_verdict(&mut self, name: &str) -> Result<()> {
+    fn await_ofport(&mut self, name: &str) -> Result<()> {
         let mut transaction = Transaction::default();
         transaction.push(json!({
             "op": "wait", "table": "Interface", "where": [["name", "==", name]],
             "columns": ["ofport"], "until": "!=", "rows": [{"ofport": ["set", []]}],
         }));
         self.transact(&transaction)?;
-        self.db = in_time(&mut self.client).snapshot(DATABASE)?;
+        self.db = with_deadline(&mut self.client).snapshot(DATABASE)?;
         Ok(())
     }
 
@@ -123,13 +123,13 @@ impl Switch {
     }
 
     fn transact(&mut self, transaction: &Transaction) -> Result<()> {
-        in_time(&mut self.client).transact(DATABASE, transaction)?;
+        with_deadline(&mut self.client).transact(DATABASE, transaction)?;
         Ok(())
     }
 }
 
-fn in_time(client: &mut Client) -> &mut Client {
-    client.set_deadline(Some(Instant::now() + PATIENCE));
+fn with_deadline(client: &mut Client) -> &mut Client {
+    client.set_deadline(Some(Instant::now() + DATABASE_TIMEOUT));
     client
 }
 

@@ -28,12 +28,12 @@ use vswitch_report::{CaptureRequest, Direction, command};
 
 use super::stop_on_request;
 use crate::daemon;
-use crate::output::{complain, plain};
+use crate::output::{plain, print_diagnostic};
 
 /// As in tcpdump: more than any frame has.
 const WHOLE_FRAME: u32 = 262_144;
 /// How long the last frames may take to be written, once we have been asked to stop.
-const PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -51,7 +51,7 @@ pub struct Options {
     snaplen: u32,
     /// Only the frames that the switch receives, or only those that it sends
     #[arg(short = 'Q', long, ignore_case = true)]
-    direction: Option<Way>,
+    direction: Option<DirectionOption>,
     #[arg(from_global)]
     timeout: Option<u32>,
     #[arg(from_global)]
@@ -59,7 +59,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Way {
+enum DirectionOption {
     In,
     Out,
 }
@@ -72,22 +72,22 @@ pub fn run(options: Options, rundir: &RunDir, out: &mut impl Write) -> Result<()
         path.is_some() || !io::stdout().is_terminal(),
         "pcapng is not for a terminal; name a file with -w, or add `| tcpdump -nr -`"
     );
-    let direction = direction.map(|way| match way {
-        Way::In => Direction::In,
-        Way::Out => Direction::Out,
+    let direction = direction.map(|option| match option {
+        DirectionOption::In => Direction::In,
+        DirectionOption::Out => Direction::Out,
     });
     let snap_len = if snaplen == 0 { WHOLE_FRAME } else { snaplen };
     let request = CaptureRequest { port, direction, count, snap_len };
 
     let socket = daemon::control_socket(rundir)?;
     let stream = UnixStream::connect(&socket).map_err(|it| daemon::unreachable(&socket, it))?;
-    stop_on_request(&stop_gently(stream.try_clone()?), timeout, || ())?;
+    stop_on_request(&drain_on_stop(stream.try_clone()?), timeout, || ())?;
     let feed = start(stream.try_clone()?, &request)?;
     // Only now, so that a wrong port does not cost the user an earlier capture.
     let mut file = path.as_deref().map(create).transpose()?;
-    complain(&format!("capturing on {}", plain(&request.port)));
+    print_diagnostic(&format!("capturing on {}", plain(&request.port)));
     let Some((file, path)) = file.as_mut().zip(path) else {
-        stop_when_unread(stream);
+        stop_when_output_closes(stream);
         return copy(feed, out);
     };
     copy(feed, file).with_context(|| format!("{} is incomplete", path.display()))
@@ -118,13 +118,13 @@ fn start(mut stream: UnixStream, request: &CaptureRequest) -> Result<impl Read +
 }
 
 /// The first message asks the daemon to finish. A second, or a long wait, ends the process.
-fn stop_gently(stream: UnixStream) -> Sender<()> {
+fn drain_on_stop(stream: UnixStream) -> Sender<()> {
     let (stop, requests) = mpsc::channel();
     thread::spawn(move || {
         if requests.recv().is_ok() {
             let _ = stream.shutdown(Shutdown::Write);
-            let _ = requests.recv_timeout(PATIENCE);
-            complain("stopped before the last frames were written");
+            let _ = requests.recv_timeout(DRAIN_TIMEOUT);
+            print_diagnostic("stopped before the last frames were written");
             process::exit(1);
         }
     });
@@ -132,7 +132,7 @@ fn stop_gently(stream: UnixStream) -> Sender<()> {
 }
 
 /// On a quiet port, no write would ever tell us that the reader has gone.
-fn stop_when_unread(stream: UnixStream) {
+fn stop_when_output_closes(stream: UnixStream) {
     thread::spawn(move || {
         let stdout = io::stdout();
         let closed = &mut [PollFd::new(stdout.as_fd(), PollFlags::empty())];
@@ -146,7 +146,7 @@ fn copy(feed: impl Read, out: &mut impl Write) -> Result<()> {
     let summary = summarise(Tee { feed, out, failure: &mut failure });
     match (failure, summary) {
         (Some(error), _) => return Err(error.into()),
-        (None, Some(summary)) => complain(&summary),
+        (None, Some(summary)) => print_diagnostic(&summary),
         (None, None) => bail!("the switch stopped during the capture"),
     }
     Ok(())

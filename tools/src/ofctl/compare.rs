@@ -31,15 +31,15 @@ pub fn diff(sources: [&str; 2], context: &Context, out: &mut impl Write) -> Resu
     ensure!(sources != ["-"; 2], "standard input can be only one of the two");
     let open = |name| (!is_file(name)).then(|| Switch::new(name, context)).transpose();
     let switches = [open(sources[0])?, open(sources[1])?];
-    // A file means by a name what the switch does.
-    let namer = switches.iter().flatten().next();
+    // Port and table names in a file are resolved by the switch.
+    let names_from = switches.iter().flatten().next();
     let read = |side: usize| match &switches[side] {
         Some(switch) => Flows::of_switch(switch),
-        None => Flows::of_file(&Input::file(sources[side])?, namer),
+        None => Flows::of_file(&Input::file(sources[side])?, names_from),
     };
     let (old, new) = (read(0)?, read(1)?);
     let pairs = Comparison::new(&old, &new, context).differences();
-    let names = namer.map(Switch::names_to_print).transpose()?.flatten();
+    let names = names_from.map(Switch::names_to_print).transpose()?.flatten();
     print(&pairs, names, context.json, out)?;
     Ok(if pairs.is_empty() { ExitCode::SUCCESS } else { DIFFERENT.into() })
 }
@@ -73,7 +73,7 @@ pub fn replace(switch: &Switch, input: Input, out: &mut impl Write) -> Result<()
     if lines.is_empty() { Ok(()) } else { load::apply(switch, input, lines) }
 }
 
-/// What makes a flow take another's place, in the order in which differences are printed.
+/// What identifies a flow in a switch. It sorts in the order in which differences are printed.
 type Identity = (TableId, Reverse<u16>, String);
 
 struct Flows {
@@ -90,8 +90,8 @@ impl Flows {
         flows
     }
 
-    fn of_file(input: &Input, namer: Option<&Switch>) -> Result<Self> {
-        Ok(Self::new(input.parse(namer, parse_addition)?, Vec::new()))
+    fn of_file(input: &Input, names_from: Option<&Switch>) -> Result<Self> {
+        Ok(Self::new(input.parse(names_from, parse_addition)?, Vec::new()))
     }
 
     fn of_switch(switch: &Switch) -> Result<Self> {
@@ -110,7 +110,7 @@ fn parse_addition(line: &str, names: &Names) -> Parsed<FlowMod> {
 }
 
 fn identity(flow: &FlowMod) -> Identity {
-    let matches = translate::with_one_untagged(&flow.filter.matches);
+    let matches = translate::with_canonical_untagged(&flow.filter.matches);
     // As text, a tunnel option has no length, which only the switch's copy would know.
     (flow.table(), Reverse(flow.priority), matches.display(&Names::default()).to_string())
 }
@@ -167,7 +167,7 @@ impl<'a> Comparison<'a> {
     /// nothing, because the file may be a dump in OpenFlow 1.0, which has no flags.
     fn lacks_flags(&self, old: &FlowMod, new: &FlowMod) -> bool {
         let is_known = !self.old.versions.is_empty() && self.dumped_in > V10;
-        is_known && self.new.versions.is_empty() && !old.flags.contains(lasting_flags(new))
+        is_known && self.new.versions.is_empty() && !old.flags.contains(stored_flags(new))
     }
 
     fn act_alike(&self, old: &FlowMod, new: &FlowMod) -> bool {
@@ -194,7 +194,7 @@ impl<'a> Comparison<'a> {
 }
 
 /// The flags that belong to the flow, rather than to the act of adding it.
-fn lasting_flags(flow: &FlowMod) -> FlowFlags {
+fn stored_flags(flow: &FlowMod) -> FlowFlags {
     flow.flags - FlowFlags::RESET_COUNTS - FlowFlags::CHECK_OVERLAP
 }
 
@@ -241,7 +241,7 @@ fn line(flow: &FlowMod, names: &Names) -> impl Display {
         for (name, value) in settings.filter(|&(_, value)| value != 0) {
             write!(out, " {name}={value}")?;
         }
-        for (flag, _) in lasting_flags(flow).iter_names() {
+        for (flag, _) in stored_flags(flow).iter_names() {
             write!(out, " {}", flag.to_lowercase())?;
         }
         write!(out, " actions={}", action::display(&flow.actions, names))

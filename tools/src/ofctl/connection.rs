@@ -15,7 +15,7 @@ use crate::progress;
 
 const HELLO_XID: Xid = Xid(1);
 /// How much of a load is written between reports of progress.
-const PIECE_LEN: usize = 1 << 16;
+const CHUNK_LEN: usize = 1 << 16;
 
 /// A connection on which only the switch has spoken, so that we can choose among its versions.
 pub struct Greeting {
@@ -131,10 +131,10 @@ impl Connection {
         self.codec.encode_request(last_xid, last, &mut messages)?;
         let Self { codec, incoming, outgoing, .. } = self;
         let bar = progress::bar("sending", messages.len());
-        let send_piece = |piece: &[u8]| send(outgoing, piece).map(|()| bar.inc(piece.len() as u64));
+        let send_chunk = |piece: &[u8]| send(outgoing, piece).map(|()| bar.inc(piece.len() as u64));
         thread::scope(|scope| {
             // If writing fails then so does reading, which reports it.
-            scope.spawn(|| messages.chunks(PIECE_LEN).try_for_each(send_piece));
+            scope.spawn(|| messages.chunks(CHUNK_LEN).try_for_each(send_chunk));
             let mut refusals = Vec::new();
             loop {
                 match incoming.decode(codec)? {

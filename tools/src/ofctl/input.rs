@@ -21,7 +21,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// The line number of a change that no line asks for in so many words.
+    /// The line number of a change that is implied, and has no line of its own.
     pub const NO_LINE: usize = 0;
 
     /// The argument itself, or for `-` standard input.
@@ -40,10 +40,10 @@ impl Input {
         })
     }
 
-    /// `namer` is the switch whose names the text may use.
+    /// `names_from` is the switch whose names the text may use.
     pub fn parse<T>(
         &self,
-        namer: Option<&Switch>,
+        names_from: Option<&Switch>,
         parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
     ) -> Result<Vec<Numbered<T>>> {
         let parse_all = |names: &Names| {
@@ -58,7 +58,7 @@ impl Input {
             });
             parsed.map_err(|error| anyhow!("{file}:{error}"))
         };
-        namer.map_or_else(|| parse_all(&Names::default()), |switch| switch.parse(parse_all)?)
+        names_from.map_or_else(|| parse_all(&Names::default()), |switch| switch.parse(parse_all)?)
     }
 
     /// In bytes.

@@ -15,11 +15,11 @@ use super::input::Input;
 use super::switch::Switch;
 use super::translate;
 use super::undo::Snapshot;
-use crate::output::complain;
+use crate::output::print_diagnostic;
 use crate::progress;
 
 const BUNDLE: u32 = 0;
-/// That of the first change: above those of the few other requests on its connection.
+/// The xid of the first change: above those of the few other requests on its connection.
 const FIRST_XID: u32 = 0x100;
 /// How many refused lines are listed.
 const MAX_REPORTED: usize = 10;
@@ -41,8 +41,8 @@ pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Res
     let codec = translate::codec_for(load.choose_version(&allowed)?, load.changes());
     load.split_large_groups(&codec);
 
-    // Called only once the messages are ready, for a switch hangs up on a peer that keeps silent.
-    let connect = |version| switch.renew(greeting)?.agree(version);
+    // Called only once the messages are ready, because a switch disconnects a silent peer.
+    let connect = |version| switch.greet_again_if_stale(greeting)?.agree(version);
     if load.lines.len() <= 1 && !switch.context.options.bundle {
         return load.send(|| connect(codec.version), &codec);
     }
@@ -54,12 +54,12 @@ pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Res
         false
     } else {
         let spinner = progress::spinner("checking", load.input.size());
-        load.take_old_meaning(&codec)?;
+        load.adopt_of10_meaning(&codec)?;
         let version = load.version_for_bundle(allowed.into_iter().collect());
         drop(spinner);
         match version {
             Some(version) => {
-                let codec = |change: &Change| translate::with_old_meaning(version, change);
+                let codec = |change: &Change| translate::codec_with_of10_meaning(version, change);
                 load.send_bundle(|| connect(version), codec)?
             }
             None => false,
@@ -103,7 +103,7 @@ impl Load {
         };
         if let Some((line, detail)) = lost(version) {
             let (place, version) = (self.input.place(line), version.name());
-            complain(&format!("warning: {place}{version} cannot carry {detail}"));
+            print_diagnostic(&format!("warning: {place}{version} cannot carry {detail}"));
         }
         Ok(version)
     }
@@ -115,7 +115,7 @@ impl Load {
         self.lines = std::mem::take(&mut self.lines).into_iter().flat_map(split).collect();
     }
 
-    fn take_old_meaning(&mut self, codec: &Codec) -> Result<()> {
+    fn adopt_of10_meaning(&mut self, codec: &Codec) -> Result<()> {
         for Numbered { line, value } in &mut self.lines {
             *value = translate::as_received(codec, value)
                 .map_err(|error| anyhow!("{}{error}", self.input.place(*line)))?;

@@ -30,8 +30,8 @@ impl<'a> Switch<'a> {
         Greeting::receive(&self.target)
     }
 
-    /// `greeting`, or a new one if the switch may have tired of waiting for our answer.
-    pub fn renew(&self, greeting: Greeting) -> Result<Greeting> {
+    /// `greeting`, or a new one if the switch may have timed out waiting for our answer.
+    pub fn greet_again_if_stale(&self, greeting: Greeting) -> Result<Greeting> {
         if greeting.received.elapsed() < Duration::from_secs(1) {
             Ok(greeting)
         } else {
@@ -40,13 +40,13 @@ impl<'a> Switch<'a> {
     }
 
     /// The versions that both the switch and the options allow, best first and never none.
-    /// `unasked` is the order in which to try them when the options say nothing.
-    pub fn versions(&self, offered: Versions, unasked: &[Version]) -> Result<Vec<Version>> {
+    /// `default_order` is the order in which to try them when the options say nothing.
+    pub fn versions(&self, offered: Versions, default_order: &[Version]) -> Result<Vec<Version>> {
         let Options { protocols, bundle, .. } = &self.context.options;
         let asked = Versions::from_iter(protocols.iter().copied());
         let mut allowed: Vec<_> = asked.iter().rev().filter(|&v| !bundle || v > V10).collect();
         if allowed.is_empty() {
-            allowed.extend(if *bundle { &[V14, V15, V13] } else { unasked });
+            allowed.extend(if *bundle { &[V14, V15, V13] } else { default_order });
         }
         let ours = Versions::from_iter(allowed.iter().copied());
         allowed.retain(|&version| offered.contains(version));
@@ -61,9 +61,9 @@ impl<'a> Switch<'a> {
         self.connect_in(if self.context.json { &NEWEST_FIRST } else { &[V10, V15, V14, V13] })
     }
 
-    pub fn connect_in(&self, unasked: &[Version]) -> Result<Connection> {
+    pub fn connect_in(&self, default_order: &[Version]) -> Result<Connection> {
         let greeting = self.greet()?;
-        let version = self.versions(greeting.offered, unasked)?[0];
+        let version = self.versions(greeting.offered, default_order)?[0];
         greeting.agree(version)
     }
 
@@ -100,7 +100,7 @@ fn fetch_names(connection: &mut Connection) -> Result<Names> {
         V10 => Request::TableStats,
         _ => Request::TableFeatures(Default::default()),
     };
-    // A name with control characters could drive the terminal, so its owner goes by number.
+    // A name with control characters could drive the terminal, so its port or table goes by number.
     let printable = |name: &str| !name.is_empty() && !name.contains(char::is_control);
     let (mut names, mut features) = (Names::default(), Vec::<TableFeatures>::new());
     for request in [Request::PortDescs(None), tables] {
@@ -156,6 +156,6 @@ mod tests {
         let mut greeting = switch.greet().unwrap();
         assert!(!greeting.offered.contains(V14));
         greeting.received -= Duration::from_secs(30);
-        assert!(switch.renew(greeting).unwrap().offered.contains(V14));
+        assert!(switch.greet_again_if_stale(greeting).unwrap().offered.contains(V14));
     }
 }

@@ -17,7 +17,7 @@ use crate::output::plain;
 const DEFAULT_PORT: u16 = 6653;
 
 /// The two halves of a stream, which different threads can use.
-pub type Halves = (Box<dyn Read + Send>, Box<dyn Write + Send>);
+pub type StreamHalves = (Box<dyn Read + Send>, Box<dyn Write + Send>);
 
 pub enum Target {
     Bridge(String, RunDir),
@@ -40,7 +40,7 @@ impl Target {
         })
     }
 
-    pub fn connect(&self) -> Result<Halves> {
+    pub fn connect(&self) -> Result<StreamHalves> {
         let unix = match self {
             Self::Tcp(address) => {
                 let context = || format!("cannot connect to tcp:{address}");

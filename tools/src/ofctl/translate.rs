@@ -1,4 +1,4 @@
-//! Saying a change in one version or another.
+//! Translating a change between OpenFlow versions.
 //!
 //! `ovs-ofctl` speaks OpenFlow 1.0 unless told otherwise, and a switch remembers that: the flows
 //! dump with `reset_counts`, `goto_table` has become `resubmit`, and so on. 1.0 has no bundles. To
@@ -34,7 +34,7 @@ pub fn codec_for<'a>(version: Version, changes: impl Iterator<Item = &'a Change>
 
 /// The form in which `version` gives a change its OpenFlow 1.0 meaning. Only Nicira's flow mod can
 /// modify every table, set a cookie, or add a flow that is missing.
-pub fn with_old_meaning(version: Version, change: &Change) -> Codec {
+pub fn codec_with_of10_meaning(version: Version, change: &Change) -> Codec {
     let modifies = matches!(change, Change::Flow(flow)
         if matches!(flow.command, FlowCommand::Modify | FlowCommand::ModifyStrict));
     let flow_format = if modifies { FlowEncoding::Nxm } else { FlowEncoding::Standard };
@@ -84,7 +84,7 @@ pub fn through_oxm(matches: &Match) -> Cow<'_, Match> {
 }
 
 /// A match in which "untagged" is spelled as OpenFlow 1.3 has it, not as 1.0 does.
-pub fn with_one_untagged(matches: &Match) -> Cow<'_, Match> {
+pub fn with_canonical_untagged(matches: &Match) -> Cow<'_, Match> {
     if vlan(matches) == (0, 0xffff) { through_oxm(matches) } else { Cow::Borrowed(matches) }
 }
 

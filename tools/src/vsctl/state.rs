@@ -8,7 +8,7 @@ use anyhow::Result;
 use vswitch_config::{ConfigFile, DATABASE, Export, RunDir};
 
 use crate::daemon;
-use crate::output::{BAD, GOOD, complain, paint, print_json};
+use crate::output::{BAD, GOOD, paint, print_diagnostic, print_json};
 
 /// The file at `path`, or for `-` standard input.
 pub(super) fn read(path: &Path) -> Result<ConfigFile> {
@@ -26,7 +26,7 @@ pub(crate) fn preview(
     out: &mut impl Write,
 ) -> Result<()> {
     let preview = read(path)?.preview(&daemon::database(rundir)?.snapshot(DATABASE)?)?;
-    preview.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+    preview.warnings.iter().for_each(|warning| print_diagnostic(&format!("warning: {warning}")));
     if json {
         return print_json(&preview.differences, out);
     }
@@ -44,6 +44,9 @@ pub(crate) fn preview(
 
 pub(crate) fn export(rundir: &RunDir, json: bool, out: &mut impl Write) -> Result<()> {
     let export = Export::of(&daemon::database(rundir)?.snapshot(DATABASE)?);
-    export.omissions().iter().for_each(|omission| complain(&format!("warning: {omission}")));
+    export
+        .omissions()
+        .iter()
+        .for_each(|omission| print_diagnostic(&format!("warning: {omission}")));
     if json { print_json(&export, out) } else { Ok(write!(out, "{export}")?) }
 }

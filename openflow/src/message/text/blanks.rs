@@ -8,15 +8,19 @@ use crate::text::{ParseError, Parsed};
 /// Marks that need something on both sides.
 const JOINERS: [&str; 3] = ["=", "->", "/"];
 
-pub(super) fn forgiving<T>(line: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<T> {
+/// Parses `line` as it stands or, failing that, without its stray blanks.
+pub(super) fn parse_tolerating_blanks<T>(
+    line: &str,
+    parse: impl Fn(&str) -> Parsed<T>,
+) -> Parsed<T> {
     parse(line).or_else(|first| {
-        let (tidy, places) = tidy(line);
+        let (tidy, places) = normalize_blanks(line);
         // As a match to delete, an empty line would select every flow.
         if tidy == line || tidy.is_empty() {
             return Err(first);
         }
         parse(&tidy).map_err(|second| {
-            // The reading that got further has found the real fault.
+            // Report the error of the attempt that got further.
             let offset = places.get(second.offset).copied().unwrap_or(line.len());
             if offset >= first.offset { ParseError { offset, ..second } } else { first }
         })
@@ -28,7 +32,7 @@ fn is_blank(letter: char) -> bool {
 }
 
 /// The line with plain blanks, and only between pairs; and where each of its bytes came from.
-fn tidy(line: &str) -> (String, Vec<usize>) {
+fn normalize_blanks(line: &str) -> (String, Vec<usize>) {
     let (mut tidy, mut places) = (String::new(), Vec::new());
     let (mut quoted, mut blank) = (false, None);
     for (at, letter) in line.char_indices() {

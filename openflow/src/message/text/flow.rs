@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::blanks::forgiving;
+use super::blanks::parse_tolerating_blanks;
 use super::{leading_command, lookup, parse_group_id, seconds};
 use crate::message::{
     Aggregate, CookieFilter, FlowCommand, FlowFilter, FlowFlags, FlowMod, FlowStats, TABLE_COUNT,
@@ -61,7 +61,7 @@ const SETTINGS: [(&str, Setting); 13] = [
 /// A modification gets OpenFlow 1.0's meaning, which later versions drop when it is encoded: unless
 /// it selects by cookie, it sets the cookie and adds the flow if there is none.
 pub fn parse_flow(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed<FlowMod> {
-    forgiving(line, |line| parse_line(line, command, names))
+    parse_tolerating_blanks(line, |line| parse_line(line, command, names))
 }
 
 fn parse_line(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed<FlowMod> {
@@ -81,8 +81,8 @@ fn parse_line(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed
     let end = line.slice(line.len()..);
     let text = actions.ok_or_else(|| end.error("the flow needs actions=, if only actions=drop"))?;
     let mut actions = action::parse(text, names)?;
-    // OpenFlow 1.0 is the most lenient; `FlowMod::check_version` speaks for the others.
-    text.blame(flow.check_actions(&mut actions, Version::V10))?;
+    // OpenFlow 1.0 is the most lenient; `FlowMod::check_version` checks the others.
+    text.locate(flow.check_actions(&mut actions, Version::V10))?;
     Ok(FlowMod { actions: actions.into(), ..flow })
 }
 
@@ -100,7 +100,7 @@ fn parse_head<'a>(flow: &mut FlowMod, line: Span<'a>, names: &Names) -> Parsed<O
             actions = Some(rest.split_once("=").ok_or_else(|| key.error("expected actions="))?.1);
             break;
         } else if let Some(setting) = lookup(&SETTINGS, key) {
-            if let Some(reason) = setting.misuse(flow.command) {
+            if let Some(reason) = setting.why_refused(flow.command) {
                 return Err(key.error(format!("{key} {reason}")));
             }
             setting.parse(flow, value, names)?;
@@ -122,7 +122,7 @@ fn parse_head<'a>(flow: &mut FlowMod, line: Span<'a>, names: &Names) -> Parsed<O
 
 impl Setting {
     /// Why `command` cannot have this setting, if it cannot.
-    fn misuse(self, command: FlowCommand) -> Option<&'static str> {
+    fn why_refused(self, command: FlowCommand) -> Option<&'static str> {
         match self {
             Self::Priority if command == FlowCommand::Delete => {
                 Some("selects flows only in a strict deletion")

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use super::blanks::forgiving;
+use super::blanks::parse_tolerating_blanks;
 use super::{leading_command, lookup};
 use crate::field::Entry;
 use crate::message::group::whole_mask;
@@ -84,7 +84,7 @@ pub fn parse_group_id(text: Span) -> Parsed<Option<GroupId>> {
 
 /// Parses a group for `command`. With `None` the line may begin with a command, and else adds.
 pub fn parse_group(line: &str, command: Option<GroupCommand>, names: &Names) -> Parsed<GroupMod> {
-    forgiving(line, |line| parse_line(line, command, names))
+    parse_tolerating_blanks(line, |line| parse_line(line, command, names))
 }
 
 fn parse_line(line: &str, command: Option<GroupCommand>, names: &Names) -> Parsed<GroupMod> {
@@ -166,7 +166,7 @@ impl<'a> Line<'a> {
         let (selection, buckets) =
             (self.selection(names)?, self.buckets(kind.default_weight(), names)?);
         let group = Group { id, kind, selection, buckets };
-        self.whole.blame(group.check())?;
+        self.whole.locate(group.check())?;
         Ok(group)
     }
 
@@ -180,7 +180,7 @@ impl<'a> Line<'a> {
         let fields =
             lists.flat_map(|(_, list)| list.pairs()).map(|pair| parse_hashed_field(pair, names));
         let fields = fields.collect::<Parsed<_>>()?;
-        method.blame(Selection::new(&method.to_ascii_lowercase(), parameter, fields))
+        method.locate(Selection::new(&method.to_ascii_lowercase(), parameter, fields))
     }
 
     /// Buckets without an id get the lowest that are free.
@@ -255,16 +255,16 @@ fn parse_bucket(text: Span, weight: u16, names: &Names) -> Parsed<Bucket> {
     }
     let actions = action::parse(Span { text: &actions, offset: text.offset }, names);
     let actions = actions.map_err(|error| suggest_setting(text, error))?;
-    text.blame(action::check_list(&actions))?;
+    text.locate(action::check_list(&actions))?;
     Ok(Bucket { actions: actions.into(), ..bucket })
 }
 
-/// A word that is no action may be a slip for one of the bucket's settings.
+/// A word that is no action may be a typo for one of the bucket's settings.
 fn suggest_setting(bucket: Span, error: ParseError) -> ParseError {
     const SETTINGS: [&str; 5] = ["bucket_id", "weight", "watch_port", "watch_group", "actions"];
     let mut keys = bucket.pairs().map(|pair| pair.key);
-    let slip = keys.find(|key| key.offset == error.offset && !key.hint(SETTINGS).is_empty());
-    slip.map_or(error, |key| key.unknown("keyword", SETTINGS))
+    let typo = keys.find(|key| key.offset == error.offset && !key.hint(SETTINGS).is_empty());
+    typo.map_or(error, |key| key.unknown("keyword", SETTINGS))
 }
 
 fn parse_watch_port(text: Span, names: &Names) -> Parsed<Option<OfPort>> {

@@ -51,7 +51,7 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
         options.json || io::stdout().is_terminal(),
         "top needs a terminal; with --json it prints one measurement"
     );
-    let mut measure = measurer(daemon::control(rundir)?, options.interval);
+    let mut measure = rate_sampler(daemon::control(rundir)?, options.interval);
     if options.json {
         return print_json(&measure()?, out);
     }
@@ -71,7 +71,7 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
 }
 
 /// Each call of the result waits for `interval`, and gives the rates since the call before.
-fn measurer(mut daemon: Client, interval: Duration) -> impl FnMut() -> Result<Rates> {
+fn rate_sampler(mut daemon: Client, interval: Duration) -> impl FnMut() -> Result<Rates> {
     let mut latest: Option<Sample> = None;
     move || {
         let mut sample = || ask(&mut daemon, command::SAMPLE, None).context("lost the switch");

@@ -14,7 +14,7 @@ const GAP: u16 = 2;
 const MAX_NAME_WIDTH: usize = 24;
 const PANELS: [fn(&Rates) -> Panel; 4] = [threads, ports, drops, flows];
 /// The headings of the columns that hold words, and so are aligned to the left.
-const WORDS: [&str; 8] =
+const TEXT_COLUMNS: [&str; 8] =
     ["THREAD", "PORT", "LINK", "BRIDGE", "DROPS AT", "REASON", "TABLE", "FLOW"];
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct View {
     focus: Option<usize>,
 }
 
-/// A table whose most telling columns and rows come first.
+/// A table whose most important columns and rows come first.
 struct Panel {
     headings: &'static [&'static str],
     /// Each with whether it shows trouble.
@@ -76,7 +76,7 @@ impl View {
     }
 }
 
-/// Deals lines out in turn, so that a long panel cannot push out a short one.
+/// Gives each panel a line in turn, so that a long panel cannot push out a short one.
 fn share(room: usize, wanted: &[usize]) -> Vec<u16> {
     let mut heights = vec![0; wanted.len()];
     let turns = (0..room).flat_map(|line| (0..wanted.len()).filter(move |&it| line < wanted[it]));
@@ -86,7 +86,7 @@ fn share(room: usize, wanted: &[usize]) -> Vec<u16> {
 
 impl Panel {
     fn draw(&self, frame: &mut Frame, area: Rect) {
-        let line = |(text, heading): (&str, &&str)| match WORDS.contains(heading) {
+        let line = |(text, heading): (&str, &&str)| match TEXT_COLUMNS.contains(heading) {
             true => Line::from(text.to_owned()),
             false => Line::from(text.to_owned()).right_aligned(),
         };
@@ -113,7 +113,7 @@ impl Panel {
         let fit = |(column, heading): (usize, &&str)| {
             let cells = rows.iter().map(|(cells, _)| Line::from(&*cells[column]).width());
             let widest = cells.max().unwrap_or(0);
-            let width = match (WORDS.contains(heading), column + 1 == self.headings.len()) {
+            let width = match (TEXT_COLUMNS.contains(heading), column + 1 == self.headings.len()) {
                 (true, true) => room.into(),
                 (true, false) => widest.min(MAX_NAME_WIDTH).min(room.into()),
                 // Wide enough for any rate, so that columns do not jump.
