@@ -1,7 +1,9 @@
 //! Which interface of which container an operation is about.
 
 use std::env;
+use std::hash::Hasher;
 
+use fnv::FnvHasher;
 use serde::Deserialize;
 
 use super::error::{Code, Result};
@@ -36,9 +38,10 @@ impl Attachment {
     /// never change, or a new release could not delete what an old one added.
     pub fn port_name(&self, network: &str) -> String {
         let identity = [network, &self.container, &self.interface].join("/");
-        let hash = identity.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
+        // Not `Hash::hash`, which would add a terminator to the text.
+        let mut hasher = FnvHasher::default();
+        hasher.write(identity.as_bytes());
+        let hash = hasher.finish();
         format!("veth{:011x}", (hash ^ hash >> 44) & ((1 << 44) - 1))
     }
 }
