@@ -17,7 +17,9 @@ fn installed_schema() -> Option<Schema> {
     let stock = stock.filter(|stock| stock.version == schema().version);
     if stock.is_none() {
         assert!(std::env::var_os("CI").is_none(), "CI must have Open vSwitch 3.1 installed");
-        eprintln!("SKIPPED: Open vSwitch 3.1 is not installed");
+        // Straight to the terminal, since Cargo hides what a passing test prints.
+        let test = std::thread::current().name().unwrap_or("?").to_owned();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: Open vSwitch 3.1 is not installed");
     }
     stock
 }

@@ -18,8 +18,9 @@ struct Reference {
 fn reference(lines: &[String], options: &[&str]) -> Option<Vec<Reference>> {
     if Command::new("ovs-ofctl").arg("--version").output().is_err() {
         assert!(std::env::var_os("CI").is_none(), "ovs-ofctl is not installed");
-        // Written directly, because the test harness hides what a passing test prints.
-        std::io::stderr().write_all(b"SKIPPED: ovs-ofctl is not installed\n").unwrap();
+        // Straight to the terminal, since Cargo hides what a passing test prints.
+        let test = std::thread::current().name().unwrap_or("?").to_owned();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: ovs-ofctl is not installed");
         return None;
     }
     let mut file = tempfile::NamedTempFile::new().unwrap();

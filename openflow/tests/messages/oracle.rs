@@ -7,8 +7,9 @@ use std::process::Command;
 pub fn ofctl(arguments: &[&str]) -> Option<String> {
     match Command::new("ovs-ofctl").arg("--timeout=60").args(arguments).output() {
         Err(error) if error.kind() == ErrorKind::NotFound && std::env::var_os("CI").is_none() => {
-            // Unlike `eprintln!`, this gets past the test harness.
-            let _ = writeln!(std::io::stderr(), "SKIPPED: ovs-ofctl is not installed");
+            // Straight to the terminal, since Cargo hides what a passing test prints.
+            let test = std::thread::current().name().unwrap_or("?").to_owned();
+            let _ = writeln!(std::io::stderr(), "SKIPPED {test}: ovs-ofctl is not installed");
             None
         }
         output => {

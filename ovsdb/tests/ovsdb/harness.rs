@@ -1,5 +1,6 @@
 //! Our server driven in memory, and stock programs run in a scratch directory.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
@@ -79,7 +80,9 @@ impl Scratch {
         std::fs::write(scratch.path("schema"), SCHEMA).unwrap();
         if scratch.command(&["ovsdb-tool", "create", "stock.db", "schema"]).status().is_err() {
             assert!(std::env::var_os("CI").is_none(), "CI must have Open vSwitch installed");
-            eprintln!("SKIPPED: Open vSwitch is not installed");
+            // Straight to the terminal, since Cargo hides what a passing test prints.
+            let test = std::thread::current().name().unwrap_or("?").to_owned();
+            let _ = writeln!(std::io::stderr(), "SKIPPED {test}: Open vSwitch is not installed");
             return None;
         }
         Some(scratch)

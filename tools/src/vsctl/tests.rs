@@ -25,7 +25,9 @@ impl Ovs {
         let dir = TempDir::new().unwrap();
         if tool(&dir, "ovsdb-tool create conf.db").status().is_err() {
             assert!(std::env::var_os("CI").is_none(), "CI must have Open vSwitch installed");
-            eprintln!("SKIPPED: Open vSwitch is not installed");
+            // Straight to the terminal, since Cargo hides what a passing test prints.
+            let test = std::thread::current().name().unwrap_or("?").to_owned();
+            let _ = writeln!(std::io::stderr(), "SKIPPED {test}: Open vSwitch is not installed");
             return None;
         }
         let server =

@@ -27,8 +27,9 @@ impl Ovs {
         let mut ovs = Self::stopped();
         if ovs.command("ovsdb-tool", "create conf.db").status().is_err() {
             assert!(std::env::var_os("CI").is_none(), "CI must have Open vSwitch installed");
-            // Unlike `eprintln!`, this gets past the test harness.
-            let _ = writeln!(std::io::stderr(), "SKIPPED: Open vSwitch is not installed");
+            // Straight to the terminal, since Cargo hides what a passing test prints.
+            let test = std::thread::current().name().unwrap_or("?").to_owned();
+            let _ = writeln!(std::io::stderr(), "SKIPPED {test}: Open vSwitch is not installed");
             return None;
         }
         ovs.spawn("ovsdb-server", "conf.db --remote=punix:db.sock");
