@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use tempfile::TempDir;
 
 use crate::programs::SEARCH_PATH;
-use crate::{PATIENCE, Process, wait_until};
+use crate::{Process, TIMEOUT, wait_until};
 
 /// Settings that a namespace would otherwise inherit, or that would make IPv6 slow to start.
 const SYSCTLS: [&str; 5] = [
@@ -76,7 +76,7 @@ impl Host {
 
     /// Runs a script, and returns its output, or its complaint if it fails.
     pub fn try_sh(&self, script: &str) -> Result<String, String> {
-        let limit = PATIENCE.as_secs().to_string();
+        let limit = TIMEOUT.as_secs().to_string();
         let mut command = self.command();
         command.args(["timeout", "--verbose", "--signal=KILL", &limit, "sh", "-ec", script]);
         let output = command.output().expect("setpriv runs");

@@ -43,7 +43,7 @@ pub use crate::raw::RawSocket;
 pub use crate::switch::Switch;
 pub use crate::tcp::{Connection, TcpServer, assert_refused};
 pub use crate::udp::{Udp, assert_udp};
-pub use crate::wait::{PATIENCE, wait_for, wait_until};
+pub use crate::wait::{TIMEOUT, wait_for, wait_until};
 
 /// Shows that ping, UDP and TCP pass intact both ways, in frames up to the client's MTU.
 #[track_caller]

@@ -9,7 +9,7 @@ use nix::libc::ETH_P_ALL;
 use nix::sys::socket::bind;
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::{Host, PATIENCE};
+use crate::{Host, TIMEOUT};
 
 /// Sees every frame on a device, in both directions. The kernel removes an outer VLAN tag first.
 pub struct RawSocket(Socket);
@@ -26,7 +26,7 @@ impl RawSocket {
             let socket = Socket::new(Domain::PACKET, Type::RAW, Some(every_protocol));
             let socket = socket.expect("root may open a raw socket");
             bind(socket.as_raw_fd(), &address).expect("the device exists");
-            socket.set_read_timeout(Some(PATIENCE)).expect("a valid timeout");
+            socket.set_read_timeout(Some(TIMEOUT)).expect("a valid timeout");
             Self(socket)
         })
     }

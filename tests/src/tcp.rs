@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::{Host, PATIENCE, digest, noise, wait_until};
+use crate::{Host, TIMEOUT, digest, noise, wait_until};
 
 /// Listens on every address of a host. It tells each client the two ends of the connection as it
 /// sees them, and then echoes.
@@ -39,7 +39,7 @@ impl Drop for TcpServer {
 }
 
 fn serve(mut stream: &TcpStream) -> io::Result<u64> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let [client, server] = [stream.peer_addr()?, stream.local_addr()?].map(|end| end.ip());
     stream
         .write_all(format!("{} {}\n", client.to_canonical(), server.to_canonical()).as_bytes())?;
@@ -61,10 +61,10 @@ impl Connection {
     #[track_caller]
     pub fn open(host: &Host, target: &str) -> Self {
         let target = target.parse().expect("an address and a port");
-        let stream = host.enter(|| TcpStream::connect_timeout(&target, PATIENCE));
+        let stream = host.enter(|| TcpStream::connect_timeout(&target, TIMEOUT));
         let stream = stream.expect("the server is reachable");
-        stream.set_read_timeout(Some(PATIENCE)).expect("a valid timeout");
-        stream.set_write_timeout(Some(PATIENCE)).expect("a valid timeout");
+        stream.set_read_timeout(Some(TIMEOUT)).expect("a valid timeout");
+        stream.set_write_timeout(Some(TIMEOUT)).expect("a valid timeout");
         let mut greeting = String::new();
         BufReader::new(&stream).read_line(&mut greeting).expect("the server's greeting arrives");
         let (client, server) = greeting.trim().split_once(' ').expect("the greeting is intact");

@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
 
 use socket2::SockRef;
 
-use crate::{Host, PATIENCE, digest, noise};
+use crate::{Host, TIMEOUT, digest, noise};
 
 /// A socket for IPv4 and IPv6.
 pub struct Udp(UdpSocket);
@@ -14,7 +14,7 @@ impl Udp {
     pub fn bind(host: &Host, port: u16) -> Self {
         let socket = host.enter(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port)));
         let socket = socket.expect("the port is free");
-        socket.set_read_timeout(Some(PATIENCE)).expect("a valid timeout");
+        socket.set_read_timeout(Some(TIMEOUT)).expect("a valid timeout");
         Self(socket)
     }
 

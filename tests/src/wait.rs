@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns the first value that `attempt` gives. `what` completes "waited for".
 #[track_caller]
@@ -14,8 +14,8 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = attempt() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
-        thread::sleep((start.elapsed() / 4).clamp(PATIENCE / 10_000, PATIENCE / 100));
+        assert!(start.elapsed() < TIMEOUT, "waited {TIMEOUT:?} for {what}");
+        thread::sleep((start.elapsed() / 4).clamp(TIMEOUT / 10_000, TIMEOUT / 100));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use vswitch_tests::{Host, PATIENCE, Switch, require};
+use vswitch_tests::{Host, Switch, TIMEOUT, require};
 
 /// The client may open only control connections, and the server none.
 const FLOWS: &str = "
@@ -46,9 +46,9 @@ fn listen(host: &Host, address: IpAddr, port: u16) -> TcpListener {
 }
 
 fn connect(host: &Host, listener: &TcpListener, target: SocketAddr) -> [TcpStream; 2] {
-    let near = host.enter(|| TcpStream::connect_timeout(&target, PATIENCE)).unwrap();
+    let near = host.enter(|| TcpStream::connect_timeout(&target, TIMEOUT)).unwrap();
     let ends = [near, listener.accept().unwrap().0];
-    ends.iter().for_each(|end| end.set_read_timeout(Some(PATIENCE)).unwrap());
+    ends.iter().for_each(|end| end.set_read_timeout(Some(TIMEOUT)).unwrap());
     ends
 }
 
@@ -131,7 +131,7 @@ fn ftp_on_afxdp_ports() {
 
 fn bind(host: &Host, port: u16) -> UdpSocket {
     let socket = host.enter(|| UdpSocket::bind(("::", port))).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }
 

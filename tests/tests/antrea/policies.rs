@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::ops::RangeBounds;
 
 use serde_json::{Value, json};
-use vswitch_tests::{Connection, Host, PATIENCE, TcpServer, Udp};
+use vswitch_tests::{Connection, Host, TIMEOUT, TcpServer, Udp};
 use vswitch_tests::{assert_connected, assert_refused, assert_udp, wait_until};
 
 use crate::cluster::{Cluster, Node, Pod, Settings};
@@ -38,10 +38,10 @@ fn assert_dropped(node: &Node, client: &Host, target: SocketAddr) {
 
 /// TCP gets a reset and UDP an ICMP error, both made by the agent.
 fn assert_rejected(client: &Host, target: SocketAddr) {
-    let tcp = client.enter(|| TcpStream::connect_timeout(&target, PATIENCE).map(drop));
+    let tcp = client.enter(|| TcpStream::connect_timeout(&target, TIMEOUT).map(drop));
     let udp = client.enter(|| {
         let socket = UdpSocket::bind("[::]:0")?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.connect(target)?;
         socket.send(b"hello")?;
         socket.recv(&mut [0]).map(drop)

@@ -1,4 +1,4 @@
-//! Waiting for what can outlast the harness's patience on a busy machine.
+//! Waiting for what can outlast the harness's timeout on a busy machine.
 
 use std::thread;
 use std::time::{Duration, Instant};

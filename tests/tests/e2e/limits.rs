@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vswitch_tests::{Host, PATIENCE, Switch, require, wait_until};
+use vswitch_tests::{Host, Switch, TIMEOUT, require, wait_until};
 
 const MIB: usize = 1 << 20;
 const MAX_GROWTH: usize = 128 * MIB;
@@ -37,7 +37,7 @@ fn control_socket(switch: &Switch) -> String {
 
 fn connect(switch: &Switch, socket: &str) -> UnixStream {
     let stream = UnixStream::connect(switch.folder().join(socket)).expect("the daemon listens");
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -45,8 +45,8 @@ fn connect(switch: &Switch, socket: &str) -> UnixStream {
 fn pester(switch: &Switch, socket: &str, opening: &[u8], filler: &[u8]) -> UnixStream {
     let mut stream = connect(switch, socket);
     // The database reads until it hangs up. The other sockets may simply stop reading.
-    let patience = if socket == "db.sock" { PATIENCE } else { Duration::from_secs(3) };
-    stream.set_write_timeout(Some(patience)).unwrap();
+    let timeout = if socket == "db.sock" { TIMEOUT } else { Duration::from_secs(3) };
+    stream.set_write_timeout(Some(timeout)).unwrap();
     let filler = filler.repeat(MIB.div_ceil(filler.len().max(1)));
     let mut parts = std::iter::once(opening).chain(std::iter::repeat_n(&*filler, 64));
     let _ = parts.try_for_each(|part| stream.write_all(part));

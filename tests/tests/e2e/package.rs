@@ -6,7 +6,7 @@
 use std::os::unix::net::UnixDatagram;
 
 use vswitch_tests::{
-    Connection, Host, PATIENCE, Process, Switch, TcpServer, assert_connected, documented, require,
+    Connection, Host, Process, Switch, TIMEOUT, TcpServer, assert_connected, documented, require,
     workspace,
 };
 
@@ -53,7 +53,7 @@ impl Machine {
         let address = self.0.folder().join("notify");
         self.sh("rm -f notify");
         let notices = UnixDatagram::bind(&address).unwrap();
-        notices.set_read_timeout(Some(PATIENCE)).unwrap();
+        notices.set_read_timeout(Some(TIMEOUT)).unwrap();
         let capabilities = self.unit_setting("CapabilityBoundingSet");
         let kept = capabilities.split(' ').filter(|&capability| capability != without);
         let kept = kept.collect::<String>().replace("CAP_", ",+").to_lowercase();

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::thread;
 
 use socket2::{Domain, Protocol, Socket, Type};
-use vswitch_tests::{Host, PATIENCE, Switch, assert_connected};
+use vswitch_tests::{Host, Switch, TIMEOUT, assert_connected};
 
 use crate::machine;
 
@@ -61,8 +61,8 @@ fn sctp_passes_with_its_segmentation() {
         listener.bind(&address.into()).and_then(|()| listener.listen(1)).unwrap();
         client.connect(&address.into()).unwrap();
         let (server, _) = listener.accept().unwrap();
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
-        client.set_write_timeout(Some(PATIENCE)).unwrap();
+        server.set_read_timeout(Some(TIMEOUT)).unwrap();
+        client.set_write_timeout(Some(TIMEOUT)).unwrap();
 
         let sent: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
         let mut received = vec![0; sent.len()];

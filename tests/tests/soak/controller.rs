@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use vswitch_openflow::message::text::{parse_flow, parse_group};
 use vswitch_openflow::message::{self, Change, Codec, FromSwitch, Reply, Request, Xid};
 use vswitch_openflow::{Names, Version};
-use vswitch_tests::{Host, PATIENCE};
+use vswitch_tests::{Host, TIMEOUT};
 
 const VERSION: Version = Version::V15;
 
@@ -19,7 +19,7 @@ pub struct Controller {
 impl Controller {
     pub fn connect(host: &Host) -> Self {
         let mut socket = UnixStream::connect(host.folder().join("br0.mgmt")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut hello = Vec::new();
         message::encode_hello([VERSION].into_iter().collect(), Xid(0), &mut hello);
         socket.write_all(&hello).unwrap();

@@ -9,7 +9,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::libc::ETH_P_IP;
 use nix::sys::socket::{LinkAddr, MsgFlags, recvfrom, sendto};
 use socket2::{Domain, Protocol, Socket, Type};
-use vswitch_tests::{Host, PATIENCE};
+use vswitch_tests::{Host, TIMEOUT};
 
 use crate::route::{LANES, Port, Route, SERVICE, Way};
 
@@ -59,7 +59,7 @@ impl Traffic {
         // A socket for one protocol does not see what its host sends.
         let ip = Protocol::from(i32::from((ETH_P_IP as u16).to_be()));
         let socket = lab.enter(|| Socket::new(Domain::PACKET, Type::RAW, Some(ip))).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, source, serial: 0, awaited: HashMap::new(), checked: 0 }
     }
 

@@ -10,7 +10,7 @@ use std::thread;
 use vswitch_openflow::message::text::{parse_flow_file, parse_group_file};
 use vswitch_openflow::message::{Change, Codec, Xid};
 use vswitch_openflow::{Names, Version};
-use vswitch_tests::{Host, PATIENCE, wait_for};
+use vswitch_tests::{Host, TIMEOUT, wait_for};
 
 use super::decode::{FlowDesc, PacketIn, assert_survivable, items, number};
 use super::wire::*;
@@ -45,7 +45,7 @@ impl Channel {
     pub fn dial(host: &Host, version: Version) -> Self {
         let path = host.folder().join("br-int.mgmt");
         let socket = wait_for("the management socket", || UnixStream::connect(&path).ok());
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         let (sender, incoming) = mpsc::channel();
         let mut stream = BufReader::new(socket.try_clone().unwrap());
         thread::spawn(move || {
@@ -152,7 +152,7 @@ impl Channel {
     }
 
     fn receive(&mut self) -> (u32, Message) {
-        let bytes = self.incoming.recv_timeout(PATIENCE).expect("a message from the switch");
+        let bytes = self.incoming.recv_timeout(TIMEOUT).expect("a message from the switch");
         assert_eq!(bytes[0], self.version.wire(), "the version in the header of {bytes:?}");
         let message = Message::new(bytes[1], bytes[8..].into());
         if self.version == Version::V15 {
@@ -163,7 +163,7 @@ impl Channel {
 
     #[track_caller]
     pub fn await_close(&mut self) {
-        while self.incoming.recv_timeout(PATIENCE).is_ok() {}
+        while self.incoming.recv_timeout(TIMEOUT).is_ok() {}
         assert_eq!(self.incoming.recv_timeout(<_>::default()), Err(RecvTimeoutError::Disconnected));
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, UdpSocket};
 
-use vswitch_tests::{Host, PATIENCE, wait_for};
+use vswitch_tests::{Host, TIMEOUT, wait_for};
 
 use super::node::Node;
 use super::wire::{ADD, PKTPS_BURST, meter_mod};
@@ -77,7 +77,7 @@ impl Dns {
     pub fn bind(cluster: &Cluster) -> Self {
         let bind = |host: &Host, port| host.enter(|| UdpSocket::bind(("0.0.0.0", port)).unwrap());
         let client = bind(&cluster.client, 0);
-        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.set_read_timeout(Some(TIMEOUT)).unwrap();
         let servers = cluster.servers.each_ref().map(|host| bind(host, 53));
         servers.iter().for_each(|server| server.set_nonblocking(true).unwrap());
         Self { client, servers }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::de::IoRead;
 use serde_json::{Deserializer, StreamDeserializer, Value, json};
-use vswitch_tests::{Host, PATIENCE};
+use vswitch_tests::{Host, TIMEOUT};
 
 pub const DATABASE: &str = "Open_vSwitch";
 
@@ -22,7 +22,7 @@ impl Database {
     /// As up to v2.6, which keeps no cache.
     pub fn dial(host: &Host) -> Self {
         let socket = UnixStream::connect(host.folder().join("db.sock")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let stream = BufReader::new(socket.try_clone().unwrap());
         let incoming = Deserializer::from_reader(stream).into_iter();
         Self { socket, incoming, last_id: 0, cache: BTreeMap::new() }
@@ -195,7 +195,7 @@ pub fn mutate_set(table: &str, column: &str, mutator: &str, element: Value) -> V
 
 pub fn wait_and_select(table: &str, name: &str, column: &str) -> [Value; 2] {
     let wait = json!({
-        "op": "wait", "table": table, "where": named(name), "timeout": PATIENCE.as_millis(),
+        "op": "wait", "table": table, "where": named(name), "timeout": TIMEOUT.as_millis(),
         "columns": [column], "until": "!=", "rows": [{column: ["set", []]}],
     });
     [wait, json!({"op": "select", "table": table, "where": named(name), "columns": [column]})]

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use vswitch_tests::{PATIENCE, documented, require};
+use vswitch_tests::{TIMEOUT, documented, require};
 
 use super::*;
 
@@ -15,7 +15,7 @@ fn start() -> Switch {
 
 fn send(switch: &Switch, request: &str) -> TcpStream {
     let mut stream = switch.enter(|| TcpStream::connect(ADDRESS)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
     stream
 }

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::net::TcpStream;
 
 use vswitch_tests::{
-    Connection, Host, PATIENCE, TcpServer, assert_connected, assert_refused, require, wait_until,
+    Connection, Host, TIMEOUT, TcpServer, assert_connected, assert_refused, require, wait_until,
 };
 
 use self::cloud::{Cloud, PUBLIC_ADDRESS};
@@ -73,7 +73,7 @@ fn stateful_acls_allow_drop_and_reject() {
     assert_refused(&server, "10.0.1.1:80", || logged("outbound", 80));
 
     let rejected = "10.0.2.2:82".parse().expect("an address and a port");
-    let outcome = client.enter(|| TcpStream::connect_timeout(&rejected, PATIENCE));
+    let outcome = client.enter(|| TcpStream::connect_timeout(&rejected, TIMEOUT));
     assert_eq!(outcome.expect_err("OVN resets it").kind(), ErrorKind::ConnectionRefused);
 }
 
