@@ -5,23 +5,13 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::{io, panic, thread};
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, setns};
 use tempfile::TempDir;
 
+use crate::namespaces::{on_thread, unshare_namespaces};
 use crate::programs::SEARCH_PATH;
 use crate::{Process, TIMEOUT, wait_until};
-
-/// Settings that a namespace would otherwise inherit, or that would make IPv6 slow to start.
-const SYSCTLS: [&str; 5] = [
-    "ipv4/ip_forward",
-    "ipv4/conf/all/rp_filter",
-    "ipv4/conf/default/rp_filter",
-    "ipv6/conf/default/accept_dad",
-    "ipv6/conf/default/router_solicitations",
-];
 
 /// A network namespace, with its own `/run` and `/sys`, and a folder in which its commands run.
 /// That folder is also the run directory of any switch on the host.
@@ -166,26 +156,6 @@ impl Host {
         let ping = format!("ping -c 1 -W 1 {address}");
         wait_until(&format!("an answer from {address}"), || self.try_sh(&ping).is_ok());
     }
-}
-
-/// Makes a network and a mount namespace.
-pub(crate) fn unshare_namespaces() -> io::Result<[File; 2]> {
-    on_thread(|| {
-        const NONE: Option<&str> = None;
-        unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
-        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
-        mount(NONE, "/run", Some("tmpfs"), MsFlags::empty(), NONE)?;
-        mount(NONE, "/sys", Some("sysfs"), MsFlags::empty(), NONE)?;
-        for name in SYSCTLS {
-            fs::write(format!("/proc/sys/net/{name}"), "0")?;
-        }
-        Ok([File::open("/proc/thread-self/ns/net")?, File::open("/proc/thread-self/ns/mnt")?])
-    })
-}
-
-/// Namespaces belong to threads, so the caller's stay as they are.
-fn on_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
 }
 
 fn path_of(file: &File) -> String {

@@ -21,6 +21,7 @@
 
 mod docs;
 mod host;
+mod namespaces;
 mod process;
 mod programs;
 mod raw;

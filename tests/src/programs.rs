@@ -7,6 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs, thread};
 
+use crate::namespaces::unshare_namespaces;
+
 /// What the harness itself runs.
 const BASIC_TOOLS: [&str; 10] = [
     "ethtool",
@@ -82,7 +84,7 @@ pub fn can_run(tools: &[&str]) -> bool {
 }
 
 fn obstacle(tools: &[&str]) -> Option<String> {
-    if let Err(error) = crate::host::unshare_namespaces() {
+    if let Err(error) = unshare_namespaces() {
         return Some(format!("it needs root, to make namespaces ({error})"));
     }
     let path = env::var_os("PATH").unwrap_or_default();
