@@ -66,12 +66,17 @@ impl Host {
 
     /// Runs a script, and returns its output, or its complaint if it fails.
     pub fn try_sh(&self, script: &str) -> Result<String, String> {
-        let limit = TIMEOUT.as_secs().to_string();
-        let mut command = self.command();
-        command.args(["timeout", "--verbose", "--signal=KILL", &limit, "sh", "-ec", script]);
-        let output = command.output().expect("setpriv runs");
+        let output = self.timed(&["sh", "-ec", script]).output().expect("setpriv runs");
         let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    }
+
+    /// A command that runs a program here, and kills it after [`TIMEOUT`].
+    pub fn timed(&self, arguments: &[&str]) -> Command {
+        let limit = TIMEOUT.as_secs().to_string();
+        let mut command = self.command();
+        command.args(["timeout", "--verbose", "--signal=KILL", &limit]).args(arguments);
+        command
     }
 
     /// Starts one program, which must stay in the foreground.

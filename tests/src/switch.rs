@@ -35,7 +35,8 @@ impl Switch {
         Self::stock_with("")
     }
 
-    fn stock_with(flags: &str) -> Self {
+    /// Stock Open vSwitch, with these flags for `ovs-vswitchd`.
+    pub fn stock_with(flags: &str) -> Self {
         let host = Host::new();
         host.sh("ovsdb-tool create conf.db");
         let database = host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off");
@@ -69,6 +70,10 @@ impl Switch {
     #[track_caller]
     pub fn kill(&mut self) {
         self.daemons.pop().expect("the switch is running").assert_running();
+    }
+
+    pub fn assert_running(&mut self) {
+        self.daemons.iter_mut().for_each(Process::assert_running);
     }
 
     pub fn daemon(&self) -> &Process {
@@ -156,7 +161,7 @@ impl Deref for Switch {
 impl Drop for Switch {
     fn drop(&mut self) {
         if !thread::panicking() {
-            self.daemons.iter_mut().for_each(Process::assert_running);
+            self.assert_running();
         } else if let Ok(drops) = self.try_sh("ovs-appctl --timeout=5 dpctl/show-drops") {
             eprintln!("---- drops ----\n{drops}");
         }
