@@ -13,7 +13,9 @@ use criterion::{
 };
 use dashmap::DashMap;
 use etherparse::PacketBuilder;
-use vswitch_conntrack::{Conntrack, Guess, Nat, NatRange, Request, look_alike, untrack};
+use vswitch_conntrack::{
+    ConnectionHint, Conntrack, Nat, NatRange, Request, probably_same_connection, untrack,
+};
 use vswitch_packet::key::{self, CtState};
 use vswitch_packet::{Checksum, Packet, Pool, Time, VlanLimit};
 
@@ -56,7 +58,7 @@ impl Traffic {
         expected: CtState,
     ) {
         let (mut hints, mut guesses) = ([None; BATCH], [None; BATCH]);
-        let mut guess = Guess::default();
+        let mut guess = ConnectionHint::default();
         loop {
             let mut len = 0;
             for (packet, client) in self.packets.iter_mut().zip(&mut clients) {
@@ -67,7 +69,8 @@ impl Traffic {
             // As in the engine, a train of packets of one connection shares its first one's guess.
             let mut previous: Option<&Packet> = None;
             for (hint, packet) in hints.iter_mut().zip(&self.packets[..len]) {
-                let is_in_train = previous.replace(packet).is_some_and(|it| look_alike(it, packet));
+                let is_in_train =
+                    previous.replace(packet).is_some_and(|it| probably_same_connection(it, packet));
                 *hint = (!is_in_train).then(|| ct.prefetch_bucket(packet, request.zone));
             }
             for (guess, hint) in guesses.iter_mut().zip(&hints[..len]) {

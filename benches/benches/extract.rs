@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use etherparse::{PacketBuilder, VlanId};
-use vswitch_packet::{Pool, Shape, VlanLimit, checksum};
+use vswitch_packet::{ParseStatus, Pool, VlanLimit, checksum};
 
 const PAYLOAD: [u8; 18] = [0; 18];
 
@@ -26,7 +26,7 @@ fn extract(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("extract");
     for (name, frame) in frames() {
         let mut packet = Pool::default().copy_in(&frame);
-        assert_eq!(packet.extract(VlanLimit::One), Shape::Sound);
+        assert_eq!(packet.extract(VlanLimit::One), ParseStatus::Valid);
         group.bench_function(name, |bencher| {
             bencher.iter(|| black_box(&mut packet).extract(VlanLimit::One));
         });

@@ -9,7 +9,7 @@ use crate::packet_info::{Kind, PacketInfo};
 use crate::table::{Locked, Source};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::{Conntrack, Refusal, Request, tcp};
+use crate::{CommitError, Conntrack, Request, tcp};
 
 pub enum Commit<'a> {
     Done(Locked<'a>),
@@ -32,7 +32,7 @@ impl Conntrack {
         parent: Option<&Parent>,
         source: Source,
         now: Tick,
-    ) -> Result<Commit<'_>, Refusal> {
+    ) -> Result<Commit<'_>, CommitError> {
         let original = &info.tuple;
         let inherited = parent.and_then(|parent| parent.translation);
         let nat = request.nat.as_ref().filter(|_| inherited.is_none());
@@ -60,7 +60,7 @@ impl Conntrack {
         let Some(choice) = choice else {
             // What is in the way may be this very connection, committed by another thread.
             let raced = self.table.find(original, now).is_some();
-            return if raced { Ok(Commit::Raced) } else { Err(Refusal::NatExhausted) };
+            return if raced { Ok(Commit::Raced) } else { Err(CommitError::NatExhausted) };
         };
 
         let entry = self.new_entry(packet, info, choice, parent, now);

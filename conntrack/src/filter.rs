@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use vswitch_packet::TupleFilter;
 use vswitch_packet::key::ip_proto;
 
 use crate::entry::Entry;
 use crate::tuple::{Tuple, has_ports};
-use crate::{Flow, FlowFilter, Transport, Zone};
+use crate::{Flow, Transport, Zone};
 
 /// Matches the connections that agree with every part that is given. The default matches all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,8 +15,8 @@ pub struct Filter {
     /// `None` means every zone; but as in OVS, zone 0 if `original` is complete.
     pub zone: Option<Zone>,
     pub protocol: Option<u8>,
-    pub original: FlowFilter,
-    pub reply: FlowFilter,
+    pub original: TupleFilter,
+    pub reply: TupleFilter,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,8 +78,8 @@ impl Filter {
     }
 }
 
-fn parse_flow(text: &str, protocol: &mut Option<u8>) -> Result<FlowFilter, InvalidFilter> {
-    let mut flow = FlowFilter::default();
+fn parse_flow(text: &str, protocol: &mut Option<u8>) -> Result<TupleFilter, InvalidFilter> {
+    let mut flow = TupleFilter::default();
     let items = text.split(|c: char| c == ',' || c.is_whitespace());
     for item in items.filter(|item| !item.is_empty()) {
         let (name, value) = item.split_once('=').unwrap_or((item, ""));
@@ -102,15 +103,15 @@ fn parse_flow(text: &str, protocol: &mut Option<u8>) -> Result<FlowFilter, Inval
     Ok(flow)
 }
 
-fn names_ports(filter: &FlowFilter) -> bool {
+fn names_ports(filter: &TupleFilter) -> bool {
     filter.src_port.is_some() || filter.dst_port.is_some()
 }
 
-fn names_icmp(filter: &FlowFilter) -> bool {
+fn names_icmp(filter: &TupleFilter) -> bool {
     filter.icmp_id.is_some() || filter.icmp_type.is_some() || filter.icmp_code.is_some()
 }
 
-fn flow_matches(filter: &FlowFilter, flow: Flow) -> bool {
+fn flow_matches(filter: &TupleFilter, flow: Flow) -> bool {
     let transport = match flow.transport {
         Transport::Ports { src, dst } => {
             !names_icmp(filter) && agrees(filter.src_port, src) && agrees(filter.dst_port, dst)

@@ -5,6 +5,7 @@
 
 mod commit;
 mod connection;
+mod dry_run;
 mod entry;
 mod expectation;
 mod filter;
@@ -16,8 +17,6 @@ mod packed;
 mod packet_info;
 mod quote;
 mod reassembly;
-mod redirection;
-mod rehearsal;
 mod request;
 mod saved;
 mod table;
@@ -26,6 +25,7 @@ mod tick;
 mod track;
 mod translate;
 mod tuple;
+mod udp_dnat;
 mod verdict;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -34,16 +34,15 @@ use parking_lot::Mutex;
 use vswitch_packet::{Packet, Pool, Time};
 
 pub use connection::{Connection, Detail, Flow, Transport};
+pub use dry_run::DryRun;
 pub use filter::{Filter, InvalidFilter};
 pub use reassembly::Reassembly;
-pub use redirection::{Changes, Redirection};
-pub use rehearsal::Rehearsal;
-pub use request::{Helper, Masked, Nat, NatRange, Refusal, Request, Zone};
+pub use request::{CommitError, Helper, Masked, Nat, NatRange, Request, Zone};
 pub use saved::{InvalidConnections, SavedConnections};
 pub use table::ZoneLimit;
 pub use tcp::{TcpPeer, TcpState};
-pub use track::{Guess, Hint, look_alike, untrack};
-pub use vswitch_packet::TupleFilter as FlowFilter;
+pub use track::{BucketHint, ConnectionHint, probably_same_connection, untrack};
+pub use udp_dnat::{Changes, UdpDnat};
 
 use reassembly::Reassembler;
 use table::Table;
@@ -57,7 +56,7 @@ pub struct Conntrack {
 
 /// What a sweep has to report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Swept {
+pub struct SweepStats {
     /// Fragments that were held and then given up, because their datagram timed out or proved
     /// invalid, since the last sweep.
     pub fragments_expired: u64,
@@ -88,9 +87,9 @@ impl Conntrack {
     }
 
     /// Frees a bounded amount of what has expired.
-    pub fn sweep(&self, now: Time) -> Swept {
+    pub fn sweep(&self, now: Time) -> SweepStats {
         self.table.sweep(now.into());
-        Swept { fragments_expired: self.fragments.lock().sweep(now) }
+        SweepStats { fragments_expired: self.fragments.lock().sweep(now) }
     }
 
     /// The connections of one zone or of all, in no particular order.

@@ -65,7 +65,7 @@ pub struct NatRange {
 
 /// Why a connection could not be committed. The packet must be dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum CommitError {
     #[error("the connection table is full")]
     TableFull,
     #[error("the zone is at its connection limit")]

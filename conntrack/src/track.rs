@@ -16,21 +16,21 @@ use crate::tick::Tick;
 use crate::translate::translate;
 use crate::tuple::{Direction, Tuple};
 use crate::verdict::Verdict;
-use crate::{Conntrack, Helper, Refusal, Request, Zone};
+use crate::{CommitError, Conntrack, Helper, Request, Zone};
 
 const TRANSLATED: CtState = CtState::SRC_NAT.union(CtState::DST_NAT);
 
 /// Carries a packet from [`Conntrack::prefetch_bucket`] to [`Conntrack::guess_connection`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Hint(Hash);
+pub struct BucketHint(Hash);
 
 /// Where a packet's connection probably is. A wrong or stale guess only costs time.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Guess(Option<CellId>);
+pub struct ConnectionHint(Option<CellId>);
 
-/// A quick sign that two packets are of one connection, so that one [`Guess`] serves both.
+/// A quick sign that two packets are of one connection, so that one [`ConnectionHint`] serves both.
 #[inline]
-pub fn look_alike(one: &Packet, other: &Packet) -> bool {
+pub fn probably_same_connection(one: &Packet, other: &Packet) -> bool {
     let [ipv4, ipv6] = [key::IPV4_DST.word(), key::IPV6_DST.word()];
     let same = |word: usize| one.key.0[word] == other.key.0[word];
     same(key::TP_DST.word()) && same(ipv4) && (ipv6..ipv6 + 4).all(same)
@@ -65,16 +65,16 @@ enum Lookup<'a> {
 impl Conntrack {
     /// Starts to fetch the bucket that [`Self::execute`] will read.
     #[inline]
-    pub fn prefetch_bucket(&self, packet: &Packet, zone: Zone) -> Hint {
+    pub fn prefetch_bucket(&self, packet: &Packet, zone: Zone) -> BucketHint {
         let hash = self.table.hash(&Tuple::from_key(&packet.key, zone));
         self.table.prefetch_bucket(hash);
-        Hint(hash)
+        BucketHint(hash)
     }
 
     /// Reads that bucket, and starts to fetch the connection, for [`Self::execute_from`].
     #[inline]
-    pub fn guess_connection(&self, hint: Hint) -> Guess {
-        Guess(self.table.prefetch_cell(hint.0))
+    pub fn guess_connection(&self, hint: BucketHint) -> ConnectionHint {
+        ConnectionHint(self.table.prefetch_cell(hint.0))
     }
 
     /// Tracks a packet: fills the key's [`CT_WORDS`], and commits and translates as requested.
@@ -83,8 +83,8 @@ impl Conntrack {
         packet: &mut Packet,
         request: &Request,
         now: Time,
-    ) -> Result<(), Refusal> {
-        self.execute_from(0, packet, request, Guess::default(), now)
+    ) -> Result<(), CommitError> {
+        self.execute_from(0, packet, request, ConnectionHint::default(), now)
     }
 
     /// As [`Self::execute`], but without a search if the guess is right, and a new connection
@@ -95,9 +95,9 @@ impl Conntrack {
         source: u32,
         packet: &mut Packet,
         request: &Request,
-        guess: Guess,
+        guess: ConnectionHint,
         now: Time,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommitError> {
         let now = Tick::from(now);
         let Some(info) = PacketInfo::of(packet, request.zone) else {
             report_invalid(packet, request.zone);
@@ -141,7 +141,7 @@ impl Conntrack {
         packet: &Packet,
         info: &PacketInfo,
         request: &Request,
-        guess: Guess,
+        guess: ConnectionHint,
         now: Tick,
     ) -> Lookup<'_> {
         let earlier = earlier_state(&packet.key, request.zone);
@@ -224,7 +224,7 @@ impl Conntrack {
         info: &PacketInfo,
         request: &Request,
         now: Tick,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommitError> {
         let Match { mut entry, direction, translated } = matched;
         if request.commit {
             entry.mark = request.mark.apply(entry.mark);

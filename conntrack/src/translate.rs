@@ -43,7 +43,7 @@ fn translate_icmp(packet: &mut Packet, info: &PacketInfo, to: &Tuple) {
     if info.kind != Kind::IcmpError {
         let change = overwrite(message, icmp::ID, &to.src_port().to_be_bytes());
         change.update(message, icmp::CHECKSUM);
-        return checksum::settle_icmp(message);
+        return checksum::fix_zero_icmp_checksum(message);
     }
     let body = &mut message[icmp::HEADER_LEN..];
     let old = checksum::sum(body);

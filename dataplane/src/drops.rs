@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use vswitch_conntrack::Refusal;
+use vswitch_conntrack::CommitError;
 
 macro_rules! reasons {
     ($($variant:ident $name:literal $meaning:literal,)*) => {
@@ -66,12 +66,12 @@ reasons! {
     NoNeighbour "no_neighbour" "The tunnel's next hop did not answer in time.",
 }
 
-impl From<Refusal> for DropReason {
-    fn from(refusal: Refusal) -> Self {
+impl From<CommitError> for DropReason {
+    fn from(refusal: CommitError) -> Self {
         match refusal {
-            Refusal::TableFull => Self::ConntrackFull,
-            Refusal::ZoneLimit => Self::ZoneLimit,
-            Refusal::NatExhausted => Self::NatExhausted,
+            CommitError::TableFull => Self::ConntrackFull,
+            CommitError::ZoneLimit => Self::ZoneLimit,
+            CommitError::NatExhausted => Self::NatExhausted,
         }
     }
 }

@@ -109,7 +109,7 @@ pub const fn update(checksum: u16, old: u64, new: u64) -> u16 {
 /// Follows an [`update`] of an ICMP message's checksum. With no pseudo-header its other bytes can
 /// all be zero, and only then does it matter which of the two zeros the checksum is (RFC 1624).
 #[inline]
-pub fn settle_icmp(message: &mut [u8]) {
+pub fn fix_zero_icmp_checksum(message: &mut [u8]) {
     if message.iter().all(|&byte| byte == 0)
         && let Some(field) = message.get_mut(2..4)
     {

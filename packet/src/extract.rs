@@ -22,8 +22,8 @@ const ND_OPTIONS_AT: usize = 24;
 
 /// What extraction found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    Sound,
+pub enum ParseStatus {
+    Valid,
     /// A header is cut short or gives impossible lengths. The key has the headers before it.
     Malformed,
     /// Shorter than an Ethernet header.
@@ -33,25 +33,25 @@ pub enum Shape {
 impl Packet {
     /// Fills in the key's [`key::HEADER_WORDS`] and finds the headers.
     #[inline]
-    pub fn extract(&mut self, limit: VlanLimit) -> Shape {
+    pub fn extract(&mut self, limit: VlanLimit) -> ParseStatus {
         self.vlan_limit = limit;
         self.extract_again()
     }
 
     /// Extracts with the limit that was last used.
-    pub fn extract_again(&mut self) -> Shape {
+    pub fn extract_again(&mut self) -> ParseStatus {
         self.key.0[key::HEADER_WORDS].fill(0);
         self.layout = Layout::default();
         let frame = &self.buffer[self.head..self.tail];
         if frame.len() < ETHERNET_LEN {
-            return Shape::Runt;
+            return ParseStatus::Runt;
         }
         let mut parser = Parser { key: &mut self.key, layout: &mut self.layout };
         let parsed = parser.ethernet(frame, self.vlan_limit);
         if self.checksum_would_change_key() {
             return self.finish_checksum_and_extract();
         }
-        parsed.map_or(Shape::Malformed, |()| Shape::Sound)
+        parsed.map_or(ParseStatus::Malformed, |()| ParseStatus::Valid)
     }
 
     /// Whether a partial checksum is to be stored in a header that the key describes. A sender
@@ -72,7 +72,7 @@ impl Packet {
 
     /// Stores such a checksum now, so that the key describes the frame as it will leave.
     #[cold]
-    fn finish_checksum_and_extract(&mut self) -> Shape {
+    fn finish_checksum_and_extract(&mut self) -> ParseStatus {
         self.finish_checksum();
         self.offload.checksum = Checksum::Unverified;
         self.extract_again()

@@ -25,7 +25,7 @@ pub mod undescribed;
 
 pub use bits::{Bits, Words};
 pub use coalesce::coalesce;
-pub use extract::Shape;
+pub use extract::ParseStatus;
 pub use key::Key;
 pub use mac::Mac;
 pub use packet::{Checksum, Offload, Packet, TooLong, VlanLimit, options_digest};

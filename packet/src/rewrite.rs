@@ -212,7 +212,7 @@ impl Packet {
         let change = self.edit_pair::<2>(key::ICMP_TYPE, key::ICMP_CODE, edit);
         self.update_for_transport(change);
         if self.layout.transport == Transport::Icmp && !self.transport_is_partial() {
-            checksum::settle_icmp(self.l4_mut());
+            checksum::fix_zero_icmp_checksum(self.l4_mut());
         }
         self.extract_discovery();
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Place;
+use crate::Location;
 
 /// What one port has lost for one reason.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -12,13 +12,13 @@ pub struct Drops {
     pub meaning: String,
     pub packets: u64,
     /// Most packets first. Empty for drops outside the pipeline, as for a full ring.
-    pub culprits: Vec<Culprit>,
+    pub culprits: Vec<DropSource>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Culprit {
+pub struct DropSource {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     /// Whether the flow has been changed or deleted since.
     pub outdated: bool,
     pub packets: u64,

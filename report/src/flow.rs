@@ -23,7 +23,7 @@ pub struct Flow {
 
 /// A place in a pipeline, as exactly as it is known.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct Location {
     pub bridge: String,
     pub table: Option<Table>,
     pub flow: Option<Flow>,
@@ -55,7 +55,7 @@ impl Display for Table {
     }
 }
 
-impl Display for Place {
+impl Display for Location {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         write!(out, "bridge {}", self.bridge)?;
         self.table.iter().try_for_each(|table| write!(out, ", table {table}"))?;

@@ -12,8 +12,8 @@ pub mod trace;
 
 pub use capture::{CaptureRequest, Direction};
 pub use connection::{Connection, Tuple};
-pub use drops::{Culprit, Drops};
-pub use flow::{Flow, Place, Table};
+pub use drops::{DropSource, Drops};
+pub use flow::{Flow, Location, Table};
 pub use overview::*;
 
 /// The control socket's commands. An argument or a result that is not empty is JSON text.
@@ -25,7 +25,7 @@ pub mod command {
     pub const CONNECTIONS: &str = "report/conntrack";
     /// Gives [`Drops`](crate::Drops), by port and reason.
     pub const DROPS: &str = "report/drops";
-    /// Gives a [`Sample`](crate::Sample), whose flows are measured since the connection's last.
+    /// Gives a [`Measurement`](crate::Measurement), whose flows are measured since the connection's last.
     pub const SAMPLE: &str = "report/sample";
     /// Takes a [`Request`](crate::trace::Request), and gives a [`Trace`](crate::trace::Trace).
     pub const TRACE: &str = "report/trace";

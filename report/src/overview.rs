@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Place, Table};
+use crate::{Location, Table};
 
 /// What `top` shows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sample {
+pub struct Measurement {
     /// When it was taken, since the daemon started.
     pub seconds: f64,
     pub overview: Overview,
@@ -16,7 +16,7 @@ pub struct Sample {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BusyFlow {
-    pub place: Place,
+    pub place: Location,
     /// Since the previous sample.
     pub traffic: Traffic,
 }

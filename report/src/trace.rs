@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Flow, Place, Table};
+use crate::{Flow, Location, Table};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
@@ -79,7 +79,7 @@ pub struct Change {
 pub struct Verdict {
     pub pass: usize,
     #[serde(flatten)]
-    pub fate: Fate,
+    pub fate: Outcome,
     /// How its headers and mark differ from those that came in.
     pub changes: Vec<Change>,
     /// The meters on its way, any of which drops it when traffic exceeds its rate.
@@ -88,7 +88,7 @@ pub struct Verdict {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Fate {
+pub enum Outcome {
     Output {
         port: String,
         up: bool,
@@ -107,6 +107,6 @@ pub enum Fate {
     Drop {
         reason: String,
         meaning: String,
-        place: Option<Place>,
+        place: Option<Location>,
     },
 }

@@ -21,7 +21,7 @@ use crate::packet_info::{Kind, PacketInfo};
 use crate::tcp::{self, Segment, TcpState};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::{Conntrack, Refusal};
+use crate::{CommitError, Conntrack};
 
 /// In seconds, as in Linux.
 const EXPECTATION_TIMEOUT: u32 = 300;
@@ -67,7 +67,7 @@ impl Conntrack {
         info: &PacketInfo,
         direction: Direction,
         now: Tick,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommitError> {
         let expectations = &self.table.expectations;
         let control_packet = ControlPacket { expectations, tuples: entry.tuples, direction, now };
         let is_opening = entry.tcp.peer(direction).state == TcpState::SynSent;
@@ -98,7 +98,7 @@ impl ControlPacket<'_> {
         self.tuples[self.direction.opposite() as usize]
     }
 
-    fn read_ftp(&self, control: &mut Control, segment: &Segment) -> Result<(), Refusal> {
+    fn read_ftp(&self, control: &mut Control, segment: &Segment) -> Result<(), CommitError> {
         let (seq, payload, index) = (segment.seq(), segment.payload(), self.direction as usize);
         let [sender, _] = self.sent().ends();
         let found = control.streams[index].new_lines(seq, payload).find_map(|(start, line)| {
@@ -122,7 +122,7 @@ impl ControlPacket<'_> {
     }
 
     /// The server answers a read or write request from a port of its own choice.
-    fn read_tftp(&self, control: &mut Control, datagram: &[u8]) -> Result<(), Refusal> {
+    fn read_tftp(&self, control: &mut Control, datagram: &[u8]) -> Result<(), CommitError> {
         if self.direction == Direction::Original && matches!(datagram.get(8..10), Some([0, 1 | 2]))
         {
             self.add_expectation(control, self.sent().src_port(), [self.answer().dst_port()])?;
@@ -136,7 +136,7 @@ impl ControlPacket<'_> {
         control: &mut Control,
         port: u16,
         ports: impl IntoIterator<Item = u16>,
-    ) -> Result<u16, Refusal> {
+    ) -> Result<u16, CommitError> {
         let expectation = Expectation {
             parent: self.tuples[Direction::Original as usize],
             target: self.sent().reversed().with_ports(0, port),
@@ -147,6 +147,6 @@ impl ControlPacket<'_> {
         }
         let keys = ports.into_iter().map(|port| self.answer().with_ports(0, port));
         control.expected = self.expectations.add(keys, expectation, self.now);
-        control.expected.map(|key| key.dst_port()).ok_or(Refusal::NatExhausted)
+        control.expected.map(|key| key.dst_port()).ok_or(CommitError::NatExhausted)
     }
 }

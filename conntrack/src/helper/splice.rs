@@ -2,7 +2,7 @@
 
 use vswitch_packet::{Checksum, Packet, Pool, checksum};
 
-use crate::Refusal;
+use crate::CommitError;
 use crate::entry::Stream;
 use crate::ip::{IPV4_CHECKSUM, IPV6_LEN};
 use crate::tcp::{Kind, Segment};
@@ -18,7 +18,7 @@ pub fn apply(
     ipv6: bool,
     own: &Stream,
     other: &Stream,
-) -> Result<(), Refusal> {
+) -> Result<(), CommitError> {
     if own.is_unedited() && other.is_unedited() {
         return Ok(());
     }
@@ -37,7 +37,7 @@ pub fn apply(
         false => checksum::update(field, sums[0], sums[1]),
     });
     if new_len != old_len {
-        resize(packet, ipv6, new.len()).ok_or(Refusal::NatExhausted)?;
+        resize(packet, ipv6, new.len()).ok_or(CommitError::NatExhausted)?;
     }
     packet.bytes_mut()[l4..][..new.len()].copy_from_slice(&new);
     packet.extract_again();

@@ -37,10 +37,10 @@ pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
 use crate::expectation::Expectations;
-use crate::redirection::ChangeQueue;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::{Refusal, Zone};
+use crate::udp_dnat::ChangeQueue;
+use crate::{CommitError, Zone};
 use expiry::SweepCursor;
 use index::Index;
 use owners::Owners;
@@ -164,7 +164,7 @@ impl Table {
     }
 
     /// Adds a connection, unless one of its tuples is taken, even by an expired connection.
-    pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, Refusal> {
+    pub fn insert(&self, entry: Entry, now: Tick) -> Result<Option<Locked<'_>>, CommitError> {
         self.insert_for(entry, Source::NONE, now)
     }
 
@@ -174,7 +174,7 @@ impl Table {
         entry: Entry,
         source: Source,
         now: Tick,
-    ) -> Result<Option<Locked<'_>>, Refusal> {
+    ) -> Result<Option<Locked<'_>>, CommitError> {
         let zone = entry.original().zone();
         let hashes = [self.hash(entry.original()), self.hash(entry.reply())];
         let cell = self.take_cell(zone, source, now)?;
@@ -206,12 +206,12 @@ impl Table {
     }
 
     /// What [`Self::insert_for`] would say of the limits and shares, without taking a cell.
-    pub fn check_room(&self, zone: Zone, source: Source, now: Tick) -> Result<(), Refusal> {
+    pub fn check_room(&self, zone: Zone, source: Source, now: Tick) -> Result<(), CommitError> {
         let free = self.max_len().saturating_sub(self.len(now));
         if free == 0 || !source.may_take(self.owners.held(source), free) {
-            return Err(Refusal::TableFull);
+            return Err(CommitError::TableFull);
         }
-        self.zones.admits(zone, source).then_some(()).ok_or(Refusal::ZoneLimit)
+        self.zones.admits(zone, source).then_some(()).ok_or(CommitError::ZoneLimit)
     }
 
     /// Must follow any change that brings a connection's expiry forward.
@@ -275,24 +275,24 @@ impl Table {
     }
 
     /// Counts a connection against both limits, making room if anything has expired.
-    fn take_cell(&self, zone: Zone, source: Source, now: Tick) -> Result<CellId, Refusal> {
+    fn take_cell(&self, zone: Zone, source: Source, now: Tick) -> Result<CellId, CommitError> {
         loop {
             let refusal = match self.try_take_cell(zone, source) {
                 Ok(cell) => return Ok(cell),
                 Err(refusal) => refusal,
             };
             let due = match refusal {
-                Refusal::ZoneLimit => self.zones.next_due(zone, &self.slab, now),
+                CommitError::ZoneLimit => self.zones.next_due(zone, &self.slab, now),
                 _ => self.next_due(now),
             };
             self.expire(due.ok_or(refusal)?, now);
         }
     }
 
-    fn try_take_cell(&self, zone: Zone, source: Source) -> Result<CellId, Refusal> {
+    fn try_take_cell(&self, zone: Zone, source: Source) -> Result<CellId, CommitError> {
         let (max, held) = (self.max_len(), self.owners.held(source));
         let count = |len| (len < max && source.may_take(held, max - len)).then_some(len + 1);
-        self.len.0.fetch_update(Relaxed, Relaxed, count).map_err(|_| Refusal::TableFull)?;
+        self.len.0.fetch_update(Relaxed, Relaxed, count).map_err(|_| CommitError::TableFull)?;
         let cell = self.zones.take_cell(zone, source, &self.slab).inspect_err(|_| {
             self.len.0.fetch_sub(1, Relaxed);
         })?;

@@ -9,7 +9,7 @@ use super::chunks::Chunks;
 use super::slab::{CellId, PAGE_CELLS, Page, Slab};
 use super::{CacheLine, Source};
 use crate::tick::Tick;
-use crate::{Refusal, Zone};
+use crate::{CommitError, Zone};
 
 /// A zone's limit, where 0 means none, and its number of connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,13 +102,13 @@ impl Zones {
         zone: Zone,
         source: Source,
         slab: &Slab,
-    ) -> Result<CellId, Refusal> {
+    ) -> Result<CellId, CommitError> {
         let mut state = self.lock(zone);
         if !state.admits(source, self.limit(&state)) {
-            return Err(Refusal::ZoneLimit);
+            return Err(CommitError::ZoneLimit);
         }
         if state.vacancies.is_empty() {
-            let page = slab.take_page().ok_or(Refusal::TableFull)?;
+            let page = slab.take_page().ok_or(CommitError::TableFull)?;
             state.pages.insert(page);
             state.vacancies.insert(page, u32::MAX);
         }

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use vswitch_conntrack::{Filter, Helper, Masked, Request};
 use vswitch_packet::{Checksum, checksum, key};
+use vswitch_property::for_all;
 
 use crate::frames::{Segment, tcp, tcp_carrying, udp, udp_with};
-use crate::property::for_all;
 use crate::tracker::{CLIENT, Tracker, commit, dnat, nat, packet, snat, state, to};
 
 const SERVER: &str = "10.0.0.2:21";

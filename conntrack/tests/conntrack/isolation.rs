@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use vswitch_conntrack::{Guess, NatRange, Refusal, Request, Zone};
+use vswitch_conntrack::{CommitError, ConnectionHint, NatRange, Request, Zone};
 use vswitch_packet::key;
 
 use crate::frames::*;
@@ -15,11 +15,17 @@ const VICTIM: u8 = 2;
 pub fn open(tracker: &Tracker, source: u8, ports: Range<u16>, request: &Request) -> usize {
     let mut packet = packet(&tcp(&format!("10.0.{source}.1:1"), SERVER, "S"));
     let sender = packet.key.get(key::IPV4_SRC);
-    let commit = |port: u16| -> Result<(), Refusal> {
+    let commit = |port: u16| -> Result<(), CommitError> {
         vswitch_conntrack::untrack(&mut packet);
         packet.set(key::IPV4_SRC, sender);
         packet.set(key::TP_SRC, port.into());
-        tracker.ct.execute_from(source.into(), &mut packet, request, Guess::default(), tracker.now)
+        tracker.ct.execute_from(
+            source.into(),
+            &mut packet,
+            request,
+            ConnectionHint::default(),
+            tracker.now,
+        )
     };
     ports.map(commit).filter(Result::is_ok).count()
 }

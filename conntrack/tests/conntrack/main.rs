@@ -1,6 +1,7 @@
 //! Packets in, verdicts and packets out. Every expected packet is built afresh, with full
 //! checksums, so comparing bytes also checks each incremental update.
 
+mod dry_run;
 mod fragments;
 mod frames;
 mod helpers;
@@ -9,11 +10,9 @@ mod isolation;
 mod management;
 mod model;
 mod nat;
-mod property;
-mod redirections;
-mod rehearsal;
 mod saved;
 mod states;
 mod tcp;
 mod threads;
 mod tracker;
+mod udp_dnat;

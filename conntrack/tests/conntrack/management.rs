@@ -1,11 +1,11 @@
 //! Dumps, flushes and limits.
 
-use vswitch_conntrack::{Detail, Filter, Masked, Refusal, Request, Zone, ZoneLimit};
+use vswitch_conntrack::{CommitError, Detail, Filter, Masked, Request, Zone, ZoneLimit};
 
 use crate::frames::*;
 use crate::tracker::*;
 
-fn open(tracker: &Tracker, zone: u16, port: u16) -> Result<(), Refusal> {
+fn open(tracker: &Tracker, zone: u16, port: u16) -> Result<(), CommitError> {
     let mut packet = packet(&udp(&format!("10.0.0.1:{port}"), SERVER));
     tracker.ct.execute(&mut packet, &commit(zone), tracker.now)
 }
@@ -106,15 +106,15 @@ fn a_zone_has_its_own_limit_or_the_default() {
     assert_eq!(tracker.ct.zone_limits(tracker.now), [usage(7, 2, 2), usage(65535, 0, 5)]);
     tracker.ct.delete_zone_limit(Zone(7));
     assert_eq!(tracker.ct.zone_limit(Zone(7), tracker.now), usage(7, 1, 2));
-    assert_eq!(open(&tracker, 7, 9), Err(Refusal::ZoneLimit));
+    assert_eq!(open(&tracker, 7, 9), Err(CommitError::ZoneLimit));
 }
 
 #[test]
 fn an_expired_connection_does_not_hold_the_last_place() {
-    for refusal in [Refusal::TableFull, Refusal::ZoneLimit] {
+    for refusal in [CommitError::TableFull, CommitError::ZoneLimit] {
         let mut tracker = Tracker::default();
         match refusal {
-            Refusal::TableFull => tracker.ct.set_max_connections(500),
+            CommitError::TableFull => tracker.ct.set_max_connections(500),
             _ => tracker.ct.set_zone_limit(Zone(0), 500),
         }
         (0..500).try_for_each(|port| open(&tracker, 0, port)).unwrap();

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use proptest::bool::weighted;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use vswitch_conntrack::{Filter, Guess, Refusal, Request, Transport, Zone};
+use vswitch_conntrack::{CommitError, ConnectionHint, Filter, Request, Transport, Zone};
 use vswitch_packet::key;
+use vswitch_property::for_all;
 
 use crate::frames::udp;
-use crate::property::for_all;
 use crate::tracker::*;
 
 const ZONES: u16 = 3;
@@ -38,7 +38,7 @@ impl Model {
         self.connections.range((zone, 0, 0)..(zone + 1, 0, 0)).count()
     }
 
-    fn send(&mut self, tuple: Tuple, request: &Request) -> Result<&'static str, Refusal> {
+    fn send(&mut self, tuple: Tuple, request: &Request) -> Result<&'static str, CommitError> {
         let reversed = (tuple.0, tuple.2, tuple.1);
         if let Some((answered, expires)) = self.connections.get_mut(&tuple) {
             *expires = self.now + if *answered { 120 } else { 30 };
@@ -50,10 +50,10 @@ impl Model {
         }
         if request.commit {
             if self.connections.len() == MAX_CONNECTIONS {
-                return Err(Refusal::TableFull);
+                return Err(CommitError::TableFull);
             }
             if tuple.0 == 0 && self.count(0) == ZONE_0_LIMIT {
-                return Err(Refusal::ZoneLimit);
+                return Err(CommitError::ZoneLimit);
             }
             self.connections.insert(tuple, (false, self.now + 30));
         }
@@ -123,7 +123,7 @@ fn the_table_agrees_with_a_map() {
         tracker.ct.set_zone_limit(Zone(0), ZONE_0_LIMIT as u32);
         // Between two ports of one address, so that a tuple may be its own reverse.
         let mut packet = packet(&udp("10.0.0.1:1", "10.0.0.1:2"));
-        let mut guess = Guess::default();
+        let mut guess = ConnectionHint::default();
         for (burst, event) in rounds {
             for Datagram { tuple: tuple @ (zone, src, dst), commit, force, guesses } in burst {
                 let request = Request { zone: Zone(zone), commit, force, ..Request::default() };
@@ -158,6 +158,7 @@ fn the_table_agrees_with_a_map() {
     let results = results.into_inner();
     assert!(results.len() >= 100_000, "only {} packets", results.len());
     assert!(
-        results.contains(&Err(Refusal::TableFull)) && results.contains(&Err(Refusal::ZoneLimit))
+        results.contains(&Err(CommitError::TableFull))
+            && results.contains(&Err(CommitError::ZoneLimit))
     );
 }

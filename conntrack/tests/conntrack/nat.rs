@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use vswitch_conntrack::{Masked, NatRange, Refusal, Request};
+use vswitch_conntrack::{CommitError, Masked, NatRange, Request};
 use vswitch_packet::{Checksum, checksum, key};
 
 use crate::frames::*;
@@ -10,7 +10,7 @@ use crate::tracker::*;
 
 const SERVICE: &str = "10.96.0.1:443";
 
-fn source_port(tracker: &Tracker, src: &str, request: &Request) -> Result<u16, Refusal> {
+fn source_port(tracker: &Tracker, src: &str, request: &Request) -> Result<u16, CommitError> {
     let mut packet = packet(&udp(src, SERVER));
     tracker.ct.execute(&mut packet, request, tracker.now)?;
     Ok(packet.key.get(key::TP_SRC) as u16)
@@ -73,7 +73,7 @@ fn a_redirected_packet_may_be_committed_again_after_another_zone() {
 fn a_commit_whose_replies_would_reach_another_host_is_refused() {
     let tracker = Tracker::default();
     tracker.run(&udp(CLIENT, SERVER), &[snat(0, to("192.0.2.1"))]);
-    assert_eq!(source_port(&tracker, "192.0.2.1:4000", &commit(0)), Err(Refusal::NatExhausted));
+    assert_eq!(source_port(&tracker, "192.0.2.1:4000", &commit(0)), Err(CommitError::NatExhausted));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_full_port_range_is_refused_until_a_connection_expires() {
         |tracker: &Tracker, host| source_port(tracker, &format!("10.0.1.{host}:1"), &request);
     let ports: HashSet<_> = (0..100).map(|host| port(&tracker, host).unwrap()).collect();
     assert_eq!(ports, (5000..=5099).collect());
-    assert_eq!(port(&tracker, 100), Err(Refusal::NatExhausted));
+    assert_eq!(port(&tracker, 100), Err(CommitError::NatExhausted));
     assert_eq!(tracker.ct.len(tracker.now), 100);
     tracker.wait(30);
     assert!(port(&tracker, 100).is_ok());
@@ -176,7 +176,7 @@ fn random_ports_ignore_the_clients_own() {
 #[test]
 fn a_range_of_the_other_family_is_refused() {
     let refusal = source_port(&Tracker::default(), CLIENT, &snat(0, to("fd00::1")));
-    assert_eq!(refusal, Err(Refusal::NatExhausted));
+    assert_eq!(refusal, Err(CommitError::NatExhausted));
 }
 
 #[test]

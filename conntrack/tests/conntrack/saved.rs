@@ -1,6 +1,6 @@
 //! Connections across a restart.
 
-use vswitch_conntrack::{Conntrack, Helper, Masked, Refusal, Request, SavedConnections, Zone};
+use vswitch_conntrack::{CommitError, Conntrack, Helper, Masked, Request, SavedConnections, Zone};
 
 use crate::frames::{Segment, tcp, tcp_carrying, udp};
 use crate::tracker::{CLIENT, SERVER, Tracker, commit, dnat, nat, packet, snat, state, to};
@@ -86,7 +86,7 @@ fn limits_return_and_so_do_the_connections_that_are_older_than_them() {
     let ct = &tracker.ct;
     assert_eq!((tracker.dump().len(), ct.default_zone_limit(), ct.max_connections()), (2, 9, 50));
     let third = ct.execute(&mut packet(&udp(CLIENT, FTP)), &commit(0), tracker.now);
-    assert_eq!(third, Err(Refusal::ZoneLimit));
+    assert_eq!(third, Err(CommitError::ZoneLimit));
 }
 
 #[test]

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use vswitch_conntrack::{Masked, Request, Zone, untrack};
 use vswitch_packet::{Checksum, Pool, key};
+use vswitch_property::for_all;
 
 use crate::frames::*;
-use crate::property::for_all;
 use crate::tracker::*;
 
 #[test]

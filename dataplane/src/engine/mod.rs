@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use vswitch_conntrack::{Guess, Hint, look_alike};
-use vswitch_packet::{Packet, Pool, Shape, Time};
+use vswitch_conntrack::{BucketHint, ConnectionHint, probably_same_connection};
+use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 
 use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
 use crate::ports::{Egress, Snapshot};
@@ -41,10 +41,10 @@ pub struct Engine<'a, S: SlowPath> {
     /// The entry that each packet of the batch was found to hit, before its turn.
     ahead: Vec<Option<EntryId>>,
     /// For each packet that will be tracked, unless it is like the one before it.
-    hints: Vec<Option<Hint>>,
-    guesses: Vec<Option<Guess>>,
+    hints: Vec<Option<BucketHint>>,
+    guesses: Vec<Option<ConnectionHint>>,
     /// Where the connection of the running packet probably is.
-    guess: Guess,
+    guess: ConnectionHint,
 }
 
 impl<'a, S: SlowPath> Engine<'a, S> {
@@ -64,7 +64,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             ahead: Vec::new(),
             hints: Vec::new(),
             guesses: Vec::new(),
-            guess: Guess::default(),
+            guess: ConnectionHint::default(),
         }
     }
 
@@ -167,13 +167,13 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         let mut received = Tally::default();
         batch.retain_mut(|packet| {
             received.count(packet);
-            let shape = packet.extract(self.snapshot.vlan_limit);
-            match shape {
-                Shape::Sound => {}
-                Shape::Malformed => _ = port.malformed.fetch_add(1, Ordering::Relaxed),
-                Shape::Runt => port.drops.add(DropReason::Malformed, 1),
+            let status = packet.extract(self.snapshot.vlan_limit);
+            match status {
+                ParseStatus::Valid => {}
+                ParseStatus::Malformed => _ = port.malformed.fetch_add(1, Ordering::Relaxed),
+                ParseStatus::Runt => port.drops.add(DropReason::Malformed, 1),
             }
-            shape != Shape::Runt
+            status != ParseStatus::Runt
         });
         port.received.add(received);
     }
@@ -186,7 +186,8 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         self.hints.clear();
         self.hints.extend(batch.iter().zip(&self.ahead).map(|(packet, &entry)| {
             let zone = self.cache.first_zone(entry?)?;
-            let is_in_train = previous.replace(packet).is_some_and(|it| look_alike(it, packet));
+            let is_in_train =
+                previous.replace(packet).is_some_and(|it| probably_same_connection(it, packet));
             (!is_in_train).then(|| conntrack.prefetch_bucket(packet, zone))
         }));
         self.guesses.clear();

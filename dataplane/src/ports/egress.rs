@@ -10,7 +10,7 @@ const VLAN_TAG_LEN: usize = 4;
 /// Enough for 64 KiB at the smallest segment size that Linux's TCP uses.
 const MAX_SEGMENTS: usize = 1400;
 /// Frames go so many at a time, so that segments neither pile up nor overrun a ring.
-const INSTALMENT: usize = 2 * BATCH;
+const FRAMES_PER_SEND: usize = 2 * BATCH;
 
 /// One thread's packets that wait to be transmitted.
 #[derive(Default)]
@@ -94,9 +94,9 @@ impl Egress {
     ) {
         let longest = port.mtu() as usize + ETHERNET_HEADER_LEN;
         let is_ready =
-            |packet: &Packet| packet.frame_len() <= longest && is_whole(packet, offloads);
+            |packet: &Packet| packet.frame_len() <= longest && needs_no_lowering(packet, offloads);
         if !self.decapsulated && pending.iter().all(|packet| is_ready(packet)) {
-            for instalment in pending.chunks_mut(INSTALMENT) {
+            for instalment in pending.chunks_mut(FRAMES_PER_SEND) {
                 port.sent.add(queue.transmit(instalment, pool, &port.drops));
             }
             return;
@@ -108,7 +108,7 @@ impl Egress {
                 false => Err(DropReason::OverMtu),
             };
             result.unwrap_or_else(|reason| port.drops.add(reason, 1));
-            if self.ready.len() >= INSTALMENT || packets.len() == 0 {
+            if self.ready.len() >= FRAMES_PER_SEND || packets.len() == 0 {
                 if self.decapsulated && offloads.segmentation {
                     coalesce(&mut self.ready, pool);
                 }
@@ -129,7 +129,7 @@ pub(crate) fn vlan_bytes(packet: &Packet) -> usize {
 
 /// Whether a port with `offloads` takes `packet` as it is.
 #[inline]
-fn is_whole(packet: &Packet, offloads: Offloads) -> bool {
+fn needs_no_lowering(packet: &Packet, offloads: Offloads) -> bool {
     let is_unfinished = matches!(packet.offload.checksum, Checksum::Partial { .. });
     !must_be_cut(packet, offloads) && (offloads.checksum || !is_unfinished)
 }

@@ -226,7 +226,7 @@ impl PollLoop {
             }
             Command::Sync(reply) => {
                 self.wait(Duration::ZERO, engine);
-                self.turns.forgive();
+                self.turns.clear_debts();
                 self.round(engine, real);
                 engine.credit();
                 let _ = reply.send(());

@@ -50,7 +50,7 @@ impl Turns {
     }
 
     /// Has the next round serve every queue.
-    pub fn forgive(&mut self) {
+    pub fn clear_debts(&mut self) {
         self.allowance = None;
     }
 }

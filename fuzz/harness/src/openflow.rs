@@ -4,8 +4,8 @@
 
 use vswitch_openflow::message::text::{parse_flow, parse_group};
 use vswitch_openflow::message::{
-    self, BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Codec, Dialect, Event,
-    FlowEncoding, FlowFilter, FromSwitch, PacketInFormat, PacketOut, Reply, Request, TlvMapping,
+    self, BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Codec, Event, FlowEncoding,
+    FlowFilter, FormatRequest, FromSwitch, PacketInFormat, PacketOut, Reply, Request, TlvMapping,
     Versions, Xid,
 };
 use vswitch_openflow::{Match, Names, OfPort, Version};
@@ -122,7 +122,7 @@ fn session(version: Version, way: usize, change: Change) -> Vec<Vec<u8>> {
         (_, change) => vec![Request::Change(change), Request::Flows(FlowFilter::default())],
     };
     let mut codec = Codec::new(version);
-    let nxm = Dialect::FlowFormat(FlowEncoding::Nxm);
+    let nxm = FormatRequest::FlowFormat(FlowEncoding::Nxm);
     let first = encode(&codec, &Request::SetDialect(nxm)).filter(|_| !way.is_multiple_of(3));
     first.iter().for_each(|_| codec.apply(nxm));
     first.into_iter().chain(requests.iter().filter_map(|request| encode(&codec, request))).collect()
@@ -152,7 +152,7 @@ fn answers(version: Version) -> Vec<Vec<u8>> {
     let (testbed, mut codec) = (Testbed::populated(), Codec::new(version));
     let mut controller = testbed.connect(version);
     testbed.flows(FLOWS).expect("sound flows");
-    let dialect = Dialect::PacketInFormat(PacketInFormat::Nxt2);
+    let dialect = FormatRequest::PacketInFormat(PacketInFormat::Nxt2);
     let first = [Request::SetDialect(dialect), Request::Flows(FlowFilter::default())];
     let requests = first.iter().filter_map(|request| encode(&codec, request)).collect::<Vec<_>>();
     let mut heard = controller.send(&requests.concat());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use socket2::{SockFilter, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use vswitch_conntrack::{Redirection, Zone};
+use vswitch_conntrack::{UdpDnat, Zone};
 
 use super::ctnetlink::{self as wire, Request, Verb};
 use super::nfnetlink::{self, Message, bind};
@@ -23,7 +23,7 @@ const TRANSLATED: u32 = 1 << 4 | 1 << 5;
 
 const DESTROY_GROUP: u32 = 1 << (libc::NFNLGRP_CONNTRACK_DESTROY - 1);
 /// An overrun is an error on the socket.
-const NEWS: Interest = Interest::READABLE.add(Interest::ERROR);
+const READABLE_OR_ERROR: Interest = Interest::READABLE.add(Interest::ERROR);
 /// Several times the longest message about one entry.
 const BUFFER_LEN: usize = 4096;
 
@@ -41,9 +41,9 @@ pub enum NoConntrack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     /// A program asked for it.
-    Deleted(Redirection),
+    Deleted(UdpDnat),
     /// The kernel gave it up.
-    Lapsed(Redirection),
+    Lapsed(UdpDnat),
     /// Some news was lost.
     Overrun,
 }
@@ -68,7 +68,7 @@ impl KernelConntrack {
     fn connect() -> io::Result<Self> {
         let (requests, removals) = (bind(0)?, bind(DESTROY_GROUP)?);
         removals.attach_filter(&others_in_zones(nfnetlink::port_id(&requests)?))?;
-        let removals = sys::register(removals, NEWS)?;
+        let removals = sys::register(removals, READABLE_OR_ERROR)?;
         let table = Self { requests, removals };
         table.status(Zone(1), [([0; 4], 0).into(); 2])?;
         Ok(table)
@@ -85,7 +85,7 @@ impl KernelConntrack {
     }
 
     /// Adds a mirror, in the place of any other that has one of its tuples.
-    pub fn create(&self, mirror: &Redirection, mark: u32, lifetime: Duration) -> io::Result<()> {
+    pub fn create(&self, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> io::Result<()> {
         let request = lease(Verb::Create, mirror, mark, lifetime)
             .tuple(wire::TUPLE_REPLY, mirror.reply)
             .number(wire::STATUS, CONFIRMED | ASSURED);
@@ -102,17 +102,17 @@ impl KernelConntrack {
     }
 
     /// Returns whether the mirror was still there.
-    pub fn renew(&self, mirror: &Redirection, mark: u32, lifetime: Duration) -> io::Result<bool> {
+    pub fn renew(&self, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> io::Result<bool> {
         Ok(self.ask_if_present(&lease(Verb::Update, mirror, mark, lifetime))?.is_some())
     }
 
-    pub fn delete(&self, mirror: &Redirection) -> io::Result<()> {
+    pub fn delete(&self, mirror: &UdpDnat) -> io::Result<()> {
         self.ask_if_present(&Request::new(Verb::Delete, mirror.zone, mirror.original)).map(drop)
     }
 
     /// Waits until [`Self::next_removal`] may have something.
     pub async fn await_removals(&self) -> io::Result<()> {
-        self.removals.ready(NEWS).await?.clear_ready();
+        self.removals.ready(READABLE_OR_ERROR).await?.clear_ready();
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl KernelConntrack {
     }
 
     /// The entry that has a tuple, and its flags.
-    fn status(&self, zone: Zone, ends: [SocketAddr; 2]) -> io::Result<Option<(Redirection, u32)>> {
+    fn status(&self, zone: Zone, ends: [SocketAddr; 2]) -> io::Result<Option<(UdpDnat, u32)>> {
         let answer = self.ask_if_present(&Request::new(Verb::Get, zone, ends))?;
         let message = answer.as_deref().and_then(Message::parse);
         Ok(message.and_then(|message| wire::udp_entry(&message).zip(wire::status(&message))))
@@ -159,13 +159,13 @@ impl KernelConntrack {
     }
 }
 
-fn lease(verb: Verb, mirror: &Redirection, mark: u32, lifetime: Duration) -> Request {
+fn lease(verb: Verb, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> Request {
     Request::new(verb, mirror.zone, mirror.original)
         .number(wire::MARK, mark)
         .number(wire::TIMEOUT, lifetime.as_secs() as u32)
 }
 
-fn is_mirror((entry, status): (Redirection, u32)) -> bool {
+fn is_mirror((entry, status): (UdpDnat, u32)) -> bool {
     entry.original[1] != entry.reply[0] && status & TRANSLATED == 0
 }
 

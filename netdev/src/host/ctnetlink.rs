@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL};
-use vswitch_conntrack::{Redirection, Zone};
+use vswitch_conntrack::{UdpDnat, Zone};
 use vswitch_packet::key::ip_proto;
 
 use super::attributes::{Attributes, Builder};
-use super::nfnetlink::{Heading, Message};
+use super::nfnetlink::{Message, MessageHead};
 
 const TUPLE_ORIGINAL: u16 = 1;
 pub const TUPLE_REPLY: u16 = 2;
@@ -34,7 +34,7 @@ pub enum Verb {
 }
 
 pub struct Request {
-    heading: Heading,
+    heading: MessageHead,
     attributes: Builder,
 }
 
@@ -49,7 +49,7 @@ impl Request {
         };
         let family = if ends[0].is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
         let subsystem = libc::NFNL_SUBSYS_CTNETLINK;
-        let heading = Heading { subsystem, command, flags, family, resource: 0 };
+        let heading = MessageHead { subsystem, command, flags, family, resource: 0 };
         let attributes = Builder::default().bytes(ZONE, &zone.0.to_be_bytes());
         Self { heading, attributes }.tuple(TUPLE_ORIGINAL, ends)
     }
@@ -82,8 +82,8 @@ pub fn status(message: &Message) -> Option<u32> {
 }
 
 /// `None` for other protocols, and in zone 0.
-pub fn udp_entry(Message { attributes, .. }: &Message) -> Option<Redirection> {
-    Some(Redirection {
+pub fn udp_entry(Message { attributes, .. }: &Message) -> Option<UdpDnat> {
+    Some(UdpDnat {
         zone: Zone(u16::from_be_bytes(attributes.value(ZONE)?)),
         original: udp_ends(attributes.find(TUPLE_ORIGINAL)?)?,
         reply: udp_ends(attributes.find(TUPLE_REPLY)?)?,

@@ -30,7 +30,7 @@ pub(super) fn port_id(socket: &Socket) -> io::Result<u32> {
 
 /// What a message has before its attributes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Heading {
+pub(super) struct MessageHead {
     pub subsystem: libc::c_int,
     pub command: libc::c_int,
     pub flags: u16,
@@ -38,7 +38,7 @@ pub(super) struct Heading {
     pub resource: u16,
 }
 
-impl Heading {
+impl MessageHead {
     pub fn request(self, attributes: &Builder) -> Vec<u8> {
         let attributes = attributes.finish();
         let mut header = NetlinkHeader::default();

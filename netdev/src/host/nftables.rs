@@ -6,7 +6,7 @@ use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_NONRE
 use socket2::Socket;
 
 use super::attributes::Builder;
-use super::nfnetlink::{self, Heading, Message};
+use super::nfnetlink::{self, Message, MessageHead};
 
 const TABLE_NAME: u16 = 1;
 const TABLE_FLAGS: u16 = 2;
@@ -99,9 +99,9 @@ impl Changes {
     }
 }
 
-fn heading(command: libc::c_int, flags: u16) -> Heading {
+fn heading(command: libc::c_int, flags: u16) -> MessageHead {
     let (subsystem, family) = (libc::NFNL_SUBSYS_NFTABLES, libc::NFPROTO_NETDEV);
-    Heading { subsystem, command, flags, family, resource: 0 }
+    MessageHead { subsystem, command, flags, family, resource: 0 }
 }
 
 fn named_table(name: &str) -> Builder {
@@ -159,7 +159,7 @@ impl Nftables {
     pub fn apply(&mut self, changes: Changes) -> io::Result<()> {
         let resource = libc::NFNL_SUBSYS_NFTABLES as u16;
         let [begin, end] = [libc::NFNL_MSG_BATCH_BEGIN, libc::NFNL_MSG_BATCH_END].map(|command| {
-            Heading { command, resource, ..Heading::default() }.request(&Builder::default())
+            MessageHead { command, resource, ..MessageHead::default() }.request(&Builder::default())
         });
         self.exchange(&[begin, changes.0, end].concat(), |_| {})
     }

@@ -8,8 +8,8 @@ use libc::c_int;
 
 use crate::sys;
 
-/// How long a yes is believed. A no never is, so that no frame is lost when a link comes up.
-const YES_LASTS: Duration = Duration::from_millis(1);
+/// How long "up" is remembered. "Down" never is, so that no frame is lost when a link comes up.
+const UP_CACHE_TIME: Duration = Duration::from_millis(1);
 
 pub(super) struct LinkProbe {
     /// Names the device's namespace. An AF_XDP socket would refuse the question.
@@ -35,7 +35,7 @@ impl LinkProbe {
 
     fn has(&mut self, flag: c_int) -> bool {
         let now = Instant::now();
-        if self.running_at.is_some_and(|then| now - then < YES_LASTS) {
+        if self.running_at.is_some_and(|then| now - then < UP_CACHE_TIME) {
             return true;
         }
         let flags = sys::link_flags(&self.socket, self.index).unwrap_or(0);

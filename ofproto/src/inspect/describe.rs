@@ -9,7 +9,7 @@ use vswitch_packet::key::{self, eth_type};
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Bridge, FlowLocation, State};
 use vswitch_report::trace::Change;
-use vswitch_report::{Flow, Place, Table};
+use vswitch_report::{Flow, Location, Table};
 use vswitch_tables::pattern;
 use vswitch_tables::rule::Rule;
 use vswitch_tables::tlv::TlvTable;
@@ -48,9 +48,9 @@ impl<'a> Namer<'a> {
     }
 
     /// `None` if the bridge has gone.
-    pub fn place(&mut self, location: &FlowLocation) -> Option<Place> {
+    pub fn place(&mut self, location: &FlowLocation) -> Option<Location> {
         let bridge = self.state.bridges.get(&location.bridge)?;
-        Some(Place {
+        Some(Location {
             bridge: bridge.spec.name.clone(),
             table: location.table.map(|id| table(bridge, id)),
             flow: location.rule.as_ref().map(|rule| self.flow(bridge, rule)),

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use vswitch_openflow::{OfPort, layout};
 use vswitch_packet::{Time, key};
 use vswitch_pipeline::model::{DropEntry, State};
-use vswitch_report::{Culprit, Drops};
+use vswitch_report::{DropSource, Drops};
 
 use super::describe::{Namer, describe};
 use crate::Switch;
@@ -51,7 +51,7 @@ pub fn drops(switch: &Switch) -> Vec<Drops> {
     all.into_values().collect()
 }
 
-fn culprit(entry: &DropEntry, state: &State, namer: &mut Namer, now: Time) -> Option<Culprit> {
+fn culprit(entry: &DropEntry, state: &State, namer: &mut Namer, now: Time) -> Option<DropSource> {
     let DropEntry { counter, location, example, .. } = entry;
     // Without what conntrack has added, the example can be traced as it stands.
     let mut flow = layout::Flow::ZERO;
@@ -59,7 +59,7 @@ fn culprit(entry: &DropEntry, state: &State, namer: &mut Namer, now: Time) -> Op
     flow.0[key::CT_WORDS].fill(0);
     flow.set(layout::IN_PORT, location.in_port.0.into());
     flow.set(layout::ACTSET_OUTPUT, OfPort::UNSET.0.into());
-    Some(Culprit {
+    Some(DropSource {
         place: namer.place(location)?,
         outdated: location.rule.as_ref().is_some_and(|rule| !rule.is_visible(state.version)),
         packets: counter.packets.load(Relaxed),

@@ -11,7 +11,7 @@ use vswitch_packet::Time;
 use vswitch_pipeline::model::{Bridge, FlowLocation, Interface, State};
 use vswitch_pipeline::{BridgeId, Controllers};
 use vswitch_report::{
-    self as report, BusyFlow, DropCount, Overview, Sample, TableCounts, Thread, Traffic, Usage,
+    self as report, BusyFlow, DropCount, Measurement, Overview, TableCounts, Thread, Traffic, Usage,
 };
 use vswitch_tables::flow_tables::FlowTable;
 use vswitch_tables::rule::Rule;
@@ -116,7 +116,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// Measures flows since the previous call, or in the first since they were added.
-    pub fn sample(&mut self, switch: &Switch) -> Sample {
+    pub fn sample(&mut self, switch: &Switch) -> Measurement {
         let overview = overview(switch);
         let seconds = (switch.dataplane().clock.real() - Time(0)).as_secs_f64();
         let mut busy = self.measure(switch);
@@ -132,7 +132,7 @@ impl Sampler {
             };
             busy.into_iter().filter_map(describe).collect()
         });
-        Sample { seconds, overview, busiest_flows }
+        Measurement { seconds, overview, busiest_flows }
     }
 
     fn measure(&mut self, switch: &Switch) -> Vec<(BridgeId, Arc<Rule>, Traffic)> {

@@ -2,21 +2,21 @@
 //!
 //! The real translator is watched through each pass. Its datapath actions are then carried out on
 //! the packet, in the order that a poll thread would: rewrites by the same code, and `ct` by a
-//! rehearsal on the live connections. Only meters are not asked, since their answer changes from
+//! dry run on the live connections. Only meters are not asked, since their answer changes from
 //! one moment to the next.
 
-use vswitch_conntrack::{Rehearsal, Request as CtRequest};
+use vswitch_conntrack::{DryRun, Request as CtRequest};
 use vswitch_dataplane::{Action, DpPort, DropReason, Edit, MAX_PASSES};
 use vswitch_openflow::{Match, OfPort};
-use vswitch_packet::{Key, Packet, Pool, Shape, key};
+use vswitch_packet::{Key, Packet, ParseStatus, Pool, key};
 use vswitch_pipeline::model::{Cause, State};
 use vswitch_pipeline::translate::{
     Continuation, Note, ResumeAt, Scene, Translation, Upcall, assemble, translate,
     tunnel_destination,
 };
 use vswitch_pipeline::{BridgeId, InterfaceKind};
-use vswitch_report::Place;
-use vswitch_report::trace::{Change, Event, Fate, Pass, Request, Trace, Verdict};
+use vswitch_report::Location;
+use vswitch_report::trace::{Change, Event, Outcome, Pass, Request, Trace, Verdict};
 use vswitch_tables::pattern::Flow;
 use vswitch_tables::tlv::TlvTable;
 
@@ -45,7 +45,7 @@ fn trace_in(switch: &Switch, state: &State, request: &Request) -> Result<Trace, 
         Some(frame) => Pool::default().copy_in(frame),
         None => compose(&fields, request.length.unwrap_or(0), request.icmp_id, limit),
     };
-    let is_runt = request.frame.is_some() && packet.extract(limit) == Shape::Runt;
+    let is_runt = request.frame.is_some() && packet.extract(limit) == ParseStatus::Runt;
     let mut start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Arrival);
     let (metadata, tlv) = (0..key::HEADER_WORDS.start, &bridge.flows.tlv);
     let in_port = apply_fields(&fields, metadata, tlv, &mut packet, &mut start.pipeline)?;
@@ -58,7 +58,7 @@ fn trace_in(switch: &Switch, state: &State, request: &Request) -> Result<Trace, 
     let mut tracer = PacketTrace {
         switch,
         state,
-        conntrack: Rehearsal::new(&switch.dataplane().conntrack),
+        conntrack: DryRun::new(&switch.dataplane().conntrack),
         original: packet.key,
         trace: Trace { packet: describe(&flow, names), ..Trace::default() },
         namer,
@@ -78,7 +78,7 @@ struct PacketTrace<'a> {
     switch: &'a Switch,
     state: &'a State,
     namer: Namer<'a>,
-    conntrack: Rehearsal<'a>,
+    conntrack: DryRun<'a>,
     original: Key,
     trace: Trace,
     /// The bridge that the steps have named last.
@@ -165,7 +165,7 @@ impl PacketTrace<'_> {
         pass: &RunningPass,
         action: &Action,
         copy: &mut PacketCopy,
-    ) -> Result<(), Box<Fate>> {
+    ) -> Result<(), Box<Outcome>> {
         let too_long = || dropped(DropReason::NoHeadroom, None);
         match action {
             &Action::Drop(reason) => return Err(self.dropped_by(pass, action, reason).into()),
@@ -209,14 +209,20 @@ impl PacketTrace<'_> {
                 self.end(
                     pass.number,
                     copy,
-                    fate_of(&pass.translation.record.upcalls[index as usize]),
+                    outcome_of(&pass.translation.record.upcalls[index as usize]),
                 );
             }
         }
         Ok(())
     }
 
-    fn output(&self, pass: &RunningPass, action: &Action, port: DpPort, packet: &Packet) -> Fate {
+    fn output(
+        &self,
+        pass: &RunningPass,
+        action: &Action,
+        port: DpPort,
+        packet: &Packet,
+    ) -> Outcome {
         let state = self.state;
         let mtu = self.switch.dataplane().port(port).map_or(0, |port| port.mtu());
         let longest = u16::try_from(mtu.saturating_add(ETHERNET_HEADER_LEN));
@@ -226,14 +232,14 @@ impl PacketTrace<'_> {
         if let Some((port, remote)) =
             find(&pass.tunnels, action).zip(tunnel_destination(&packet.key))
         {
-            return Fate::Tunnel {
+            return Outcome::Tunnel {
                 port: port.clone(),
                 remote,
                 key: packet.key.get(key::TUN_ID) as u64,
             };
         }
         match state.directory.by_device.get(&port).and_then(|&place| state.at(place)) {
-            Some((_, own)) => Fate::Output { port: own.spec.name.clone(), up: own.is_live() },
+            Some((_, own)) => Outcome::Output { port: own.spec.name.clone(), up: own.is_live() },
             None => dropped(DropReason::TxFailed, None),
         }
     }
@@ -244,9 +250,9 @@ impl PacketTrace<'_> {
         action: &Action,
         request: &CtRequest,
         packet: &mut Packet,
-    ) -> Result<(), Box<Fate>> {
+    ) -> Result<(), Box<Outcome>> {
         if packet.key.get(key::IP_FRAG) != 0 {
-            return Err(Fate::Kept { why: "until ct has all of its fragments".into() }.into());
+            return Err(Outcome::Kept { why: "until ct has all of its fragments".into() }.into());
         }
         let before = packet.key;
         let tracked = self.conntrack.execute(pass.input.0, packet, request, self.switch.now());
@@ -266,12 +272,12 @@ impl PacketTrace<'_> {
         Ok(())
     }
 
-    fn dropped_by(&mut self, pass: &RunningPass, action: &Action, reason: DropReason) -> Fate {
+    fn dropped_by(&mut self, pass: &RunningPass, action: &Action, reason: DropReason) -> Outcome {
         let site = Cause::of(action).and_then(|cause| pass.translation.record.drop_site(cause));
         dropped(reason, site.and_then(|site| self.namer.place(&site.location)))
     }
 
-    fn end(&mut self, pass: usize, copy: &PacketCopy, fate: Fate) {
+    fn end(&mut self, pass: usize, copy: &PacketCopy, fate: Outcome) {
         let mut key = copy.packet.key;
         let unseen = key::CT_WORDS.start..key::TUNNEL_WORDS.end;
         key.0[unseen.clone()].copy_from_slice(&self.original.0[unseen]);
@@ -286,16 +292,16 @@ impl PacketTrace<'_> {
     }
 }
 
-fn dropped(reason: DropReason, place: Option<Place>) -> Fate {
-    Fate::Drop { reason: reason.name().into(), meaning: reason.meaning().into(), place }
+fn dropped(reason: DropReason, place: Option<Location>) -> Outcome {
+    Outcome::Drop { reason: reason.name().into(), meaning: reason.meaning().into(), place }
 }
 
-fn fate_of(upcall: &Upcall) -> Fate {
+fn outcome_of(upcall: &Upcall) -> Outcome {
     match upcall {
-        Upcall::PacketIn(_) => Fate::Controller,
-        Upcall::Hold(plan) => Fate::Kept { why: format!("until {} answers", plan.next_hop) },
+        Upcall::PacketIn(_) => Outcome::Controller,
+        Upcall::Hold(plan) => Outcome::Kept { why: format!("until {} answers", plan.next_hop) },
         Upcall::Control(protocol, port) => {
-            Fate::Kept { why: format!("for the {protocol} session of {port}") }
+            Outcome::Kept { why: format!("for the {protocol} session of {port}") }
         }
         Upcall::Capture(..) => unreachable!("a watched translation has no taps"),
     }

@@ -103,14 +103,14 @@ impl SavedState {
         for bridge in record.bridges {
             let format::Bridge { name, uuid, spent_ports, has_failed_open, pipeline, details } =
                 bridge;
-            let blame =
+            let in_bridge =
                 |fault: &dyn std::fmt::Display| damaged(format!("bridge {name:?}: {fault}"));
             let known = BridgeContext { uuid, spent_ports };
             if context.bridges.insert(name.clone(), known).is_some() {
-                return Err(blame(&"it is listed twice"));
+                return Err(in_bridge(&"it is listed twice"));
             }
-            details::check(&details).map_err(|fault| blame(&fault))?;
-            let pipeline = Pipeline::decode(pipeline, clock).map_err(|error| blame(&error))?;
+            details::check(&details).map_err(|fault| in_bridge(&fault))?;
+            let pipeline = Pipeline::decode(pipeline, clock).map_err(|error| in_bridge(&error))?;
             bridges.push(SavedBridge { name, has_failed_open, pipeline, details });
         }
         let connections = SavedConnections::decode(rest).map_err(damaged)?;

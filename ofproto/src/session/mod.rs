@@ -146,7 +146,7 @@ impl Session {
     /// Takes bytes from the peer. Any at all count as a sign of life.
     pub fn handle_bytes(&mut self, bytes: &[u8]) {
         self.input.extend_from_slice(bytes);
-        self.note_life();
+        self.note_activity();
     }
 
     /// Does what is due. After an error, send what is left of the output and close.
@@ -174,7 +174,7 @@ impl Session {
     pub fn consume(&mut self, len: usize) {
         // A peer that works through a long reply is alive, though we are not listening to it.
         if self.output.len() >= HIGH_WATER && len > 0 {
-            self.note_life();
+            self.note_activity();
         }
         self.output.drain(..len);
         self.stalled_since.take_if(|_| len > 0);
@@ -279,7 +279,7 @@ impl Session {
         self.switch.changed([Part::MissListeners(self.bridge)]);
     }
 
-    fn note_life(&mut self) {
+    fn note_activity(&mut self) {
         (self.waiting_since, self.probed) = (self.switch.dataplane().clock.real(), false);
     }
 

@@ -8,7 +8,8 @@ use vswitch_openflow::{
     Action, Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout,
 };
 use vswitch_packet::key::{self, eth_type};
-use vswitch_packet::{Mac, Packet, Pool, Shape, Time};
+use vswitch_packet::neighbour::reverse_arp;
+use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Bridge, PortRef};
 use vswitch_pipeline::translate::{Continuation, PacketInPlan, Pipeline, assemble, pipeline_of};
@@ -110,7 +111,7 @@ impl Switch {
         frame: &[u8],
     ) -> Result<Injection, Error> {
         let mut packet = Pool::default().copy_in(frame);
-        if packet.extract(self.dataplane.vlan_limit()) == Shape::Runt {
+        if packet.extract(self.dataplane.vlan_limit()) == ParseStatus::Runt {
             return Err(ErrorCode::OFPBRC_BAD_PACKET.because("the packet has no Ethernet header"));
         }
         let words = 0..key::HEADER_WORDS.start;
@@ -176,15 +177,4 @@ fn metadata(flow: &Flow, tlv: &TlvTable) -> Match {
     }
     tlv.fit(&mut matches).expect("the options come from the table");
     matches
-}
-
-/// A broadcast from `mac` that asks nothing of anyone, tagged unless `vid` is 0.
-fn reverse_arp(mac: Mac, vid: u16) -> Vec<u8> {
-    /// Ethernet and IPv4, their lengths, and "reverse request".
-    const HEADER: [u8; 8] = [0, 1, 8, 0, 6, 4, 0, 3];
-    let tag = [eth_type::VLAN.to_be_bytes(), vid.to_be_bytes()].concat();
-    let tag = if vid == 0 { &[][..] } else { &tag };
-    let addresses = [&mac.0[..], &[0; 4]].concat();
-    let kind = eth_type::RARP.to_be_bytes();
-    [&Mac::BROADCAST.0[..], &mac.0, tag, &kind, &HEADER, &addresses, &addresses].concat()
 }

@@ -1,13 +1,18 @@
 //! Cached forwarding against fresh translation, on random pipelines under random changes.
 
+use std::cell::Cell;
 use std::time::Duration;
 
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use proptest::sample::select;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{Change, PortConfig, PortMod, Request};
 use vswitch_packet::{Mac, neighbour};
+use vswitch_property::for_all;
 use vswitch_rig::Rig;
 use vswitch_rig::frames::{self, Endpoint};
 
@@ -139,25 +144,15 @@ impl Dice {
         twins
     }
 
-    /// `sync` stands in for that of the poll threads, which expiry waits for.
-    fn change(&mut self, rigs: &[Rig; 2], sync: impl FnOnce()) {
-        let each = |change: &dyn Fn(&Rig) -> Result<(), String>| {
-            rigs.iter().for_each(|rig| change(rig).unwrap())
-        };
+    fn change(&mut self) -> Step {
         match self.0.random_range(0..10) {
-            0 => {
-                let text = self.expand("delete table={0|1|2|3},{tcp|udp|in_port=1|reg0=1}");
-                each(&|rig| rig.flows(&text));
-            }
-            1 => {
-                let text = self
-                    .expand("modify table={1|2|3},cookie=0/1,in_port={1|2},actions=output:{3|4}");
-                each(&|rig| rig.flows(&text));
-            }
+            0 => Step::Flows(self.expand("delete table={0|1|2|3},{tcp|udp|in_port=1|reg0=1}")),
+            1 => Step::Flows(
+                self.expand("modify table={1|2|3},cookie=0/1,in_port={1|2},actions=output:{3|4}"),
+            ),
             2 => {
                 let id = self.0.random_range(1..=3);
-                let text = self.group(id);
-                each(&|rig| rig.groups(&text));
+                Step::Group(self.group(id))
             }
             3 => {
                 let port = self.0.random_range(1..=PORTS);
@@ -166,58 +161,76 @@ impl Dice {
                     .unwrap();
                 let config = if self.0.random() { mask } else { PortConfig::empty() };
                 let (mac, advertise) = (Mac::from_bits(port.into()), Default::default());
-                let change = PortMod { port: OfPort(port), mac, config, mask, advertise };
-                each(&|rig| rig.command(&Request::Change(Change::Port(change))));
+                Step::Port(PortMod { port: OfPort(port), mac, config, mask, advertise })
             }
-            4 => {
-                let seconds = *[2, 2, 2, 301].choose(&mut self.0).unwrap();
-                sync();
-                for rig in rigs {
-                    rig.switch.dataplane().clock.warp(Duration::from_secs(seconds));
-                    rig.switch.expire();
-                }
-            }
-            _ => {
-                let text = self.flow();
-                each(&|rig| rig.flows(&text).map_err(|error| format!("{error}: {text}")));
+            4 => Step::Wait(Duration::from_secs(*[2, 2, 2, 301].choose(&mut self.0).unwrap())),
+            _ => Step::Flows(self.flow()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Flows(String),
+    Group(String),
+    Port(PortMod),
+    Wait(Duration),
+}
+
+impl Step {
+    fn apply(&self, rig: &Rig) {
+        match self {
+            Self::Flows(text) => rig.flows(text).unwrap(),
+            Self::Group(text) => rig.groups(text).unwrap(),
+            Self::Port(change) => rig.command(&Request::Change(Change::Port(*change))).unwrap(),
+            Self::Wait(time) => {
+                rig.switch.dataplane().clock.warp(*time);
+                rig.switch.expire();
             }
         }
     }
 }
 
+/// Values that do not shrink themselves. A failing case shrinks by losing flows, frames and rounds.
+fn rolled<T: std::fmt::Debug>(roll: fn(&mut Dice) -> T) -> impl Strategy<Value = T> {
+    any::<u64>().no_shrink().prop_map(move |seed| roll(&mut Dice(StdRng::seed_from_u64(seed))))
+}
+
 #[test]
 fn cached_forwarding_and_counters_agree_with_fresh_translation() {
-    let (mut hits, mut forwarded) = (0, 0);
-    for seed in 0..24 {
-        let mut dice = Dice(StdRng::seed_from_u64(seed));
+    let (hits, forwarded) = (Cell::new(0), Cell::new(0));
+    // Some caches are so small that they evict all the time.
+    let cache_size = select(vec![1000, 1000, 1000, 6]);
+    let groups = rolled(|dice| [1, 2, 3].map(|id| dice.group(id)).join("\n"));
+    let rounds = vec((1..=3u32, vec(rolled(Dice::twins), 1..50), rolled(Dice::change)), 0..60);
+    let cases = (cache_size, groups, vec(rolled(Dice::flow), 0..32), rounds);
+    for_all(28, cases, |(cache_size, groups, flows, rounds)| {
         let rigs = [Rig::new(PORTS), Rig::new(PORTS)];
-        // Some caches are so small that they evict all the time.
-        let [mut cached, mut fresh] =
-            [rigs[0].engine(if seed % 4 == 0 { 6 } else { 1000 }), rigs[1].engine(0)];
-        let groups = [1, 2, 3].map(|id| dice.group(id)).join("\n");
-        let flows =
-            [(); 16].map(|()| dice.flow()).join("\n") + "\npriority=0,actions=resubmit(,1),normal";
-        rigs.iter()
-            .for_each(|rig| rig.groups(&groups).and_then(|()| rig.flows(&flows)).expect(&flows));
+        let [mut cached, mut fresh] = [rigs[0].engine(cache_size), rigs[1].engine(0)];
+        let flows = flows.join("\n") + "\npriority=0,actions=resubmit(,1),normal";
+        rigs.iter().for_each(|rig| rig.groups(&groups).and_then(|()| rig.flows(&flows)).unwrap());
 
-        for round in 0..30 {
-            let port = dice.0.random_range(1..=3);
-            let frames: Vec<_> =
-                (0..dice.0.random_range(1..50)).flat_map(|_| dice.twins()).collect();
+        for (round, (port, twins, step)) in rounds.into_iter().enumerate() {
+            let frames = twins.concat();
             let actual = rigs[0].capture.during(|| rigs[0].receive(&mut cached, port, &frames));
             let one_by_one =
                 || frames.chunks(1).for_each(|frame| rigs[1].receive(&mut fresh, port, frame));
-            assert_eq!(actual, rigs[1].capture.during(one_by_one), "seed {seed}, round {round}");
-            forwarded += actual.len();
+            assert_eq!(actual, rigs[1].capture.during(one_by_one), "round {round}");
+            forwarded.set(forwarded.get() + actual.len());
             // Most changes find packets that have not been credited yet.
             if round % 10 == 9 {
                 cached.credit();
-                assert_eq!(rigs[0].dump(), rigs[1].dump(), "seed {seed}, round {round}");
+                assert_eq!(rigs[0].dump(), rigs[1].dump(), "round {round}");
             }
-            dice.change(&rigs, || cached.credit());
+            // Expiry waits for the poll threads to credit their packets.
+            if let Step::Wait(_) = step {
+                cached.credit();
+            }
+            rigs.iter().for_each(|rig| step.apply(rig));
         }
-        hits += cached.cache_stats().hits;
+        hits.set(hits.get() + cached.cache_stats().hits);
         assert_eq!(fresh.cache_stats().hits, 0);
-    }
+    });
+    let (hits, forwarded) = (hits.get(), forwarded.get());
     assert!(hits > 5000 && forwarded > 10_000, "too few cases: {hits} and {forwarded}");
 }

@@ -1,14 +1,17 @@
 //! Which flows a full table gives up, against a plain search.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use vswitch_openflow::{Field, OfPort, TableId};
 use vswitch_packet::Mac;
 use vswitch_pipeline::{BridgeSpec, FailMode, InterfaceKind, InterfaceSpec, SwitchSpec, TableSpec};
+use vswitch_property::for_all;
 use vswitch_rig::Rig;
 use vswitch_rig::frames::{syn, udp};
 
@@ -53,65 +56,85 @@ impl Model {
 }
 
 fn evict(flows: &mut Vec<Model>, grouped: bool) -> Option<Model> {
-    let mortal = || flows.iter().enumerate().filter(|(_, flow)| flow.idle_timeout != 0);
+    let expiring = || flows.iter().enumerate().filter(|(_, flow)| flow.idle_timeout != 0);
     let group = |flow: &Model| grouped.then_some(flow.group);
-    let (index, _) = mortal().min_by_key(|(_, flow)| {
-        let size = mortal().filter(|(_, other)| group(other) == group(flow)).count();
+    let (index, _) = expiring().min_by_key(|(_, flow)| {
+        let size = expiring().filter(|(_, other)| group(other) == group(flow)).count();
         (Reverse(size), group(flow), flow.importance, flow.used + flow.idle_timeout, flow.id)
     })?;
     Some(flows.remove(index))
 }
 
+#[derive(Clone, Debug)]
+enum Step {
+    Add { group: u16, importance: u16, idle_timeout: u16 },
+    FailToAdd,
+    Modify(Index),
+    Delete(Index),
+    Use(Index),
+    Limit { room: usize, grouped: bool },
+}
+
+fn steps() -> impl Strategy<Value = Step> {
+    let add = (1..4u16, 0..2u16, prop_oneof![29 => 2000..2020u16, 1 => Just(0)]);
+    prop_oneof![
+        10 => add.prop_map(|(group, importance, idle_timeout)| Step::Add { group, importance, idle_timeout }),
+        1 => Just(Step::FailToAdd),
+        1 => any::<Index>().prop_map(Step::Modify),
+        2 => any::<Index>().prop_map(Step::Delete),
+        5 => any::<Index>().prop_map(Step::Use),
+        1 => (10..30usize, any::<bool>()).prop_map(|(room, grouped)| Step::Limit { room, grouped }),
+    ]
+}
+
 #[test]
 fn evictions_agree_with_a_plain_search() {
-    let (rig, random) = (Rig::new(1), &mut StdRng::seed_from_u64(1));
-    let (mut flows, mut room, mut grouped, mut evicted) = (Vec::<Model>::new(), 20, false, 0);
-    let engine = &mut rig.engine(FLOW_LIMIT);
-    limit(&rig, room, &[]);
-    for now in 1..1500 {
-        rig.switch.dataplane().clock.warp(SECOND);
-        let new = Model {
-            id: now,
-            group: random.random_range(1..4),
-            importance: random.random_range(0..2),
-            idle_timeout: if random.random_ratio(1, 30) {
-                0
-            } else {
-                random.random_range(2000..2020)
-            },
-            used: now,
-        };
-        let some = random.random_range(0..flows.len().max(1));
-        match (random.random_range(0..20), flows.get_mut(some)) {
-            (0, _) => {
-                (room, grouped) = (random.random_range(10..30), random.random());
-                limit(&rig, room, if grouped { &[Field::UdpDst] } else { &[] });
-                rig.switch.expire();
-                while flows.len() > room && evict(&mut flows, grouped).is_some() {}
+    let evicted = Cell::new(0);
+    for_all(8, vec(steps(), 0..500), |steps| {
+        let (rig, mut flows, mut room, mut grouped) = (Rig::new(1), Vec::<Model>::new(), 20, false);
+        let engine = &mut rig.engine(FLOW_LIMIT);
+        limit(&rig, room, &[]);
+        for (now, step) in (1..).zip(steps) {
+            rig.switch.dataplane().clock.warp(SECOND);
+            match step {
+                Step::Add { group, importance, idle_timeout } => {
+                    let new = Model { id: now, group, importance, idle_timeout, used: now };
+                    let is_full = flows.len() >= room;
+                    let fits = !is_full || evict(&mut flows, grouped).is_some();
+                    assert_eq!(rig.flows(&new.text()).is_ok(), fits, "step {now}");
+                    flows.extend(fits.then_some(new));
+                    evicted.set(evicted.get() + usize::from(is_full && fits));
+                }
+                Step::FailToAdd => {
+                    let flows = format!("udp,tp_src={now},actions=drop\nactions=group:9");
+                    bundle(&rig, &flows).unwrap_err();
+                }
+                Step::Limit { room: new_room, grouped: new_grouped } => {
+                    (room, grouped) = (new_room, new_grouped);
+                    limit(&rig, room, if grouped { &[Field::UdpDst] } else { &[] });
+                    rig.switch.expire();
+                    while flows.len() > room && evict(&mut flows, grouped).is_some() {}
+                }
+                _ if flows.is_empty() => {}
+                Step::Modify(which) => {
+                    let id = which.get(&flows).id;
+                    rig.flows(&format!("modify udp,tp_src={id},actions=1")).unwrap();
+                }
+                Step::Delete(which) => {
+                    let id = flows.remove(which.index(flows.len())).id;
+                    rig.flows(&format!("delete udp,tp_src={id}")).unwrap();
+                }
+                Step::Use(which) => {
+                    let old = which.get_mut(&mut flows);
+                    rig.receive(engine, 1, &[udp(host(1, old.id), host(2, old.group))]);
+                    engine.credit();
+                    old.used = now;
+                }
             }
-            (1, _) => _ = bundle(&rig, &format!("{}\nactions=group:9", new.text())).unwrap_err(),
-            (2, Some(old)) => {
-                rig.flows(&format!("modify udp,tp_src={},actions=1", old.id)).unwrap()
-            }
-            (3 | 4, Some(_)) => {
-                rig.flows(&format!("delete udp,tp_src={}", flows.remove(some).id)).unwrap()
-            }
-            (5..10, Some(old)) => {
-                rig.receive(engine, 1, &[udp(host(1, old.id), host(2, old.group))]);
-                engine.credit();
-                old.used = now;
-            }
-            _ => {
-                let is_full = flows.len() >= room;
-                let fits = !is_full || evict(&mut flows, grouped).is_some();
-                assert_eq!(rig.flows(&new.text()).is_ok(), fits, "step {now}");
-                flows.extend(fits.then_some(new));
-                evicted += usize::from(is_full && fits);
-            }
+            assert_eq!(remaining(&rig), flows.iter().map(|flow| flow.id).collect(), "step {now}");
         }
-        assert_eq!(remaining(&rig), flows.iter().map(|flow| flow.id).collect(), "step {now}");
-    }
-    assert!(evicted > 200, "too few cases: {evicted}");
+    });
+    assert!(evicted.get() > 200, "too few cases: {}", evicted.get());
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn meters_and_their_bands_are_counted() {
 }
 
 #[test]
-#[ignore = "takes minutes without --release"]
+#[ignore = "takes minutes without --release, which is how .ci/run runs it"]
 fn groups_and_flows_are_counted() {
     let GroupMod::Add(empty) = group("group_id=0,type=all") else { panic!("it adds") };
     let add = |id| GroupMod::Add(message::Group { id: GroupId(id), ..empty.clone() });

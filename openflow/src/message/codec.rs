@@ -24,7 +24,7 @@ pub enum PacketInFormat {
 
 /// A request to change the forms of later messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub enum FormatRequest {
     FlowFormat(FlowEncoding),
     /// Whether an OpenFlow 1.0 flow mod names its table in the top of its command.
     FlowModTableId(bool),
@@ -52,14 +52,14 @@ impl Codec {
         }
     }
 
-    pub fn apply(&mut self, dialect: Dialect) {
+    pub fn apply(&mut self, dialect: FormatRequest) {
         match dialect {
-            Dialect::FlowFormat(format) => self.flow_format = format,
-            Dialect::FlowModTableId(on) => {
+            FormatRequest::FlowFormat(format) => self.flow_format = format,
+            FormatRequest::FlowModTableId(on) => {
                 self.flow_mod_table_id = on || self.version > Version::V10;
             }
-            Dialect::PacketInFormat(format) => self.packet_in_format = format,
-            Dialect::FlowAge => {}
+            FormatRequest::PacketInFormat(format) => self.packet_in_format = format,
+            FormatRequest::FlowAge => {}
         }
     }
 
@@ -91,7 +91,7 @@ impl Codec {
     }
 }
 
-impl Dialect {
+impl FormatRequest {
     pub(super) fn decode_flow_format(body: &mut Reader) -> Result<Self> {
         let formats = [FlowEncoding::Standard, FlowEncoding::Nxm];
         let number = body.u32()?;

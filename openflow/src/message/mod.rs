@@ -38,7 +38,7 @@ mod wire;
 
 pub use async_config::{AsyncConfig, AsyncUpdate};
 pub use bundle::{BundleAdd, BundleCommand, BundleControl, BundleFlags, Change};
-pub use codec::{Codec, Dialect, FlowEncoding, PacketInFormat};
+pub use codec::{Codec, FlowEncoding, FormatRequest, PacketInFormat};
 pub use conntrack::{CtFlush, CtTupleFilter};
 pub use counts::Counts;
 pub use error::ErrorMessage;
@@ -78,7 +78,7 @@ pub enum Request {
     Barrier,
 
     /// For [`Codec::apply`].
-    SetDialect(Dialect),
+    SetDialect(FormatRequest),
     SetConfig(SwitchConfig),
     SetControllerId(u16),
     SetAsync(AsyncUpdate),

@@ -36,12 +36,14 @@ impl Codec {
             Kind::EchoReply => Request::EchoReply(body.rest().into()),
             Kind::Barrier => Request::Barrier,
 
-            Kind::SetFlowFormat => Request::SetDialect(Dialect::decode_flow_format(body)?),
-            Kind::SetPacketInFormat => Request::SetDialect(Dialect::decode_packet_in_format(body)?),
-            Kind::SetFlowModTableId => {
-                Request::SetDialect(Dialect::FlowModTableId(body.array::<8>()?[0] != 0))
+            Kind::SetFlowFormat => Request::SetDialect(FormatRequest::decode_flow_format(body)?),
+            Kind::SetPacketInFormat => {
+                Request::SetDialect(FormatRequest::decode_packet_in_format(body)?)
             }
-            Kind::FlowAge => Request::SetDialect(Dialect::FlowAge),
+            Kind::SetFlowModTableId => {
+                Request::SetDialect(FormatRequest::FlowModTableId(body.array::<8>()?[0] != 0))
+            }
+            Kind::FlowAge => Request::SetDialect(FormatRequest::FlowAge),
             Kind::SetConfig => Request::SetConfig(SwitchConfig::decode(body, version)?),
             Kind::SetControllerId => Request::SetControllerId(padded_id(body)?),
             Kind::SetAsyncMasks => Request::SetAsync(AsyncUpdate::decode_masks(body, version)?),

@@ -27,7 +27,7 @@ pub fn message(version: Version, kind: u8, body: &str) -> Vec<u8> {
 
 pub fn nxm(version: Version) -> Codec {
     let mut codec = Codec::new(version);
-    codec.apply(Dialect::FlowFormat(FlowEncoding::Nxm));
+    codec.apply(FormatRequest::FlowFormat(FlowEncoding::Nxm));
     codec
 }
 

@@ -2,9 +2,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use vswitch_packet::{Checksum, Pool, VlanLimit, checksum};
+use vswitch_property::for_all;
 
 use crate::frames::{self, bytes, extracted, plain_sum};
-use crate::property::for_all;
 
 #[test]
 fn the_sum_agrees_with_a_plain_one() {

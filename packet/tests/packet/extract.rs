@@ -1,9 +1,9 @@
 use etherparse::{LinkSlice, NetSlice, SlicedPacket, TransportSlice};
 use vswitch_packet::key::{self, eth_type};
-use vswitch_packet::{Bits, Key, Mac, Pool, Shape, VlanLimit, neighbour};
+use vswitch_packet::{Bits, Key, Mac, ParseStatus, Pool, VlanLimit, neighbour};
+use vswitch_property::for_all;
 
 use crate::frames::{self, MACS, bytes, extracted, ipv6};
-use crate::property::for_all;
 
 fn key_by_etherparse(frame: &[u8]) -> Key {
     let (sliced, mut key) = (SlicedPacket::from_ethernet(frame).unwrap(), Key::ZERO);
@@ -47,7 +47,7 @@ fn key_by_etherparse(frame: &[u8]) -> Key {
 }
 
 #[track_caller]
-fn check(frame: &[u8], shape: Shape, fields: &[(Bits, u128)]) {
+fn check(frame: &[u8], shape: ParseStatus, fields: &[(Bits, u128)]) {
     let mut packet = Pool::default().copy_in(frame);
     assert_eq!(packet.extract(VlanLimit::One), shape);
     for &(field, value) in fields {
@@ -73,7 +73,7 @@ fn a_truncated_frame_is_never_sound_and_has_no_ip_fields() {
     for_all(50, frames::short(), |frame| {
         for len in 0..frame.len() {
             let mut packet = Pool::default().copy_in(&frame[..len]);
-            let shape = if len < 14 { Shape::Runt } else { Shape::Malformed };
+            let shape = if len < 14 { ParseStatus::Runt } else { ParseStatus::Malformed };
             assert_eq!(packet.extract(VlanLimit::Two), shape);
             assert!(packet.key.0[key::IP_PROTO.word()..].iter().all(|&word| word == 0));
             assert_eq!(packet.l4_offset(), None);
@@ -93,7 +93,7 @@ fn metadata_stays_and_old_headers_go() {
 
 #[test]
 fn link_layers() {
-    let sound = |rest, fields: &[_]| check(&ethernet(rest), Shape::Sound, fields);
+    let sound = |rest, fields: &[_]| check(&ethernet(rest), ParseStatus::Valid, fields);
     sound("0026 424203 0000000000", &[(key::ETH_TYPE, eth_type::NONE.into())]);
     sound("0008 aaaa03000000 809b", &[(key::ETH_TYPE, 0x809b)]);
     sound("0008 aaaa0300000c 2000", &[(key::ETH_TYPE, eth_type::NONE.into())]);
@@ -115,7 +115,7 @@ fn ipv4_options_fragments_and_short_transports() {
             "0800 46b80020 0001{place} 40{protocol}0000 0a000001 0a000002 01010100 {l4}"
         ))
     };
-    let (udp, sound) = ("03e807d000080000", Shape::Sound);
+    let (udp, sound) = ("03e807d000080000", ParseStatus::Valid);
     check(
         &ipv4("4000", "11", udp),
         sound,
@@ -127,7 +127,11 @@ fn ipv4_options_fragments_and_short_transports() {
         sound,
         &[(key::TP_DST, 0), (key::IP_FRAG, 3), (key::IP_PROTO, 17)],
     );
-    check(&ipv4("0000", "06", udp), Shape::Malformed, &[(key::TP_DST, 0), (key::IP_PROTO, 6)]);
+    check(
+        &ipv4("0000", "06", udp),
+        ParseStatus::Malformed,
+        &[(key::TP_DST, 0), (key::IP_PROTO, 6)],
+    );
     check(
         &ipv4("0000", "02", "1664000000000000"),
         sound,
@@ -139,13 +143,13 @@ fn ipv4_options_fragments_and_short_transports() {
 fn ipv6_extension_headers() {
     let udp = "03e807d000080000";
     let chain = format!("3c00000000000000 3300000000000000 1101000000000000 00000000 {udp}");
-    check(&ipv6(0, &chain), Shape::Sound, &[(key::IP_PROTO, 17), (key::TP_SRC, 1000)]);
+    check(&ipv6(0, &chain), ParseStatus::Valid, &[(key::IP_PROTO, 17), (key::TP_SRC, 1000)]);
     for (place, bits, protocol, port) in [(0, 0, 17, 1000), (1, 1, 17, 1000), (8, 3, 44, 0)] {
         let fields = [(key::IP_FRAG, bits), (key::IP_PROTO, protocol), (key::TP_SRC, port)];
-        check(&ipv6(44, &format!("1100{place:04x}00001234 {udp}")), Shape::Sound, &fields);
+        check(&ipv6(44, &format!("1100{place:04x}00001234 {udp}")), ParseStatus::Valid, &fields);
     }
     let addresses_only = [(key::IPV6_DST.slice(0, 8), 2), (key::IP_TTL, 0), (key::IP_PROTO, 0)];
-    check(&ipv6(60, "1105000000000000"), Shape::Malformed, &addresses_only);
+    check(&ipv6(60, "1105000000000000"), ParseStatus::Malformed, &addresses_only);
 }
 
 #[test]
@@ -154,7 +158,7 @@ fn neighbour_discovery_options() {
         let frame = ipv6(58, &format!("8800000000000000 {:032x} {options}", 9));
         let fields =
             [(key::ND_TARGET, target), (key::ARP_SHA, source), (key::ARP_THA, destination)];
-        check(&frame, Shape::Sound, &fields);
+        check(&frame, ParseStatus::Valid, &fields);
     };
     check("", 9, 0, 0);
     check("0e01aaaaaaaaaaaa 0201000000000005 0101000000000004", 9, 4, 5);
@@ -180,7 +184,7 @@ fn neighbour_requests() {
         (key::ND_TARGET, target.to_bits()),
         (key::ARP_SHA, mac.to_bits()),
     ];
-    check(&frame, Shape::Sound, &fields);
+    check(&frame, ParseStatus::Valid, &fields);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn ipv6(next_header: u8, payload: &str) -> Vec<u8> {
     ))
 }
 
-/// Sound IPv4 and IPv6 frames with up to two tags.
+/// Valid IPv4 and IPv6 frames with up to two tags.
 pub fn of(protocol: Protocol, payload_len: impl Into<SizeRange>) -> impl Strategy<Value = Vec<u8>> {
     build(Just(protocol), payload_len.into())
 }

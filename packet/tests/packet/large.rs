@@ -7,10 +7,10 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use vswitch_packet::undescribed::{self, Pieces};
 use vswitch_packet::{Checksum, Offload, Packet, Pool, VlanLimit, oversize};
+use vswitch_property::for_all;
 
 use crate::frames::{self, Protocol, SCTP, assert_checksums, bytes, extracted};
 use crate::pieces::{large, wire_frames};
-use crate::property::for_all;
 
 fn restored(frame: &[u8], pieces: Pieces) -> Option<Vec<Packet>> {
     let (pool, mut packets) = (&mut Pool::default(), Vec::new());

@@ -5,6 +5,5 @@ mod extract;
 mod frames;
 mod large;
 mod pieces;
-mod property;
 mod rewrite;
 mod tunnel;

@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use vswitch_packet::key::{self, eth_type, ip_proto};
 use vswitch_packet::{CannotSegment, Packet, Pool, coalesce};
+use vswitch_property::for_all;
 
 use crate::frames::{self, MACS, Protocol, assert_checksums, assert_fresh, bytes, extracted, ipv6};
-use crate::property::for_all;
 
 /// The frames that `packet` stands for, as they go on the wire.
 pub fn wire_frames(packet: &Packet) -> Vec<Vec<u8>> {

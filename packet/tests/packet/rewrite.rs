@@ -2,9 +2,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use vswitch_packet::key::{self, eth_type};
 use vswitch_packet::{Bits, Mac, Pool, TooLong, VlanLimit, neighbour};
+use vswitch_property::for_all;
 
 use crate::frames::{self, MACS, assert_checksums, assert_fresh, bytes, extracted, ipv6};
-use crate::property::for_all;
 
 #[track_caller]
 fn check(before: &[u8], fields: &[(Bits, u128)], after: &[u8]) {

@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{self, BadHeader, Encapsulation, Kind};
 use vswitch_packet::{Checksum, Key, Mac, Packet, Pool, TooLong, options_digest};
+use vswitch_property::for_all;
 
 use crate::frames::{self, Protocol, UDP, assert_checksums, assert_fresh, bytes, extracted};
 use crate::pieces::{large, wire_frames};
-use crate::property::for_all;
 
 /// As Open vSwitch accepts them around [`UDP`].
 const GENEVE: &str = "02000000aa01 02000000bb02 0800 45000068000100004011f680c0000202c0000201

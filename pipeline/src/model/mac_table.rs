@@ -19,7 +19,7 @@ use crate::BridgeId;
 pub type StationKey = (u16, Mac);
 
 /// Banks of dependency slots.
-const STRANGERS: u8 = 1;
+const UNKNOWN_STATIONS: u8 = 1;
 const STATIONS: u8 = 2;
 /// How far apart the bridges' numbers start in their bank: the default size of a table.
 const BRIDGE_STRIDE: usize = 8192;
@@ -36,7 +36,7 @@ pub fn dependency(bridge: BridgeId, fact: Fact) -> Dependency {
     match fact {
         // Traffic cannot teach such an address.
         Fact::Unknown((_, mac)) if mac.is_multicast() => Dependency::on((bridge, fact)),
-        Fact::Unknown(_) => Dependency::on((bridge, fact)).in_bank(STRANGERS),
+        Fact::Unknown(_) => Dependency::on((bridge, fact)).in_bank(UNKNOWN_STATIONS),
         Fact::Entry(number) => {
             Dependency::numbered(STATIONS, (bridge.0 as usize * BRIDGE_STRIDE + number) as u16)
         }

@@ -48,7 +48,7 @@ impl Halt {
 impl Translator<'_, '_> {
     /// Runs `body` on a copy of the packet and its flow.
     pub(super) fn fork(&mut self, body: impl FnOnce(&mut Self) -> Step) -> Step {
-        let (mut actions, result) = self.apart(body);
+        let (mut actions, result) = self.isolated(body);
         match &actions[..] {
             [] => {}
             [only] if only.makes_its_own_copy() => self.actions.append(&mut actions),
@@ -58,7 +58,10 @@ impl Translator<'_, '_> {
     }
 
     /// Runs `body`, returns its actions instead of keeping them, and puts the flow back.
-    pub(super) fn apart(&mut self, body: impl FnOnce(&mut Self) -> Step) -> (Vec<DpAction>, Step) {
+    pub(super) fn isolated(
+        &mut self,
+        body: impl FnOnce(&mut Self) -> Step,
+    ) -> (Vec<DpAction>, Step) {
         self.commit();
         let (flow, outer) = (self.flow.save(), std::mem::take(&mut self.actions));
         let result = body(self);
@@ -100,7 +103,7 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn continuation(&mut self, resume_at: ResumeAt, frames: Vec<Frame>) -> Continuation {
-        self.pay_for(frames.iter().map(|frame| size_of_val(&*frame.actions)).sum());
+        self.count_work(frames.iter().map(|frame| size_of_val(&*frame.actions)).sum());
         let (stack, action_set) = self.copy_state();
         Continuation {
             bridge: self.at.bridge.id,

@@ -334,11 +334,11 @@ impl<'a> Translator<'a, '_> {
     /// Copies the stack and the action set, at the cost of steps. The next one fails if that was
     /// too many.
     fn copy_state(&mut self) -> (Vec<Value>, Vec<Action>) {
-        self.pay_for(size_of_val(&*self.stack) + size_of_val(&*self.action_set));
+        self.count_work(size_of_val(&*self.stack) + size_of_val(&*self.action_set));
         (self.stack.clone(), self.action_set.clone())
     }
 
-    fn pay_for(&mut self, bytes: usize) {
+    fn count_work(&mut self, bytes: usize) {
         self.steps += (bytes / BYTES_PER_STEP) as u32;
     }
 

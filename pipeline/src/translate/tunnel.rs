@@ -193,7 +193,7 @@ impl<'a> Translator<'a, '_> {
         let header =
             Encapsulation::new(tunnel.kind, tunnel.udp_port, mac, neighbour.mac, &outer, &options);
         self.enter_tunnel(interface);
-        let (actions, result) = self.apart(|this| {
+        let (actions, result) = self.isolated(|this| {
             this.flow.assume_words(key::TUNNEL_WORDS.start..key::WORDS, &header.outer_key());
             this.cross_to(bridge, via, header.overhead() as u16)
         });

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use vswitch_openflow::{Action, layout};
 use vswitch_packet::key;
 
-use self::sorted::{Place, Row, Sorted};
+use self::sorted::{Gap, Row, Sorted};
 use crate::pattern::{Flow, Mask, Pattern};
 use crate::rule::{Rule, TablesVersion};
 
@@ -106,7 +106,7 @@ impl Classifier {
                 let chain = rules.chain(rules.seek(&pattern.values, u16::MAX), &pattern.values);
                 found.extend(chain.filter_map(visible));
             } else {
-                let rows = rules.after(Place::default()).filter(agrees);
+                let rows = rules.after(Gap::default()).filter(agrees);
                 found.extend(rows.filter_map(|(_, rule)| visible(rule)));
             }
             found[start..].sort_unstable_by_key(|rule| rule.serial);
@@ -116,7 +116,7 @@ impl Classifier {
     /// The rules of one priority, in every version.
     pub fn with_priority(&self, priority: u16) -> impl Iterator<Item = &Arc<Rule>> {
         let subtables = self.subtables.iter().filter(move |s| s.priorities.contains_key(&priority));
-        let rules = subtables.flat_map(|subtable| subtable.rules.after(Place::default()));
+        let rules = subtables.flat_map(|subtable| subtable.rules.after(Gap::default()));
         rules.map(|(_, rule)| rule).filter(move |rule| rule.priority == priority)
     }
 
@@ -189,7 +189,7 @@ impl Classifier {
 
 impl Subtable {
     /// Where the rules with `values` begin, if there are any.
-    fn probe(&self, values: &[u64], consulted: &mut Flow) -> Option<Place> {
+    fn probe(&self, values: &[u64], consulted: &mut Flow) -> Option<Gap> {
         let gap = self.rules.seek(values, u16::MAX);
         let first_difference = |(theirs, _): Row| {
             let differences = theirs.iter().zip(values).map(|(theirs, ours)| theirs ^ ours);

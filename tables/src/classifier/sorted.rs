@@ -28,7 +28,7 @@ struct Leaf {
 
 /// A gap between rows. Only the one at the very end comes after the last row of its leaf.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Place {
+pub(super) struct Gap {
     leaf: usize,
     row: usize,
 }
@@ -36,12 +36,12 @@ pub(super) struct Place {
 impl Sorted {
     /// The place before the first rule that has `values` and at most `priority`, or would follow
     /// such a rule.
-    pub fn seek(&self, values: &[u64], priority: u16) -> Place {
+    pub fn seek(&self, values: &[u64], priority: u16) -> Gap {
         let precedes = |(theirs, rule): Row| match theirs.cmp(values) {
             Ordering::Equal => rule.priority > priority,
             order => order.is_lt(),
         };
-        let Some((_, others)) = self.leaves.split_last() else { return Place::default() };
+        let Some((_, others)) = self.leaves.split_last() else { return Gap::default() };
         let leaf = others.partition_point(|leaf| precedes(leaf.last()));
         let (mut row, mut end) = (0, self.leaves[leaf].rules.len());
         while row < end {
@@ -51,17 +51,17 @@ impl Sorted {
                 false => end = middle,
             }
         }
-        Place { leaf, row }
+        Gap { leaf, row }
     }
 
-    pub fn before(&self, Place { leaf, row }: Place) -> Option<Row<'_>> {
+    pub fn before(&self, Gap { leaf, row }: Gap) -> Option<Row<'_>> {
         match row.checked_sub(1) {
             Some(row) => Some(self.leaves[leaf].row(row)),
             None => self.leaves[..leaf].last().map(Leaf::last),
         }
     }
 
-    pub fn after(&self, mut place: Place) -> impl Iterator<Item = Row<'_>> {
+    pub fn after(&self, mut place: Gap) -> impl Iterator<Item = Row<'_>> {
         std::iter::from_fn(move || {
             let row = self.get(place)?;
             place = self.step(place);
@@ -70,12 +70,12 @@ impl Sorted {
     }
 
     /// The rules from `place` on that have `values`.
-    pub fn chain(&self, place: Place, values: &[u64]) -> impl Iterator<Item = &Arc<Rule>> {
+    pub fn chain(&self, place: Gap, values: &[u64]) -> impl Iterator<Item = &Arc<Rule>> {
         self.after(place).map_while(move |(theirs, rule)| (theirs == values).then_some(rule))
     }
 
     pub fn insert(&mut self, values: &[u64], rule: Arc<Rule>) {
-        let Place { leaf: index, row } = self.seek(values, rule.priority);
+        let Gap { leaf: index, row } = self.seek(values, rule.priority);
         let width = values.len();
         if self.leaves.is_empty() {
             self.leaves.push(Leaf { width, values: Vec::new(), rules: Vec::new() });
@@ -106,14 +106,14 @@ impl Sorted {
         }
     }
 
-    fn get(&self, Place { leaf, row }: Place) -> Option<Row<'_>> {
+    fn get(&self, Gap { leaf, row }: Gap) -> Option<Row<'_>> {
         self.leaves.get(leaf).filter(|leaf| row < leaf.rules.len()).map(|leaf| leaf.row(row))
     }
 
-    fn step(&self, Place { leaf, row }: Place) -> Place {
+    fn step(&self, Gap { leaf, row }: Gap) -> Gap {
         match row + 1 < self.leaves[leaf].rules.len() {
-            true => Place { leaf, row: row + 1 },
-            false => Place { leaf: leaf + 1, row: 0 },
+            true => Gap { leaf, row: row + 1 },
+            false => Gap { leaf: leaf + 1, row: 0 },
         }
     }
 }

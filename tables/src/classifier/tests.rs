@@ -1,11 +1,15 @@
 //! The classifier against a linear scan.
 
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use std::cell::Cell;
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use vswitch_openflow::message::{FlowCommand, FlowMod};
 use vswitch_openflow::{Match, Names};
 use vswitch_packet::{Bits, Time};
+use vswitch_property::for_all;
 
 use super::*;
 
@@ -20,25 +24,26 @@ const FIELDS: [Bits; 7] = [
 ];
 
 /// Few values, close to each other, so that rules overlap and packets nearly miss.
-fn value(random: &mut StdRng, bits: Bits) -> u128 {
-    let flips = [0, 1, 2, 1 << (bits.width() / 2), 1 << (bits.width() - 1)];
-    (u128::MAX / 3) ^ flips.choose(random).unwrap() ^ flips.choose(random).unwrap()
+fn values(bits: Bits) -> impl Strategy<Value = u128> {
+    let flip = select(vec![0, 1, 2, 1 << (bits.width() / 2), 1 << (bits.width() - 1)]);
+    (flip.clone(), flip).prop_map(|(first, second): (u128, u128)| (u128::MAX / 3) ^ first ^ second)
 }
 
-fn random_match(random: &mut StdRng) -> Match {
-    let mut matches = Match::default();
-    for bits in FIELDS {
-        let masks = [u128::MAX, u128::MAX << 1, u128::MAX << (bits.width() / 2), 0x0f0f];
-        if random.random_ratio(1, 4) {
-            matches.set(bits, value(random, bits), *masks.choose(random).unwrap());
-        }
-    }
-    matches
+fn matches() -> impl Strategy<Value = Match> {
+    let term = |bits: Bits| {
+        let masks = vec![u128::MAX, u128::MAX << 1, u128::MAX << (bits.width() / 2), 0x0f0f];
+        option::weighted(0.25, (Just(bits), values(bits), select(masks)))
+    };
+    FIELDS.map(term).prop_map(|terms| {
+        let mut matches = Match::default();
+        terms.into_iter().flatten().for_each(|(bits, value, mask)| matches.set(bits, value, mask));
+        matches
+    })
 }
 
-fn random_flow(random: &mut StdRng) -> Flow {
+fn flow_of(values: [u128; FIELDS.len()]) -> Flow {
     let mut flow = Flow::ZERO;
-    FIELDS.into_iter().for_each(|bits| flow.set(bits, value(random, bits)));
+    FIELDS.into_iter().zip(values).for_each(|(bits, value)| flow.set(bits, value));
     flow
 }
 
@@ -82,73 +87,88 @@ fn scan(rules: &[Arc<Rule>], flow: &Flow, version: TablesVersion) -> Option<u16>
     best
 }
 
-fn random_rule(random: &mut StdRng, version: TablesVersion) -> Arc<Rule> {
-    let mut matches = random_match(random);
-    if random.random_ratio(1, 4) {
-        let (id, clause) = (random.random_range(1..=2), random.random_range(0..2));
-        let actions = vec![Action::Conjunction { id, clause, clauses: 2 }];
-        return rule(matches, random.random_range(0..4) * 100, actions, version);
-    }
-    if random.random_ratio(1, 3) {
-        matches.set(layout::CONJ_ID, random.random_range(1..=2), u128::MAX);
-    }
-    rule(matches, random.random_range(0..320), Vec::new(), version)
+#[derive(Clone, Debug)]
+enum Change {
+    Add { matches: Match, priority: u16, actions: Vec<Action>, is_staged: bool },
+    Remove(Index),
+}
+
+fn changes() -> impl Strategy<Value = Change> {
+    let clause = (matches(), 0..4u16, 1..=2u32, 0..2u8).prop_map(|(matches, level, id, clause)| {
+        (matches, level * 100, vec![Action::Conjunction { id, clause, clauses: 2 }])
+    });
+    let plain = (matches(), 0..320u16, option::weighted(0.33, 1..=2u128));
+    let plain = plain.prop_map(|(mut matches, priority, conjunction)| {
+        conjunction.into_iter().for_each(|id| matches.set(layout::CONJ_ID, id, u128::MAX));
+        (matches, priority, Vec::new())
+    });
+    let add = (prop_oneof![3 => plain, 1 => clause], prop::bool::weighted(0.125));
+    let add = add.prop_map(|((matches, priority, actions), is_staged)| Change::Add {
+        matches,
+        priority,
+        actions,
+        is_staged,
+    });
+    prop_oneof![2 => add, 1 => any::<Index>().prop_map(Change::Remove)]
 }
 
 #[test]
 fn lookups_agree_with_a_linear_scan_and_consult_enough() {
-    let (mut hits, mut conjunctive) = (0, 0);
-    for seed in 0..30 {
-        let random = &mut StdRng::seed_from_u64(seed);
+    let (hits, conjunctive) = (Cell::new(0), Cell::new(0));
+    let packets = vec([FIELDS.map(values), FIELDS.map(values)], 5);
+    for_all(40, vec((changes(), packets), 0..160), |steps| {
         let (mut classifier, mut rules) = (Classifier::default(), Vec::<Arc<Rule>>::new());
-        let (now, next) = (TablesVersion::default(), TablesVersion::default().next());
-        for _ in 0..80 {
-            if !rules.is_empty() && random.random_ratio(1, 3) {
-                let gone = rules.swap_remove(random.random_range(0..rules.len()));
-                classifier.remove(&pattern(&gone.matches.unpack()), &gone);
-            } else {
-                let version = if random.random_ratio(1, 8) { next } else { now };
-                let new = random_rule(random, version);
-                classifier.insert(pattern(&new.matches.unpack()), Arc::clone(&new));
-                rules.push(new);
+        let now = TablesVersion::default();
+        for (change, packets) in steps {
+            match change {
+                Change::Add { matches, priority, actions, is_staged } => {
+                    let version = if is_staged { now.next() } else { now };
+                    let new = rule(matches, priority, actions, version);
+                    classifier.insert(pattern(&new.matches.unpack()), Arc::clone(&new));
+                    rules.push(new);
+                }
+                Change::Remove(_) if rules.is_empty() => {}
+                Change::Remove(which) => {
+                    let gone = rules.swap_remove(which.index(rules.len()));
+                    classifier.remove(&pattern(&gone.matches.unpack()), &gone);
+                }
             }
-            for _ in 0..5 {
-                let (flow, mut consulted) = (random_flow(random), Flow::ZERO);
+            for [flow, mut twin] in packets.into_iter().map(|pair| pair.map(flow_of)) {
+                let mut consulted = Flow::ZERO;
                 let found = classifier.lookup(&flow, now, &mut consulted);
-                assert_eq!(
-                    found.map(|rule| rule.priority),
-                    scan(&rules, &flow, now),
-                    "seed {seed}"
-                );
-                hits += usize::from(found.is_some());
-                conjunctive += usize::from(found.is_some_and(|rule| !is_match(rule, &flow)));
+                assert_eq!(found.map(|rule| rule.priority), scan(&rules, &flow, now));
+                hits.set(hits.get() + usize::from(found.is_some()));
+                let is_conjunctive = found.is_some_and(|rule| !is_match(rule, &flow));
+                conjunctive.set(conjunctive.get() + usize::from(is_conjunctive));
 
-                let mut twin = random_flow(random);
+                // The twin differs only in bits that were not consulted.
                 (0..twin.0.len())
                     .for_each(|w| twin.0[w] ^= (twin.0[w] ^ flow.0[w]) & consulted.0[w]);
                 let again = classifier.lookup(&twin, now, &mut { Flow::ZERO });
-                assert_eq!(again.map(Arc::as_ptr), found.map(Arc::as_ptr), "seed {seed}");
+                assert_eq!(again.map(Arc::as_ptr), found.map(Arc::as_ptr));
             }
         }
-    }
+    });
+    let (hits, conjunctive) = (hits.get(), conjunctive.get());
     assert!(hits > 5000 && conjunctive > 50, "too few cases: {hits} and {conjunctive}");
 }
 
 #[test]
 fn loose_selection_agrees_with_a_linear_scan() {
-    let (random, version) = (&mut StdRng::seed_from_u64(1), TablesVersion::default());
-    let mut classifier = Classifier::default();
-    let rules: Vec<_> = (0..400).map(|n| rule(random_match(random), n, vec![], version)).collect();
-    rules
-        .iter()
-        .for_each(|rule| classifier.insert(pattern(&rule.matches.unpack()), Arc::clone(rule)));
-    for filter in rules.iter().step_by(4).map(|rule| rule.matches.unpack()) {
-        let mut found = Vec::new();
-        classifier.covered_by(&pattern(&filter), version, &mut found);
-        found.sort_by_key(|rule| rule.priority);
-        let covered = rules.iter().filter(|rule| filter.covers(&rule.matches.unpack()));
-        assert!(found.iter().map(Arc::as_ptr).eq(covered.map(Arc::as_ptr)));
-    }
+    for_all(4, vec(matches(), 0..400), |all| {
+        let (mut classifier, version) = (Classifier::default(), TablesVersion::default());
+        let rules: Vec<_> = (0..).zip(all).map(|(n, it)| rule(it, n, vec![], version)).collect();
+        for rule in &rules {
+            classifier.insert(pattern(&rule.matches.unpack()), Arc::clone(rule));
+        }
+        for filter in rules.iter().step_by(4).map(|rule| rule.matches.unpack()) {
+            let mut found = Vec::new();
+            classifier.covered_by(&pattern(&filter), version, &mut found);
+            found.sort_by_key(|rule| rule.priority);
+            let covered = rules.iter().filter(|rule| filter.covers(&rule.matches.unpack()));
+            assert!(found.iter().map(Arc::as_ptr).eq(covered.map(Arc::as_ptr)));
+        }
+    });
 }
 
 #[test]
@@ -174,29 +194,35 @@ fn a_miss_consults_only_the_prefix_that_proves_it() {
 
 #[test]
 fn rules_stay_in_order_as_leaves_split_and_empty() {
-    let (random, version) = (&mut StdRng::seed_from_u64(2), TablesVersion::default());
-    let (mut sorted, mut plain) = (Sorted::default(), Vec::<([u64; 2], Arc<Rule>)>::new());
-    for step in 0..6000 {
-        // It grows to many leaves, with chains that are longer than one, and then shrinks away.
-        if !plain.is_empty() && random.random_ratio(if step < 2000 { 1 } else { 3 }, 4) {
-            let (values, gone) = plain.remove(random.random_range(0..plain.len()));
-            sorted.remove(&values, &gone);
-        } else {
-            let values = [random.random_range(0..2), random.random_range(0..3)];
-            let new = rule(Match::default(), random.random_range(0..200), Vec::new(), version);
-            let rank = |values: &[u64; 2], rule: &Rule| (*values, Reverse(rule.priority));
-            let at = plain.partition_point(|(v, r)| rank(v, r) < rank(&values, &new));
-            let gap = sorted.seek(&values, new.priority);
-            let address = |(_, rule): Row| Arc::as_ptr(rule);
-            let expected = |at: usize| plain.get(at).map(|(_, rule)| Arc::as_ptr(rule));
-            assert_eq!(sorted.before(gap).map(address), expected(at.wrapping_sub(1)));
-            assert_eq!(sorted.after(gap).next().map(address), expected(at));
-            plain.insert(at, (values, Arc::clone(&new)));
-            sorted.insert(&values, new);
+    let steps = |removals: f64, count: usize| {
+        let removal = option::weighted(removals, any::<Index>());
+        vec((removal, [0..2u64, 0..3], 0..200u16), count)
+    };
+    // It grows to many leaves, with chains that are longer than one, and then shrinks away.
+    for_all(1, (steps(0.25, 2000), steps(0.75, 4000)), |(growing, shrinking)| {
+        let version = TablesVersion::default();
+        let (mut sorted, mut plain) = (Sorted::default(), Vec::<([u64; 2], Arc<Rule>)>::new());
+        for (step, (removal, values, priority)) in growing.into_iter().chain(shrinking).enumerate()
+        {
+            if let Some(which) = removal.filter(|_| !plain.is_empty()) {
+                let (values, gone) = plain.remove(which.index(plain.len()));
+                sorted.remove(&values, &gone);
+            } else {
+                let new = rule(Match::default(), priority, Vec::new(), version);
+                let rank = |values: &[u64; 2], rule: &Rule| (*values, Reverse(rule.priority));
+                let at = plain.partition_point(|(v, r)| rank(v, r) < rank(&values, &new));
+                let gap = sorted.seek(&values, new.priority);
+                let address = |(_, rule): Row| Arc::as_ptr(rule);
+                let expected = |at: usize| plain.get(at).map(|(_, rule)| Arc::as_ptr(rule));
+                assert_eq!(sorted.before(gap).map(address), expected(at.wrapping_sub(1)));
+                assert_eq!(sorted.after(gap).next().map(address), expected(at));
+                plain.insert(at, (values, Arc::clone(&new)));
+                sorted.insert(&values, new);
+            }
+            if step % 100 == 0 {
+                let rows = sorted.after(Gap::default()).map(|(v, rule)| (v, Arc::as_ptr(rule)));
+                assert!(rows.eq(plain.iter().map(|(v, rule)| (&v[..], Arc::as_ptr(rule)))));
+            }
         }
-        if step % 100 == 0 {
-            let rows = sorted.after(Place::default()).map(|(v, rule)| (v, Arc::as_ptr(rule)));
-            assert!(rows.eq(plain.iter().map(|(v, rule)| (&v[..], Arc::as_ptr(rule)))));
-        }
-    }
+    });
 }

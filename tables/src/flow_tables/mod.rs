@@ -45,13 +45,13 @@ pub struct FlowTables {
 
 impl FlowTable {
     /// Notes that the open transaction leaves the table with `rule`.
-    pub fn gain(&mut self, rule: &Arc<Rule>) {
+    pub fn note_added(&mut self, rule: &Arc<Rule>) {
         self.active += 1;
         self.eviction_queue.get_mut().iter_mut().for_each(|queue| queue.insert(rule));
     }
 
-    /// The inverse of [`Self::gain`].
-    pub fn lose(&mut self, rule: &Arc<Rule>) {
+    /// The inverse of [`Self::note_added`].
+    pub fn note_removed(&mut self, rule: &Arc<Rule>) {
         self.active -= 1;
         self.eviction_queue.get_mut().iter_mut().for_each(|queue| queue.remove(rule));
     }

@@ -12,20 +12,20 @@ use crate::programs::{Multiplier, Sink};
 
 /// Frames on their way: several batches, and fewer than any switch's ring holds.
 const IN_FLIGHT: u64 = 512;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends until `goal` frames have been offered. Returns the time spent waiting for the switch.
 fn offer(multiplier: &Multiplier, frame: &[u8], sink: &Sink, goal: u64) -> Result<Duration> {
     let (mut waited, start) = (Duration::ZERO, Instant::now());
     loop {
         let offered = multiplier.offered()?;
-        ensure!(offered > 0 || start.elapsed() < PATIENCE, "the sender takes no XDP frames");
+        ensure!(offered > 0 || start.elapsed() < TIMEOUT, "the sender takes no XDP frames");
         if offered >= goal {
             return Ok(waited);
         }
         let pause = Instant::now();
         while sink.arrivals()?.right + IN_FLIGHT < offered {
-            if pause.elapsed() > PATIENCE {
+            if pause.elapsed() > TIMEOUT {
                 let (right, wrong) = sink.arrivals().map(|it| (it.right, it.wrong))?;
                 bail!("of {offered} frames, {right} arrived right and {wrong} wrong");
             }

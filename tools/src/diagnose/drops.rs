@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use vswitch_config::RunDir;
-use vswitch_report::{Culprit, Drops, command};
+use vswitch_report::{DropSource, Drops, command};
 
 use super::ask;
 use crate::daemon;
@@ -46,8 +46,8 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
     Ok(())
 }
 
-fn print_culprit(culprit: &Culprit, out: &mut impl Write) -> io::Result<()> {
-    let Culprit { place, outdated, packets, idle_seconds, example } = culprit;
+fn print_culprit(culprit: &DropSource, out: &mut impl Write) -> io::Result<()> {
+    let DropSource { place, outdated, packets, idle_seconds, example } = culprit;
     let outdated = if *outdated { " (since changed or deleted)" } else { "" };
     writeln!(out, "  {} in {}{outdated}", paint(BAD, packets), plain(place))?;
     writeln!(out, "    last {idle_seconds} s ago, such as {}", plain(example))

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use vswitch_config::RunDir;
 use vswitch_report::command;
-use vswitch_report::trace::{Change, Event, Fate, Pass, Request, Step, Trace, Verdict};
+use vswitch_report::trace::{Change, Event, Outcome, Pass, Request, Step, Trace, Verdict};
 
 use super::ask;
 use crate::daemon;
@@ -96,18 +96,18 @@ fn print_changes(changes: &[Change], indent: &str, out: &mut impl Write) -> io::
 
 fn print_verdict(verdict: &Verdict, out: &mut impl Write) -> io::Result<()> {
     let (style, text) = match &verdict.fate {
-        Fate::Output { port, up: true } => (GOOD, format!("output to {port}")),
-        Fate::Output { port, up: false } => (BAD, format!("output to {port}, which is down")),
-        Fate::Tunnel { port, remote, key } => {
+        Outcome::Output { port, up: true } => (GOOD, format!("output to {port}")),
+        Outcome::Output { port, up: false } => (BAD, format!("output to {port}, which is down")),
+        Outcome::Tunnel { port, remote, key } => {
             (GOOD, format!("output to {port}, tunnelled to {remote} with key {key}"))
         }
-        Fate::Controller => (ACCENT, "sent to the controller".into()),
-        Fate::Kept { why } => (ACCENT, format!("kept {why}")),
-        Fate::Drop { reason, .. } => (BAD, format!("dropped as {reason}")),
+        Outcome::Controller => (ACCENT, "sent to the controller".into()),
+        Outcome::Kept { why } => (ACCENT, format!("kept {why}")),
+        Outcome::Drop { reason, .. } => (BAD, format!("dropped as {reason}")),
     };
     writeln!(out, "{} {}", paint(HEADING, "Verdict:"), paint(style, plain(text)))?;
     match &verdict.fate {
-        Fate::Drop { meaning, place, .. } => {
+        Outcome::Drop { meaning, place, .. } => {
             writeln!(out, "  {meaning}")?;
             place.iter().try_for_each(|place| writeln!(out, "  in {}", plain(place)))
         }

@@ -7,7 +7,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail};
 use vswitch_openflow::Version;
 use vswitch_openflow::message::{
-    Codec, Dialect, ErrorMessage, FromSwitch, Reply, Request, Versions, Xid, encode_hello, frame,
+    Codec, ErrorMessage, FormatRequest, FromSwitch, Reply, Request, Versions, Xid, encode_hello,
+    frame,
 };
 
 use super::target::Target;
@@ -115,7 +116,7 @@ impl Connection {
         }
     }
 
-    pub fn set_dialect(&mut self, dialect: Dialect) -> Result<()> {
+    pub fn set_dialect(&mut self, dialect: FormatRequest) -> Result<()> {
         let xid = self.next_xid();
         self.send(xid, &Request::SetDialect(dialect))?;
         self.ask(&Request::Barrier).context("the switch lacks the Nicira extensions")?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use vswitch_openflow::Version::{V10, V13, V14, V15};
 use vswitch_openflow::message::text;
 use vswitch_openflow::message::{
-    Dialect, Features, FlowEncoding, FlowFilter, FlowStats, PortDesc, Reply, Request, Xid,
+    Features, FlowEncoding, FlowFilter, FlowStats, FormatRequest, PortDesc, Reply, Request, Xid,
 };
 use vswitch_openflow::text::Names;
 use vswitch_openflow::{OfPort, Version};
@@ -78,7 +78,7 @@ fn ask_about_flows(
         if by_group { switch.connect_in(&[V15, V14, V13]) } else { switch.connect() }?;
     if connection.codec.version == V10 {
         ensure!(!by_group, "out_group needs OpenFlow13 or later");
-        connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
+        connection.set_dialect(FormatRequest::FlowFormat(FlowEncoding::Nxm))?;
     }
     Answer::get(&mut connection, &request(filter))
 }

@@ -5,8 +5,8 @@ use vswitch_openflow::ErrorCode;
 use vswitch_openflow::Version::{self, V10, V13, V14, V15};
 use vswitch_openflow::message::text::Numbered;
 use vswitch_openflow::message::{
-    BundleCommand, BundleControl, BundleFlags, Change, Codec, Dialect, ErrorMessage, FlowEncoding,
-    Request, Versions, Xid,
+    BundleCommand, BundleControl, BundleFlags, Change, Codec, ErrorMessage, FlowEncoding,
+    FormatRequest, Request, Versions, Xid,
 };
 use vswitch_openflow::text::{Names, ParseError};
 
@@ -160,10 +160,10 @@ impl Load {
         let messages = self.encode(|xid, change, out| codec.encode_change(xid, change, out))?;
         let mut connection = connect()?;
         if codec.flow_format == FlowEncoding::Nxm {
-            connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
+            connection.set_dialect(FormatRequest::FlowFormat(FlowEncoding::Nxm))?;
         }
         if codec.flow_mod_table_id != connection.codec.flow_mod_table_id {
-            connection.set_dialect(Dialect::FlowModTableId(true))?;
+            connection.set_dialect(FormatRequest::FlowModTableId(true))?;
         }
         self.report(&connection.pipeline(messages, &Request::Barrier)?)
     }

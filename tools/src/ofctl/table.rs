@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use anyhow::Result;
 use vswitch_openflow::Version::{self, V10};
 use vswitch_openflow::message::{
-    Dialect, FlowCommand, FlowEncoding, FlowFilter, FlowMod, FlowStats, Request,
+    FlowCommand, FlowEncoding, FlowFilter, FlowMod, FlowStats, FormatRequest, Request,
 };
 
 use super::connection::Connection;
@@ -16,7 +16,7 @@ use super::translate;
 /// Every flow, in the connection's version.
 pub fn flows(connection: &mut Connection) -> Result<Vec<FlowStats<'static>>> {
     if connection.codec.version == V10 {
-        connection.set_dialect(Dialect::FlowFormat(FlowEncoding::Nxm))?;
+        connection.set_dialect(FormatRequest::FlowFormat(FlowEncoding::Nxm))?;
     }
     Ok(flows_in(connection.ask(&Request::Flows(FlowFilter::default()))?.1))
 }

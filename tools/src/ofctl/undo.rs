@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use vswitch_openflow::Version::V10;
-use vswitch_openflow::message::{Change, Dialect, FlowMod, Group, GroupMod, Request};
+use vswitch_openflow::message::{Change, FlowMod, FormatRequest, Group, GroupMod, Request};
 use vswitch_openflow::{GroupId, Match, TableId};
 
 use super::connection::Connection;
@@ -23,7 +23,7 @@ impl Snapshot {
     pub fn take(switch: &Switch) -> Result<Self> {
         let mut connection = switch.connect_in(&NEWEST_FIRST)?;
         if connection.codec.version == V10 {
-            connection.set_dialect(Dialect::FlowModTableId(true))?;
+            connection.set_dialect(FormatRequest::FlowModTableId(true))?;
         }
         let flows = table::flows(&mut connection)?;
         let flows = flows.iter().map(table::addition);

@@ -24,10 +24,10 @@ const MAX_REQUEST_LEN: usize = 4 << 20;
 const MAX_REQUEST_MEMORY: usize = 16 << 20;
 const READ_SIZE: usize = 16 << 10;
 /// Requests and replies beyond this length are rationed, which bounds what clients can cost.
-const LONG: usize = 128 << 10;
+const LONG_MESSAGE: usize = 128 << 10;
 /// The room for long replies that their clients have yet to read. A longer reply takes all of it.
 const REPLY_MEMORY: usize = 32 << 20;
-/// How long a client may take over each [`LONG`] bytes of a reply that found no room.
+/// How long a client may take over each [`LONG_MESSAGE`] bytes of a reply that found no room.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 static LONG_REQUESTS: Semaphore = Semaphore::const_new(4);
@@ -85,7 +85,7 @@ impl Client {
                     return capture.send(self.stream).await;
                 }
             }
-            if decoder.buffered() <= LONG {
+            if decoder.buffered() <= LONG_MESSAGE {
                 long_request = None;
             } else if long_request.is_none() {
                 long_request = Some(LONG_REQUESTS.acquire().await?);
@@ -143,12 +143,12 @@ impl Client {
 }
 
 async fn deliver(stream: &mut UnixStream, reply: Vec<u8>, turn: MutexGuard<'_, ()>) -> Result<()> {
-    let share = if reply.len() > LONG { reply.len().min(REPLY_MEMORY) } else { 0 };
+    let share = if reply.len() > LONG_MESSAGE { reply.len().min(REPLY_MEMORY) } else { 0 };
     if let Ok(_room) = UNREAD_REPLIES.try_acquire_many(share as u32) {
         drop(turn);
         return Ok(stream.write_all(&reply).await?);
     }
-    for part in reply.chunks(LONG) {
+    for part in reply.chunks(LONG_MESSAGE) {
         timeout(SLOW_READER_TIMEOUT, stream.write_all(part))
             .await
             .context("it does not read its reply")??;

@@ -1,7 +1,7 @@
 //! Lets deletions in the kernel's connection table take effect in ours.
 //!
 //! Antrea moves UDP clients off a dead backend by deleting their connections in the kernel, where
-//! OVS's kernel datapath keeps them. So each [`Redirection`] gets a mirror there, and is flushed
+//! OVS's kernel datapath keeps them. So each [`UdpDnat`] gets a mirror there, and is flushed
 //! when a program deletes that. A mirror is leased, so that it lapses if the daemon dies.
 //!
 //! All is done by [`Mirrors::settle`], which compares one connection with its mirror and may be
@@ -16,14 +16,14 @@ use std::{io, mem};
 
 use tokio::sync::{Notify, oneshot};
 use tracing::warn;
-use vswitch_conntrack::Redirection;
+use vswitch_conntrack::UdpDnat;
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::host::{KernelConntrack, Removal};
 
 const LEASE: Duration = Duration::from_secs(60);
 const RENEWAL: Duration = Duration::from_secs(20);
 /// The kernel's clock is coarse, so a lease may end a little before we think.
-const SURELY_LEASED: Duration = Duration::from_secs(55);
+const SAFE_LEASE: Duration = Duration::from_secs(55);
 /// Also no more than a quarter of the kernel's table.
 const MAX_MIRRORS: usize = 65_536;
 /// Renewals between two looks at the news.
@@ -93,9 +93,9 @@ fn serve(dataplane: &Dataplane, stopped: oneshot::Receiver<()>) -> anyhow::Resul
 struct Mirrors<'a> {
     dataplane: &'a Dataplane,
     kernel: KernelConntrack,
-    leased_at: HashMap<Redirection, Instant>,
+    leased_at: HashMap<UdpDnat, Instant>,
     /// To be settled, from the end, when nothing is more urgent.
-    backlog: Vec<Redirection>,
+    backlog: Vec<UdpDnat>,
     limit: usize,
     /// Only a walk of our table can find them.
     some_lack_mirrors: bool,
@@ -165,7 +165,7 @@ impl Mirrors<'_> {
         Ok(())
     }
 
-    fn settle(&mut self, redirection: Redirection) -> io::Result<()> {
+    fn settle(&mut self, redirection: UdpDnat) -> io::Result<()> {
         let mark = self.dataplane.conntrack.mark_of(&redirection, self.dataplane.clock.now());
         match (mark, self.leased_at.contains_key(&redirection)) {
             (Some(mark), true) => self.renew(redirection, mark)?,
@@ -179,7 +179,7 @@ impl Mirrors<'_> {
         Ok(())
     }
 
-    fn create(&mut self, redirection: Redirection, mark: u32) {
+    fn create(&mut self, redirection: UdpDnat, mark: u32) {
         let now = Instant::now();
         let result = if self.leased_at.len() < self.limit {
             self.kernel.create(&redirection, mark, LEASE)
@@ -197,7 +197,7 @@ impl Mirrors<'_> {
         }
     }
 
-    fn renew(&mut self, redirection: Redirection, mark: u32) -> io::Result<()> {
+    fn renew(&mut self, redirection: UdpDnat, mark: u32) -> io::Result<()> {
         let now = Instant::now();
         if self.kernel.renew(&redirection, mark, LEASE)? {
             self.leased_at.insert(redirection, now);
@@ -206,7 +206,7 @@ impl Mirrors<'_> {
         // The news tells why it went. Failing that: it is never evicted, so the lease tells.
         self.follow_removals()?;
         match self.leased_at.remove(&redirection) {
-            Some(since) if since.elapsed() < SURELY_LEASED => {
+            Some(since) if since.elapsed() < SAFE_LEASE => {
                 self.dataplane.conntrack.flush_redirection(&redirection);
             }
             Some(_) => self.create(redirection, mark),

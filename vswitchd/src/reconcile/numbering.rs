@@ -17,7 +17,7 @@ pub struct Claim<'a> {
 }
 
 /// One ground on which an interface may ask for a number.
-type Wish<'a> = &'a dyn Fn(&Claim) -> Option<u16>;
+type Preference<'a> = &'a dyn Fn(&Claim) -> Option<u16>;
 
 #[derive(Default)]
 pub struct Numbering {
@@ -49,7 +49,7 @@ impl Numbering {
         let granted = |claim: &Claim| request(claim).filter(|&it| held(claim) == Some(it));
 
         let mut taken = HashSet::new();
-        let ranks: [Wish; 4] = [&granted, &request, &running, &held];
+        let ranks: [Preference; 4] = [&granted, &request, &running, &held];
         for wish in ranks {
             for claim in claims {
                 if let Some(number) = wish(claim).filter(|number| VALID.contains(number))

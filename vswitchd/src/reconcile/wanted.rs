@@ -12,7 +12,7 @@ use vswitch_pipeline::MirrorSpec;
 
 use super::identity;
 use super::port_types::{PortType, Role, is_dummy, is_name_of_tunnel_device};
-use crate::host::devices::{Backend, Device, Devices, Settings, Want};
+use crate::host::devices::{Backend, Device, Devices, Settings, WantedDevice};
 
 /// The configuration, with every bridge's local interface, and with the faults that show only
 /// when rows are seen together.
@@ -68,7 +68,7 @@ impl Wanted {
     }
 
     /// By the names of their data plane ports.
-    pub fn devices(&self, devices: &Devices) -> BTreeMap<String, Want> {
+    pub fn devices(&self, devices: &Devices) -> BTreeMap<String, WantedDevice> {
         let mut wants = BTreeMap::new();
         // Dummy bridges come first, so that a tunnel port that they share gets its sockets.
         let (dummy, real): (Vec<_>, Vec<_>) =
@@ -82,7 +82,7 @@ impl Wanted {
                     Settings { mac, mtu: interface.mtu_request.map(u32::from), up: None };
                 wants.insert(
                     port_type.device.into_owned(),
-                    Want { row: interface.uuid, backend, settings },
+                    WantedDevice { row: interface.uuid, backend, settings },
                 );
             }
         }

@@ -74,7 +74,7 @@ impl SharedDatabase {
     }
 
     pub async fn serve_client(self: Rc<Self>, stream: UnixStream) {
-        match self.converse(Box::new(stream), None).await {
+        match self.serve_stream(Box::new(stream), None).await {
             Ok(()) => {}
             Err(error) if error.is::<std::io::Error>() => debug!("database client: {error}"),
             Err(error) => warn!("dropping a database client: {error}"),
@@ -82,7 +82,7 @@ impl SharedDatabase {
     }
 
     /// Serves a client. One that is silent for `probe_interval` is probed, and has as long again.
-    pub async fn converse(
+    pub async fn serve_stream(
         &self,
         stream: Stream,
         probe_interval: Option<Duration>,

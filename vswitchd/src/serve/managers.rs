@@ -8,7 +8,7 @@ use anyhow::Result;
 use vswitch_config::Manager;
 use vswitch_openflow::message::Role;
 
-use crate::net::endpoint::{EndpointContext, Presence, Running, Service, Status};
+use crate::net::endpoint::{ConnectedPeer, EndpointContext, Running, Service, Status};
 use crate::net::stream::Stream;
 use crate::serve::database::SharedDatabase;
 
@@ -61,8 +61,8 @@ impl Service for Ovsdb {
         self.max_backoff
     }
 
-    async fn carry(&self, stream: Stream, mut presence: Presence<'_>) -> Result<()> {
+    async fn carry(&self, stream: Stream, mut presence: ConnectedPeer<'_>) -> Result<()> {
         presence.set_role(Some(Role::Equal));
-        self.database.converse(stream, self.inactivity_probe).await
+        self.database.serve_stream(stream, self.inactivity_probe).await
     }
 }

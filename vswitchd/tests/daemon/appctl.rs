@@ -4,12 +4,12 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Daemon, PATIENCE, eventually};
+use crate::harness::{Daemon, TIMEOUT, eventually};
 
 fn ask(daemon: &Daemon, request: &str) -> UnixStream {
     let path = daemon.dir().join(format!("ovs-vswitchd.{}.ctl", daemon.pid()));
     let mut stream = UnixStream::connect(path).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
     stream

@@ -16,7 +16,7 @@ use vswitch_dataplane::{Dummy, ThreadConfig};
 use vswitch_ovsdb::{Client, ClientError};
 use vswitch_rig::Rig;
 
-use crate::harness::{Daemon, PATIENCE, eventually};
+use crate::harness::{Daemon, TIMEOUT, eventually};
 
 /// Makes a record span several pages, and the file need compacting every few dozen.
 const PADDING: usize = 24 << 10;
@@ -116,5 +116,5 @@ fn panic_beside_a_daemon(dir: &Path) {
     dataplane.open_port(&port, io);
     dataplane.run_threads(&rig.switch, ThreadConfig::default()).unwrap();
     dummy.inject(vec![0xff; 60]).unwrap();
-    thread::sleep(PATIENCE);
+    thread::sleep(TIMEOUT);
 }

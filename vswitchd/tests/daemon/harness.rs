@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Hidden, so as not to count among the files that the daemon leaves.
 const LOG: &str = ".log";
@@ -134,7 +134,7 @@ impl Daemon {
     }
 
     pub fn vsctl(&self, arguments: &str) -> String {
-        self.succeed("ovs-vsctl", &format!("--timeout={} {arguments}", PATIENCE.as_secs()))
+        self.succeed("ovs-vsctl", &format!("--timeout={} {arguments}", TIMEOUT.as_secs()))
     }
 
     pub fn ofctl(&self, arguments: &str) -> String {
@@ -197,13 +197,13 @@ pub fn accept(listener: &TcpListener) -> TcpStream {
     let mut accepted = None;
     eventually(|| listener.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
     let stream = accepted.unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
 pub fn dial(port: &str) -> TcpStream {
     let stream = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -217,7 +217,7 @@ pub fn vswitchd(dir: &Path) -> Command {
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -4,7 +4,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::{Daemon, PATIENCE, vswitchd};
+use crate::harness::{Daemon, TIMEOUT, vswitchd};
 
 fn refusal(command: &mut Command) -> String {
     let output = command.stderr(Stdio::piped()).output().unwrap();
@@ -66,7 +66,7 @@ fn the_service_manager_hears_when_the_bridges_are_served_and_when_they_stop() {
         (path.clone(), SocketAddr::from_pathname(&path)),
     ] {
         let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
-        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        manager.set_read_timeout(Some(TIMEOUT)).unwrap();
         let hear = || {
             let mut message = [0; 64];
             let len = manager.recv(&mut message).unwrap();

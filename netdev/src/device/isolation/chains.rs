@@ -11,10 +11,10 @@ use crate::device::Owner;
 use crate::host::Link;
 use crate::host::nftables::{Chain, Changes, Nftables};
 
-const LASTING_TABLE: &str = "vswitch";
+const PERSISTENT_TABLE: &str = "vswitch";
 /// Ahead of the priorities that firewalls use.
-const LASTING_PRIORITY: i32 = -1000;
-const OWN_PRIORITY: i32 = LASTING_PRIORITY - 1;
+const PERSISTENT_PRIORITY: i32 = -1000;
+const OWN_PRIORITY: i32 = PERSISTENT_PRIORITY - 1;
 
 /// Every method makes system calls that can block.
 pub(crate) struct Chains {
@@ -34,7 +34,7 @@ struct Blocked {
 impl Chains {
     pub(crate) fn open(owner: Owner) -> io::Result<Self> {
         let nftables = Nftables::open()?;
-        let own_table = format!("{LASTING_TABLE}-{}", nftables.id()?);
+        let own_table = format!("{PERSISTENT_TABLE}-{}", nftables.id()?);
         let comment = format!("switch {:08x}", owner.class());
         Ok(Self { nftables, own_table, comment, blocked: BTreeMap::new() })
     }
@@ -42,7 +42,7 @@ impl Chains {
     /// Drops what `link` receives, after sending a copy to the device with index `copy_to`.
     pub(crate) fn block(&mut self, link: &Link, copy_to: Option<u32>) -> io::Result<()> {
         let (device, comment) = (link.name.as_str(), self.comment.as_str());
-        let (table, priority) = (LASTING_TABLE, LASTING_PRIORITY);
+        let (table, priority) = (PERSISTENT_TABLE, PERSISTENT_PRIORITY);
         let lasting = Chain { table, device, priority, comment, copy_to: None };
         let own = Chain { table: &self.own_table, priority: OWN_PRIORITY, copy_to, ..lasting };
         self.nftables.apply(self.tables().set_chain(lasting).set_chain(own))?;
@@ -53,18 +53,18 @@ impl Chains {
 
     /// The devices that this switch was the last to block, in any run. Some may be gone.
     pub(crate) fn devices(&mut self) -> io::Result<Vec<String>> {
-        self.nftables.chains(LASTING_TABLE, Some(&self.comment))
+        self.nftables.chains(PERSISTENT_TABLE, Some(&self.comment))
     }
 
     /// Gives the device's frames back to the host, unless another switch has blocked it since.
     pub(crate) fn lift_own(&mut self, device: &str) -> io::Result<()> {
-        let is_lasting = self.nftables.has_chain(LASTING_TABLE, device, Some(&self.comment));
+        let is_lasting = self.nftables.has_chain(PERSISTENT_TABLE, device, Some(&self.comment));
         if is_lasting || self.blocked.values().any(|blocked| blocked.device == device) {
             self.delete(device, is_lasting)?;
         }
         if self.blocked.is_empty() {
             // The kernel refuses while a table has chains, which may be another switch's.
-            for table in [&self.own_table, LASTING_TABLE] {
+            for table in [&self.own_table, PERSISTENT_TABLE] {
                 self.nftables.apply(Changes::default().delete_table(table)).ok();
             }
         }
@@ -73,7 +73,7 @@ impl Chains {
 
     /// Removes the device's chains, whichever switch made them.
     pub(crate) fn lift(&mut self, device: &str) -> io::Result<()> {
-        match self.nftables.has_chain(LASTING_TABLE, device, None) {
+        match self.nftables.has_chain(PERSISTENT_TABLE, device, None) {
             true => self.delete(device, true),
             false => Ok(()),
         }
@@ -84,7 +84,8 @@ impl Chains {
         if self.blocked.is_empty() {
             return Ok(());
         }
-        let lasting: HashSet<_> = self.nftables.chains(LASTING_TABLE, None)?.into_iter().collect();
+        let lasting: HashSet<_> =
+            self.nftables.chains(PERSISTENT_TABLE, None)?.into_iter().collect();
         for (index, Blocked { device, copy_to }) in self.blocked.clone() {
             let Some(link) = links.get(&index) else { continue };
             if link.name != device || !lasting.contains(&device) {
@@ -98,13 +99,13 @@ impl Chains {
     }
 
     fn tables(&self) -> Changes {
-        Changes::default().add_table(LASTING_TABLE, false).add_table(&self.own_table, true)
+        Changes::default().add_table(PERSISTENT_TABLE, false).add_table(&self.own_table, true)
     }
 
     fn delete(&mut self, device: &str, lasting_too: bool) -> io::Result<()> {
         let mut changes = self.tables().delete_chain(&self.own_table, device);
         if lasting_too {
-            changes = changes.delete_chain(LASTING_TABLE, device);
+            changes = changes.delete_chain(PERSISTENT_TABLE, device);
         }
         self.nftables.apply(changes)?;
         self.blocked.retain(|_, blocked| blocked.device != device);

@@ -96,7 +96,7 @@ impl PacketTx {
     }
 
     fn send_directly(&mut self, packet: &mut Box<Packet>, pool: &mut Pool, drops: &Drops) -> Tally {
-        if self.direct.as_ref().is_some_and(XdpTx::is_spoiled) {
+        if self.direct.as_ref().is_some_and(XdpTx::needs_reopening) {
             self.direct = None;
         }
         if self.direct.is_none() {

@@ -50,7 +50,7 @@ impl XdpTx {
         Ok(Self { sender, probe, max_frame, unsent, backlog, backlog_bytes, spoiled })
     }
 
-    pub(crate) fn is_spoiled(&self) -> bool {
+    pub(crate) fn needs_reopening(&self) -> bool {
         self.spoiled.load(Ordering::Relaxed)
     }
 
@@ -115,7 +115,7 @@ impl XdpTx {
 impl TxQueue for XdpTx {
     fn transmit(&mut self, packets: &mut [Box<Packet>], _: &mut Pool, drops: &Drops) -> Tally {
         let mut sent = Tally::default();
-        if self.is_spoiled() || !self.probe.is_enabled() {
+        if self.needs_reopening() || !self.probe.is_enabled() {
             self.abandon(packets.len(), drops);
             return sent;
         }

@@ -143,14 +143,14 @@ impl Transaction<'_> {
         self.write(|bridge| {
             bridge.flows.link(&rule);
             bridge.flows.next_serial += 1;
-            bridge.flows.table_of(&rule).gain(&rule);
+            bridge.flows.table_of(&rule).note_added(&rule);
         });
         self.added.push(rule);
     }
 
     fn remove(&mut self, rule: Arc<Rule>, reason: Option<RemovalReason>) {
         rule.hide_from(Some(self.version));
-        self.write(|bridge| bridge.flows.table_of(&rule).lose(&rule));
+        self.write(|bridge| bridge.flows.table_of(&rule).note_removed(&rule));
         self.removed.push((rule, reason));
     }
 
@@ -204,12 +204,12 @@ impl Transaction<'_> {
     fn undo(self) {
         for (rule, _) in &self.removed {
             rule.hide_from(None);
-            self.write(|bridge| bridge.flows.table_of(rule).gain(rule));
+            self.write(|bridge| bridge.flows.table_of(rule).note_added(rule));
         }
         for rule in self.added.iter().rev() {
             self.write(|bridge| {
                 bridge.flows.unlink(rule);
-                bridge.flows.table_of(rule).lose(rule);
+                bridge.flows.table_of(rule).note_removed(rule);
             });
         }
         // A `learn` may have found its table full meanwhile.

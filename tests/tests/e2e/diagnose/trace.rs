@@ -60,20 +60,20 @@ fn it_chooses_the_bucket_that_traffic_does() {
     let switch = dummies("", "");
     switch.sh("vswitchctl add-group br0 group_id=1,type=select,bucket=output:p2,bucket=output:p3");
     switch.add_flows("br0", "actions=group:1");
-    let mut foretold = [0, 0];
+    let mut predicted = [0, 0];
     for port in 4000..4016 {
         let flow =
             format!("in_port=p1,udp,nw_src=10.0.0.1,nw_dst=10.0.0.2,tp_src={port},tp_dst=53");
         let text = trace(&switch, &flow);
         assert_has(&text, &["Pass 2, after select group 1 in pass 1"]);
-        foretold[usize::from(text.ends_with("output to p3"))] += 1;
+        predicted[usize::from(text.ends_with("output to p3"))] += 1;
         receive(&switch, "p1", [port]);
         assert_has(
             &switch.sh("ovs-ofctl dump-ports br0 p3"),
-            &[&format!("tx pkts={},", foretold[1])],
+            &[&format!("tx pkts={},", predicted[1])],
         );
     }
-    assert!(!foretold.contains(&0), "{foretold:?}");
+    assert!(!predicted.contains(&0), "{predicted:?}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 use vswitch_config::RunDir;
 use vswitch_ovsdb::Client;
-use vswitch_report::{Sample, command};
+use vswitch_report::{Measurement, command};
 
 use self::rates::Rates;
 use self::view::View;
@@ -72,7 +72,7 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
 
 /// Each call of the result waits for `interval`, and gives the rates since the call before.
 fn rate_sampler(mut daemon: Client, interval: Duration) -> impl FnMut() -> Result<Rates> {
-    let mut latest: Option<Sample> = None;
+    let mut latest: Option<Measurement> = None;
     move || {
         let mut sample = || ask(&mut daemon, command::SAMPLE, None).context("lost the switch");
         let earlier = latest.take().map_or_else(&mut sample, Ok)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
-use vswitch_report::{self as report, Place, Sample, Traffic, Usage};
+use vswitch_report::{self as report, Location, Measurement, Traffic, Usage};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Rates {
@@ -57,7 +57,7 @@ pub struct Drops {
 #[derive(Debug, Serialize)]
 pub struct Flow {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     #[serde(flatten)]
     pub rate: Rate,
 }
@@ -123,7 +123,7 @@ impl Interval {
 }
 
 impl Rates {
-    pub fn between(earlier: &Sample, later: &Sample) -> Self {
+    pub fn between(earlier: &Measurement, later: &Measurement) -> Self {
         let (then, now) = (&earlier.overview, &later.overview);
         let (interval, fresh) = (Interval(later.seconds - earlier.seconds), Default::default());
         let threads = then.threads.iter().chain(std::iter::repeat(&fresh)).zip(&now.threads);
@@ -146,13 +146,13 @@ impl Rates {
 mod tests {
     use super::*;
 
-    fn sample(seconds: f64, ports: &[(&str, u64)]) -> Sample {
+    fn sample(seconds: f64, ports: &[(&str, u64)]) -> Measurement {
         let port = |&(name, packets): &(&str, u64)| report::Port {
             name: name.into(),
             received: Traffic { packets, bytes: 100 * packets },
             ..Default::default()
         };
-        let mut sample = Sample { seconds, ..Sample::default() };
+        let mut sample = Measurement { seconds, ..Measurement::default() };
         let ports = ports.iter().map(port).collect();
         sample.overview.bridges.push(report::Bridge { ports, ..Default::default() });
         sample

@@ -69,7 +69,7 @@ impl Settings {
 }
 
 #[derive(Clone, Debug)]
-pub struct Want {
+pub struct WantedDevice {
     /// A new row gets a new attempt, since its writer waits for the verdict.
     pub row: Uuid,
     pub backend: Backend,
@@ -85,7 +85,7 @@ pub struct Job {
     pub release: Option<String>,
     /// A link's index, and what to change.
     pub adjust: Option<(u32, Settings)>,
-    pub open: Option<Want>,
+    pub open: Option<WantedDevice>,
 }
 
 pub struct Outcome {
@@ -175,7 +175,7 @@ async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settin
 async fn open_device(
     ports: &Ports,
     name: &str,
-    want: Want,
+    want: WantedDevice,
 ) -> Result<(PortIo, OpenBackend), Fault> {
     let kind = match want.backend {
         Backend::System => PortKind::System,

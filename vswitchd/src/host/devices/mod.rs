@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use device::Device;
 use futures_util::{StreamExt, stream};
 use inspection::Inspector;
-pub use job::{Backend, Settings, Want};
+pub use job::{Backend, Settings, WantedDevice};
 use job::{Fault, Job, OpenBackend, Outcome};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
@@ -36,7 +36,7 @@ pub struct Devices {
     inspector: Inspector,
     slots: BTreeMap<String, Slot>,
     /// The devices that have a job, or have just had one.
-    unsettled: BTreeMap<String, Unsettled>,
+    unsettled: BTreeMap<String, PendingDevice>,
     batches: JoinSet<Vec<Outcome>>,
     /// What earlier runs left on the host, and this one has neither taken over nor released.
     inherited: Vec<String>,
@@ -44,7 +44,7 @@ pub struct Devices {
     retired: Vec<Arc<Port>>,
 }
 
-struct Unsettled {
+struct PendingDevice {
     /// The last configuration that did not wait for this device.
     since_cfg: i64,
     busy: bool,
@@ -135,7 +135,7 @@ impl Devices {
     /// interface nor opens the host to a pod.
     pub fn converge(
         &mut self,
-        wanted: &BTreeMap<String, Want>,
+        wanted: &BTreeMap<String, WantedDevice>,
         misconfigured: &HashSet<&str>,
         host: &Snapshot,
         last_cfg: i64,
@@ -163,7 +163,7 @@ impl Devices {
         }
 
         for job in &jobs {
-            let fresh = Unsettled { since_cfg: last_cfg, busy: true };
+            let fresh = PendingDevice { since_cfg: last_cfg, busy: true };
             self.unsettled.entry(job.name.clone()).or_insert(fresh).busy = true;
         }
         self.unsettled.retain(|_, it| it.busy);
@@ -201,7 +201,7 @@ impl Devices {
 
     fn release_inherited(
         &mut self,
-        wanted: &BTreeMap<String, Want>,
+        wanted: &BTreeMap<String, WantedDevice>,
         misconfigured: &HashSet<&str>,
     ) -> Vec<Job> {
         self.inherited.retain(|name| !wanted.get(name).is_some_and(|it| it.backend.marks_host()));
@@ -249,7 +249,7 @@ impl Devices {
 }
 
 impl Slot {
-    fn new(want: &Want) -> Self {
+    fn new(want: &WantedDevice) -> Self {
         let backend = want.backend.clone();
         Self {
             row: want.row,
@@ -298,7 +298,7 @@ impl Slot {
     fn next_job(
         &mut self,
         name: &str,
-        want: &Want,
+        want: &WantedDevice,
         host: &Snapshot,
         dataplane: &Dataplane,
     ) -> Option<Job> {

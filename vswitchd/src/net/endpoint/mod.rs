@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use backoff::Backoff;
-use status::Account;
-pub use status::{Presence, Status};
+use status::StatusTracker;
+pub use status::{ConnectedPeer, Status};
 pub use target::Target;
 use target::Transport;
 pub use tls::Tls;
@@ -39,7 +39,7 @@ pub trait Service: 'static {
     fn max_backoff(&self) -> Duration;
 
     /// Serves a peer until either side ends the connection.
-    async fn carry(&self, stream: Stream, presence: Presence<'_>) -> Result<()>;
+    async fn carry(&self, stream: Stream, presence: ConnectedPeer<'_>) -> Result<()>;
 }
 
 /// What all endpoints share.
@@ -63,7 +63,7 @@ impl EndpointContext {
         target: Result<Target, String>,
         service: S,
     ) -> Running<S> {
-        let account = Account::new(name, self);
+        let account = StatusTracker::new(name, self);
         let target = target.map_err(|error| account.fail(error)).ok();
         let endpoint = Rc::new(Endpoint { service, account, tls: self.tls.clone() });
         let task = target.map(|target| spawn_local(Rc::clone(&endpoint).run(target)));
@@ -95,7 +95,7 @@ impl<S> Drop for Running<S> {
 
 struct Endpoint<S> {
     service: S,
-    account: Account,
+    account: StatusTracker,
     tls: Tls,
 }
 

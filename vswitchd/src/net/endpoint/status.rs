@@ -48,14 +48,14 @@ impl Status {
 }
 
 /// Keeps a status, and tells the log and the daemon when it changes.
-pub(super) struct Account {
+pub(super) struct StatusTracker {
     pub name: String,
     status: RefCell<Status>,
     changed: Arc<Notify>,
     switch: Arc<Switch>,
 }
 
-impl Account {
+impl StatusTracker {
     pub fn new(name: String, endpoints: &EndpointContext) -> Self {
         Self {
             name,
@@ -85,18 +85,18 @@ impl Account {
         self.update(|status| status.last_error = Some(error));
     }
 
-    pub fn admit(&self) -> Presence<'_> {
-        Presence { account: self, role: None }
+    pub fn admit(&self) -> ConnectedPeer<'_> {
+        ConnectedPeer { account: self, role: None }
     }
 }
 
 /// A peer counts as connected from when it has a role until this is dropped.
-pub struct Presence<'a> {
-    account: &'a Account,
+pub struct ConnectedPeer<'a> {
+    account: &'a StatusTracker,
     role: Option<Role>,
 }
 
-impl Presence<'_> {
+impl ConnectedPeer<'_> {
     pub fn set_role(&mut self, new: Option<Role>) {
         let old = std::mem::replace(&mut self.role, new);
         if old == new {
@@ -118,7 +118,7 @@ impl Presence<'_> {
     }
 }
 
-impl Drop for Presence<'_> {
+impl Drop for ConnectedPeer<'_> {
     fn drop(&mut self) {
         self.set_role(None);
     }

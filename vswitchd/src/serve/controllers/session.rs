@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use vswitch_config::RateLimit;
 use vswitch_ofproto::{Session, SessionKind, SessionOptions, Switch};
 
-use crate::net::endpoint::{Presence, Service};
+use crate::net::endpoint::{ConnectedPeer, Service};
 use crate::net::listener::{CLOSE_TIMEOUT, sleep_for};
 use crate::net::stream::{READ_SIZE, Stream, finish, receive, send};
 
@@ -42,7 +42,7 @@ impl Service for OpenFlow {
         self.settings.max_backoff
     }
 
-    async fn carry(&self, stream: Stream, mut presence: Presence<'_>) -> Result<()> {
+    async fn carry(&self, stream: Stream, mut presence: ConnectedPeer<'_>) -> Result<()> {
         let woken = Arc::new(Notify::new());
         let mut session = self.open_session(Arc::clone(&woken))?;
         let mut limit = self.packet_in_limit.subscribe();

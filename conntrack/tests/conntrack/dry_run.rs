@@ -1,26 +1,26 @@
-//! A rehearsal must foretell what the tracker then does, and leave no trace in it.
+//! A dry run must predict what the tracker then does, and leave no trace in it.
 
-use vswitch_conntrack::{Guess, NatRange, Refusal, Rehearsal, Request, Zone};
+use vswitch_conntrack::{CommitError, ConnectionHint, DryRun, NatRange, Request, Zone};
 
 use crate::frames::*;
 use crate::isolation::open;
 use crate::tracker::*;
 
-/// Rehearses `requests`, then runs them. Returns the state of the packet, which is from port 1.
+/// Tries `requests` in a dry run, then runs them. Returns the state of the packet, which is from port 1.
 #[track_caller]
-fn foretell(tracker: &Tracker, frame: &[u8], requests: &[Request]) -> Result<String, Refusal> {
-    let (before, mut rehearsal) = (tracker.dump(), Rehearsal::new(&tracker.ct));
-    let (mut foretold, mut real) = (packet(frame), packet(frame));
-    let verdict = (requests.iter()).try_for_each(|request| {
-        rehearsal.execute(1, &mut foretold, request, tracker.now).map(drop)
-    });
+fn predict(tracker: &Tracker, frame: &[u8], requests: &[Request]) -> Result<String, CommitError> {
+    let (before, mut dry_run) = (tracker.dump(), DryRun::new(&tracker.ct));
+    let (mut predicted, mut real) = (packet(frame), packet(frame));
+    let verdict = (requests.iter())
+        .try_for_each(|request| dry_run.execute(1, &mut predicted, request, tracker.now).map(drop));
     assert_eq!(tracker.dump(), before);
 
-    let run =
-        |request| tracker.ct.execute_from(1, &mut real, request, Guess::default(), tracker.now);
+    let run = |request| {
+        tracker.ct.execute_from(1, &mut real, request, ConnectionHint::default(), tracker.now)
+    };
     assert_eq!(verdict, requests.iter().try_for_each(run));
     verdict?;
-    assert_eq!((foretold.key, foretold.bytes()), (real.key, real.bytes()));
+    assert_eq!((predicted.key, predicted.bytes()), (real.key, real.bytes()));
     Ok(state(&real))
 }
 
@@ -35,7 +35,7 @@ fn a_translated_connection_is_followed_from_its_opening_to_its_reopening() {
         (tcp(CLIENT, SERVICE, "R"), "est|dnat"),
         (tcp(CLIENT, SERVICE, "S"), "new|dnat"),
     ] {
-        assert_eq!(foretell(&tracker, &frame, &pipeline).unwrap(), expected);
+        assert_eq!(predict(&tracker, &frame, &pipeline).unwrap(), expected);
     }
 }
 
@@ -43,18 +43,18 @@ fn a_translated_connection_is_followed_from_its_opening_to_its_reopening() {
 fn nat_avoids_the_ports_of_live_connections_until_there_are_none() {
     let tracker = Tracker::default();
     let request = [snat(0, NatRange { ports: Some(5000..=5007), ..to("192.0.2.1") })];
-    let send = |host| foretell(&tracker, &udp(&format!("10.1.0.{host}:4000"), SERVER), &request);
+    let send = |host| predict(&tracker, &udp(&format!("10.1.0.{host}:4000"), SERVER), &request);
     (1..=8).for_each(|host| assert_eq!(send(host).unwrap(), "new|snat"));
-    assert_eq!(send(9), Err(Refusal::NatExhausted));
+    assert_eq!(send(9), Err(CommitError::NatExhausted));
 }
 
 #[test]
 fn a_zone_at_its_limit_refuses_only_new_connections() {
     let tracker = Tracker::default();
     tracker.ct.set_zone_limit(Zone(1), 1);
-    let send = |source| foretell(&tracker, &udp(source, SERVER), &[commit(1)]);
+    let send = |source| predict(&tracker, &udp(source, SERVER), &[commit(1)]);
     assert!(send(CLIENT).is_ok() && send(CLIENT).is_ok());
-    assert_eq!(send("10.0.0.3:1"), Err(Refusal::ZoneLimit));
+    assert_eq!(send("10.0.0.3:1"), Err(CommitError::ZoneLimit));
 }
 
 #[test]
@@ -64,10 +64,13 @@ fn a_port_at_its_share_is_refused_though_there_is_room() {
     let frame = |port| udp(&format!("10.0.0.1:{port}"), SERVER);
     for port in 1..1024 {
         let packet = &mut packet(&frame(port));
-        tracker.ct.execute_from(1, packet, &commit(0), Guess::default(), tracker.now).unwrap();
+        tracker
+            .ct
+            .execute_from(1, packet, &commit(0), ConnectionHint::default(), tracker.now)
+            .unwrap();
     }
-    assert!(foretell(&tracker, &frame(1024), &[commit(0)]).is_ok());
-    assert_eq!(foretell(&tracker, &frame(1025), &[commit(0)]), Err(Refusal::TableFull));
+    assert!(predict(&tracker, &frame(1024), &[commit(0)]).is_ok());
+    assert_eq!(predict(&tracker, &frame(1025), &[commit(0)]), Err(CommitError::TableFull));
 }
 
 #[test]
@@ -75,9 +78,9 @@ fn a_flood_gives_way_in_a_full_range() {
     let tracker = Tracker::default();
     let request = [snat(0, NatRange { ports: Some(5000..=5007), ..to("192.0.2.1") })];
     assert_eq!(open(&tracker, 2, 0..8, &request[0]), 8);
-    let send = |host| foretell(&tracker, &tcp(&format!("10.1.0.{host}:1"), SERVER, "S"), &request);
+    let send = |host| predict(&tracker, &tcp(&format!("10.1.0.{host}:1"), SERVER, "S"), &request);
     (1..=2).for_each(|host| assert_eq!(send(host).unwrap(), "new|snat"));
-    assert_eq!(send(3), Err(Refusal::NatExhausted));
+    assert_eq!(send(3), Err(CommitError::NatExhausted));
 }
 
 #[test]
@@ -85,9 +88,9 @@ fn a_packet_that_looks_like_a_translated_one_still_needs_room() {
     let tracker = Tracker::default();
     tracker.ct.set_zone_limit(Zone(1), 1);
     let request = [snat(1, to("192.0.2.1"))];
-    assert!(foretell(&tracker, &udp(CLIENT, SERVER), &request).is_ok());
+    assert!(predict(&tracker, &udp(CLIENT, SERVER), &request).is_ok());
     let own = udp("192.0.2.1:4000", SERVER);
-    assert_eq!(foretell(&tracker, &own, &request), Err(Refusal::ZoneLimit));
+    assert_eq!(predict(&tracker, &own, &request), Err(CommitError::ZoneLimit));
 }
 
 #[test]
@@ -96,5 +99,5 @@ fn a_port_at_its_share_of_a_zone_is_refused_though_there_is_room() {
     tracker.ct.set_zone_limit(Zone(1), 1050);
     assert_eq!(open(&tracker, 2, 0..1, &commit(1)), 1);
     assert_eq!(open(&tracker, 1, 0..1050, &commit(1)), 1024);
-    assert_eq!(foretell(&tracker, &udp(CLIENT, SERVER), &[commit(1)]), Err(Refusal::ZoneLimit));
+    assert_eq!(predict(&tracker, &udp(CLIENT, SERVER), &[commit(1)]), Err(CommitError::ZoneLimit));
 }

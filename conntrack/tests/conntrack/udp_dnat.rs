@@ -2,17 +2,17 @@
 
 use std::sync::mpsc;
 
-use vswitch_conntrack::{Changes, Redirection, Zone};
+use vswitch_conntrack::{Changes, UdpDnat, Zone};
 
 use crate::frames::{tcp, udp};
 use crate::tracker::{CLIENT, SERVER, Tracker, commit, dnat, snat, to};
 
 const SERVICE: &str = "10.96.0.1:53";
 
-fn redirection(server: &str) -> Redirection {
+fn redirection(server: &str) -> UdpDnat {
     let [original, reply] =
         [[CLIENT, SERVICE], [server, CLIENT]].map(|ends| ends.map(|end| end.parse().unwrap()));
-    Redirection { zone: Zone(1), original, reply }
+    UdpDnat { zone: Zone(1), original, reply }
 }
 
 #[test]

@@ -19,7 +19,7 @@ const MAX_QUEUED: usize = 16_384;
 
 /// A UDP connection with destination NAT, in any zone but 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Redirection {
+pub struct UdpDnat {
     pub zone: Zone,
     /// The source and destination of the client's packets, as they arrive.
     pub original: [SocketAddr; 2],
@@ -27,7 +27,7 @@ pub struct Redirection {
     pub reply: [SocketAddr; 2],
 }
 
-impl Redirection {
+impl UdpDnat {
     #[inline]
     fn of(entry: &Entry) -> Option<Self> {
         let zone = entry.original().zone();
@@ -49,7 +49,7 @@ impl Redirection {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     /// Each was created or deleted, in this order.
-    pub redirections: Vec<Redirection>,
+    pub redirections: Vec<UdpDnat>,
     /// There were more than the queue holds. [`Conntrack::redirections`] lists those that exist.
     pub overflowed: bool,
 }
@@ -71,7 +71,7 @@ impl ChangeQueue {
     #[inline]
     pub fn record(&self, entry: &Entry) {
         if self.is_wanted.load(Relaxed)
-            && let Some(redirection) = Redirection::of(entry)
+            && let Some(redirection) = UdpDnat::of(entry)
             && let Some(Subscriber { changes, wake }) = &mut *self.subscriber.lock()
         {
             match changes.redirections.len() {
@@ -109,24 +109,24 @@ impl Conntrack {
     }
 
     /// Up to `most` of those in the table, which may have expired.
-    pub fn redirections(&self, most: usize) -> Vec<Redirection> {
+    pub fn redirections(&self, most: usize) -> Vec<UdpDnat> {
         let mut found = Vec::new();
         self.table.retain(None, |entry| {
-            found.extend(Redirection::of(entry).filter(|_| found.len() < most));
+            found.extend(UdpDnat::of(entry).filter(|_| found.len() < most));
             true
         });
         found
     }
 
     /// The connection's mark, if it still exists.
-    pub fn mark_of(&self, redirection: &Redirection, now: Time) -> Option<u32> {
+    pub fn mark_of(&self, redirection: &UdpDnat, now: Time) -> Option<u32> {
         let (entry, _) = self.table.find(&redirection.tuple(), now.into())?;
-        (Redirection::of(&entry) == Some(*redirection)).then_some(entry.mark)
+        (UdpDnat::of(&entry) == Some(*redirection)).then_some(entry.mark)
     }
 
     /// Forgets the connection, unless it has since been sent elsewhere.
-    pub fn flush_redirection(&self, redirection: &Redirection) {
-        let is_same = |entry: &Entry| Redirection::of(entry) == Some(*redirection);
+    pub fn flush_redirection(&self, redirection: &UdpDnat) {
+        let is_same = |entry: &Entry| UdpDnat::of(entry) == Some(*redirection);
         self.table.remove_if(&redirection.tuple(), is_same);
     }
 }

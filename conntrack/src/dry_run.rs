@@ -13,17 +13,17 @@ use crate::packet_info::PacketInfo;
 use crate::table::Source;
 use crate::tick::Tick;
 use crate::tuple::Tuple;
-use crate::{Connection, Conntrack, Nat, Refusal, Request};
+use crate::{CommitError, Connection, Conntrack, Nat, Request};
 
 /// Tracks packets as a [`Conntrack`] would, and leaves it unchanged.
-pub struct Rehearsal<'a> {
+pub struct DryRun<'a> {
     live: &'a Conntrack,
     scratch: Conntrack,
     /// The original tuples of the copies, which must not come back if an action removes them.
     copied: HashSet<Tuple>,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     pub fn new(live: &'a Conntrack) -> Self {
         let scratch =
             Conntrack { table: live.table.empty_with_same_hasher(), ..Conntrack::default() };
@@ -38,7 +38,7 @@ impl<'a> Rehearsal<'a> {
         packet: &mut Packet,
         request: &Request,
         now: Time,
-    ) -> Result<Option<Connection>, Refusal> {
+    ) -> Result<Option<Connection>, CommitError> {
         let (Some(PacketInfo { tuple, .. }), tick) =
             (PacketInfo::of(packet, request.zone), now.into())
         else {
@@ -85,11 +85,11 @@ impl<'a> Rehearsal<'a> {
         tuple: &Tuple,
         request: &Request,
         now: Time,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, CommitError> {
         let (tick, mut pool) = (now.into(), Pool::default());
         loop {
             match self.scratch.execute(&mut pool.duplicate(packet), request, now) {
-                Err(Refusal::NatExhausted) if self.chooses_from_range(tuple, request, tick) => {
+                Err(CommitError::NatExhausted) if self.chooses_from_range(tuple, request, tick) => {
                     self.remove_floods(source, tick);
                     return Ok(false);
                 }
