@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn the_manual_says_what_to_do_about_every_reason() {
-        let manual = include_str!("../../docs/troubleshooting.md");
+        let manual = include_str!("../../docs/guides/troubleshooting.md");
         for reason in DropReason::ALL {
             assert!(manual.contains(&format!("`{}`", reason.name())), "{reason:?}");
         }

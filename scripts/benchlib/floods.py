@@ -28,7 +28,7 @@ table=1,priority=1,udp,actions=move:udp_src->reg0[0..15],move:udp_dst->reg0[16..
 ROLES = ("sender", "receiver", "flooder", "flooded")
 LENGTH = 5  # Times the usual length of a sample, so that the tables fill.
 
-# The bounds of docs/limits.md, in MiB.
+# The bounds of docs/reference/limits.md, in MiB.
 IDLE, CACHE, CONNECTIONS, FRAGMENTS, ADDRESSES = 64, 400, 480, 16, 2
 FLOODS = {
     "headers": ("varied headers", CACHE),

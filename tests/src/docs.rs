@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::workspace;
 
-/// The fenced block that contains `text`, in a page such as `docs/cni.md`.
+/// The fenced block that contains `text`, in a page such as `docs/guides/cni.md`.
 #[track_caller]
 pub fn documented(page: &str, text: &str) -> String {
     let markdown = fs::read_to_string(workspace().join(page)).expect("the page exists");

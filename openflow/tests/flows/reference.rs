@@ -6,7 +6,7 @@ use vswitch_openflow::{Field, Prerequisite, Version, action, generate::Generator
 
 use crate::Flow;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/fields-and-actions.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/fields-and-actions.md");
 const HEADING: &str = "| Field | Bits | Mask | Write | Needs | On the wire | Meaning |\n";
 
 fn first_of_each_family() -> impl Iterator<Item = Field> {

@@ -1,7 +1,7 @@
 //! Antrea's own programs, unpatched, on `vswitchd`; and the container that puts it in a cluster.
 //!
 //! Antrea is in no package registry, so the tests that need it are ignored unless asked for. They
-//! take it from the folder that `ANTREA_BIN` names: see `docs/antrea.md`.
+//! take it from the folder that `ANTREA_BIN` names: see `docs/guides/antrea.md`.
 
 mod cluster;
 mod connectivity;

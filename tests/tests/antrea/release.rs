@@ -6,7 +6,7 @@ use std::{env, fs};
 const CONTENTS: &str = "ANTREA_BIN must name a folder that holds, from one release of Antrea: \
     antrea-agent, antrea-controller, antrea-cni, antctl, antrea.yml, and the test programs of \
     test/integration/ovs and test/integration/agent as ovs.test and agent.test. kube-apiserver and \
-    kube-proxy must be there too, or on PATH. See docs/antrea.md.";
+    kube-proxy must be there too, or on PATH. See docs/guides/antrea.md.";
 
 /// The path of one of Antrea's files.
 pub fn file(name: &str) -> String {

@@ -236,7 +236,7 @@ fn only_one_of_the_two_switches_is_enabled() {
 
 /// Follows a block of the migration guide, with `systemctl` played by this function.
 fn migrate(machine: &Machine, step: &str, daemons: &mut Vec<Process>) {
-    for line in documented("docs/migrating.md", step).lines().map(str::trim) {
+    for line in documented("docs/guides/migrating.md", step).lines().map(str::trim) {
         match line.strip_prefix("systemctl ") {
             None => drop(machine.sh(line)),
             Some("enable --now vswitch") => daemons.push(machine.start("").daemon),
@@ -277,7 +277,7 @@ fn a_host_moves_from_open_vswitch_and_back_by_the_guide() {
                 ovs-ofctl -O OpenFlow15 add-flow br0 table=1,actions=output:pod1
                 ovs-vsctl set Bridge br0 mcast_snooping_enable=true");
     a.await_ping("10.0.0.2");
-    let trial = machine.sh(&format!("exec 2>&1\n{}", documented("docs/migrating.md", "trial=")));
+    let trial = machine.sh(&format!("exec 2>&1\n{}", documented("docs/guides/migrating.md", "trial=")));
     assert!(trial.contains("mcast_snooping_enable"), "{trial}");
 
     migrate(&machine, "disable --now openvswitch-switch", &mut daemons);

@@ -1,5 +1,5 @@
 //! The switch under controllers that others wrote, all unpatched. `scripts/interop` installs and
-//! runs each, and `docs/controllers.md` has the same set-ups as recipes.
+//! runs each, and `docs/guides/controllers.md` has the same set-ups as recipes.
 
 mod faucet;
 mod mininet;

@@ -10,14 +10,14 @@ fn start_node(number: u8) -> Switch {
     let node = Switch::start();
     node.make_private("/etc /var");
     let example = workspace().join("examples/pod-network");
-    let steps = documented("docs/cni.md", "add-flows");
+    let steps = documented("docs/guides/cni.md", "add-flows");
     node.sh(&format!("cd '{}'; N={number}\n{steps}", example.display()));
     node
 }
 
 fn add_pod(node: &Switch, name: &str) -> Host {
     let pod = Host::new();
-    let steps = documented("docs/cni.md", "CNI_COMMAND=ADD");
+    let steps = documented("docs/guides/cni.md", "CNI_COMMAND=ADD");
     let ours = format!("mkdir -p /run/netns; ln -s {} /run/netns/$POD", pod.netns());
     node.sh(&format!("POD={name}\n{}", steps.replace("ip netns add $POD", &ours)));
     pod

@@ -66,8 +66,8 @@ fn promtool_accepts_a_page_that_counts_every_packet() {
 fn promtool_accepts_the_manuals_configuration_and_alerts() {
     require!("promtool");
     let host = Host::new();
-    host.write("prometheus.yml", &documented("docs/metrics.md", "scrape_configs"));
-    host.write("alerts.yml", &documented("docs/metrics.md", "alert:"));
+    host.write("prometheus.yml", &documented("docs/reference/metrics.md", "scrape_configs"));
+    host.write("alerts.yml", &documented("docs/reference/metrics.md", "alert:"));
     host.sh("promtool check config prometheus.yml; promtool check rules alerts.yml");
 }
 

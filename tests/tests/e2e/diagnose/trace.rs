@@ -5,7 +5,7 @@ use vswitch_tests::{Switch, documented, require};
 
 use super::*;
 
-const MANUAL: &str = "docs/troubleshooting.md";
+const MANUAL: &str = "docs/guides/troubleshooting.md";
 
 fn trace(switch: &Switch, flow: &str) -> String {
     switch.sh(&format!("vswitchctl trace br0 {flow}"))

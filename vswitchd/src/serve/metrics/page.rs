@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_metric() {
-        let manual = include_str!("../../../../docs/metrics.md");
+        let manual = include_str!("../../../../docs/reference/metrics.md");
         let switch = [names(BUILD), names(BRIDGES), names(PORTS), names(TABLES), names(DROPS)];
         let rest = [names(THREADS), names(CONNECTIONS), names(ZONES)];
         for name in [switch.concat(), rest.concat()].concat() {
