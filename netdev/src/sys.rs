@@ -161,10 +161,10 @@ pub(crate) fn send_many(
 pub(crate) fn drop_reason(errno: Errno) -> DropReason {
     match errno {
         Errno::EAGAIN => DropReason::TxFull,
-        Errno::ENOBUFS => DropReason::TxRefused,
+        Errno::ENETDOWN | Errno::ENXIO | Errno::ENODEV => DropReason::TxFailed,
         Errno::EMSGSIZE => DropReason::OverMtu,
         Errno::EINVAL => DropReason::Malformed,
-        _ => DropReason::TxFailed,
+        _ => DropReason::TxRefused,
     }
 }
 

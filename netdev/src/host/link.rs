@@ -46,7 +46,8 @@ impl Link {
         let mut link = Self {
             index: message.header.index,
             up: message.header.flags.contains(LinkFlags::Up),
-            carrier: message.header.flags.contains(LinkFlags::LowerUp),
+            // The kernel discards frames until it has acted on a new carrier, up to a second later.
+            carrier: message.header.flags.contains(LinkFlags::LowerUp | LinkFlags::Running),
             ..Self::default()
         };
         let mut peer_is_away = false;

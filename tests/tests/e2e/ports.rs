@@ -192,6 +192,8 @@ fn a_virtual_machine_tap_is_a_port() {
     require!("socat");
     let (switch, a, _b) = two_pods("");
     let tap = |name| format!("TUN,tun-name={name},tun-type=tap,iff-no-pi,iff-up");
+    // socat ends if it has a frame for a tap that is down, so the host must stay silent.
+    switch.sh("sysctl net.ipv6.conf.default.disable_ipv6=1");
     let _hypervisor = switch.spawn(&format!("socat {} {}", tap("vm0"), tap("guest")));
     let guest = Host::new();
     wait_until("the taps", || switch.try_sh("ip link show guest up | grep UP").is_ok());

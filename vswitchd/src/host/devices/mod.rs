@@ -156,6 +156,11 @@ impl Devices {
             }
             (slot.state, slot.must_open) = (None, true);
         }
+        // A new row must not be told how an attempt for the old one went.
+        for (name, want) in wanted {
+            let slot = self.slots.get_mut(name).filter(|slot| slot.row != want.row);
+            slot.into_iter().for_each(|slot| drop(slot.state.take_if(|state| state.is_err())));
+        }
         let releasing = jobs.iter().map(|job| job.name.clone()).collect::<Vec<_>>();
         for (name, want) in wanted.iter().filter(|(it, _)| is_free(it) && !releasing.contains(it)) {
             let slot = self.slots.entry(name.clone()).or_insert_with(|| Slot::new(want));
@@ -303,7 +308,7 @@ impl Slot {
         dataplane: &Dataplane,
     ) -> Option<Job> {
         if std::mem::replace(&mut self.row, want.row) != want.row && self.device().is_none() {
-            (self.state, self.must_open) = (None, true);
+            self.must_open = true;
         }
         let retyped = self.backend != want.backend;
         let mut must_open = std::mem::take(&mut self.must_open) || retyped;
