@@ -35,15 +35,10 @@ pub struct Pipeline {
     clock: Time,
 }
 
-/// A group or flow that OpenFlow cannot say is left out, and logged.
+/// A flow whose match OpenFlow cannot say is left out, and logged.
 pub fn record(bridge: &Bridge, version: TablesVersion, now: Time) -> format::Pipeline {
     let (name, tlv) = (&bridge.spec.name, &bridge.flows.tlv);
     let mapping = |it: TlvMapping| (it.class, it.kind, it.len, it.index as u8);
-    let groups = bridge.groups.iter().filter_map(|(id, entry)| {
-        let complain =
-            |error| tracing::warn!("bridge {name:?}: cannot save group {}: {error}", id.0);
-        record_group(entry, tlv).map_err(complain).ok()
-    });
     let rules = bridge.flows.select(&FlowFilter::default(), None, version);
     let mut rules = rules.expect("the filter names no table");
     rules.sort_unstable_by_key(|rule| rule.serial);
@@ -60,7 +55,7 @@ pub fn record(bridge: &Bridge, version: TablesVersion, now: Time) -> format::Pip
     format::Pipeline {
         tlv_table: tlv.mappings().into_iter().map(mapping).collect(),
         meters: bridge.meters.values().map(record_meter).collect(),
-        groups: groups.collect(),
+        groups: bridge.groups.values().map(|entry| record_group(entry, tlv)).collect(),
         flows,
     }
 }
@@ -133,30 +128,29 @@ fn decode_meter(record: format::Meter) -> Result<(Meter, History)> {
     Ok((meter, History { created: Time(record.created), whole: tally(record.input), parts }))
 }
 
-fn record_group(entry: &GroupEntry, tlv: &TlvTable) -> Result<format::Group> {
+fn record_group(entry: &GroupEntry, tlv: &TlvTable) -> format::Group {
     let Group { id, kind, ref selection, ref buckets } = entry.group;
     let selection = (*selection != Selection::Default).then(|| {
         let empty = Group { id, kind, selection: selection.clone(), buckets: Vec::new() };
         wire::encode_request(&Request::Change(Change::Group(GroupMod::Add(empty))))
     });
-    let buckets = buckets.iter().zip(&entry.bucket_counters).map(|(bucket, counters)| {
-        Ok(format::Bucket {
+    let buckets =
+        buckets.iter().zip(&entry.bucket_counters).map(|(bucket, counters)| format::Bucket {
             id: bucket.id,
             weight: bucket.weight,
             watch_port: bucket.watch_port.map(OfPort::to_u16),
             watch_group: bucket.watch_group.map(|group| group.0),
-            actions: wire::encode_actions(&bucket.actions, Owner::Bucket, tlv)?,
+            actions: wire::encode_actions(&bucket.actions, Owner::Bucket, tlv),
             traffic: traffic(counters.tally()),
-        })
-    });
-    Ok(format::Group {
+        });
+    format::Group {
         id: id.0,
         kind: kind as u8,
         selection,
         created: entry.created.0,
         traffic: traffic(entry.counters.tally()),
-        buckets: buckets.collect::<Result<_>>()?,
-    })
+        buckets: buckets.collect(),
+    }
 }
 
 fn decode_group(record: format::Group) -> Result<(Group, History)> {
@@ -188,7 +182,7 @@ fn record_flow(flow: &FlowStats, tlv: &TlvTable, now: Time) -> Result<format::Fl
         table: flow.table.0,
         priority: flow.priority,
         matches: wire::encode_match(&flow.matches, tlv)?,
-        instructions: wire::encode_actions(&flow.actions, Owner::Flow(&flow.matches), tlv)?,
+        instructions: wire::encode_actions(&flow.actions, Owner::Flow(&flow.matches), tlv),
         cookie: flow.cookie,
         idle_timeout: flow.idle_timeout,
         hard_timeout: flow.hard_timeout,

@@ -1,8 +1,7 @@
 //! The parts of the saved state that are in OpenFlow's wire form.
 //!
-//! No one version of OpenFlow can say every list of actions. 1.0 has no meters; later ones turn its
-//! `mod_vlan_vid` into a push that a tagged packet must not get; 1.5 respells `load`. A list came in
-//! some version, so it is written in one from which it reads back the same.
+//! A list of actions is written in a version from which it reads back the same. One that has no such
+//! version is written in the switch's [own form](action::encode_stored).
 
 use std::sync::Arc;
 
@@ -11,6 +10,9 @@ use vswitch_openflow::{Action, Error, ErrorCode, Match, Result, TableId, Version
 use vswitch_tables::tlv::TlvTable;
 
 use super::format;
+
+/// In the place of a version of OpenFlow.
+const OWN_FORM: u8 = 0xff;
 
 /// Whose actions they are.
 #[derive(Clone, Copy)]
@@ -23,39 +25,38 @@ pub fn invalid(detail: impl Into<String>) -> Error {
     ErrorCode::OFPBRC_BAD_TYPE.because(detail)
 }
 
-pub fn encode_actions(actions: &[Action], owner: Owner, tlv: &TlvTable) -> Result<format::Actions> {
-    let is_old = |action: &Action| {
-        matches!(
-            action,
-            Action::ModVlanVid { push: true, .. } | Action::ModVlanPcp { push: true, .. }
-        )
-    };
-    // The first keeps the meaning. The others may also keep the spelling.
-    let versions: &[_] = match action::walk(actions).any(is_old) {
-        true => &[Version::V10],
-        false => &[Version::V15, Version::V13, Version::V10],
-    };
-    let mut respelled = None;
-    for &version in versions {
-        let mut record = format::Actions { version: version.wire(), bytes: Vec::new() };
+pub fn encode_actions(actions: &[Action], owner: Owner, tlv: &TlvTable) -> format::Actions {
+    let encode = |version: Version| {
+        let mut bytes = Vec::new();
         match owner {
-            Owner::Flow(_) => action::encode_instructions(actions, version, &mut record.bytes),
-            Owner::Bucket => action::encode_list(actions, version, &mut record.bytes),
+            Owner::Flow(_) => action::encode_instructions(actions, version, &mut bytes),
+            Owner::Bucket => action::encode_list(actions, version, &mut bytes),
         }
-        let read_back = decode_actions(&record, owner).map(|mut read| {
+        format::Actions { version: version.wire(), bytes }
+    };
+    let reads_back = |record: &format::Actions| {
+        decode_actions(record, owner).is_ok_and(|mut read| {
             // A bucket may name an option that has left the TLV table since.
             let _ = tlv.fit_actions(&mut read);
-            read
-        });
-        if read_back.as_deref() == Ok(actions) {
-            return Ok(record);
-        }
-        respelled.get_or_insert(read_back.map(|_| record));
-    }
-    respelled.expect("a version was tried")
+            *read == *actions
+        })
+    };
+    let exact = [Version::V15, Version::V13, Version::V10].into_iter().map(encode).find(reads_back);
+    exact.unwrap_or_else(|| {
+        let mut bytes = Vec::new();
+        action::encode_stored(actions, &mut bytes);
+        format::Actions { version: OWN_FORM, bytes }
+    })
 }
 
 pub fn decode_actions(record: &format::Actions, owner: Owner) -> Result<Arc<[Action]>> {
+    if record.version == OWN_FORM {
+        let actions = action::decode_stored(&record.bytes)?;
+        if let Owner::Bucket = owner {
+            action::check_list(&actions)?;
+        }
+        return Ok(actions.into());
+    }
     let version = Version::from_wire(record.version)
         .ok_or_else(|| invalid(format!("there is no OpenFlow version {}", record.version)))?;
     let Owner::Flow(matches) = owner else {

@@ -6,6 +6,7 @@ mod matches;
 mod oracle;
 mod pinned;
 mod reference;
+mod stored;
 mod text;
 
 use vswitch_openflow::{Action, ErrorCode, Match, Names, Reader, Result, TableId, Version, action};

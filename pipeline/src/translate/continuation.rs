@@ -6,15 +6,12 @@ use std::sync::Arc;
 use vswitch_openflow::wire::BufMut;
 use vswitch_openflow::{
     Action, Error, ErrorCode, GroupId, OfPort, PacketInReason, Reader, Subfield, TableId, Value,
-    Version, action,
+    action,
 };
 use vswitch_tables::groups::GroupEntry;
 
 use super::flow::{Pipeline, fresh_pipeline};
 use crate::BridgeId;
-
-/// The version that can express every action.
-const ENCODING: Version = Version::V15;
 
 /// All that translation needs besides the packet. Equal states share a table of the cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,12 +106,12 @@ impl Continuation {
         for value in &self.stack {
             put_sized(&mut out, |out| out.put_slice(value));
         }
-        put_sized(&mut out, |out| action::encode_list(&self.action_set, ENCODING, out));
+        put_sized(&mut out, |out| action::encode_stored(&self.action_set, out));
         out.put_u32(self.frames.len() as u32);
         for frame in &self.frames {
             out.put_u8(frame.table.0);
             out.put_u64(frame.cookie.unwrap_or(u64::MAX));
-            put_sized(&mut out, |out| action::encode_instructions(&frame.actions, ENCODING, out));
+            put_sized(&mut out, |out| action::encode_stored(&frame.actions, out));
         }
         out
     }
@@ -129,10 +126,10 @@ impl Continuation {
         for _ in 0..input.u32()? {
             continuation.stack.push(Value::from_bytes(sized(input)?));
         }
-        continuation.action_set = action::decode_list(sized(input)?, ENCODING)?;
+        continuation.action_set = action::decode_stored(sized(input)?)?;
         for _ in 0..input.u32()? {
             let (table, cookie) = (TableId(input.u8()?), input.u64()?);
-            let actions = action::decode_instructions(sized(input)?, ENCODING)?;
+            let actions = action::decode_stored(sized(input)?)?;
             continuation.frames.push(Frame {
                 table,
                 cookie: (cookie != u64::MAX).then_some(cookie),
