@@ -15,6 +15,12 @@ use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::verdict::Verdict;
 
+const UDP_TIMEOUT: u32 = 30;
+const UDP_STREAM_TIMEOUT: u32 = 120;
+/// A UDP connection is a stream if it has had a reply, and has a packet after this many seconds. So
+/// a DNS query and its answer are none.
+const UDP_STREAM_AGE: u32 = 2;
+
 /// The end of a connection that NAT was asked to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -32,6 +38,8 @@ pub struct Entry {
     pub nat: Option<Side>,
     pub tcp: Tcp,
     pub replied: bool,
+    /// For UDP, the ticks from its last packet until it counts as a stream.
+    pub until_stream: u8,
     pub extra: Option<Box<Extra>>,
 }
 
@@ -55,6 +63,7 @@ impl Entry {
             nat: None,
             tcp: Tcp::default(),
             replied: false,
+            until_stream: Tick(0).plus_seconds(UDP_STREAM_AGE).0 as u8,
             extra: None,
         };
         if let Kind::Tcp(kind) = first.kind {
@@ -136,6 +145,10 @@ impl Entry {
                 }
             }
         };
+        if self.original().protocol() == ip_proto::UDP {
+            self.advance_udp(direction, now);
+            return verdict;
+        }
         if !self.replied && (kind, verdict) == (Kind::Tcp(tcp::Kind::Reset), Verdict::Valid) {
             self.tcp.refuse();
         }
@@ -146,6 +159,17 @@ impl Entry {
             self.expires = now.plus_seconds(self.timeout());
         }
         verdict
+    }
+
+    #[inline(always)]
+    fn advance_udp(&mut self, direction: Direction, now: Tick) {
+        if self.until_stream > 0 {
+            let silence = now.plus_seconds(UDP_TIMEOUT).0.saturating_sub(self.expires.0);
+            self.until_stream = u32::from(self.until_stream).saturating_sub(silence) as u8;
+        }
+        let is_stream = self.replied && self.until_stream == 0;
+        self.expires = now.plus_seconds(if is_stream { UDP_STREAM_TIMEOUT } else { UDP_TIMEOUT });
+        self.replied |= direction == Direction::Reply;
     }
 
     /// The state of a valid packet, before any translation.
@@ -177,9 +201,9 @@ impl Entry {
     fn timeout(&self) -> u32 {
         match self.original().protocol() {
             ip_proto::TCP => self.tcp.timeout(),
-            ip_proto::UDP if self.replied => 120,
+            ip_proto::UDP => UDP_TIMEOUT,
             ip_proto::SCTP if self.replied => 210,
-            ip_proto::UDP | ip_proto::SCTP => 30,
+            ip_proto::SCTP => 30,
             _ if self.original().is_icmp() => 30,
             _ => 600,
         }

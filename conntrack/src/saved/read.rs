@@ -50,6 +50,7 @@ pub fn entry(
         }),
         tcp,
         replied: record.replied,
+        until_stream: 0,
         extra: (windows.is_some() || role.is_some()).then(|| Box::new(Extra { windows, role })),
     })
 }

@@ -21,17 +21,30 @@ const ZONE_0_LIMIT: usize = 1500;
 /// Zone, source port and destination port.
 type Tuple = (u16, u16, u16);
 
+/// Times are in seconds.
+struct Connection {
+    opened: u64,
+    answered: bool,
+    expires: u64,
+}
+
+impl Connection {
+    fn refresh(&mut self, now: u64) {
+        self.expires = now + if self.answered && now >= self.opened + 2 { 120 } else { 30 };
+    }
+}
+
 #[derive(Default)]
 struct Model {
-    /// By original tuple: whether it was answered, and the second at which it expires.
-    connections: BTreeMap<Tuple, (bool, u64)>,
+    /// By original tuple.
+    connections: BTreeMap<Tuple, Connection>,
     now: u64,
 }
 
 impl Model {
     fn wait(&mut self, seconds: u64) {
         self.now += seconds;
-        self.connections.retain(|_, (_, expires)| *expires > self.now);
+        self.connections.retain(|_, connection| connection.expires > self.now);
     }
 
     fn count(&self, zone: u16) -> usize {
@@ -40,12 +53,14 @@ impl Model {
 
     fn send(&mut self, tuple: Tuple, request: &Request) -> Result<&'static str, CommitError> {
         let reversed = (tuple.0, tuple.2, tuple.1);
-        if let Some((answered, expires)) = self.connections.get_mut(&tuple) {
-            *expires = self.now + if *answered { 120 } else { 30 };
-            return Ok(if *answered { "est" } else { "new" });
+        if let Some(connection) = self.connections.get_mut(&tuple) {
+            connection.refresh(self.now);
+            return Ok(if connection.answered { "est" } else { "new" });
         }
-        if self.connections.remove(&reversed).is_some() && !request.force {
-            self.connections.insert(reversed, (true, self.now + 120));
+        if let Some(mut connection) = self.connections.remove(&reversed).filter(|_| !request.force)
+        {
+            connection.refresh(self.now);
+            self.connections.insert(reversed, Connection { answered: true, ..connection });
             return Ok("est|rpl");
         }
         if request.commit {
@@ -55,7 +70,8 @@ impl Model {
             if tuple.0 == 0 && self.count(0) == ZONE_0_LIMIT {
                 return Err(CommitError::ZoneLimit);
             }
-            self.connections.insert(tuple, (false, self.now + 30));
+            let (opened, expires) = (self.now, self.now + 30);
+            self.connections.insert(tuple, Connection { opened, answered: false, expires });
         }
         Ok("new")
     }

@@ -46,11 +46,25 @@ fn sctp_is_tracked_by_its_ports() {
 }
 
 #[test]
+fn two_quick_queries_from_one_socket_are_no_stream() {
+    let (request, reply, mut tracker) =
+        (udp(CLIENT, SERVER), udp(SERVER, CLIENT), Tracker::default());
+    for frame in [&request, &reply, &request, &reply] {
+        tracker.commit(frame);
+    }
+    tracker.wait(29);
+    assert_eq!(tracker.ct.len(tracker.now), 1);
+    tracker.wait(1);
+    assert!(tracker.dump().is_empty());
+}
+
+#[test]
 fn connections_last_exactly_their_timeout() {
     let (request, reply) = (udp(CLIENT, SERVER), udp(SERVER, CLIENT));
-    let cases: [(&[&[u8]], u64); 4] = [
+    let cases: [(&[&[u8]], u64); 5] = [
         (&[&request], 30),
-        (&[&request, &reply], 120),
+        (&[&request, &reply], 30),
+        (&[&request, &reply, &request], 120),
         (&[&ping("10.0.0.1", "10.0.0.2", 7)], 30),
         (&[&raw("10.0.0.1", "10.0.0.2", 47, &[])], 600),
     ];
