@@ -107,6 +107,9 @@ pub(super) struct Session {
     sent: Option<Time>,
     /// Our intervals have changed, and the peer has yet to confirm that it knows.
     polling: bool,
+    /// Until it has, we send as often and wait as long as any earlier interval asks (RFC 5880, 6.8.3).
+    shortest_tx: Duration,
+    longest_rx: Duration,
     flaps: u64,
 }
 
@@ -123,6 +126,8 @@ impl Session {
             heard,
             sent,
             polling: false,
+            shortest_tx: spec.min_tx,
+            longest_rx: spec.min_rx,
             flaps: 0,
         }
     }
@@ -130,6 +135,8 @@ impl Session {
     pub fn respecify(&mut self, spec: BfdSpec) {
         if self.spec != spec {
             (self.spec, self.sent, self.polling) = (spec, None, self.state == State::Up);
+            self.shortest_tx = self.shortest_tx.min(spec.min_tx);
+            self.longest_rx = self.longest_rx.max(spec.min_rx);
         }
     }
 
@@ -151,7 +158,11 @@ impl Session {
             Control::parse(bytes).filter(|c| [0, self.discriminator].contains(&c.yours))?;
         let was_forwarding = self.is_forwarding();
         (self.remote, self.heard) = (Some(control), now);
-        self.polling &= control.flags & FINAL == 0;
+        // An answer to a poll that has not been sent yet is one to an earlier poll.
+        self.polling &= control.flags & FINAL == 0 || self.sent.is_none();
+        if !self.polling {
+            (self.shortest_tx, self.longest_rx) = (self.spec.min_tx, self.spec.min_rx);
+        }
         match (self.state, control.state) {
             (State::Init | State::Up, State::AdminDown) | (State::Up, State::Down) => {
                 self.enter(State::Down, NEIGHBOUR_DOWN);
@@ -214,7 +225,7 @@ impl Session {
 
     fn detection_deadline(&self) -> Option<Time> {
         let remote = self.remote?;
-        Some(self.heard + self.spec.min_rx.max(remote.min_tx) * remote.multiplier.into())
+        Some(self.heard + self.longest_rx.max(remote.min_tx) * remote.multiplier.into())
     }
 
     /// None if the peer wants no packets.
@@ -223,8 +234,8 @@ impl Session {
             .remote
             .map_or(Some(Duration::ZERO), |r| Some(r.min_rx).filter(|rx| !rx.is_zero()))?;
         // From 75% to 90% of the interval, so that sessions do not fall into step.
-        let jittered =
-            |sent: Time| sent + self.min_tx().max(wanted) * (75 + sent.0 as u32 % 16) / 100;
+        let own = if self.state == State::Up { self.shortest_tx } else { self.min_tx() };
+        let jittered = |sent: Time| sent + own.max(wanted) * (75 + sent.0 as u32 % 16) / 100;
         Some(self.sent.map_or(Time(0), jittered))
     }
 
@@ -274,6 +285,28 @@ mod tests {
         assert_eq!(ends[0].status().diagnostic, "Control Detection Time Expired");
         run(&mut ends, &mut now, 2000, true);
         assert_eq!((ends[0].status().state, ends[0].status().flap_count), ("up", 3));
+    }
+
+    #[test]
+    fn no_change_of_an_interval_takes_a_session_down() {
+        let millis = Duration::from_millis;
+        let spec =
+            |tx, rx| BfdSpec { min_tx: millis(tx), min_rx: millis(rx), ..BfdSpec::default() };
+        // In the second case the first poll is lost.
+        for (before, after, lost) in
+            [(spec(100, 1000), spec(100, 50), 0), (spec(100, 1000), spec(5000, 50), 150)]
+        {
+            for delay in (0..1000).step_by(100) {
+                let mut ends = [Session::new(before, 1), Session::new(spec(50, 100), 2)];
+                let mut now = Time(0);
+                run(&mut ends, &mut now, 5000 + delay, true);
+                ends[0].respecify(after);
+                run(&mut ends, &mut now, lost, false);
+                run(&mut ends, &mut now, 20_000, true);
+                assert_eq!(ends.each_ref().map(|end| end.status().flap_count), [1, 1], "{after:?}");
+                assert_eq!(ends[0].longest_rx, after.min_rx);
+            }
+        }
     }
 
     #[test]
