@@ -184,7 +184,10 @@ pub struct TunnelSpec {
     /// From the flow means inherited from the inner packet.
     pub tos: FromFlow<u8>,
     pub ttl: FromFlow<u8>,
-    pub checksum: bool,
+    /// `None` has one only over IPv6.
+    pub checksum: Option<bool>,
+    /// `None` keeps the inner packet's.
+    pub mark: Option<u32>,
     pub dont_fragment: bool,
 }
 

@@ -82,6 +82,7 @@ const INTERFACE: &[Key] = keys! {
     "in_key": Scalar in "options:in_key",
     "out_key": Scalar in "options:out_key",
     "csum": Scalar in "options:csum",
+    "egress_pkt_mark": Scalar in "options:egress_pkt_mark",
     "dst_port": Scalar in "options:dst_port",
     "tos": Scalar in "options:tos",
     "ttl": Scalar in "options:ttl",

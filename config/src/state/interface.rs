@@ -138,7 +138,10 @@ pub struct Tunnel {
     /// The VNI to receive and to send; 0 by default.
     pub in_key: TunnelField<u32>,
     pub out_key: TunnelField<u32>,
-    pub csum: bool,
+    /// `None` computes the UDP checksum over IPv6, which requires it, and not over IPv4.
+    pub csum: Option<bool>,
+    /// The mark of the outer packet; by default that of the inner one.
+    pub egress_pkt_mark: Option<u32>,
     pub dst_port: u16,
     pub tos: Inheritable,
     pub ttl: Inheritable,
@@ -169,7 +172,9 @@ impl Tunnel {
                 .filter(|ip| !matches!(ip, TunnelField::Fixed(ip) if ip.is_unspecified())),
             in_key: options.take("in_key", vni)?.unwrap_or(key),
             out_key: options.take("out_key", vni)?.unwrap_or(key),
-            csum: options.take("csum", value::boolean)?.unwrap_or(false),
+            csum: options.take("csum", value::boolean)?,
+            egress_pkt_mark: options
+                .take("egress_pkt_mark", |it| value::number(it, 0, u32::MAX))?,
             dst_port: options
                 .take("dst_port", |it| value::number(it, 1, u16::MAX))?
                 .unwrap_or(default_port),

@@ -72,7 +72,8 @@ impl Header {
     pub fn parse(kind: Kind, payload: &[u8]) -> Result<Self, BadHeader> {
         let fixed: &[u8; HEADER_LEN] = payload.first_chunk().ok_or(BadHeader)?;
         let (options_len, is_oam) = match kind {
-            Kind::Vxlan if fixed[..4] == VXLAN_HAS_VNI && fixed[7] == 0 => (0, false),
+            // RFC 7348 has a receiver ignore the reserved bits.
+            Kind::Vxlan if fixed[0] & VXLAN_HAS_VNI[0] != 0 => (0, false),
             // The version is in the top bits of the length, and must be 0.
             Kind::Geneve if fixed[0] >> 6 == 0 && fixed[2..4] == GENEVE_ETHERNET => {
                 (usize::from(fixed[0]) * 4, fixed[1] & GENEVE_OAM != 0)

@@ -100,6 +100,7 @@ fn bad_headers_are_refused() {
         );
     }
     assert_eq!(decapsulate(Kind::Vxlan, &vxlan.replace(" 08000000", " 00000000")), Err(BadHeader));
+    assert_eq!(decapsulate(Kind::Vxlan, &vxlan.replace(" 08000000", " ffffffff")), Ok(()));
 }
 
 #[test]

@@ -109,13 +109,15 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn output_to_tunnel(&mut self, interface: &Interface, tunnel: &TunnelSpec) -> Step {
         self.depend_on(Part::Routing);
         let routing = &self.state.routing;
-        // With `remote_ip=flow`, a packet from the tunnel still has our own address there.
-        let remote = self.resolve(tunnel.remote, DESTINATION).filter(|&to| !routing.is_local(to));
+        // With `remote_ip=flow`, a packet from a tunnel still has our own address there, and a flow
+        // may have set the other family's.
+        let remote = self.addresses(tunnel.remote, DESTINATION).find(|&to| !routing.is_local(to));
         let Some((remote, route)) = remote.map(|remote| (remote, routing.route(remote))) else {
             return self.drop_because(DropReason::NoRoute);
         };
-        let local = tunnel.local.and_then(|local| self.resolve(local, SOURCE));
-        let local = local.filter(|local| local.is_ipv4() == remote.is_ipv4());
+        let local = tunnel.local.and_then(|local| {
+            self.addresses(local, SOURCE).find(|local| local.is_ipv4() == remote.is_ipv4())
+        });
         let outer = self.outer_fields(tunnel, remote, local);
         self.note(Note::Remark(format_args!("tunnelling to {remote}")));
 
@@ -126,6 +128,7 @@ impl<'a> Translator<'a, '_> {
             self.note(Note::Tunnel(interface));
             return self.fork(|this| {
                 this.write_tunnel(&outer);
+                this.mark_outer_packet(tunnel);
                 this.flow.rewrite_options();
                 this.deliver(DpAction::Output(tunnel.port));
                 Ok(())
@@ -195,6 +198,7 @@ impl<'a> Translator<'a, '_> {
         self.enter_tunnel(interface);
         let (actions, result) = self.isolated(|this| {
             this.flow.assume_words(key::TUNNEL_WORDS.start..key::WORDS, &header.outer_key());
+            this.mark_outer_packet(tunnel);
             this.cross_to(bridge, via, header.overhead() as u16)
         });
         self.emit(DpAction::Encapsulate(Box::new(header), actions));
@@ -218,11 +222,24 @@ impl<'a> Translator<'a, '_> {
         }
     }
 
-    fn resolve(&mut self, setting: FromFlow<IpAddr>, field: AddressBits) -> Option<IpAddr> {
-        match setting {
-            FromFlow::Fixed(address) => Some(address),
-            FromFlow::Flow => address(field, |bits| self.flow.read(bits)),
-        }
+    /// The addresses that `setting` gives, IPv4 first.
+    fn addresses(
+        &mut self,
+        setting: FromFlow<IpAddr>,
+        [v4, v6]: AddressBits,
+    ) -> impl Iterator<Item = IpAddr> + use<> {
+        let given = match setting {
+            FromFlow::Fixed(address) => [Some(address), None],
+            FromFlow::Flow => [
+                Some(Ipv4Addr::from(self.flow.read(v4) as u32).into()),
+                Some(Ipv6Addr::from(self.flow.read(v6)).into()),
+            ],
+        };
+        given.into_iter().flatten().filter(|address| !address.is_unspecified())
+    }
+
+    fn mark_outer_packet(&mut self, tunnel: &TunnelSpec) {
+        tunnel.mark.into_iter().for_each(|mark| self.flow.write(key::PKT_MARK, mark.into()));
     }
 
     /// A key with the tunnel words that the outer headers are to have.
@@ -249,7 +266,7 @@ impl<'a> Translator<'a, '_> {
 
         let oam = self.flow.read_masked(key::TUN_FLAGS, TunnelFlags::OAM.bits().into());
         let mut flags = TunnelFlags::from_bits_retain(oam as u16);
-        flags.set(TunnelFlags::CHECKSUM, tunnel.checksum);
+        flags.set(TunnelFlags::CHECKSUM, tunnel.checksum.unwrap_or(remote.is_ipv6()));
         flags.set(TunnelFlags::DONT_FRAGMENT, tunnel.dont_fragment);
         outer.set(key::TUN_FLAGS, flags.bits().into());
         outer

@@ -43,7 +43,8 @@ impl Rig {
                 out_key,
                 tos: FromFlow::Flow,
                 ttl: FromFlow::Fixed(64),
-                checksum: kind == Kind::Geneve,
+                checksum: Some(kind == Kind::Geneve),
+                mark: None,
                 dont_fragment: true,
             };
             self.interface(number, InterfaceKind::Tunnel(tunnel))

@@ -186,6 +186,7 @@ fn tunnel(kind: Kind, options: &config::Tunnel, port: DpPort) -> TunnelSpec {
         tos: inheritable(options.tos),
         ttl: inheritable(options.ttl),
         checksum: options.csum,
+        mark: options.egress_pkt_mark,
         dont_fragment: options.df_default,
     }
 }
