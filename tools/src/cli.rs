@@ -33,6 +33,9 @@ struct Cli {
     /// Print what apply or replace-flows would change, and change nothing
     #[arg(long, global = true)]
     dry_run: bool,
+    /// Let apply or replace-flows take an empty file, which removes everything
+    #[arg(long, global = true)]
+    allow_empty: bool,
     #[command(flatten)]
     openflow: ofctl::Options,
 }
@@ -67,7 +70,7 @@ enum Command {
 }
 
 impl Command {
-    fn can_run_dry(&self) -> bool {
+    fn replaces_all(&self) -> bool {
         matches!(
             self,
             Self::Database(vsctl::Command::Apply { .. })
@@ -79,8 +82,8 @@ impl Command {
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    if cli.dry_run && !cli.command.can_run_dry() {
-        let message = "only apply and replace-flows take --dry-run";
+    if (cli.dry_run || cli.allow_empty) && !cli.command.replaces_all() {
+        let message = "only apply and replace-flows take --dry-run and --allow-empty";
         Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
     }
     let timed = match &cli.command {
@@ -107,9 +110,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    let Cli { command, rundir, json, dry_run, openflow: options, .. } = cli;
+    let Cli { command, rundir, json, dry_run, allow_empty, openflow: options, .. } = cli;
     let (rundir, terminal) = (RunDir::resolve(rundir), io::stdout().is_terminal());
-    let context = &ofctl::Context { options, rundir, terminal, json, dry_run };
+    let context = &ofctl::Context { options, rundir, terminal, json, dry_run, allow_empty };
     let rundir = &context.rundir;
     let out = &mut BufWriter::new(io::stdout().lock());
     let mut status = ExitCode::SUCCESS;
@@ -119,10 +122,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Show { bridge: None } => show(rundir, out),
         Command::OpenFlow(command) => ofctl::run(command, context, out).map(|it| status = it),
         Command::Database(vsctl::Command::Apply { file, .. }) if dry_run => {
-            vsctl::preview(&file, rundir, json, out)
+            vsctl::preview(&vsctl::read(&file, allow_empty)?, rundir, json, out)
         }
         Command::Database(command) => {
-            let warnings = printable_output(|out| vsctl::run(command, rundir, out))?;
+            let warnings = printable_output(|out| vsctl::run(command, rundir, allow_empty, out))?;
             Ok(io::stderr().write_all(warnings.as_bytes())?)
         }
         Command::Export => vsctl::export(rundir, json, out),

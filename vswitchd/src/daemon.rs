@@ -65,6 +65,8 @@ pub async fn release_devices(options: Options) -> Result<()> {
 pub async fn serve(options: Options, log: Log) -> Result<()> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let file = options.config.as_deref().map(ConfigFile::load).transpose()?;
+    let file =
+        if options.allow_empty { file } else { file.map(ConfigFile::refuse_empty).transpose()? };
     let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
     let scrapers = options.metrics.map(metrics::listen).transpose()?;
     let path = options.db.unwrap_or_else(|| files.dir.db_file());

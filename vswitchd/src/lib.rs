@@ -38,6 +38,9 @@ pub struct Options {
     /// Apply this TOML file to the database before starting
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Let --config take an empty file, which removes everything
+    #[arg(long, requires = "config")]
+    pub allow_empty: bool,
     /// Where to put sockets and pid files [default: $OVS_RUNDIR, else /var/run/openvswitch]
     #[arg(long, value_name = "DIR")]
     pub rundir: Option<PathBuf>,

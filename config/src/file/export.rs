@@ -129,6 +129,8 @@ impl fmt::Display for Export {
         let comments = self.omissions.iter().map(|it| format!("# {it}\n")).collect::<String>();
         let comments = Some(comments).filter(|comments| !comments.is_empty());
         let blocks = comments.into_iter().chain(self.sections.iter().map(Section::to_string));
+        // A file of only comments would be refused.
+        let blocks = blocks.chain(self.sections.is_empty().then(|| "[switch]\n".to_owned()));
         out.write_str(&blocks.collect::<Vec<_>>().join("\n"))
     }
 }

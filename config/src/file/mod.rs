@@ -30,6 +30,8 @@ pub enum FileError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{}:{line}:{column}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, column: usize, message: String },
+    #[error("{}: the file has no settings; to remove everything, add --allow-empty", path.display())]
+    Empty { path: PathBuf },
 }
 
 /// What is wrong, and at which byte of the text.
@@ -74,6 +76,16 @@ impl ConfigFile {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let root = check(text).map_err(|fault| locate(path, text, fault))?;
         Ok(Self { path: path.to_owned(), text: text.to_owned(), root })
+    }
+
+    /// Fails for a file of nothing but blanks and comments. A generator that has failed leaves one,
+    /// and applying it would remove everything.
+    pub fn refuse_empty(self) -> Result<Self, FileError> {
+        let is_blank = |line: &str| line.trim_start().chars().next().is_none_or(|it| it == '#');
+        match self.text.lines().all(is_blank) {
+            true => Err(FileError::Empty { path: self.path }),
+            false => Ok(self),
+        }
     }
 
     /// The change that makes `db` agree with the file. It fails if the file would take a port or an

@@ -277,7 +277,8 @@ fn a_host_moves_from_open_vswitch_and_back_by_the_guide() {
                 ovs-ofctl -O OpenFlow15 add-flow br0 table=1,actions=output:pod1
                 ovs-vsctl set Bridge br0 mcast_snooping_enable=true");
     a.await_ping("10.0.0.2");
-    let trial = machine.sh(&format!("exec 2>&1\n{}", documented("docs/guides/migrating.md", "trial=")));
+    let trial =
+        machine.sh(&format!("exec 2>&1\n{}", documented("docs/guides/migrating.md", "trial=")));
     assert!(trial.contains("mcast_snooping_enable"), "{trial}");
 
     migrate(&machine, "disable --now openvswitch-switch", &mut daemons);

@@ -54,6 +54,11 @@ fn is_file(name: &str) -> bool {
 
 pub fn replace(switch: &Switch, input: Input, out: &mut impl Write) -> Result<()> {
     let new = Flows::of_file(&input, Some(switch))?;
+    ensure!(
+        !new.additions.is_empty() || switch.context.allow_empty,
+        "{}: the file has no flows; to remove every flow, add --allow-empty",
+        input.file_name().unwrap_or_default()
+    );
     let old = Flows::of_switch(switch)?;
     let comparison = Comparison::new(&old, &new, switch.context);
     let readd = switch.context.options.readd;

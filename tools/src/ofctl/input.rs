@@ -29,6 +29,10 @@ impl Input {
         if text == "-" { Self::file("-") } else { Ok(Self { file: None, text }) }
     }
 
+    pub fn file_name(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
     pub fn file(path: &str) -> Result<Self> {
         let (name, text) = match path {
             "-" => ("standard input", read(io::stdin())),

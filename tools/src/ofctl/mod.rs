@@ -36,6 +36,7 @@ pub struct Context {
     pub terminal: bool,
     pub json: bool,
     pub dry_run: bool,
+    pub allow_empty: bool,
 }
 
 #[derive(Debug, Args)]

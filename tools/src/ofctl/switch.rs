@@ -150,7 +150,14 @@ mod tests {
         });
         let arguments = Options::augment_args(Command::new("test")).get_matches_from(["test"]);
         let options = Options::from_arg_matches(&arguments).unwrap();
-        let context = Context { options, rundir, terminal: false, json: false, dry_run: false };
+        let context = Context {
+            options,
+            rundir,
+            terminal: false,
+            json: false,
+            dry_run: false,
+            allow_empty: false,
+        };
         let switch = Switch::new("br0", &context).unwrap();
 
         let mut greeting = switch.greet().unwrap();

@@ -17,7 +17,7 @@ pub use commit::Waiting;
 use commit::commit;
 pub use show::show;
 pub(crate) use show::show_json;
-pub(crate) use state::{export, preview};
+pub(crate) use state::{export, preview, read};
 use vswitch_config::RunDir;
 
 #[derive(Debug, Subcommand)]
@@ -93,7 +93,12 @@ pub enum Command {
 
 /// Runs `command`, and writes to `out` what the user should know although it succeeded, such as
 /// why a new interface could not be opened.
-pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+pub fn run(
+    command: Command,
+    rundir: &RunDir,
+    allow_empty: bool,
+    out: &mut impl Write,
+) -> Result<()> {
     let warnings = match command {
         Command::AddBr { bridge, settings, may_exist, waiting } => {
             commit(rundir, waiting, |edit| edit.add_bridge(&bridge, &settings, may_exist))
@@ -111,7 +116,7 @@ pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()
             commit(rundir, waiting, |edit| edit.set_controllers(&bridge, &targets))
         }
         Command::Apply { file, waiting } => {
-            let file = state::read(&file)?;
+            let file = read(&file, allow_empty)?;
             commit(rundir, waiting, |edit| edit.apply(&file))
         }
     }?;

@@ -11,21 +11,22 @@ use crate::daemon;
 use crate::output::{BAD, GOOD, paint, print_diagnostic, print_json};
 
 /// The file at `path`, or for `-` standard input.
-pub(super) fn read(path: &Path) -> Result<ConfigFile> {
-    Ok(match path == Path::new("-") {
+pub(crate) fn read(path: &Path, allow_empty: bool) -> Result<ConfigFile> {
+    let file = match path == Path::new("-") {
         true => ConfigFile::read(Path::new("standard input"), io::stdin()),
         false => ConfigFile::load(path),
-    }?)
+    }?;
+    Ok(if allow_empty { file } else { file.refuse_empty()? })
 }
 
 /// Prints what applying a file would change.
 pub(crate) fn preview(
-    path: &Path,
+    file: &ConfigFile,
     rundir: &RunDir,
     json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
-    let preview = read(path)?.preview(&daemon::database(rundir)?.snapshot(DATABASE)?)?;
+    let preview = file.preview(&daemon::database(rundir)?.snapshot(DATABASE)?)?;
     preview.warnings.iter().for_each(|warning| print_diagnostic(&format!("warning: {warning}")));
     if json {
         return print_json(&preview.differences, out);

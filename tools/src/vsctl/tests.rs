@@ -48,7 +48,7 @@ impl Ovs {
         let command =
             Cli::try_parse_from(["vswitchctl"].into_iter().chain(args.split(' '))).unwrap().command;
         let mut out = Vec::new();
-        run(command, &RunDir::new(self.dir.path()), &mut out)
+        run(command, &RunDir::new(self.dir.path()), false, &mut out)
             .map_err(|error| format!("{error:#}"))?;
         Ok(String::from_utf8(out).unwrap())
     }
@@ -59,7 +59,7 @@ impl Ovs {
 
     fn show(&self) -> String {
         let mut out = Vec::new();
-        show(&RunDir::new(self.dir.path()), &mut out).unwrap();
+        show(&RunDir::new(self.dir.path()), false, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 }

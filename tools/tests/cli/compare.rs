@@ -102,3 +102,21 @@ fn a_refused_replacement_changes_nothing() {
         assert_eq!(ovs.state(), before);
     }
 }
+
+#[test]
+fn an_empty_file_removes_the_flows_only_if_that_is_meant() {
+    let Some(ovs) = Ovs::start() else { return };
+    let empty = ovs.state();
+    ovs.ok(OURS, "add-flows br0 -", RESPELLED);
+    let before = ovs.state();
+    for file in ["", " \r\n\n", "\u{feff}", "# no flows\n", "NXST_FLOW reply (xid=0x4):\n"] {
+        let complaint = ovs.refused("replace-flows br0 -", file);
+        assert!(
+            complaint.contains("standard input: the file has no flows"),
+            "{file:?}: {complaint}"
+        );
+        assert_eq!(ovs.state(), before);
+    }
+    ovs.ok(OURS, "replace-flows --allow-empty br0 -", "");
+    assert_eq!(ovs.state(), empty);
+}

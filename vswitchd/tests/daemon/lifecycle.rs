@@ -37,6 +37,8 @@ fn a_bad_file_stops_the_start_before_anything_is_made() {
     let file = dir.path().join("bad.toml");
     fs::write(&file, "[bridge.br0]\nfail_mode = \"safe\"\n").unwrap();
     assert!(refusal(vswitchd(dir.path()).arg("--config").arg(&file)).contains("bad.toml:2:"));
+    fs::write(&file, "# [bridge.br0]\n").unwrap();
+    assert!(refusal(vswitchd(dir.path()).arg("--config").arg(&file)).contains("--allow-empty"));
     assert_eq!(visible_files(dir.path()), ["bad.toml"]);
 }
 

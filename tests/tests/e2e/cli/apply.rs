@@ -166,6 +166,20 @@ fn a_bad_file_applies_nothing() {
 }
 
 #[test]
+fn an_empty_file_removes_everything_only_if_that_is_meant() {
+    require!();
+    let switch = Switch::start();
+    switch.sh("vswitchctl export | vswitchctl apply -; echo [bridge.br0] | vswitchctl apply -");
+    let complaint =
+        "vswitchctl: empty.toml: the file has no settings; to remove everything, add --allow-empty";
+    for text in ["", " \r\n\n", "\u{feff}", "  # [bridge.br0]\n"] {
+        switch.write("empty.toml", text);
+        assert_eq!(assert_no_change(&switch, "vswitchctl apply empty.toml"), (1, complaint.into()));
+    }
+    assert_eq!(switch.sh("vswitchctl apply --allow-empty empty.toml; ovs-vsctl list-br"), "");
+}
+
+#[test]
 fn single_edits_build_and_take_down_a_bridge() {
     require!();
     let switch = Switch::start();
