@@ -18,6 +18,6 @@ pub use rundir::RunDir;
 pub use schema::{DATABASE, OpenError, open_database, root, schema};
 pub use state::{
     Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
-    Manager, Mirror, Port, RateLimit, Ssl, Tunnel, TunnelField,
+    Manager, Mirror, Port, PortCache, RateLimit, Ssl, Tunnel, TunnelField, is_setting,
 };
 pub use value::{Mac, check_bridge_name, parse_controller_target};

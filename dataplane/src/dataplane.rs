@@ -4,11 +4,12 @@ use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use vswitch_packet::Clock;
 
 use crate::ports::Transmitter;
-use crate::threads::Threads;
+use crate::threads::{Command, Threads};
 use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats};
 
 /// The poll threads, and the state that they share.
@@ -40,6 +41,11 @@ impl Dataplane {
         self.threads.lock().run(&self.shared, slow_path, config)
     }
 
+    /// While paused, the ports that are opened are not yet polled.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.threads.lock().set_paused(is_paused);
+    }
+
     pub fn stop_threads(&self) {
         self.threads.lock().stop();
     }
@@ -68,12 +74,16 @@ impl Dataplane {
     /// Returns once each thread has looked at every port that has packets waiting, and credited
     /// all that it has forwarded. Poll threads must not call this.
     pub fn sync(&self) {
-        self.threads.lock().sync();
+        self.ask(Command::Sync).into_iter().flatten().for_each(drop);
     }
 
     /// Each thread's cache entries.
     pub fn megaflows(&self) -> Vec<Vec<Megaflow>> {
-        self.threads.lock().megaflows()
+        self.ask(Command::Sweep).into_iter().flatten().for_each(drop);
+        self.ask(Command::Megaflows)
+            .into_iter()
+            .map(|it| it.into_iter().flatten().collect())
+            .collect()
     }
 
     /// Each thread's cache counters.
@@ -82,6 +92,13 @@ impl Dataplane {
     }
 
     pub fn thread_stats(&self) -> Vec<ThreadStats> {
-        self.threads.lock().stats()
+        let mut cpus = self.threads.lock().cpus().into_iter();
+        let answers = self.ask(Command::Stats).into_iter().flatten();
+        answers.map(|stats| ThreadStats { cpu: cpus.next(), ..stats }).collect()
+    }
+
+    /// The answers are awaited without the lock, so that one caller does not hold up another.
+    fn ask<T>(&self, command: impl Fn(Sender<T>) -> Command) -> Vec<Receiver<T>> {
+        self.threads.lock().ask(command)
     }
 }

@@ -9,4 +9,4 @@ mod session;
 mod switch;
 
 pub use session::{Session, SessionError, SessionKind, SessionOptions};
-pub use switch::{BridgeStatus, InterfaceStatus, Switch};
+pub use switch::{BridgeStatus, Host, InterfaceStatus, Switch};

@@ -42,6 +42,13 @@ impl Row {
         columns.filter(|(column, datum)| !datum.same(column.default_value()))
     }
 
+    /// The declared columns in which it differs from `other`, a row of the same table.
+    pub fn differences(&self, other: &Self) -> impl Iterator<Item = &Column> {
+        let others =
+            (!Arc::ptr_eq(&self.values, &other.values)).then(|| self.changed_columns(other));
+        others.into_iter().flatten().map(|at| &self.table.columns[at])
+    }
+
     pub(crate) fn at(&self, column: usize) -> &Datum {
         &self.values[column]
     }

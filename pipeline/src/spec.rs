@@ -59,6 +59,29 @@ impl BridgeSpec {
             flood_vlans: BTreeSet::new(),
         }
     }
+
+    /// Whether the two treat packets alike, if they have the same ports.
+    pub fn forwards_like(&self, other: &Self) -> bool {
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self {
+            name: _,
+            datapath_id: _,
+            description: _,
+            versions: _,
+            ports: _,
+            mac_ageing: _,
+            mac_limit: _,
+            fail_mode,
+            controllers,
+            mirrors,
+            tables,
+            forward_bpdu,
+            flood_vlans,
+        } = self;
+        (fail_mode, controllers, forward_bpdu)
+            == (&other.fail_mode, &other.controllers, &other.forward_bpdu)
+            && (mirrors, tables, flood_vlans) == (&other.mirrors, &other.tables, &other.flood_vlans)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,9 @@
 //! Groups, and what each kind of group mod makes of one.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use vswitch_dataplane::Selector;
 use vswitch_openflow::message::{Bucket, BucketPosition, Group, GroupStats, Selection};
 use vswitch_openflow::{Error, ErrorCode, GroupId};
@@ -101,5 +102,5 @@ pub fn selector(group: &Group, live: impl Iterator<Item = usize>) -> Arc<Selecto
     Arc::new(Selector::new(basis | u64::from(group.id.0), weighted.filter(|&(_, w)| w > 0)))
 }
 
-/// The groups that an open transaction has changed; `None` for one that it has deleted.
-pub type StagedGroups = BTreeMap<GroupId, Option<Arc<GroupEntry>>>;
+/// A copy shares its memory, so a transaction changes one of its own and a dump keeps one.
+pub type Groups = RedBlackTreeMapSync<GroupId, Arc<GroupEntry>>;

@@ -9,4 +9,7 @@ pub mod groups;
 pub mod meters;
 pub mod pattern;
 pub mod rule;
+mod tables;
 pub mod tlv;
+
+pub use tables::{Tables, TablesId};

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use vswitch_dataplane as dp;
 use vswitch_openflow::message::{Meter, MeterFeatures, MeterFlags, MeterStats};
-use vswitch_openflow::{Error, ErrorCode};
+use vswitch_openflow::{Error, ErrorCode, MeterId};
 use vswitch_packet::Time;
 
 use crate::counters::counts;
 
 pub const FEATURES: MeterFeatures = MeterFeatures { max_meters: 1 << 18, max_bands: 8 };
+
+/// Copies are cheap, as those of [`Groups`](crate::groups::Groups) are.
+pub type Meters = RedBlackTreeMapSync<MeterId, MeterEntry>;
 
 #[derive(Debug)]
 pub struct MeterEntry {

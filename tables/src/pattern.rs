@@ -14,7 +14,7 @@ pub(crate) const WORDS: usize = FIRST_OPTION_WORD + 1 + CELLS as usize / 2;
 pub type Flow = Words<WORDS>;
 
 pub(crate) type Mask = SmallVec<[(u8, u64); 8]>;
-type Values = SmallVec<[u64; 16]>;
+pub(crate) type Values = SmallVec<[u64; 16]>;
 
 /// A match in the classifier's form.
 #[derive(Debug, Default)]

@@ -1,34 +1,35 @@
 //! Starting, the main loop, and stopping.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info};
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::Ports;
 use vswitch_netdev::host::Change;
-use vswitch_ofproto::Switch;
+use vswitch_ofproto::{Host, Switch};
 
 use crate::appctl::{self, Exit, Followup};
 use crate::host::routes::HostNetwork;
 use crate::net::endpoint::{EndpointContext, Tls};
-use crate::net::listener::{self, SocketFile, sleep_for};
+use crate::net::listener::{self, SocketFile};
 use crate::process::logging::Log;
 use crate::process::run_files::RunFiles;
 use crate::process::service_manager::notify;
+use crate::process::signals::Signals;
+use crate::process::threads::{Clients, blocking};
 use crate::reconcile::{AdminRequests, Reconciler};
 use crate::restart::{self, StateFile};
-use crate::serve::database::SharedDatabase;
+use crate::serve::database::{self, SharedDatabase};
 use crate::serve::metrics;
 use crate::{Options, VERSION};
 
+const TIMER_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -36,7 +37,7 @@ struct Daemon {
     enable_dummy: bool,
     log: Log,
     switch: Arc<Switch>,
-    database: Rc<SharedDatabase>,
+    database: Arc<SharedDatabase>,
     state_file: StateFile,
     host: HostNetwork,
     reconciler: Reconciler,
@@ -63,104 +64,134 @@ pub async fn release_devices(options: Options) -> Result<()> {
 }
 
 pub async fn serve(options: Options, log: Log) -> Result<()> {
-    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let mut signals = Signals::catch()?;
     let file = options.config.as_deref().map(ConfigFile::load).transpose()?;
     let file =
         if options.allow_empty { file } else { file.map(ConfigFile::refuse_empty).transpose()? };
     let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
-    let scrapers = options.metrics.map(metrics::listen).transpose()?;
+    let clients = Clients::start().context("cannot start a thread")?;
+    let runtime = clients.handle().clone();
+    let scrapers =
+        runtime.spawn(async move { options.metrics.map(metrics::listen) }).await?.transpose()?;
     let path = options.db.unwrap_or_else(|| files.dir.db_file());
     let database = SharedDatabase::open(&path, file.as_ref())?;
     files.clear_stale_sockets().await.context("cannot clear the run directory")?;
 
-    let (commands, mut requests) = mpsc::channel(1);
-    let mut services = JoinSet::new();
+    let mut control_sockets = Vec::new();
     for path in files.control_sockets() {
-        let commands = commands.clone();
-        let serve_client = move |stream| appctl::serve_client(stream, commands.clone());
-        services.spawn_local(listener::serve(
-            "appctl",
-            SocketFile::bind(path).await?,
-            serve_client,
-        ));
+        control_sockets.push(runtime.spawn(SocketFile::bind(path)).await??);
     }
-    let (socket, shared) = (SocketFile::bind(files.dir.db_socket()).await?, Rc::clone(&database));
-    let serve_client = move |stream| Rc::clone(&shared).serve_client(stream);
-    services.spawn_local(listener::serve("db.sock", socket, serve_client));
+    let socket = runtime.spawn(SocketFile::bind(files.dir.db_socket())).await??;
+    let shared = Arc::clone(&database);
+    runtime.spawn(listener::serve("db.sock", socket, move |it| {
+        database::serve_client(Arc::clone(&shared), it)
+    }));
     files.write_pid()?;
 
-    let state_file = StateFile::beside(&path);
+    let (state_file, enable_dummy) = (StateFile::beside(&path), options.enable_dummy);
     let mut daemon =
-        Daemon::new(&files.dir, database, state_file, options.enable_dummy, log).await?;
-    daemon.start(&files.dir).await;
-    if let Some(listener) = scrapers {
-        services.spawn_local(metrics::serve(listener, Arc::clone(&daemon.switch)));
+        Daemon::new(&runtime, &files.dir, database, state_file, enable_dummy, log).await?;
+    daemon.start().await?;
+    let (main_loop, mut requests) = mpsc::channel(1);
+    let access = appctl::Access { main_loop, switch: Arc::clone(&daemon.switch), enable_dummy };
+    for socket in control_sockets {
+        let access = access.clone();
+        runtime.spawn(listener::serve("appctl", socket, move |it| {
+            appctl::serve_client(it, access.clone())
+        }));
     }
+    if let Some(listener) = scrapers {
+        runtime.spawn(metrics::serve(listener, Arc::clone(&daemon.switch)));
+    }
+    runtime.spawn(expire_flows(Arc::clone(&daemon.switch)));
     info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
     notify("READY=1");
-    let [terminate, interrupt] = &mut signals;
     let exit = tokio::select! {
         exit = daemon.run(&mut requests) => exit,
-        _ = terminate.recv() => Ok(Exit::Plain),
-        _ = interrupt.recv() => Ok(Exit::Plain),
+        () = signals.until_stop() => Ok(Exit::Plain),
     };
     info!("exiting");
     notify("STOPPING=1");
-    services.shutdown().await;
+    drop(clients);
     let saved = daemon.stop(*exit.as_ref().unwrap_or(&Exit::Plain)).await;
     exit.and(saved)
 }
 
+/// What the switch needs of the daemon.
+struct SwitchHost {
+    runtime: Handle,
+    admin_requests: AdminRequests,
+    stale: Arc<Notify>,
+}
+
+impl Host for SwitchHost {
+    fn set_admin_state(&self, interface: &str, up: bool) {
+        self.admin_requests.lock().insert(interface.to_owned(), up);
+        self.stale.notify_one();
+    }
+
+    fn link_status_changed(&self) {
+        self.stale.notify_one();
+    }
+
+    fn run_blocking(&self, work: &mut dyn FnMut()) {
+        blocking(work);
+    }
+
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        self.runtime.spawn_blocking(job);
+    }
+}
+
 impl Daemon {
     async fn new(
+        runtime: &Handle,
         dir: &RunDir,
-        database: Rc<SharedDatabase>,
+        database: Arc<SharedDatabase>,
         state_file: StateFile,
         enable_dummy: bool,
         log: Log,
     ) -> Result<Self> {
         let (stale, admin_requests) = <(Arc<Notify>, AdminRequests)>::default();
-        let switch = Switch::new(Dataplane::new(Arc::default()), {
-            let (stale, requests) = (Arc::clone(&stale), Arc::clone(&admin_requests));
-            move |name, up| {
-                requests.lock().insert(name.to_owned(), up);
-                stale.notify_one();
-            }
-        });
+        let host = SwitchHost {
+            runtime: runtime.clone(),
+            admin_requests: Arc::clone(&admin_requests),
+            stale: Arc::clone(&stale),
+        };
+        let switch = Switch::new(Dataplane::new(Arc::default()), host);
         let endpoints = EndpointContext {
+            runtime: runtime.clone(),
             switch: Arc::clone(&switch),
             dir: dir.clone(),
             tls: Tls::new(dir.clone()),
             status_changed: Arc::clone(&stale),
         };
         let reconciler =
-            Reconciler::new(endpoints, Rc::clone(&database), admin_requests, enable_dummy).await;
+            Reconciler::new(endpoints, Arc::clone(&database), admin_requests, enable_dummy);
+        let reconciler = reconciler.await.context("cannot start a thread")?;
         let host = HostNetwork::watch(Arc::clone(&switch)).await?;
         Ok(Self { enable_dummy, log, switch, database, state_file, host, reconciler, stale })
     }
 
     /// Returns once the database's bridges forward, and their management sockets listen.
-    async fn start(&mut self, dir: &RunDir) {
+    async fn start(&mut self) -> Result<()> {
+        self.reconciler.start_threads().context("cannot start the poll threads")?;
         restart::resume(&self.state_file, &self.switch, &mut self.reconciler, &mut self.host).await;
         self.reconciler.reconcile(&self.host);
-        let bridges: Vec<_> =
-            self.reconciler.spec().bridges.iter().map(|it| it.name.clone()).collect();
-        for bridge in bridges {
-            while !dir.mgmt_socket(&bridge).exists()
-                && self.reconciler.connections().management_fault(&bridge).is_none()
-            {
-                tokio::task::yield_now().await;
-            }
+        while self.reconciler.connections().is_starting() {
+            self.stale.notified().await;
         }
+        // Their status has yet to be written.
+        self.stale.notify_one();
+        Ok(())
     }
 
     async fn run(&mut self, requests: &mut mpsc::Receiver<appctl::Request>) -> Result<Exit> {
-        let mut expiry = every(Switch::EXPIRY_INTERVAL);
+        let mut timers = every(TIMER_INTERVAL);
         let mut sweep = every(Switch::SWEEP_INTERVAL);
         let mut retry = every(RETRY_INTERVAL);
         let mut inspection = every(INSPECTION_INTERVAL);
         loop {
-            let link_pause = self.reconciler.link_protocols_due().map(|due| due - Instant::now());
             tokio::select! {
                 () = self.reconciler.changed() => self.reconciler.reconcile(&self.host),
                 () = self.stale.notified() => self.reconciler.reconcile(&self.host),
@@ -170,13 +201,15 @@ impl Daemon {
                         return Ok(exit);
                     }
                 }
-                () = sleep_for(link_pause) => self.reconciler.run_link_protocols(&self.host),
-                _ = expiry.tick() => self.reconciler.run_timers(&self.host),
+                _ = timers.tick() => {
+                    self.reconciler.run_timers(&self.host);
+                    self.log.report_losses();
+                }
                 _ = sweep.tick() => self.switch.sweep_connections(),
                 _ = inspection.tick() => self.reconciler.inspect_devices(&self.host),
                 _ = retry.tick() => self.reconciler.retry_failed_devices(&self.host),
             }
-            // Much of the above is ready at once, and the sockets' tasks must have their turn.
+            // Much of the above is ready at once, and the devices' jobs must have their turn.
             tokio::task::yield_now().await;
         }
     }
@@ -219,21 +252,27 @@ impl Daemon {
             let step = step.min(left);
             left -= step;
             self.switch.dataplane().clock.warp(step);
-            self.switch.sweep_connections();
-            self.reconciler.run_timers(&self.host);
+            self.reconciler.catch_up(&self.host);
         }
     }
 
     /// Fails if the state could not be saved.
     async fn stop(self, exit: Exit) -> Result<()> {
         self.switch.dataplane().stop_threads();
+        self.switch.finish_learning();
         let saving = (exit == Exit::Plain)
             .then(|| restart::save(self.state_file, self.switch, &self.reconciler, &self.host));
         self.reconciler.shut_down(exit == Exit::Cleanup).await;
-        // Lets the cancelled listeners remove their sockets while the directory is still ours.
-        tokio::task::yield_now().await;
         let Some(saving) = saving else { return Ok(()) };
         saving.await.expect("saving does not panic")
+    }
+}
+
+async fn expire_flows(switch: Arc<Switch>) {
+    let mut interval = every(Switch::EXPIRY_INTERVAL);
+    loop {
+        interval.tick().await;
+        blocking(|| switch.expire());
     }
 }
 

@@ -1,8 +1,7 @@
 //! The daemon: the sockets, clock and host around the switch.
 //!
-//! The whole control plane runs on one thread. Each socket has a task, and one loop owns the
-//! [`Daemon`](daemon::Daemon), makes the switch agree with the database, and runs appctl commands.
-//! Only the opening and closing of devices, which can take long, happens elsewhere.
+//! The control thread runs one loop, which owns the [`Daemon`](daemon::Daemon) and makes the switch
+//! agree with the database. Clients are served on [other threads](process::threads).
 
 mod appctl;
 mod daemon;
@@ -19,15 +18,14 @@ use std::path::PathBuf;
 use std::{panic, thread};
 
 use anyhow::Context;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+
+use crate::process::threads::STACK_SIZE;
 
 /// The release of Open vSwitch whose interfaces the daemon offers.
 const OVS_VERSION: &str = "3.1.0";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Packet-outs are translated on the control thread, so it needs as much as a poll thread.
-const STACK_SIZE: usize = 64 << 20;
 /// For the threads that open devices and read saved flows, whose actions may nest deeply.
 const HELPER_STACK_SIZE: usize = 8 << 20;
 
@@ -62,10 +60,9 @@ pub struct Options {
 /// to stop.
 pub fn run(options: Options) -> anyhow::Result<()> {
     abort_on_panic();
-    let log = process::logging::Log::install();
+    let (log, _flush) = process::logging::Log::install();
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, most) {
+    if let Err(error) = process::descriptors::raise_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
 
@@ -85,6 +82,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        // The report waits for ever if nobody reads the log.
+        nix::unistd::alarm::set(2);
         report(panic);
         std::process::abort();
     }));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
-use super::{Claimed, Controller, Port, Reader};
+use super::{Claimed, Controller, Port, PortCache, Reader};
 use crate::keyword::{FailMode, OverflowPolicy, Protocol};
 use crate::value::{self, Mac};
 
@@ -35,7 +35,12 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    pub(super) fn read(db: &Database, bridge: &Row, claimed: &mut Claimed) -> Self {
+    pub(super) fn read(
+        db: &Database,
+        bridge: &Row,
+        claimed: &mut Claimed,
+        cache: &mut PortCache,
+    ) -> Self {
         let mut row = Reader::new(db, bridge);
         let positive = |text: &str| value::number(text, 1, u32::MAX);
         let aging_secs = row.other("mac-aging-time", positive).unwrap_or(300).clamp(15, 3600);
@@ -58,7 +63,7 @@ impl Bridge {
             flow_tables: row.numbers("flow_tables").into_iter().zip(flow_tables).collect(),
             controllers: row.children("controller").map(|it| Controller::read(db, it)).collect(),
             mirrors: row.children("mirrors").map(|it| Mirror::read(db, it)).collect(),
-            ports: ports.into_iter().map(|it| Port::read(db, it, claimed)).collect(),
+            ports: ports.into_iter().map(|it| cache.read(db, it, claimed)).collect(),
             unsupported: row.finish(),
         }
     }

@@ -5,6 +5,7 @@
 
 mod bfd;
 mod bridge;
+mod cache;
 mod connection;
 mod interface;
 mod port;
@@ -15,10 +16,12 @@ use std::time::Duration;
 
 pub use bfd::Bfd;
 pub use bridge::{Bridge, FlowTable, Mirror};
+pub use cache::PortCache;
 pub use connection::{Controller, Manager, RateLimit, Ssl};
 pub use interface::{Inheritable, Interface, InterfaceKind, Tunnel, TunnelField};
 pub use port::Port;
 use reader::Reader;
+pub use reader::is_setting;
 pub(crate) use reader::{Keys, NOT_SETTINGS};
 use vswitch_ovsdb::{Database, Row, Uuid};
 
@@ -87,6 +90,11 @@ impl Default for Config {
 
 impl Config {
     pub fn read(db: &Database) -> Self {
+        Self::read_with(db, &mut PortCache::default())
+    }
+
+    /// The same, but the ports that `cache` has seen as they are now are not read again.
+    pub fn read_with(db: &Database, cache: &mut PortCache) -> Self {
         let Some(root) = crate::root(db) else { return Self::default() };
         let mut row = Reader::new(db, root);
         let count = |text: &str| value::number(text, 0, u32::MAX);
@@ -112,22 +120,23 @@ impl Config {
                 != Some(false),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
             ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
-            bridges: read_bridges(db, &mut row),
+            bridges: read_bridges(db, &mut row, cache),
             datapaths: row.children("datapaths").map(datapath).collect(),
             unsupported: row.finish(),
         }
     }
 }
 
-fn read_bridges(db: &Database, root: &mut Reader) -> Vec<Bridge> {
+fn read_bridges(db: &Database, root: &mut Reader, cache: &mut PortCache) -> Vec<Bridge> {
     let mut claimed = Claimed::default();
     let mut bridges = Vec::new();
     for row in claimed.take(root, "bridges") {
         match value::check_bridge_name(name_of(row)) {
-            Ok(()) => bridges.push(Bridge::read(db, row, &mut claimed)),
+            Ok(()) => bridges.push(Bridge::read(db, row, &mut claimed, cache)),
             Err(fault) => root.report(fault),
         }
     }
+    cache.retain(&claimed);
     bridges
 }
 
@@ -150,7 +159,7 @@ impl Claimed {
                 row.get("name")
             ));
         }
-        free.sort_by_key(|row| name_of(row));
+        free.sort_by_cached_key(|row| name_of(row));
         free
     }
 }

@@ -27,6 +27,11 @@ pub(crate) const NOT_SETTINGS: &[&str] = &[
     "system_version",
 ];
 
+/// Whether the switch reads the durable columns of this name.
+pub fn is_setting(column: &str) -> bool {
+    !NOT_SETTINGS.contains(&column)
+}
+
 /// `ovn-controller` keeps notes of its own among the switch's settings.
 const OVN_NOTES: &str = "other_config:ovn-";
 

@@ -84,7 +84,7 @@ fn assert_same(tracker: &Tracker, model: &Model) {
     });
     let mut dump: Vec<_> = dump.collect();
     dump.sort();
-    assert!(dump.into_iter().eq(model.connections.iter().map(|(&tuple, &(_, at))| (tuple, at))));
+    assert!(dump.into_iter().eq(model.connections.iter().map(|(&tuple, it)| (tuple, it.expires))));
     for zone in 0..ZONES {
         assert_eq!(
             tracker.ct.zone_limit(Zone(zone), tracker.now).count as usize,

@@ -13,9 +13,10 @@ mod shares;
 mod slow_path;
 mod table;
 mod tree;
+mod upkeep;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Duration;
 
 use slab::Slab;
 use vswitch_conntrack::Zone;
@@ -29,11 +30,9 @@ pub use self::slow_path::{SlowPath, Translation, Usage};
 use self::table::Pattern;
 use self::tree::Tree;
 pub(crate) use self::tree::{Origin, TableId};
+pub(crate) use self::upkeep::Progress;
+use self::upkeep::SLICE;
 use crate::{Action, DpPort, Tally};
-
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The time in which the sweep visits every entry.
-const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EntryId(usize);
@@ -48,6 +47,8 @@ struct Entry<S: SlowPath> {
     program: Rc<Program<S>>,
     table: TableId,
     dependencies: Box<[Dependency]>,
+    /// Where the rechecked ones begin among the dependencies.
+    first_rechecked: usize,
     size_units: usize,
 }
 
@@ -83,8 +84,11 @@ pub(crate) struct Cache<'a, S: SlowPath> {
     tree: Tree<S::Continuation>,
     entries: Slab<Entry<S>>,
     shares: Shares,
-    /// Entries that may have uncredited packets.
-    dirty: Vec<EntryId>,
+    /// Entries that may have uncredited packets, the oldest first.
+    dirty: VecDeque<EntryId>,
+    done: Progress,
+    owed: Progress,
+    masks: usize,
     /// Where the sweep and the search for a victim go on.
     hand: usize,
     /// Goes up whenever an [`EntryId`] loses its meaning.
@@ -102,7 +106,10 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             tree: Tree::new(),
             entries: Slab::new(),
             shares: Shares::default(),
-            dirty: Vec::new(),
+            dirty: VecDeque::new(),
+            done: Progress::default(),
+            owed: Progress::default(),
+            masks: 0,
             hand: 0,
             removals: 0,
             hits: 0,
@@ -135,7 +142,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         loop {
             let matches = |id: EntryId| self.entries[id.0].matches(packet);
             let id = self.tree.tables[table.0].entries.find(&packet.key, matches)?;
-            if self.entries[id.0].revalidate(self.epochs, epoch) {
+            if self.entries[id.0].revalidate(self.slow_path, self.epochs, epoch) {
                 return Some(id);
             }
             self.remove(id);
@@ -150,7 +157,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     pub fn hit(&mut self, id: EntryId, packet: &Packet, now: Time) -> Rc<Program<S>> {
         let entry = &mut self.entries[id.0];
         if entry.uncredited.tally.packets == 0 {
-            self.dirty.push(id);
+            self.dirty.push_back(id);
         }
         entry.uncredited.count(packet, now);
         self.hits += 1;
@@ -167,7 +174,10 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         packet: &Packet,
         now: Time,
     ) -> Rc<Program<S>> {
-        let Translation { actions, children, mask, dependencies, record } = translation;
+        let Translation { actions, children, mask, mut dependencies, rechecked, record } =
+            translation;
+        let (first_rechecked, record_size) = (dependencies.len(), S::record_size(&record));
+        dependencies.extend(rechecked);
         let mut usage = Usage::default();
         usage.count(packet, now);
         self.slow_path.credit(&record, &usage);
@@ -178,8 +188,12 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         let first_zone = Action::first_zone(&actions);
         let ending = Ending::of(&actions, &children);
         let program = Rc::new(Program { input, actions, children, first_zone, ending, record });
-        let size_units =
-            shares::size_units(&program.actions, program.children.len(), dependencies.len());
+        let size_units = shares::size_units(
+            &program.actions,
+            program.children.len(),
+            dependencies.len(),
+            record_size,
+        );
         let Some((table, valid_in)) = keep.filter(|_| size_units <= self.limit) else {
             self.tree.abandon(&program.children);
             return program;
@@ -189,7 +203,10 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             self.evict(input);
         }
         let id = EntryId(self.entries.vacant_key());
-        let mask = self.tree.tables[table.0].entries.insert(&packet.key, &mask, id);
+        let siblings = &mut self.tree.tables[table.0].entries;
+        self.masks -= siblings.masks();
+        let mask = siblings.insert(&packet.key, &mask, id);
+        self.masks += siblings.masks();
         self.entries.insert(Entry {
             pattern: Pattern::new(&packet.key, &mask),
             tunnel_options: (mask.get(key::TUN_OPTIONS) != 0)
@@ -200,51 +217,18 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             program: Rc::clone(&program),
             table,
             dependencies: dependencies.into(),
+            first_rechecked,
             size_units,
         });
         self.shares.take(input, size_units);
         program
     }
 
-    pub fn credit(&mut self) {
-        for id in self.dirty.drain(..) {
-            if let Some(entry) = self.entries.get_mut(id.0) {
-                entry.credit(self.slow_path);
-            }
-        }
-    }
-
-    /// Frees what is left over from a batch. No packet may be on its way.
-    pub fn free_orphans(&mut self) {
-        while let Some(orphan) = self.tree.next_orphan() {
-            let ids: Vec<_> = self.tree.tables[orphan.0].entries.ids().collect();
-            ids.into_iter().for_each(|id| self.remove(id));
-            self.tree.free(orphan);
-        }
-    }
-
-    /// Removes idle and stale entries from a share of the cache that suits the time `elapsed`.
-    pub fn sweep(&mut self, elapsed: Duration, epoch: Epoch, now: Time) {
-        self.credit();
-        let share = elapsed.div_duration_f64(SWEEP_PERIOD).min(1.0);
-        for _ in 0..(self.entries.capacity() as f64 * share).ceil() as usize {
-            let id = self.advance_hand();
-            if let Some(entry) = self.entries.get_mut(id.0)
-                && (now - entry.uncredited.last > IDLE_TIMEOUT
-                    || !entry.revalidate(self.epochs, epoch))
-            {
-                self.remove(id);
-            }
-        }
-        self.free_orphans();
-        if self.entries.is_empty() {
-            self.entries.shrink_to_fit();
-        }
-    }
-
-    pub fn megaflows(&mut self, epoch: Epoch, now: Time) -> Vec<Megaflow> {
-        self.sweep(SWEEP_PERIOD, epoch, now);
-        let describe = |(_, entry): (usize, &Entry<S>)| {
+    /// The entries in the next few slots from `slot` on, which it moves on. `None` after the last.
+    pub fn megaflows(&self, slot: &mut usize) -> Option<Vec<Megaflow>> {
+        let slots = *slot..self.entries.capacity().min(*slot + SLICE);
+        *slot = slots.end;
+        let describe = |entry: &Entry<S>| {
             let (key, mask) = entry.pattern.expand();
             Megaflow {
                 input: entry.program.input,
@@ -257,7 +241,9 @@ impl<'a, S: SlowPath> Cache<'a, S> {
                 used: entry.uncredited.last,
             }
         };
-        self.entries.iter().map(describe).collect()
+        let entries = slots.clone().filter_map(|slot| self.entries.get(slot));
+        let reachable = entries.filter(|entry| !self.tree.is_orphan(entry.table));
+        (!slots.is_empty()).then(|| reachable.map(describe).collect())
     }
 
     pub fn stats(&self) -> CacheStats {
@@ -265,7 +251,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             hits: self.hits,
             misses: self.misses,
             entries: self.entries.len(),
-            masks: self.tree.tables.iter().map(|(_, table)| table.entries.masks()).sum(),
+            masks: self.masks,
             tables: self.tree.tables.len(),
         }
     }
@@ -290,7 +276,10 @@ impl<'a, S: SlowPath> Cache<'a, S> {
     fn remove(&mut self, id: EntryId) {
         let mut entry = self.entries.remove(id.0);
         entry.credit(self.slow_path);
-        self.tree.tables[entry.table.0].entries.remove(&entry.pattern, id);
+        let siblings = &mut self.tree.tables[entry.table.0].entries;
+        self.masks -= siblings.masks();
+        siblings.remove(&entry.pattern, id);
+        self.masks += siblings.masks();
         self.tree.abandon(&entry.program.children);
         self.shares.give_back(entry.program.input, entry.size_units);
         self.removals += 1;
@@ -305,9 +294,15 @@ impl<S: SlowPath> Entry<S> {
     }
 
     #[inline]
-    fn revalidate(&mut self, epochs: &Epochs, epoch: Epoch) -> bool {
-        let valid =
-            self.valid_in == epoch || epochs.unchanged_since(self.valid_in, &self.dependencies);
+    fn revalidate(&mut self, slow_path: &S, epochs: &Epochs, epoch: Epoch) -> bool {
+        let (firm, rechecked) = self.dependencies.split_at(self.first_rechecked);
+        let is_unchanged = |dependencies| epochs.unchanged_since(self.valid_in, dependencies);
+        let still_holds = || {
+            let (key, mask) = self.pattern.expand();
+            slow_path.still_holds(&self.program.record, &key, &mask)
+        };
+        let valid = self.valid_in == epoch
+            || is_unchanged(firm) && (is_unchanged(rechecked) || still_holds());
         if valid {
             self.valid_in = epoch;
         }

@@ -13,9 +13,14 @@ const CHILD: usize = 768;
 const CREDIT: usize = 16;
 
 /// The units that an entry takes.
-pub(super) fn size_units(actions: &[Action], children: usize, dependencies: usize) -> usize {
+pub(super) fn size_units(
+    actions: &[Action],
+    children: usize,
+    dependencies: usize,
+    record: usize,
+) -> usize {
     let dependencies = dependencies * (size_of::<Dependency>() + CREDIT);
-    (ENTRY + bytes(actions) + children * CHILD + dependencies).div_ceil(UNIT)
+    (ENTRY + bytes(actions) + children * CHILD + dependencies + record).div_ceil(UNIT)
 }
 
 fn bytes(actions: &[Action]) -> usize {

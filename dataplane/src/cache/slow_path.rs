@@ -22,6 +22,17 @@ pub trait SlowPath: Send + Sync + 'static {
         now: Time,
     ) -> Translation<Self::Continuation, Self::Record>;
 
+    /// Whether a translation still holds for every key that agrees with `key` on `mask`, though some
+    /// of what it lists as `rechecked` has changed.
+    fn still_holds(&self, _: &Self::Record, _key: &Key, _mask: &Key) -> bool {
+        false
+    }
+
+    /// The memory that a record takes, beyond what goes with the number of actions and dependencies.
+    fn record_size(_: &Self::Record) -> usize {
+        0
+    }
+
     /// Accounts for packets that followed a translation.
     fn credit(&self, record: &Self::Record, usage: &Usage);
 
@@ -34,10 +45,11 @@ pub trait SlowPath: Send + Sync + 'static {
         now: Time,
     ) -> Result<(), DropReason>;
 
-    /// Is told that `action` of a translation has dropped `packet`. A flood calls it for each one.
+    /// Is told that `action`, which lies somewhere in `actions`, has dropped `packet`. A flood calls it for each one.
     fn note_drop(
         &self,
         _: &Self::Record,
+        _actions: &[Action],
         _action: &Action,
         _: DropReason,
         _packet: &Packet,
@@ -54,6 +66,8 @@ pub struct Translation<Continuation, Record> {
     pub children: Vec<Continuation>,
     pub mask: Key,
     pub dependencies: Vec<Dependency>,
+    /// More dependencies, after whose change [`SlowPath::still_holds`] is asked.
+    pub rechecked: Vec<Dependency>,
     pub record: Record,
 }
 

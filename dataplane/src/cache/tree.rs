@@ -30,11 +30,13 @@ pub(super) struct Tree<F> {
     /// Tables that may have no parent. They are freed between batches, since a packet may be on
     /// its way to one, and since a stale parent's successor usually adopts it.
     orphans: Vec<TableId>,
+    postponed: Vec<TableId>,
 }
 
 impl<F: Eq + Hash> Tree<F> {
     pub fn new() -> Self {
-        Self { tables: Slab::new(), by_origin: HashMap::default(), roots: vec![], orphans: vec![] }
+        let (tables, by_origin, roots, orphans, postponed) = Default::default();
+        Self { tables, by_origin, roots, orphans, postponed }
     }
 
     pub fn root(&mut self, input: DpPort) -> TableId {
@@ -74,6 +76,24 @@ impl<F: Eq + Hash> Tree<F> {
     pub fn next_orphan(&mut self) -> Option<TableId> {
         let orphans = std::iter::from_fn(|| self.orphans.pop());
         { orphans }.find(|id| self.tables.get(id.0).is_some_and(|table| table.parents == 0))
+    }
+
+    pub fn is_orphan(&self, id: TableId) -> bool {
+        self.tables[id.0].parents == 0
+    }
+
+    /// Puts an orphan back, to be emptied later.
+    pub fn postpone(&mut self, id: TableId) {
+        self.postponed.push(id);
+    }
+
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    /// Has [`Self::next_orphan`] give up to `count` of the postponed tables again.
+    pub fn resume(&mut self, count: usize) {
+        self.orphans.extend(self.postponed.drain(self.postponed.len().saturating_sub(count)..));
     }
 
     pub fn free(&mut self, id: TableId) {

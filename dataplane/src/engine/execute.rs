@@ -41,7 +41,14 @@ impl<S: SlowPath> Engine<'_, S> {
             };
             if let Err(reason) = result {
                 self.count_drop(program.input, reason);
-                self.slow_path.note_drop(&program.record, action, reason, &packet, self.now);
+                self.slow_path.note_drop(
+                    &program.record,
+                    &program.actions,
+                    action,
+                    reason,
+                    &packet,
+                    self.now,
+                );
                 self.pool.recycle(packet);
                 return None;
             }

@@ -10,7 +10,6 @@ mod execute;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use vswitch_conntrack::{BucketHint, ConnectionHint, probably_same_connection};
 use vswitch_packet::{Packet, ParseStatus, Pool, Time};
@@ -18,8 +17,7 @@ use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
 use crate::ports::{Egress, Snapshot};
 use crate::{
-    Batch, CacheStats, DpPort, DropReason, Megaflow, Port, RxQueue, SharedState, SlowPath, Tally,
-    Translation,
+    Batch, CacheStats, DpPort, DropReason, Port, RxQueue, SharedState, SlowPath, Tally, Translation,
 };
 
 /// The most passes that a packet may take.
@@ -132,21 +130,22 @@ impl<'a, S: SlowPath> Engine<'a, S> {
 
     /// Tells the slow path of every packet that has hit the cache.
     pub fn credit(&mut self) {
-        self.cache.credit();
+        self.cache.plan_credit();
+        while self.keep_up() {}
     }
 
     pub fn cache_stats(&self) -> CacheStats {
         self.cache.stats()
     }
 
-    pub(crate) fn sweep(&mut self, elapsed: Duration) {
-        self.catch_up();
-        self.cache.sweep(elapsed, self.epoch, self.shared.clock.now());
+    pub(crate) fn cache(&mut self) -> &mut Cache<'a, S> {
+        &mut self.cache
     }
 
-    pub(crate) fn megaflows(&mut self) -> Vec<Megaflow> {
+    /// Does a slice of the work that is planned on the cache, and returns whether more is left.
+    pub(crate) fn keep_up(&mut self) -> bool {
         self.catch_up();
-        self.cache.megaflows(self.epoch, self.shared.clock.now())
+        self.cache.keep_up(self.epoch, self.shared.clock.now())
     }
 
     #[inline]

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
-use self::poll::{Command, Mailbox, PollLoop, Source};
-use crate::{CacheStats, DpPort, Engine, Megaflow, Port, RxQueue, SharedState, SlowPath};
+pub(crate) use self::poll::Command;
+use self::poll::{Mailbox, PollLoop, Source};
+use crate::{CacheStats, DpPort, Engine, Port, RxQueue, SharedState, SlowPath};
 
 /// Room for the deepest nesting that translation and execution allow. Untouched pages are free.
 const STACK_SIZE: usize = 64 << 20;
@@ -52,8 +53,9 @@ pub struct ThreadStats {
 pub(crate) struct Threads {
     config: Option<ThreadConfig>,
     running: Vec<Thread>,
-    /// Queues that wait for there to be a thread.
+    /// Queues that wait for there to be a thread, or for the pause to end.
     parked: Vec<Source>,
+    is_paused: bool,
 }
 
 struct Thread {
@@ -73,21 +75,23 @@ impl Threads {
         if self.config.as_ref() == Some(&config) {
             return Ok(());
         }
-        self.stop();
+        // The old threads stop only once there are new ones, so that a failure leaves them running.
+        let mut new = Self::default();
         for index in 0..config.cpus.len().max(1) {
-            let (poll_loop, mailbox) = PollLoop::new(config.spin)?;
-            let (shared, slow_path) = (Arc::clone(shared), Arc::clone(slow_path));
-            let (cpu, flow_limit) = (config.cpus.get(index).copied(), config.flow_limit);
-            let builder = thread::Builder::new().name(format!("poll{index}"));
-            let handle = builder.stack_size(STACK_SIZE).spawn(move || {
-                cpu.into_iter().for_each(pin);
-                poll_loop.run(Engine::new(&shared, &*slow_path, flow_limit).on_queue(index))
-            })?;
-            self.running.push(Thread { mailbox, handle, ports: Vec::new() });
+            let thread =
+                Thread::start(shared, slow_path, &config, index).inspect_err(|_| new.stop())?;
+            new.running.push(thread);
         }
-        self.config = Some(config);
-        std::mem::take(&mut self.parked).into_iter().for_each(|source| self.place(source));
+        self.stop();
+        (self.running, self.config) = (new.running, Some(config));
+        self.set_paused(self.is_paused);
         Ok(())
+    }
+
+    /// Only the queues that are assigned during a pause wait for its end.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        std::mem::take(&mut self.parked).into_iter().for_each(|source| self.place(source));
     }
 
     pub fn stop(&mut self) {
@@ -106,30 +110,26 @@ impl Threads {
 
     pub fn withdraw(&mut self, port: DpPort) -> Vec<Box<dyn RxQueue>> {
         self.running.iter_mut().for_each(|thread| thread.ports.retain(|&other| other != port));
-        let polled = self.ask(|reply| Command::Withdraw(port, reply)).into_iter().flatten();
+        let polled =
+            self.ask(|reply| Command::Withdraw(port, reply)).into_iter().flatten().flatten();
         let parked = self.parked.extract_if(.., |source| source.port.number == port);
         polled.chain(parked).map(|source| source.queue).collect()
     }
 
-    pub fn sync(&self) {
-        self.ask(Command::Sync);
-    }
-
-    pub fn megaflows(&self) -> Vec<Vec<Megaflow>> {
-        self.ask(Command::Megaflows)
-    }
-
-    pub fn stats(&self) -> Vec<ThreadStats> {
-        let mut cpus = self.config.iter().flat_map(|config| &config.cpus).copied();
-        let answers = self.ask(Command::Stats).into_iter();
-        answers.map(|stats| ThreadStats { cpu: cpus.next(), ..stats }).collect()
+    pub fn cpus(&self) -> Vec<usize> {
+        self.config.iter().flat_map(|config| config.cpus.clone()).collect()
     }
 
     /// Gives the queue to the thread with the fewest of its port's queues, then the fewest in all.
     fn place(&mut self, source: Source) {
         let port = source.port.number;
         let load = |ports: &[DpPort]| (ports.iter().filter(|&&p| p == port).count(), ports.len());
-        match self.running.iter_mut().min_by_key(|thread| load(&thread.ports)) {
+        match self
+            .running
+            .iter_mut()
+            .min_by_key(|thread| load(&thread.ports))
+            .filter(|_| !self.is_paused)
+        {
             Some(thread) => {
                 thread.ports.push(port);
                 thread.mailbox.send(Command::Poll(source));
@@ -138,15 +138,33 @@ impl Threads {
         }
     }
 
-    /// Asks all threads at once, and waits for each answer.
-    fn ask<T>(&self, command: impl Fn(Sender<T>) -> Command) -> Vec<T> {
+    /// Asks all threads at once. Each receiver gives a thread's answers, and ends when it is done.
+    pub fn ask<T>(&self, command: impl Fn(Sender<T>) -> Command) -> Vec<Receiver<T>> {
         let send = |thread: &Thread| {
-            let (reply, answer) = crossbeam_channel::unbounded();
+            let (reply, answers) = crossbeam_channel::unbounded();
             thread.mailbox.send(command(reply));
-            answer
+            answers
         };
-        let answers: Vec<_> = self.running.iter().map(send).collect();
-        answers.iter().map(|answer| answer.recv().expect("poll threads answer")).collect()
+        self.running.iter().map(send).collect()
+    }
+}
+
+impl Thread {
+    fn start<S: SlowPath>(
+        shared: &Arc<SharedState>,
+        slow_path: &Arc<S>,
+        config: &ThreadConfig,
+        index: usize,
+    ) -> io::Result<Self> {
+        let (poll_loop, mailbox) = PollLoop::new(config.spin)?;
+        let (shared, slow_path) = (Arc::clone(shared), Arc::clone(slow_path));
+        let (cpu, flow_limit) = (config.cpus.get(index).copied(), config.flow_limit);
+        let builder = thread::Builder::new().name(format!("poll{index}"));
+        let handle = builder.stack_size(STACK_SIZE).spawn(move || {
+            cpu.into_iter().for_each(pin);
+            poll_loop.run(Engine::new(&shared, &*slow_path, flow_limit).on_queue(index))
+        })?;
+        Ok(Self { mailbox, handle, ports: Vec::new() })
     }
 }
 

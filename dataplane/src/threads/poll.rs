@@ -16,6 +16,7 @@ use slab::Slab;
 use vswitch_packet::Time;
 
 use super::turns::{Debt, Turns};
+use crate::cache::Progress;
 use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
 
 /// How often a busy thread looks at its quiet queues and its commands.
@@ -33,6 +34,9 @@ pub(crate) enum Command {
     Poll(Source),
     Withdraw(DpPort, Sender<Vec<Source>>),
     Sync(Sender<()>),
+    /// Answered once the whole cache has been swept.
+    Sweep(Sender<()>),
+    /// Sends the cache's entries, a few at a time.
     Megaflows(Sender<Vec<Megaflow>>),
     Stats(Sender<ThreadStats>),
     Stop,
@@ -97,6 +101,10 @@ pub(crate) struct PollLoop {
     sources: Slab<Source>,
     active: Vec<usize>,
     turns: Turns,
+    /// Who waits for the cache's upkeep to get how far.
+    waiting: Vec<(Progress, Sender<()>)>,
+    /// The next slot of each running dump.
+    dumps: Vec<(usize, Sender<Vec<Megaflow>>)>,
     spin: bool,
     packets: u64,
     busy: Duration,
@@ -108,8 +116,23 @@ impl PollLoop {
         let (sender, commands) = crossbeam_channel::unbounded();
         let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
         let events = Events::with_capacity(1024);
-        let (sources, active, turns, packets, busy) = Default::default();
-        Ok((Self { poll, events, commands, sources, active, turns, spin, packets, busy }, mailbox))
+        let (sources, active, turns, waiting, dumps, packets, busy) = Default::default();
+        Ok((
+            Self {
+                poll,
+                events,
+                commands,
+                sources,
+                active,
+                turns,
+                waiting,
+                dumps,
+                spin,
+                packets,
+                busy,
+            },
+            mailbox,
+        ))
     }
 
     /// Forwards packets until told to stop, then gives the queues back.
@@ -132,7 +155,7 @@ impl PollLoop {
             }
             checked = real;
             if real - swept >= SWEEP_INTERVAL {
-                engine.sweep(real - swept);
+                engine.cache().plan_sweep(real - swept);
                 swept = real;
             }
             if real - collected >= COLLECT_INTERVAL {
@@ -140,9 +163,10 @@ impl PollLoop {
                 collected = real;
             }
             if sleep {
-                engine.credit();
+                engine.cache().plan_credit();
             }
-            let timeout = match (sleep, engine.has_backlog()) {
+            let has_work = self.keep_up(&mut engine);
+            let timeout = match (sleep && !has_work, engine.has_backlog()) {
                 (false, _) => Duration::ZERO,
                 (true, true) => BACKLOG_INTERVAL,
                 (true, false) => COLLECT_INTERVAL,
@@ -153,6 +177,10 @@ impl PollLoop {
                     engine.credit();
                     return self.withdraw(|_| true);
                 }
+            }
+            // Whoever waits for little need not wait for another round.
+            if !self.waiting.is_empty() {
+                self.keep_up(&mut engine);
             }
         }
     }
@@ -197,6 +225,18 @@ impl PollLoop {
         total
     }
 
+    /// Does a slice of the work that packets do not ask for, and returns whether more is left.
+    fn keep_up<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>) -> bool {
+        let has_more = engine.keep_up();
+        let cache = engine.cache();
+        // Dropping a sender tells its receiver that we are done.
+        self.waiting.retain(|&(goal, _)| !cache.has_reached(goal));
+        self.dumps.retain_mut(|(slot, dump)| {
+            cache.megaflows(slot).is_some_and(|it| dump.send(it).is_ok())
+        });
+        has_more || !self.dumps.is_empty()
+    }
+
     /// Activates the queues that have become readable.
     fn wait<S: SlowPath>(&mut self, timeout: Duration, engine: &Engine<'_, S>) {
         // The only failure is an interruption, after which the caller comes back anyway.
@@ -228,12 +268,12 @@ impl PollLoop {
                 self.wait(Duration::ZERO, engine);
                 self.turns.clear_debts();
                 self.round(engine, real);
-                engine.credit();
-                let _ = reply.send(());
+                self.waiting.push((engine.cache().plan_credit(), reply));
             }
-            Command::Megaflows(reply) => {
-                let _ = reply.send(engine.megaflows());
+            Command::Sweep(reply) => {
+                self.waiting.push((engine.cache().plan_sweep(Duration::MAX), reply))
             }
+            Command::Megaflows(reply) => self.dumps.push((0, reply)),
             Command::Stats(reply) => {
                 let (queues, cache) = (self.sources.len(), engine.cache_stats());
                 let Self { packets, busy, .. } = *self;

@@ -31,10 +31,10 @@ impl Capture {
         if !capture.has_port() {
             return Err(CaptureError::NoSuchPort(capture.request.port.clone()));
         }
-        if switch.read(|state| state.taps.len()) >= MAX_CAPTURES {
-            return Err(CaptureError::TooMany);
-        }
-        switch.edit_taps(|taps| taps.push(Arc::clone(&capture.tap)));
+        let add = |taps: &mut Vec<_>| {
+            (taps.len() < MAX_CAPTURES).then(|| taps.push(Arc::clone(&capture.tap)))
+        };
+        switch.edit_taps(&capture.request.port, add).ok_or(CaptureError::TooMany)?;
         Ok(capture)
     }
 
@@ -49,7 +49,9 @@ impl Capture {
     /// Records no more. What is in the buffer can still be taken.
     pub fn stop(&self) {
         if self.is_running() {
-            self.switch.edit_taps(|taps| taps.retain(|tap| !Arc::ptr_eq(tap, &self.tap)));
+            self.switch.edit_taps(&self.request.port, |taps| {
+                taps.retain(|tap| !Arc::ptr_eq(tap, &self.tap))
+            });
         }
     }
 }

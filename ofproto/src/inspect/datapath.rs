@@ -1,19 +1,32 @@
 //! Cache entries and datapath actions as text.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use vswitch_conntrack::{Nat, NatRange, Request};
 use vswitch_dataplane::{Action, Edit, Megaflow};
 use vswitch_packet::{Key, Time, key};
+use vswitch_pipeline::InterfaceKind;
+use vswitch_pipeline::model::{Interface, NoSuchBridge};
 
 use super::fields::headers;
 use crate::Switch;
 
-/// Each poll thread's cache entries, as lines of `dpctl/dump-flows`.
-pub fn megaflows(switch: &Switch) -> Vec<Vec<String>> {
-    let threads = switch.dataplane().megaflows();
-    let lines = |flows: &Vec<Megaflow>| flows.iter().map(|flow| line(flow, switch.now())).collect();
-    threads.iter().map(lines).collect()
+/// Each poll thread's cache entries, as lines of `dpctl/dump-flows`. With a `bridge`, only those for
+/// the packets that come in by its ports.
+pub fn megaflows(switch: &Switch, bridge: Option<&str>) -> Result<Vec<Vec<String>>, NoSuchBridge> {
+    let input = |interface: &Interface| match &interface.spec.kind {
+        InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
+        _ => interface.device(),
+    };
+    let inputs_of =
+        |name| switch.read(|it| Ok(it.named(name)?.ports.interfaces().filter_map(input).collect()));
+    let inputs: Option<HashSet<_>> = bridge.map(inputs_of).transpose()?;
+    let is_wanted = |flow: &Megaflow| inputs.as_ref().is_none_or(|it| it.contains(&flow.input));
+    let lines = |flows: Vec<_>| {
+        flows.into_iter().filter(is_wanted).map(|it| line(&it, switch.now())).collect()
+    };
+    Ok(switch.dataplane().megaflows().into_iter().map(lines).collect())
 }
 
 fn line(flow: &Megaflow, now: Time) -> String {

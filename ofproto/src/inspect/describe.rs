@@ -30,7 +30,7 @@ impl<'a> Namer<'a> {
             let mut names = Names::default();
             let interfaces = bridge.ports.interfaces();
             interfaces.for_each(|own| names.add_port(own.spec.number, &own.spec.name));
-            for (id, table) in bridge.flows.iter() {
+            for (id, table) in bridge.tables.flows.iter() {
                 names.add_table(id, &bridge.table_features(id, table).name);
             }
             names
@@ -59,7 +59,7 @@ impl<'a> Namer<'a> {
 }
 
 pub(super) fn table(bridge: &Bridge, id: TableId) -> Table {
-    let name = bridge.flows.get(id).map(|table| bridge.table_features(id, table).name);
+    let name = bridge.tables.flows.get(id).map(|table| bridge.table_features(id, table).name);
     Table { id: id.0, name: name.filter(|name| !name.is_empty()) }
 }
 

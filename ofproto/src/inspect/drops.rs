@@ -61,7 +61,7 @@ fn culprit(entry: &DropEntry, state: &State, namer: &mut Namer, now: Time) -> Op
     flow.set(layout::ACTSET_OUTPUT, OfPort::UNSET.0.into());
     Some(DropSource {
         place: namer.place(location)?,
-        outdated: location.rule.as_ref().is_some_and(|rule| !rule.is_visible(state.version)),
+        outdated: location.rule.as_ref().is_some_and(|rule| !rule.is_current()),
         packets: counter.packets.load(Relaxed),
         idle_seconds: (now - counter.last.get()).as_secs(),
         example: describe(&flow, namer.names(state.bridges.get(&location.bridge)?)),

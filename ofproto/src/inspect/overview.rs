@@ -8,7 +8,7 @@ use vswitch_dataplane::{Tally, ThreadStats};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{self, FlowFilter};
 use vswitch_packet::Time;
-use vswitch_pipeline::model::{Bridge, FlowLocation, Interface, State};
+use vswitch_pipeline::model::{Bridge, FlowLocation, Interface};
 use vswitch_pipeline::{BridgeId, Controllers};
 use vswitch_report::{
     self as report, BusyFlow, DropCount, Measurement, Overview, TableCounts, Thread, Traffic, Usage,
@@ -18,6 +18,7 @@ use vswitch_tables::rule::Rule;
 
 use super::describe::{Namer, table};
 use crate::Switch;
+use crate::switch::Target;
 
 const BUSIEST_FLOWS: usize = 100;
 
@@ -82,11 +83,11 @@ fn summarise(switch: &Switch, bridge: &Bridge) -> report::Bridge {
     report::Bridge {
         name: bridge.spec.name.clone(),
         controllers_lost: bridge.spec.controllers == Controllers::Lost,
-        addresses: usage(bridge.macs.read().len(), bridge.spec.mac_limit),
-        groups: bridge.groups.len() as u64,
-        meters: bridge.meters.len() as u64,
+        addresses: usage(bridge.macs.count(), bridge.spec.mac_limit),
+        groups: bridge.tables.groups.size() as u64,
+        meters: bridge.tables.meters.size() as u64,
         ports,
-        tables: bridge.flows.iter().filter_map(counts).collect(),
+        tables: bridge.tables.flows.iter().filter_map(counts).collect(),
     }
 }
 
@@ -139,7 +140,9 @@ impl Sampler {
         let (earlier, mut busy) = (std::mem::take(&mut self.counted), Vec::new());
         let bridges: Vec<_> = switch.read(|state| state.bridges.keys().copied().collect());
         for bridge in bridges {
-            for rule in switch.read(|state| rules_of(state, bridge)) {
+            for rule in
+                switch.select(bridge, Target::Live, &FlowFilter::default()).unwrap_or_default()
+            {
                 let (id, now) = ((bridge, rule.serial), rule.counters.tally());
                 // Counters that have gone back were reset.
                 let then = earlier.get(&id).filter(|then| then.packets <= now.packets);
@@ -157,9 +160,4 @@ impl Sampler {
         }
         busy
     }
-}
-
-fn rules_of(state: &State, bridge: BridgeId) -> Vec<Arc<Rule>> {
-    let all = |bridge: &Bridge| bridge.flows.select(&FlowFilter::default(), None, state.version);
-    state.bridge(bridge).and_then(all).unwrap_or_default()
 }

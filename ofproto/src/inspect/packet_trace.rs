@@ -9,7 +9,7 @@ use vswitch_conntrack::{DryRun, Request as CtRequest};
 use vswitch_dataplane::{Action, DpPort, DropReason, Edit, MAX_PASSES};
 use vswitch_openflow::{Match, OfPort};
 use vswitch_packet::{Key, Packet, ParseStatus, Pool, key};
-use vswitch_pipeline::model::{Cause, State};
+use vswitch_pipeline::model::State;
 use vswitch_pipeline::translate::{
     Continuation, Note, ResumeAt, Scene, Translation, Upcall, assemble, translate,
     tunnel_destination,
@@ -47,7 +47,7 @@ fn trace_in(switch: &Switch, state: &State, request: &Request) -> Result<Trace, 
     };
     let is_runt = request.frame.is_some() && packet.extract(limit) == ParseStatus::Runt;
     let mut start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Arrival);
-    let (metadata, tlv) = (0..key::HEADER_WORDS.start, &bridge.flows.tlv);
+    let (metadata, tlv) = (0..key::HEADER_WORDS.start, &bridge.tables.flows.tlv);
     let in_port = apply_fields(&fields, metadata, tlv, &mut packet, &mut start.pipeline)?;
     let input = bridge.ports.interface(in_port).and_then(|own| match &own.spec.kind {
         InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
@@ -273,7 +273,7 @@ impl PacketTrace<'_> {
     }
 
     fn dropped_by(&mut self, pass: &RunningPass, action: &Action, reason: DropReason) -> Outcome {
-        let site = Cause::of(action).and_then(|cause| pass.translation.record.drop_site(cause));
+        let site = pass.translation.record.drop_site_of(action, &pass.translation.actions);
         dropped(reason, site.and_then(|site| self.namer.place(&site.location)))
     }
 

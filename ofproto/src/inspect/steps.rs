@@ -76,7 +76,7 @@ impl StepRecorder {
                 if let Some((before, step)) = before.zip(self.steps.last_mut())
                     && let Event::Action { changes: recorded, .. } = &mut step.event
                 {
-                    *recorded = changes(&before, flow, &bridge.flows.tlv);
+                    *recorded = changes(&before, flow, &bridge.tables.flows.tlv);
                 }
                 return;
             }

@@ -64,7 +64,7 @@ fn trace_in(
     packet.extract(vlan_limit);
     let mut start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Arrival);
     let words = if request.packet.is_some() { 0..key::HEADER_WORDS.start } else { 0..key::WORDS };
-    apply_fields(&fields, words, &bridge.flows.tlv, &mut packet, &mut start.pipeline)?;
+    apply_fields(&fields, words, &bridge.tables.flows.tlv, &mut packet, &mut start.pipeline)?;
 
     let mut report = Report::default();
     let (mut passes, mut numbered) = (VecDeque::from([(0, start, packet)]), 0);
@@ -120,7 +120,8 @@ impl Report {
             };
             self.line(0, format_args!("\n{rule}\nrecirc({number:#x}){cause}\n{rule}\n"));
         }
-        self.first = pipeline_flow(&assemble(packet, &continuation.pipeline, &bridge.flows.tlv).0);
+        self.first =
+            pipeline_flow(&assemble(packet, &continuation.pipeline, &bridge.tables.flows.tlv).0);
         self.line(0, format_args!("Flow: {}", describe(&self.first, &Names::default())));
     }
 

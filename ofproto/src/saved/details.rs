@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use vswitch_openflow::message::{FragmentHandling, PortConfig, TABLE_COUNT};
-use vswitch_openflow::{Error, OfPort, TableId};
+use vswitch_openflow::{OfPort, TableId};
 use vswitch_packet::{Mac, Time};
 use vswitch_pipeline::model::{
-    Bridge, Interface, Neighbour, NeighbourKey, Readiness, State, Station,
+    Bridge, Interface, Neighbour, NeighbourKey, Ports, Readiness, State, Station,
 };
 use vswitch_pipeline::{BridgeId, FailMode, PortSpec};
 
@@ -45,7 +45,7 @@ pub fn check_fit(details: &format::Details, bridge: &Bridge) -> Result<(), Resto
 }
 
 pub fn record(switch: &Switch, state: &State, bridge: &Bridge, now: Time) -> format::Details {
-    let tables = bridge.flows.iter().map(|(id, table)| format::Table {
+    let tables = bridge.tables.flows.iter().map(|(id, table)| format::Table {
         id: id.0,
         name: table.name.clone(),
         evicts: table.config.eviction,
@@ -76,13 +76,13 @@ pub fn record(switch: &Switch, state: &State, bridge: &Bridge, now: Time) -> for
             .collect(),
         tables: tables.filter(is_touched).collect(),
         mirrors: mirrors.map(|(it, copied)| (it.name.clone(), traffic(copied.tally()))).collect(),
-        stations: bridge.macs.read().stations(now).into_iter().map(station).collect(),
+        stations: bridge.macs.stations(now).into_iter().map(station).collect(),
         neighbours: state.neighbours.all().into_iter().filter_map(neighbour).collect(),
     }
 }
 
 /// What names a port or mirror that has gone is passed over.
-pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) -> Result<(), Error> {
+pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) {
     let now = switch.now();
     switch.read(|state| {
         for &format::Neighbour { address, mac, heard } in &details.neighbours {
@@ -91,14 +91,14 @@ pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) -> Resul
             }
         }
     });
-    switch.edit(id, |bridge, _| {
+    switch.edit_ports(id, |bridge| restored_ports(switch, bridge, &details.interfaces, now));
+    switch.edit(id, |bridge| {
         if details.has_forwarded {
             bridge.readiness = Readiness::Resumed;
         }
         bridge.fragments = fragment_handling(&details).expect("it was checked");
-        restore_interfaces(switch, bridge, &details.interfaces, now);
         for saved in &details.tables {
-            let table = bridge.flows.get_mut(TableId(saved.id)).expect("it was checked");
+            let table = bridge.tables.flows.get_mut(TableId(saved.id)).expect("it was checked");
             (table.name, table.config.eviction) = (saved.name.clone(), saved.evicts);
             table.matched.credit(tally(saved.matched), now);
             table.missed.credit(tally(saved.missed), now);
@@ -108,8 +108,10 @@ pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) -> Resul
             counters.credit(saved.map(|&(_, copied)| tally(copied)).unwrap_or_default(), now);
         }
         details.stations.iter().for_each(|station| restore_station(bridge, station, now));
-        Ok(())
-    })
+    });
+    if details.has_forwarded {
+        switch.expect_incoming(id);
+    }
 }
 
 fn record_interface(switch: &Switch, bridge: &Bridge, interface: &Interface) -> format::Interface {
@@ -129,12 +131,12 @@ fn record_interface(switch: &Switch, bridge: &Bridge, interface: &Interface) -> 
     }
 }
 
-fn restore_interfaces(
+fn restored_ports(
     switch: &Switch,
-    bridge: &mut Bridge,
+    bridge: &Bridge,
     saved: &[format::Interface],
     now: Time,
-) {
+) -> Ports {
     let saved: HashMap<_, _> = saved.iter().map(|it| (&it.name, it)).collect();
     let ports = bridge.ports.changed(|interface| {
         let Some(saved) = saved.get(&interface.spec.name) else { return };
@@ -158,7 +160,7 @@ fn restore_interfaces(
         PortSpec { primary: active.cloned(), ..port.clone() }
     };
     let steered: Vec<_> = bridge.spec.ports.iter().map(prefer_active).collect();
-    bridge.ports = ports.respecified(&steered, now).respecified(&bridge.spec.ports, now);
+    ports.respecified(&steered, now).respecified(&bridge.spec.ports, now)
 }
 
 fn restore_station(bridge: &Bridge, saved: &format::Station, now: Time) {
@@ -168,7 +170,7 @@ fn restore_station(bridge: &Bridge, saved: &format::Station, now: Time) {
     let is_static = saved.heard.is_none();
     if is_static || could_learn {
         let (key, heard) = ((vlan, Mac(saved.mac)), saved.heard.map_or(now, Time));
-        bridge.macs.write().learn(key, port.id(), is_static, bridge.spec.mac_limit, heard);
+        bridge.macs.learn(key, port.id(), is_static, bridge.spec.mac_limit, heard);
     }
 }
 

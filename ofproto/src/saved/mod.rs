@@ -129,7 +129,7 @@ pub fn save(switch: &Switch, context: &SaveContext) -> Vec<u8> {
             uuid,
             spent_ports,
             has_failed_open: bridge.has_failed_open(),
-            pipeline: pipeline::record(bridge, state.version, now),
+            pipeline: pipeline::record(bridge, now),
             details: details::record(switch, state, bridge, now),
         })
     };
@@ -162,7 +162,7 @@ pub fn restore(switch: &Switch, saved: SavedBridge) -> Result<usize, RestoreErro
         details::check_fit(&saved.details, bridge).map(|()| bridge.id)
     })?;
     let flows = pipeline::restore(switch, id, saved.pipeline)?;
-    details::restore(switch, id, saved.details)?;
+    details::restore(switch, id, saved.details);
     Ok(flows)
 }
 

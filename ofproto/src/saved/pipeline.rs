@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{
-    Bucket, Change, Counts, FlowFilter, FlowFlags, FlowStats, Group, GroupMod, GroupType, Meter,
-    MeterMod, Request, Selection, TABLE_COUNT, TLV_FIELDS, TlvMapping, TlvMod,
+    Bucket, Change, Counts, FlowFlags, FlowStats, Group, GroupMod, GroupType, Meter, MeterMod,
+    Request, Selection, TABLE_COUNT, TLV_FIELDS, TlvMapping, TlvMod,
 };
 use vswitch_openflow::{GroupId, Match, OfPort, Result, TableId};
 use vswitch_packet::Time;
@@ -13,13 +13,12 @@ use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::Bridge;
 use vswitch_tables::groups::GroupEntry;
 use vswitch_tables::meters::MeterEntry;
-use vswitch_tables::rule::TablesVersion;
 use vswitch_tables::tlv::TlvTable;
 
 use super::wire::{self, Owner, invalid};
 use super::{format, tally, traffic};
 use crate::Switch;
-use crate::switch::History;
+use crate::switch::{History, Target};
 
 /// By their numbers in OpenFlow.
 const GROUP_TYPES: [GroupType; 4] =
@@ -36,11 +35,10 @@ pub struct Pipeline {
 }
 
 /// A flow whose match OpenFlow cannot say is left out, and logged.
-pub fn record(bridge: &Bridge, version: TablesVersion, now: Time) -> format::Pipeline {
-    let (name, tlv) = (&bridge.spec.name, &bridge.flows.tlv);
+pub fn record(bridge: &Bridge, now: Time) -> format::Pipeline {
+    let (name, tlv) = (&bridge.spec.name, &bridge.tables.flows.tlv);
     let mapping = |it: TlvMapping| (it.class, it.kind, it.len, it.index as u8);
-    let rules = bridge.flows.select(&FlowFilter::default(), None, version);
-    let mut rules = rules.expect("the filter names no table");
+    let mut rules = bridge.tables.rules();
     rules.sort_unstable_by_key(|rule| rule.serial);
     let mut faults = Vec::new();
     let flows = rules.iter().filter_map(|rule| {
@@ -54,8 +52,8 @@ pub fn record(bridge: &Bridge, version: TablesVersion, now: Time) -> format::Pip
     }
     format::Pipeline {
         tlv_table: tlv.mappings().into_iter().map(mapping).collect(),
-        meters: bridge.meters.values().map(record_meter).collect(),
-        groups: bridge.groups.values().map(|entry| record_group(entry, tlv)).collect(),
+        meters: bridge.tables.meters.values().map(record_meter).collect(),
+        groups: bridge.tables.groups.values().map(|entry| record_group(entry, tlv)).collect(),
         flows,
     }
 }
@@ -81,23 +79,14 @@ impl Pipeline {
 pub fn restore(switch: &Switch, id: BridgeId, pipeline: Pipeline) -> Result<usize> {
     let Pipeline { tlv, meters, groups, flows, clock } = pipeline;
     let count = flows.len();
-    let set_tlv_table = |tlv| {
-        switch.edit(id, |bridge, _| {
-            bridge.flows.tlv = tlv;
-            Ok(())
-        })
-    };
-    set_tlv_table(tlv)?;
-    // A flow can use only a meter that is committed.
-    let restored = switch.transact(id, |it| it.restore_meters(meters)).and_then(|()| {
-        switch.transact(id, |it| {
-            it.restore_groups(groups)?;
-            it.restore_flows(flows, clock)
-        })
+    let restored = switch.transact(id, Target::Live, |transaction| {
+        transaction.edit(|tables| tables.flows.tlv = tlv);
+        transaction.restore_meters(meters)?;
+        transaction.restore_groups(groups)?;
+        transaction.restore_flows(flows, clock)
     });
     if restored.is_err() {
-        switch.reset(id)?;
-        set_tlv_table(TlvTable::default())?;
+        switch.edit(id, |bridge| bridge.tables.flows.tlv = TlvTable::default());
     }
     restored.map(|()| count)
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use vswitch_dataplane::{Band, DpPort, DropReason, Meter, MeterUnit};
 use vswitch_openflow::message::{self, AsyncConfig, Codec, Event, Role, Versions, Xid};
-use vswitch_openflow::{Error, ErrorCode};
+use vswitch_openflow::{Error, ErrorCode, Version};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Closed, Listeners, Mailbox, NoSuchBridge, Part, Subscription};
@@ -22,6 +22,7 @@ use vswitch_pipeline::model::{Closed, Listeners, Mailbox, NoSuchBridge, Part, Su
 use self::bundles::Bundles;
 use self::queries::FlowDump;
 use crate::Switch;
+use crate::switch::Target;
 
 /// With this much waiting to be read or written, the session wants no more.
 const HIGH_WATER: usize = 256 << 10;
@@ -65,6 +66,7 @@ pub enum SessionError {
 pub struct Session {
     switch: Arc<Switch>,
     bridge: BridgeId,
+    target: Target,
     listeners: Arc<Listeners>,
     mailbox: Arc<Mailbox>,
     options: SessionOptions,
@@ -81,6 +83,7 @@ pub struct Session {
     /// The events to send before the request that is waiting, once they have been counted.
     events_owed: Option<usize>,
     miss_send_len: u16,
+    wants_misses: bool,
     bundles: Bundles,
     /// The parts so far of a request that names tables.
     table_names: Vec<message::TableFeatures>,
@@ -108,6 +111,7 @@ impl Session {
             waiting_since: switch.dataplane().clock.real(),
             switch,
             bridge,
+            target: Target::Programmed,
             listeners,
             mailbox,
             options,
@@ -123,6 +127,7 @@ impl Session {
             } else {
                 0
             },
+            wants_misses: false,
             bundles: Bundles::default(),
             table_names: Vec::new(),
             dump: None,
@@ -137,6 +142,24 @@ impl Session {
 
     pub fn lift_packet_in_limit(&self) {
         self.mailbox.limit_packets(None);
+    }
+
+    /// Lets the session change only the tables that the bridge has now. A controller that is being
+    /// removed may still be in the middle of its turn when the bridge loses its flows for that.
+    pub fn keep_to_present_tables(&mut self) {
+        let id = self.switch.read(|state| self.target.find(state, self.bridge).map(|it| it.id));
+        self.target = id.map_or(self.target, Target::Tables);
+    }
+
+    /// Takes on new settings, without a new connection. `kind` cannot change.
+    pub fn reconfigure(&mut self, options: SessionOptions) {
+        let old = std::mem::replace(&mut self.options, options);
+        if old.probe_interval != options.probe_interval {
+            self.note_activity();
+        }
+        if old.async_messages != options.async_messages {
+            self.resubscribe(|own| own.config = default_events(own.version, options));
+        }
     }
 
     pub fn wants_input(&self) -> bool {
@@ -245,9 +268,13 @@ impl Session {
     fn handle_message(&mut self, message: &[u8]) -> Result<(), Error> {
         let Some(codec) = self.codec else { return self.handle_hello(message) };
         let result = codec.decode_request(message);
-        if let Err(error) =
-            result.and_then(|(to, request)| self.handle_request(to, request, message))
-        {
+        let result = result.and_then(|(to, request)| match requests::is_quick(&request) {
+            true => self.handle_request(to, request, message),
+            false => {
+                Arc::clone(&self.switch).blocking(|| self.handle_request(to, request, message))
+            }
+        });
+        if let Err(error) = result {
             self.refuse(&error, message);
         }
         Ok(())
@@ -257,9 +284,8 @@ impl Session {
         let version = message::negotiate(self.versions, hello)
             .inspect_err(|error| message::encode_hello_failure(hello, error, &mut self.output))?;
         self.codec = Some(Codec::new(version));
-        let SessionOptions { kind, async_messages, .. } = self.options;
-        let config = if async_messages { AsyncConfig::new(version) } else { AsyncConfig::SILENT };
-        let (role, enabled) = (Role::Equal, kind == SessionKind::Primary);
+        let config = default_events(version, self.options);
+        let (role, enabled) = (Role::Equal, self.options.kind == SessionKind::Primary);
         self.mailbox.subscribe(Subscription { version, role, config, controller_id: 0, enabled });
         self.resubscribe(|_| {});
         Ok(())
@@ -274,9 +300,16 @@ impl Session {
         self.codec().encode_error(error.code, request, &mut self.output);
     }
 
-    fn resubscribe(&self, change: impl FnOnce(&mut Subscription)) {
+    fn resubscribe(&mut self, change: impl FnOnce(&mut Subscription)) {
         self.mailbox.update(change);
-        self.switch.changed([Part::MissListeners(self.bridge)]);
+        self.note_wants_misses(self.mailbox.subscription().is_some_and(|own| own.wants_misses()));
+    }
+
+    /// Has the packets that match no flow translated again, if the session has begun or ceased to want them.
+    fn note_wants_misses(&mut self, wants: bool) {
+        if std::mem::replace(&mut self.wants_misses, wants) != wants {
+            self.switch.changed([Part::MissListeners(self.bridge)]);
+        }
     }
 
     fn note_activity(&mut self) {
@@ -318,9 +351,13 @@ impl Session {
     }
 }
 
+fn default_events(version: Version, options: SessionOptions) -> AsyncConfig {
+    if options.async_messages { AsyncConfig::new(version) } else { AsyncConfig::SILENT }
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
         self.listeners.leave(&self.mailbox);
-        self.switch.changed([Part::MissListeners(self.bridge)]);
+        self.note_wants_misses(false);
     }
 }

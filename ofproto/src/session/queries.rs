@@ -1,22 +1,24 @@
 //! Answering requests that only read.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{
     Aggregate, Description, Features, FlowFilter, Reply, ReplyTo, Request, SwitchConfig, TableDesc,
     TableStats,
 };
-use vswitch_openflow::{Action, Error, ErrorCode, OfPort, TableId, Version, action};
+use vswitch_openflow::{Error, ErrorCode, MeterId, OfPort, TableId, Version};
 use vswitch_packet::Time;
 use vswitch_pipeline::model::{Bridge, Interface, State};
 use vswitch_tables::counters::counts;
 use vswitch_tables::flow_tables::Tag;
-use vswitch_tables::meters;
+use vswitch_tables::meters::Meters;
 use vswitch_tables::rule::Rule;
+use vswitch_tables::{Tables, meters};
 
 use super::Session;
+use crate::switch::Target;
 
 /// How many flows are encoded at a time. Each may take 64 KiB, and the peer may never read them.
 const DUMP_SLICE: usize = 256;
@@ -53,13 +55,56 @@ impl Session {
         if matches!(query, Request::TableStats | PortStats(_) | GroupStats(_) | MeterStats(_)) {
             self.switch.dataplane().sync();
         }
-        self.switch.read(|state| self.answer_from(state, query))
+        match query {
+            Request::Groups(id) => Ok(Reply::Groups(
+                named(&self.tables(|it| it.groups.clone())?, id)
+                    .map(|it| it.group.clone())
+                    .collect(),
+            )),
+            GroupStats(id) => {
+                let groups = self.tables(|it| it.groups.clone())?;
+                let stats = named(&groups, id).map(|own| {
+                    Ok(own.stats(
+                        self.tables(|it| it.flows.uses(Tag::Group(own.group.id)))?,
+                        self.switch.now(),
+                    ))
+                });
+                stats.collect::<Result<_, _>>().map(Reply::GroupStats)
+            }
+            Request::Meters(id) => {
+                Ok(Reply::Meters(named(&self.meters(id)?, id).map(|it| it.meter.clone()).collect()))
+            }
+            MeterStats(id) => {
+                let meters = self.meters(id)?;
+                let stats = named(&meters, id).map(|own| {
+                    Ok(own.stats(
+                        self.tables(|it| it.flows.uses(Tag::Meter(own.meter.id)))?,
+                        self.switch.now(),
+                    ))
+                });
+                stats.collect::<Result<_, _>>().map(Reply::MeterStats)
+            }
+            _ => self.switch.read(|state| self.answer_from(state, query)),
+        }
+    }
+
+    fn tables<T>(&self, read: impl FnOnce(&Tables) -> T) -> Result<T, Error> {
+        self.switch.read(|state| Ok(read(state.bridge(self.bridge)?.programmed())))
+    }
+
+    /// Fails if they lack the `wanted` one.
+    fn meters(&self, wanted: Option<MeterId>) -> Result<Meters, Error> {
+        let meters = self.tables(|tables| tables.meters.clone())?;
+        match wanted.filter(|id| !meters.contains_key(id)) {
+            Some(id) => {
+                Err(ErrorCode::OFPMMFC_UNKNOWN_METER.because(format!("there is no meter {}", id.0)))
+            }
+            None => Ok(meters),
+        }
     }
 
     fn answer_from(&self, state: &State, query: Request) -> Result<Reply, Error> {
-        use Request::{GroupStats, MeterStats, PortStats};
-        let (bridge, now) = (state.bridge(self.bridge)?, self.switch.now());
-        let users = |tag| bridge.flows.tagged(tag, state.version).count();
+        let bridge = state.bridge(self.bridge)?;
         let descs = |port| interfaces(bridge, port).map(Interface::desc).collect();
         Ok(match query {
             Request::Features => {
@@ -70,66 +115,32 @@ impl Session {
             Request::Async => {
                 Reply::Async(self.mailbox.subscription().expect("made at the hello").config)
             }
-            Request::TlvTable => Reply::TlvTable(bridge.flows.tlv.mappings()),
+            Request::TlvTable => Reply::TlvTable(bridge.programmed().flows.tlv.mappings()),
             Request::TableStats => Reply::TableStats(table_stats(bridge)),
             Request::TableDescs => {
-                let tables = bridge.flows.iter();
+                let tables = bridge.programmed().flows.iter();
                 Reply::TableDescs(
                     tables.map(|(table, own)| TableDesc { table, config: own.config }).collect(),
                 )
             }
             Request::PortDescs(port) => Reply::PortDescs(descs(port)),
-            PortStats(port) => Reply::PortStats(
+            Request::PortStats(port) => Reply::PortStats(
                 interfaces(bridge, port).map(|own| self.switch.port_stats(own)).collect(),
             ),
             Request::Queues { port, queue } => queues(bridge, port, queue)?,
             Request::GroupFeatures => Reply::GroupFeatures,
-            Request::Groups(id) => {
-                Reply::Groups(named(&bridge.groups, id).map(|own| own.group.clone()).collect())
-            }
-            GroupStats(id) => {
-                let groups = named(&bridge.groups, id);
-                let references = |id| {
-                    let rules = bridge.flows.tagged(Tag::Group(id), state.version);
-                    let actions = rules.flat_map(|rule| action::walk(&rule.actions));
-                    actions.filter(|&action| *action == Action::Group(id)).count()
-                };
-                Reply::GroupStats(
-                    groups.map(|own| own.stats(references(own.group.id), now)).collect(),
-                )
-            }
             Request::MeterFeatures => Reply::MeterFeatures(meters::FEATURES),
-            Request::Meters(Some(id)) | MeterStats(Some(id))
-                if !bridge.meters.contains_key(&id) =>
-            {
-                return Err(
-                    ErrorCode::OFPMMFC_UNKNOWN_METER.because(format!("there is no meter {}", id.0))
-                );
-            }
-            Request::Meters(id) => {
-                Reply::Meters(named(&bridge.meters, id).map(|own| own.meter.clone()).collect())
-            }
-            MeterStats(id) => {
-                let meters = named(&bridge.meters, id);
-                Reply::MeterStats(
-                    meters.map(|own| own.stats(users(Tag::Meter(own.meter.id)), now)).collect(),
-                )
-            }
             _ => unreachable!("every other request is handled before"),
         })
     }
 
     /// The rules that `filter` selects, with every packet so far counted.
-    fn select(&self, mut filter: FlowFilter) -> Result<Vec<Arc<Rule>>, Error> {
+    fn select(&self, filter: FlowFilter) -> Result<Vec<Arc<Rule>>, Error> {
         if filter.table == Some(TableId::HIDDEN) {
             return Ok(Vec::new());
         }
         self.switch.dataplane().sync();
-        self.switch.read(|state| {
-            let flows = &state.bridge(self.bridge)?.flows;
-            flows.tlv.fit(&mut filter.matches)?;
-            flows.select(&filter, None, state.version)
-        })
+        self.switch.select(self.bridge, Target::Programmed, &filter)
     }
 
     fn aggregate(&self, filter: FlowFilter) -> Result<Reply, Error> {
@@ -149,9 +160,12 @@ impl Session {
 }
 
 /// The entry with `id`, or with `None` all of them.
-fn named<K: Ord, V>(entries: &BTreeMap<K, V>, id: Option<K>) -> impl Iterator<Item = &V> {
-    let range = id.as_ref().map_or_else(|| entries.range::<K, _>(..), |id| entries.range(id..=id));
-    range.map(|(_, entry)| entry)
+fn named<K: Ord, V>(
+    entries: &RedBlackTreeMapSync<K, V>,
+    id: Option<K>,
+) -> impl Iterator<Item = &V> {
+    let all = id.is_none().then(|| entries.values());
+    all.into_iter().flatten().chain(id.and_then(|id| entries.get(&id)))
 }
 
 fn interfaces(bridge: &Bridge, only: Option<OfPort>) -> impl Iterator<Item = &Interface> {
@@ -169,7 +183,7 @@ fn description(bridge: &Bridge) -> Description {
 }
 
 fn table_stats(bridge: &Bridge) -> Vec<TableStats> {
-    let stats = bridge.flows.iter().map(|(id, table)| {
+    let stats = bridge.programmed().flows.iter().map(|(id, table)| {
         let (matches, misses) = (table.matched.tally().packets, table.missed.tally().packets);
         let features = bridge.table_features(id, table);
         TableStats { features, active: table.active, lookups: matches + misses, matches }

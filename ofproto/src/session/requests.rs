@@ -2,11 +2,10 @@
 
 use vswitch_conntrack::{Filter, Zone};
 use vswitch_openflow::message::{
-    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, FragmentHandling, Reply, ReplyTo,
-    Request, Role, SwitchConfig, TlvMod,
+    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, FlowFlags, FragmentHandling, Reply,
+    ReplyTo, Request, Role, SwitchConfig,
 };
 use vswitch_openflow::{Error, ErrorCode};
-use vswitch_tables::flow_tables::Tag;
 
 use super::{DEFAULT_MISS_SEND_LEN, Session, SessionKind};
 
@@ -48,11 +47,18 @@ impl Session {
                 let flags = BundleFlags::empty();
                 self.reply(to, &Reply::BundleControl(BundleControl { flags, ..control }));
             }
-            Request::MeterMod(change) => switch.transact(bridge, |t| t.meter_mod(change))?,
-            Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
+            Request::MeterMod(change) => {
+                switch.transact(bridge, self.target, |it| it.meter_mod(change))?
+            }
+            Request::Resume(paused) => {
+                switch.inject(switch.prepare_resume(bridge, &paused)?);
+                switch.finish_learning_in(bridge);
+            }
             Request::TableMod(change) => self.table_mod(change)?,
             Request::TableFeatures(part) => self.table_features(to, part)?,
-            Request::TlvMod(change) => self.tlv_mod(&change)?,
+            Request::TlvMod(change) => {
+                switch.transact(bridge, self.target, |it| it.tlv_mod(&change))?
+            }
             Request::CtFlush(flush) => switch.dataplane().conntrack.flush(&ct_filter(flush)),
 
             Request::Flows(filter) => self.start_dump(to, filter)?,
@@ -72,8 +78,11 @@ impl Session {
         changes: impl IntoIterator<Item = Change>,
     ) -> Result<(), (usize, Error)> {
         let (mut packets, mut index) = (Vec::new(), 0);
-        let staged = self.switch.transact(self.bridge, |transaction| {
+        let staged = self.switch.transact(self.bridge, self.target, |transaction| {
             for change in changes {
+                if index > 0 {
+                    transaction.pause()?;
+                }
                 match change {
                     Change::Flow(flow) => transaction.flow_mod(flow)?,
                     Change::Group(group) => transaction.group_mod(group)?,
@@ -85,7 +94,10 @@ impl Session {
             Ok(())
         });
         staged.map_err(|error| (index, error))?;
-        packets.into_iter().for_each(|packet| packet.send(&self.switch));
+        for packet in packets {
+            packet.send(&self.switch);
+            self.switch.finish_learning_in(self.bridge);
+        }
         Ok(())
     }
 
@@ -98,14 +110,12 @@ impl Session {
             let error = ErrorCode::OFPSCFC_BAD_FLAGS.because("only ct reassembles fragments");
             self.listeners.log_refusal(&error, self.switch.dataplane().clock.real());
         } else if changes_fragments && self.role() != Role::Secondary {
-            self.switch.edit(self.bridge, |bridge, _| {
-                bridge.fragments = config.fragments;
-                Ok(())
-            })?;
+            self.switch.edit(self.bridge, |bridge| bridge.fragments = config.fragments);
         }
         self.miss_send_len = config.miss_send_len;
+        let is_primary = self.options.kind == SessionKind::Primary;
         self.resubscribe(|own| {
-            own.enabled = self.options.kind == SessionKind::Primary || config.miss_send_len != 0;
+            own.enabled = is_primary || config.miss_send_len != 0;
             if let Some(wanted) = config.invalid_ttl_to_controller {
                 own.config.set_invalid_ttl_to_controller(wanted);
             }
@@ -122,14 +132,17 @@ impl Session {
             own.enabled = true;
         });
     }
+}
 
-    fn tlv_mod(&self, change: &TlvMod) -> Result<(), Error> {
-        self.switch.edit(self.bridge, |bridge, version| {
-            let flows = &mut bridge.flows;
-            let is_used = |index| flows.tagged(Tag::TunnelOption(index), version).next().is_some();
-            flows.tlv = flows.tlv.changed(change, is_used)?;
-            Ok(())
-        })
+/// Whether a request nearly always takes microseconds. A flow mod says so itself when it does not.
+pub(super) fn is_quick(request: &Request) -> bool {
+    match request {
+        Request::Change(Change::Flow(flow)) => {
+            flow.command.is_strict() && !flow.flags.contains(FlowFlags::CHECK_OVERLAP)
+        }
+        Request::Hello | Request::Echo(_) | Request::EchoReply(_) | Request::Barrier => true,
+        Request::BundleAdd(_) => true,
+        _ => false,
     }
 }
 

@@ -15,11 +15,13 @@ impl Session {
             return Err(ErrorCode::OFPTMFC_BAD_CONFIG.because("vacancy events are not supported"));
         }
         let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id);
-        self.switch.edit(self.bridge, |bridge, _| {
-            for id in ids.map(TableId) {
-                bridge.flows.get_mut(id).expect("decoding checks the id").config = config;
-            }
-            Ok(())
+        self.switch.transact(self.bridge, self.target, |transaction| {
+            transaction.edit(|tables| {
+                for id in ids.map(TableId) {
+                    tables.flows.get_mut(id).expect("decoding checks the id").config = config;
+                }
+            });
+            transaction.evict_excess()
         })
     }
 
@@ -47,12 +49,26 @@ impl Session {
                     ErrorCode::OFPBRC_IS_SECONDARY.because("a secondary cannot name tables")
                 );
             }
-            self.switch.edit(self.bridge, |bridge, _| rename(bridge, tables, part.replace))?;
+            self.switch.transact(self.bridge, self.target, |transaction| {
+                let names =
+                    transaction.read(|bridge, _| new_names(bridge, tables, part.replace))?;
+                transaction.edit(|tables| {
+                    for TableFeatures { table, name, .. } in names {
+                        tables.flows.get_mut(table).expect("the id was checked").name = name;
+                    }
+                });
+                Ok(())
+            })?;
         }
         let features = self.switch.read(|state| {
             let bridge = state.bridge(self.bridge)?;
             Ok::<_, Error>(
-                bridge.flows.iter().map(|(id, own)| bridge.table_features(id, own)).collect(),
+                bridge
+                    .programmed()
+                    .flows
+                    .iter()
+                    .map(|(id, own)| bridge.table_features(id, own))
+                    .collect(),
             )
         })?;
         self.reply(to, &Reply::TableFeatures(features));
@@ -60,12 +76,17 @@ impl Session {
     }
 }
 
-fn rename(bridge: &mut Bridge, tables: Vec<TableFeatures>, replace: bool) -> Result<(), Error> {
+/// Those of `tables` whose names a controller may set.
+fn new_names(
+    bridge: &Bridge,
+    mut tables: Vec<TableFeatures>,
+    replace: bool,
+) -> Result<Vec<TableFeatures>, Error> {
     if replace && tables.len() < TABLE_COUNT.into() {
         return Err(ErrorCode::OFPTFFC_BAD_TABLE.because("tables cannot be removed"));
     }
     for TableFeatures { table, name, .. } in &tables {
-        if bridge.flows.get(*table).is_none() {
+        if table.0 >= TABLE_COUNT {
             return Err(
                 ErrorCode::OFPTFFC_BAD_TABLE.because(format!("there is no table {}", table.0))
             );
@@ -75,12 +96,6 @@ fn rename(bridge: &mut Bridge, tables: Vec<TableFeatures>, replace: bool) -> Res
             return Err(ErrorCode::OFPTFFC_EPERM.because(detail));
         }
     }
-    for TableFeatures { table, name, .. } in tables {
-        if bridge.fixed_table_name(table).is_none()
-            && let Some(own) = bridge.flows.get_mut(table)
-        {
-            own.name = name;
-        }
-    }
-    Ok(())
+    tables.retain(|it| bridge.fixed_table_name(it.table).is_none());
+    Ok(tables)
 }

@@ -1,68 +1,88 @@
 //! Making the bridges what a specification says, by changing only the difference.
+//!
+//! The difference is worked out while packets go on, and is then swapped in at once.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use vswitch_openflow::message::{FlowCommand, FlowMod, GroupMod, MeterMod};
-use vswitch_openflow::{Action, Error, OfPort};
+use vswitch_dataplane::Dependency;
+use vswitch_openflow::message::{Event, FlowCommand, FlowFlags, FlowMod, RemovalReason};
+use vswitch_openflow::{Action, OfPort};
 use vswitch_packet::Mac;
-use vswitch_pipeline::model::{Bridge, Part, Readiness, RoutingTable};
+use vswitch_pipeline::model::{
+    Bridge, Directory, Listeners, Part, PortChanges, Ports, Readiness, RoutingTable, State,
+};
 use vswitch_pipeline::{BridgeId, BridgeSpec, Controllers, FailMode, SwitchSpec};
+use vswitch_tables::Tables;
+use vswitch_tables::flow_tables::FlowTables;
 
-use crate::Switch;
+use super::{Switch, Target};
+
+/// What one bridge is to get. Once that is swapped in, it holds what the bridge had.
+struct Update {
+    id: BridgeId,
+    spec: BridgeSpec,
+    ports: Ports,
+    /// If it loses its flows.
+    tables: Option<Tables>,
+    port_changes: PortChanges,
+}
 
 impl Switch {
     /// Once this returns, no packet uses a data plane port that `spec` does not name.
     pub fn configure(&self, spec: &SwitchSpec) {
-        let writer = self.writer.lock();
-        let mut state = self.state.write();
-        let unwanted =
-            |_: &_, old: &mut Bridge| spec.bridges.iter().all(|b| b.name != old.spec.name);
-        let deleted: Vec<_> = state.bridges.extract_if(.., unwanted).collect();
-        let mut changed = !deleted.is_empty() || state.restore_wait != spec.restore_wait;
+        let control = self.lock(&self.control);
+        spec.bridges.iter().for_each(|wanted| self.add_bridge_if_missing(wanted));
+        let state = self.state.read();
+        let mut updates: Vec<_> =
+            spec.bridges.iter().filter_map(|it| self.plan(&state, it)).collect();
+        let is_wanted = |old: &Bridge| spec.bridges.iter().any(|it| it.name == old.spec.name);
+        let mut directory =
+            Directory::of(state.bridges.values().filter(|it| is_wanted(it)).map(|old| {
+                (
+                    old.id,
+                    updates.iter().find(|it| it.id == old.id).map_or(&old.ports, |it| &it.ports),
+                )
+            }));
+        let mut stale = stale_settings(&state, spec, &directory);
         let wait_ends = state.restore_wait && !spec.restore_wait;
-        state.restore_wait = spec.restore_wait;
+        drop(state);
 
-        let (mut to_reset, mut failovers) = (Vec::new(), Vec::new());
-        for wanted in &spec.bridges {
-            let id = state.named(&wanted.name).map(|bridge| bridge.id).unwrap_or_else(|_| {
-                state.bridges_made += 1;
-                let id = BridgeId(state.bridges_made);
-                state.bridges.insert(id, Bridge::new(id, wanted.clone()));
-                to_reset.push(id);
-                id
-            });
-            let bridge = state.bridges.get_mut(&id).expect("it was found or made");
-            if bridge.spec != *wanted {
-                changed = true;
-                if Mode::of(&bridge.spec) != Mode::of(wanted) {
-                    bridge.readiness = Readiness::AwaitingFlows;
-                    to_reset.push(id);
+        let (deleted, incoming): (Vec<_>, Vec<_>) = self.write(|state| {
+            state.restore_wait = spec.restore_wait;
+            std::mem::swap(&mut state.directory, &mut directory);
+            let incoming = updates.iter_mut().filter_map(|update| update.swap(state)).collect();
+            for bridge in state.bridges.values_mut().filter(|_| !spec.restore_wait) {
+                if wait_ends || bridge.readiness == Readiness::AwaitingFlows {
+                    bridge.readiness = Readiness::Forwarding;
                 }
-                let ports = bridge.ports.respecified(&wanted.ports, self.now());
-                bridge.respecify(wanted);
-                failovers.extend(bridge.replace_ports(ports).into_iter().map(|port| (id, port)));
             }
-            if wait_ends || !spec.restore_wait && bridge.readiness == Readiness::AwaitingFlows {
-                bridge.readiness = Readiness::Forwarding;
-            }
-        }
-        if changed {
-            state.rebuild_directory();
-            self.changed([Part::Topology]);
-        }
-        drop((state, writer));
+            (state.bridges.extract_if(.., |_, old| !is_wanted(old)).collect(), incoming)
+        });
+        let gone = |(id, bridge): &(_, Bridge)| {
+            PortChanges::between(*id, &bridge.ports, &Ports::default())
+        };
+        stale.extend(deleted.iter().flat_map(|bridge| gone(bridge).stale));
+        self.changed(stale);
+        updates.iter().for_each(|update| self.publish_ports(&update.port_changes));
+        drop(control);
 
         deleted.iter().for_each(|(_, bridge)| bridge.listeners.close_all());
-        for id in to_reset {
-            self.reset(id).unwrap_or_else(|error| tracing::warn!("cannot reset flows: {error}"));
+        if !deleted.is_empty() || !incoming.is_empty() {
+            self.spawn(move |_| drop((deleted, incoming)));
         }
-        failovers.into_iter().for_each(|place| self.announce_stations(place));
+        updates.into_iter().for_each(|update| self.follow_update(update));
+        if wait_ends {
+            let bridges: Vec<_> = self.state.read().bridges.keys().copied().collect();
+            bridges.into_iter().for_each(|id| self.take_up_incoming(id));
+        }
     }
 
     pub fn set_routing(&self, routing: &RoutingTable) {
+        let _control = self.lock(&self.control);
         if *self.state.read().routing != **routing {
-            self.state.write().routing = routing.clone();
+            let routing = routing.clone();
+            let _old = self.write(|state| std::mem::replace(&mut state.routing, routing));
             self.changed([Part::Routing]);
         }
     }
@@ -74,19 +94,98 @@ impl Switch {
         place.inspect(|&(bridge, _)| self.learn_neighbour(bridge, address, mac)).is_some()
     }
 
-    /// Empties the tables, but for the flow that makes a lone standalone bridge a learning switch.
-    pub(crate) fn reset(&self, bridge: BridgeId) -> Result<(), Error> {
-        self.transact(bridge, |transaction| {
-            transaction.flow_mod(FlowMod::new(FlowCommand::Delete))?;
-            transaction.group_mod(GroupMod::Delete(None))?;
-            transaction.meter_mod(MeterMod::Delete(None))?;
-            if transaction.read(|it| Mode::of(&it.spec)) != Mode::Alone(FailMode::Standalone) {
-                return Ok(());
-            }
-            let actions = Arc::new([Action::output(OfPort::NORMAL)]);
-            transaction.flow_mod(FlowMod { priority: 0, actions, ..FlowMod::new(FlowCommand::Add) })
-        })
+    /// Tables as a bridge starts with: empty, but for the flow that makes a lone standalone bridge a
+    /// learning switch. `flows` must have no rules.
+    pub(crate) fn first_tables(&self, spec: &BridgeSpec, flows: FlowTables) -> Tables {
+        let normal = (Mode::of(spec) == Mode::Alone(FailMode::Standalone)).then(|| FlowMod {
+            priority: 0,
+            actions: Arc::new([Action::output(OfPort::NORMAL)]),
+            ..FlowMod::new(FlowCommand::Add)
+        });
+        Tables::new(flows, normal, self.now())
     }
+
+    /// Frees tables that have been replaced, in the background. `listeners` hear of their flows.
+    pub(super) fn discard(&self, tables: Tables, listeners: Listeners) {
+        self.spawn(move |switch| {
+            switch.dataplane.sync();
+            for rule in tables.rules() {
+                rule.hide_from(Some(tables.version));
+                if rule.flags.contains(FlowFlags::SEND_FLOW_REM) {
+                    listeners.post(Event::FlowRemoved(
+                        rule.removed(RemovalReason::Delete, switch.now()),
+                    ));
+                }
+            }
+        });
+    }
+
+    fn add_bridge_if_missing(&self, spec: &BridgeSpec) {
+        if self.state.read().named(&spec.name).is_err() {
+            let id = BridgeId(self.state.read().bridges_made + 1);
+            let bridge =
+                Bridge::new(id, spec.clone(), self.first_tables(spec, FlowTables::default()));
+            self.write(|state| {
+                state.bridges_made = id.0;
+                state.bridges.insert(id, bridge);
+            });
+        }
+    }
+
+    fn plan(&self, state: &State, wanted: &BridgeSpec) -> Option<Update> {
+        let bridge = state.named(&wanted.name).ok().filter(|bridge| bridge.spec != *wanted)?;
+        let ports = bridge.ports.respecified(&wanted.ports, self.now());
+        let tables = (Mode::of(&bridge.spec) != Mode::of(wanted))
+            .then(|| self.first_tables(wanted, bridge.programmed().flows.emptied()));
+        let port_changes = PortChanges::between(bridge.id, &bridge.ports, &ports);
+        Some(Update { id: bridge.id, spec: wanted.clone(), ports, tables, port_changes })
+    }
+
+    /// Does what an update leaves to be done without the locks.
+    fn follow_update(&self, Update { id, spec: old, tables, port_changes, .. }: Update) {
+        let Ok(bridge) = self.bridge(id) else { return };
+        let (flood_vlans, mac_limit) = (bridge.spec.flood_vlans.clone(), bridge.spec.mac_limit);
+        let (has_new_limits, listeners) =
+            (bridge.spec.tables != old.tables, bridge.listeners.snapshot());
+        drop(bridge);
+        tables.into_iter().zip([listeners]).for_each(|(tables, it)| self.discard(tables, it));
+        self.follow_ports(&port_changes);
+        if flood_vlans != old.flood_vlans {
+            self.edit_stations(Some(id), |macs| {
+                macs.forget(|(vlan, _), _| flood_vlans.contains(&vlan))
+            });
+        }
+        self.edit_stations(Some(id), |macs| macs.shrink_to(mac_limit));
+        if has_new_limits {
+            // The only failure is that the bridge has gone since.
+            let _ = self.transact(id, Target::Programmed, |transaction| transaction.evict_excess());
+        }
+    }
+}
+
+impl Update {
+    /// Returns the tables that controllers were filling, if they are now of no use.
+    fn swap(&mut self, state: &mut State) -> Option<Tables> {
+        let bridge = state.bridges.get_mut(&self.id)?;
+        let placeholder = BridgeSpec::new("", 0);
+        self.spec = bridge.respecify(std::mem::replace(&mut self.spec, placeholder));
+        std::mem::swap(&mut bridge.ports, &mut self.ports);
+        std::mem::swap(&mut bridge.tables, self.tables.as_mut()?);
+        (bridge.readiness, bridge.leftovers) = (Readiness::AwaitingFlows, None);
+        bridge.incoming.take().map(|incoming| incoming.tables)
+    }
+}
+
+/// What translations can no longer rely on, ports apart.
+fn stale_settings(state: &State, spec: &SwitchSpec, new: &Directory) -> Vec<Dependency> {
+    let is_stale = |bridge: &&Bridge| {
+        let wanted = spec.bridges.iter().find(|it| it.name == bridge.spec.name);
+        state.restore_wait != spec.restore_wait
+            || wanted.is_none_or(|wanted| !wanted.forwards_like(&bridge.spec))
+    };
+    let bridges = state.bridges.values().filter(is_stale).map(|bridge| Part::Bridge(bridge.id));
+    let udp_ports = (state.directory.udp_ports != new.udp_ports).then_some(Part::UdpPorts);
+    bridges.chain(udp_ports).map(Into::into).collect()
 }
 
 /// As in OVS, a bridge loses its flows when this changes.

@@ -6,9 +6,9 @@ use vswitch_dataplane::{DpPort, DropReason};
 use vswitch_openflow::Error;
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Bridge, Location, Part};
+use vswitch_tables::Tables;
 
-use crate::Switch;
+use super::{Switch, Target};
 
 impl Switch {
     /// How often [`Self::expire`] should be called.
@@ -18,6 +18,8 @@ impl Switch {
 
     /// Removes all flows and learned addresses whose time is up.
     pub fn expire(&self) {
+        // A caller that has moved the clock must not find the work half done by another.
+        let _expiring = self.expiring.lock();
         let now = self.now();
         // Packets that have not been credited yet may prolong a flow's life, or shorten it.
         self.dataplane.sync();
@@ -37,16 +39,19 @@ impl Switch {
 
     fn expire_in(&self, id: BridgeId, now: Time) -> Result<(), Error> {
         let bridge = self.bridge(id)?;
-        let aged = bridge.macs.write().forget(|_, at| has_aged(&bridge, at, now));
+        let all = [&bridge.tables].into_iter().chain(bridge.incoming.as_ref().map(|it| &it.tables));
+        let has_leftovers = bridge.leftovers.as_ref().is_some_and(|it| it.until < now);
+        let is_due =
+            |it: &&Tables| it.flows.deadlines.need_attention(now) || it.flows.has_removed();
+        let (due, ageing) =
+            (Vec::from_iter(all.filter(is_due).map(|it| it.id)), bridge.spec.mac_ageing);
         drop(bridge);
-        self.changed(aged.into_iter().map(|key| Part::Station(id, key)));
-        self.transact(id, |transaction| {
-            transaction.delete_expired();
-            Ok(())
+        self.edit_stations(Some(id), |macs| macs.age(ageing, now));
+        if has_leftovers {
+            self.transact(id, Target::Live, |transaction| transaction.delete_leftovers())?;
+        }
+        due.into_iter().try_for_each(|tables| {
+            self.transact(id, Target::Tables(tables), |transaction| transaction.delete_expired())
         })
     }
-}
-
-fn has_aged(bridge: &Bridge, location: &Location, now: Time) -> bool {
-    location.age(now).is_some_and(|age| age >= bridge.spec.mac_ageing)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use vswitch_openflow::{Action, OfPort};
 use vswitch_packet::{Packet, Time};
-use vswitch_pipeline::model::{FrameFilter, Interface, Part, PortGate};
+use vswitch_pipeline::model::{Bridge, FrameFilter, Interface, PortGate};
 use vswitch_pipeline::translate::Continuation;
 use vswitch_protocols::{LinkProtocol, Settings, Status};
 
@@ -16,7 +16,13 @@ const MAX_PAUSE: Duration = Duration::from_millis(50);
 const SOURCE_MAC: std::ops::Range<usize> = 6..12;
 
 /// By the name of the interface, and then of the protocol.
-pub(super) type Sessions = BTreeMap<String, BTreeMap<&'static str, Box<dyn LinkProtocol>>>;
+pub(super) type Sessions = BTreeMap<String, BTreeMap<&'static str, Session>>;
+
+pub(super) struct Session {
+    protocol: Box<dyn LinkProtocol>,
+    /// As the switch last saw it.
+    status: Status,
+}
 
 /// What a protocol in this state allows on its interface.
 fn gate(status: Status) -> PortGate {
@@ -32,33 +38,44 @@ impl Switch {
         let mut old = std::mem::take(&mut *sessions);
         for (interface, settings) in wanted {
             let running = old.get_mut(interface).and_then(|own| own.remove(settings.protocol()));
-            let mut session = running.unwrap_or_else(|| settings.start());
-            session.reconfigure(settings);
+            let mut protocol = running.map_or_else(|| settings.start(), |it| it.protocol);
+            protocol.reconfigure(settings);
+            let session = Session { status: protocol.status(), protocol };
             sessions.entry(interface.clone()).or_default().insert(settings.protocol(), session);
         }
         drop(sessions);
         self.publish_gates();
     }
 
-    /// Sends what is due and applies what has changed. Returns how soon to call again, if any
-    /// protocol is running.
+    /// Sends what is due, and returns how soon to call again, if any protocol is running. It waits for
+    /// no change to the switch: what a new status allows is applied in the background.
     pub fn run_link_protocols(&self) -> Option<Duration> {
-        let (now, mut frames, mut pauses) = (self.now(), Vec::new(), Vec::new());
+        let (now, mut frames, mut pauses, mut has_changed) =
+            (self.now(), Vec::new(), Vec::new(), false);
         for (interface, sessions) in self.link_sessions.lock().iter_mut() {
-            for session in sessions.values_mut() {
-                frames.extend(session.handle_timeout(now).map(|frame| (interface.clone(), frame)));
-                pauses.push(session.deadline().map_or(MAX_PAUSE, |at| MAX_PAUSE.min(at - now)));
+            for Session { protocol, status } in sessions.values_mut() {
+                frames.extend(protocol.handle_timeout(now).map(|frame| (interface.clone(), frame)));
+                pauses.push(protocol.deadline().map_or(MAX_PAUSE, |at| MAX_PAUSE.min(at - now)));
+                has_changed |= std::mem::replace(status, protocol.status()) != *status;
             }
         }
         frames.into_iter().for_each(|(interface, frame)| self.send_control(&interface, frame));
-        pauses.into_iter().min().inspect(|_| self.publish_gates())
+        if has_changed {
+            self.spawn(|switch| {
+                switch.publish_gates();
+                switch.host.link_status_changed();
+            });
+        }
+        pauses.into_iter().min()
     }
 
     /// The status of each interface's protocols, by the interface's name.
     pub fn link_protocol_status(&self) -> BTreeMap<String, Vec<Status>> {
         let all = self.link_sessions.lock();
         all.iter()
-            .map(|(name, own)| (name.clone(), own.values().map(|it| it.status()).collect()))
+            .map(|(name, own)| {
+                (name.clone(), own.values().map(|it| it.protocol.status()).collect())
+            })
             .collect()
     }
 
@@ -71,7 +88,7 @@ impl Switch {
     ) {
         let mut sessions = self.link_sessions.lock();
         let session = sessions.get_mut(interface).and_then(|own| own.get_mut(protocol));
-        let answer = session.and_then(|session| session.handle_frame(frame, now));
+        let answer = session.and_then(|session| session.protocol.handle_frame(frame, now));
         drop(sessions);
         answer.into_iter().for_each(|answer| self.send_control(interface, answer));
     }
@@ -89,39 +106,33 @@ impl Switch {
     }
 
     /// Gives each interface the filters and the gate of its protocols, where they have changed.
-    fn publish_gates(&self) {
+    pub fn publish_gates(&self) {
+        let control = self.lock(&self.control);
         let mut wanted = HashMap::new();
         for (interface, sessions) in self.link_sessions.lock().iter() {
             let filters = sessions
                 .iter()
-                .map(|(&protocol, it)| FrameFilter { protocol, fields: it.filter() });
-            let gate = sessions.values().fold(PortGate::OPEN, |all, it| all & gate(it.status()));
+                .map(|(&protocol, it)| FrameFilter { protocol, fields: it.protocol.filter() });
+            let gate =
+                sessions.values().fold(PortGate::OPEN, |all, it| all & gate(it.protocol.status()));
             wanted.insert(interface.clone(), (gate, Vec::from_iter(filters)));
         }
         let none = (PortGate::OPEN, Vec::new());
         let wanted_of = |own: &Interface| wanted.get(&own.spec.name).unwrap_or(&none);
-        let is_current = |own: &Interface| {
+        let is_outdated = |own: &Interface| {
             let (gate, filters) = wanted_of(own);
-            own.gate == *gate && own.control_filters == *filters
+            own.gate != *gate || own.control_filters != *filters
         };
-        if self
-            .state
-            .read()
-            .bridges
-            .values()
-            .all(|bridge| bridge.ports.interfaces().all(is_current))
-        {
-            return;
-        }
-        let mut failovers = Vec::new();
-        for bridge in self.state.write().bridges.values_mut() {
-            let ports = bridge
-                .ports
-                .changed(|own| (own.gate, own.control_filters) = wanted_of(own).clone());
-            let id = bridge.id;
-            failovers.extend(bridge.replace_ports(ports).into_iter().map(|port| (id, port)));
-        }
-        self.changed([Part::Topology]);
-        failovers.into_iter().for_each(|port| self.announce_stations(port));
+        let state = self.state.read();
+        let outdated = state.bridges.values().filter(|it| it.ports.interfaces().any(is_outdated));
+        let outdated: Vec<_> = outdated.map(|bridge| bridge.id).collect();
+        drop(state);
+        let update = |bridge: &Bridge| {
+            bridge.ports.changed(|own| (own.gate, own.control_filters) = wanted_of(own).clone())
+        };
+        let changes: Vec<_> =
+            outdated.into_iter().filter_map(|id| self.change_ports(id, update, |_| {})).collect();
+        drop(control);
+        changes.iter().for_each(|changes| self.follow_ports(changes));
     }
 }

@@ -4,60 +4,76 @@
 //!
 //! Locks are taken in this order, and any may be left out:
 //!
-//! 1. `writer`, which orders whole changes.
-//! 2. `state`. Translation holds it for reading. A change holds it for writing only in short
-//!    slices, so a miss never waits for long.
-//! 3. `awaited_hops` and then the neighbours, or a bridge's MAC table, or the log of drops.
-//! 4. A bridge's list of sessions, and then the queue of one session's events.
+//! 1. The `writer` of a bridge's tables, which a transaction holds from its start to its end. That of
+//!    incoming tables comes before that of the live ones.
+//! 2. `control`, which every thread takes before `state` unless it only forwards a packet. So nobody
+//!    waits to write `state` behind a long reader, which would stop all other readers too. Long work
+//!    gives it up between slices.
+//! 3. `state`. It is held for writing only to swap in what has been prepared, or for a few rules.
+//! 4. `awaited_hops` and then the neighbours, or `link_sessions`, `deferred`, a bridge's MAC table or
+//!    the log of drops.
+//! 5. A bridge's list of sessions, and then the queue of one session's events.
 //!
-//! `link_sessions` is held alone. Poll threads take all of these, so nobody may wait for a poll
-//! thread ([`Dataplane::sync`]) while holding one.
+//! A poll thread never waits long for the first two. It waits for the others, so nobody may wait for a
+//! poll thread ([`Dataplane::sync`]) while holding one of those.
 
 mod configure;
 mod expiry;
+mod host;
+mod incoming;
+mod learning;
 mod link_protocols;
 mod next_hops;
 mod packet_io;
+mod ports;
+mod search;
 mod slow_path;
 mod status;
 mod transaction;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
-use vswitch_dataplane::Dataplane;
+use parking_lot::{
+    MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
+};
+use vswitch_dataplane::{Dataplane, Dependency};
 use vswitch_openflow::Error;
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Bridge, Part, State, Tap, deleted};
-use vswitch_tables::rule::TablesVersion;
 
 pub(crate) use self::configure::Mode;
+pub use self::host::Host;
 pub(crate) use self::packet_io::apply_fields;
 pub use self::status::{BridgeStatus, InterfaceStatus};
-pub(crate) use self::transaction::History;
+pub(crate) use self::transaction::{History, Target};
 
 pub struct Switch {
+    this: Weak<Self>,
     dataplane: Arc<Dataplane>,
-    writer: Mutex<()>,
+    host: Box<dyn Host>,
+    control: Mutex<()>,
     state: RwLock<State>,
     awaited_hops: Mutex<next_hops::AwaitedHops>,
     link_sessions: Mutex<link_protocols::Sessions>,
-    set_admin_state: Box<SetAdminState>,
+    deferred: Mutex<learning::Deferred>,
+    /// Held while flows expire.
+    expiring: Mutex<()>,
 }
 
-type SetAdminState = dyn Fn(&str, bool) + Send + Sync;
-
 impl Switch {
-    /// `set_admin_state` is given the name of an interface that a controller brings up or down.
-    /// It must not call back into the switch.
-    pub fn new(
-        dataplane: Arc<Dataplane>,
-        set_admin_state: impl Fn(&str, bool) + Send + Sync + 'static,
-    ) -> Arc<Self> {
-        let (writer, state, awaited_hops, link_sessions) = Default::default();
-        let set_admin_state = Box::new(set_admin_state);
-        Arc::new(Self { dataplane, writer, state, awaited_hops, link_sessions, set_admin_state })
+    pub fn new(dataplane: Arc<Dataplane>, host: impl Host) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: Weak::clone(this),
+            dataplane,
+            host: Box::new(host),
+            control: Mutex::default(),
+            state: RwLock::default(),
+            awaited_hops: Mutex::default(),
+            link_sessions: Mutex::default(),
+            deferred: Mutex::default(),
+            expiring: Mutex::default(),
+        })
     }
 
     pub fn dataplane(&self) -> &Arc<Dataplane> {
@@ -71,38 +87,71 @@ impl Switch {
 
     /// Runs `read` while no change is made. It must not come back in through any of the three ways.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
-        read(&self.state.read())
+        let control = self.lock(&self.control);
+        let result = read(&self.state.read());
+        MutexGuard::unlock_fair(control);
+        result
     }
 
-    /// Changes a bridge's settings, if it still exists, and has every packet translated again.
-    /// `edit` is given the version of the tables, and must change all or nothing.
-    pub(crate) fn edit(
+    /// Changes a bridge's settings, if it still exists, and has its packets translated again.
+    pub(crate) fn edit(&self, id: BridgeId, edit: impl FnOnce(&mut Bridge)) {
+        let _control = self.lock(&self.control);
+        self.write(|state| state.bridges.get_mut(&id).map(edit));
+        self.changed([Part::Bridge(id)]);
+    }
+
+    /// [`Self::edit`] for the captures of one interface.
+    pub(crate) fn edit_taps<T>(
         &self,
-        id: BridgeId,
-        edit: impl FnOnce(&mut Bridge, TablesVersion) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let _writer = self.writer.lock();
-        let mut state = self.state.write();
-        let version = state.version;
-        state.bridges.get_mut(&id).map_or(Ok(()), |bridge| edit(bridge, version))?;
-        self.changed([Part::Topology]);
-        Ok(())
-    }
-
-    /// [`Self::edit`] for the captures, which belong to no bridge.
-    pub(crate) fn edit_taps(&self, edit: impl FnOnce(&mut Vec<Arc<Tap>>)) {
-        edit(&mut self.state.write().taps);
-        self.changed([Part::Topology]);
+        interface: &str,
+        edit: impl FnOnce(&mut Vec<Arc<Tap>>) -> T,
+    ) -> T {
+        let _control = self.lock(&self.control);
+        let (result, place) = self.write(|state| {
+            (edit(&mut state.taps), state.directory.by_name.get(interface).copied())
+        });
+        self.changed(place.map(|(bridge, number)| Part::Interface(bridge, number)));
+        result
     }
 
     /// Call after changing `parts`.
-    pub(crate) fn changed(&self, parts: impl IntoIterator<Item = Part>) {
+    pub(crate) fn changed(&self, parts: impl IntoIterator<Item: Into<Dependency>>) {
+        /// Poll threads publish changes too, and must not wait for a long list.
+        const SLICE: usize = 4096;
         let mut parts = parts.into_iter().peekable();
-        if parts.peek().is_some() {
-            self.dataplane.invalidate(parts.map(Into::into));
+        while parts.peek().is_some() {
+            self.dataplane.invalidate(parts.by_ref().take(SLICE).map(Into::into));
         }
     }
 
+    /// Runs `work`, which may take long, without holding up what else this thread serves.
+    pub(crate) fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (mut work, mut result) = (Some(work), None);
+        self.host.run_blocking(&mut || result = work.take().map(|work| work()));
+        result.expect("the host runs the work once")
+    }
+
+    /// Runs `job` in the background. The caller must hold no lock.
+    fn spawn(&self, job: impl FnOnce(&Self) + Send + 'static) {
+        if let Some(this) = self.this.upgrade() {
+            self.host.spawn(Box::new(move || job(&this)));
+        }
+    }
+
+    fn lock<'a>(&self, lock: &'a Mutex<()>) -> MutexGuard<'a, ()> {
+        lock.try_lock().unwrap_or_else(|| self.blocking(|| lock.lock()))
+    }
+
+    /// The caller must hold `control`.
+    fn write<T>(&self, write: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.write();
+        let result = write(&mut state);
+        // Or a writer that comes straight back would keep a poll thread out.
+        RwLockWriteGuard::unlock_fair(state);
+        result
+    }
+
+    /// For a short look.
     fn bridge(&self, id: BridgeId) -> Result<MappedRwLockReadGuard<'_, Bridge>, Error> {
         RwLockReadGuard::try_map(self.state.read(), |state| state.bridges.get(&id))
             .map_err(|_| deleted())

@@ -1,6 +1,7 @@
 //! Packets that enter or leave other than by a port: those of controllers, and the switch's own.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use vswitch_dataplane::{DpPort, DropReason, Engine, SlowPath};
 use vswitch_openflow::message::{PacketIn, PacketOut};
@@ -64,20 +65,16 @@ impl Switch {
 
     /// Tells the switch beyond a bond's new member where the bridge's stations now are.
     pub(crate) fn announce_stations(&self, (id, member): PortRef) {
-        let frames: Vec<_> = self
-            .bridge(id)
-            .into_iter()
-            .flat_map(|bridge| {
-                let stations = bridge.macs.read().stations(self.now());
-                let Some(bond) = bridge.ports.port_of(member) else { return Vec::new() };
-                let vlans = &bond.spec.vlans;
-                let behind =
-                    stations.iter().filter(|at| at.port != bond.id() && vlans.carries(at.vlan));
-                behind.map(|at| reverse_arp(at.mac, vlans.egress_vid(at.vlan))).collect()
-            })
-            .collect();
+        let found = self.bridge(id).ok().and_then(|bridge| {
+            let bond = bridge.ports.port_of(member)?;
+            Some((Arc::clone(&bridge.macs), bond.id(), bond.spec.vlans.clone()))
+        });
+        let Some((macs, bond, vlans)) = found else { return };
+        let stations = macs.stations(self.now()).into_iter();
+        let behind = stations.filter(|at| at.port != bond && vlans.carries(at.vlan));
+        let frames = behind.map(|at| reverse_arp(at.mac, vlans.egress_vid(at.vlan)));
         let start = Continuation::performing(id, OfPort::ANY, vec![Action::output(member)]);
-        frames.iter().for_each(|frame| self.originate(&start, frame));
+        frames.for_each(|frame| self.originate(&start, &frame));
     }
 
     pub(crate) fn packet_in(
@@ -87,7 +84,7 @@ impl Switch {
         now: Time,
     ) -> Result<(), DropReason> {
         let Ok(bridge) = self.bridge(plan.bridge) else { return Ok(()) };
-        let tlv = &bridge.flows.tlv;
+        let tlv = &bridge.tables.flows.tlv;
         let packet_in = PacketIn {
             packet: packet.bytes().into(),
             reason: plan.reason,
@@ -115,8 +112,13 @@ impl Switch {
             return Err(ErrorCode::OFPBRC_BAD_PACKET.because("the packet has no Ethernet header"));
         }
         let words = 0..key::HEADER_WORDS.start;
-        let in_port =
-            apply_fields(metadata, words, &bridge.flows.tlv, &mut packet, &mut start.pipeline)?;
+        let in_port = apply_fields(
+            metadata,
+            words,
+            &bridge.tables.flows.tlv,
+            &mut packet,
+            &mut start.pipeline,
+        )?;
         let interface = bridge.ports.interface(in_port);
         let input = interface.and_then(|own| own.device()).unwrap_or(DpPort::NONE);
         Ok(Injection { input, start, packet })

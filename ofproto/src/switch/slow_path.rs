@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use vswitch_dataplane::{Action, DpPort, DropReason, SlowPath, Tally, Usage};
-use vswitch_packet::{Packet, Time};
-use vswitch_pipeline::model::{Cause, Part};
+use vswitch_packet::{Key, Packet, Time};
+use vswitch_pipeline::model::{Cause, DropSite, Part};
 use vswitch_pipeline::translate::{
     Continuation, Credit, Effect, Outcome, Record, Translation, Upcall, translate,
 };
@@ -29,6 +29,14 @@ impl SlowPath for Switch {
         self.accept(outcome, now)
     }
 
+    fn still_holds(&self, record: &Record, key: &Key, mask: &Key) -> bool {
+        record.still_holds(&self.state.read(), key, mask)
+    }
+
+    fn record_size(record: &Record) -> usize {
+        record.lookups.heap_size()
+    }
+
     fn credit(&self, record: &Record, usage: &Usage) {
         let Tally { packets, bytes } = usage.tally;
         for credit in &record.credits {
@@ -38,10 +46,10 @@ impl SlowPath for Switch {
                     counters.credit(Tally { packets, bytes }, usage.last);
                 }
                 Credit::Relearn(rule) => rule.modified.advance(usage.last),
-                Credit::FinTimeout { rule, idle, hard }
+                Credit::FinTimeout { rule, deadlines, idle, hard }
                     if usage.tcp_flags & TCP_FIN_OR_RST != 0 =>
                 {
-                    rule.shorten_timeouts(*idle, *hard);
+                    deadlines.upgrade().into_iter().for_each(|it| it.shorten(rule, *idle, *hard));
                 }
                 Credit::FinTimeout { .. } => {}
             }
@@ -57,7 +65,7 @@ impl SlowPath for Switch {
     ) -> Result<(), DropReason> {
         match &record.upcalls[index as usize] {
             Upcall::PacketIn(plan) => self.packet_in(plan, packet, now).inspect_err(|&reason| {
-                self.log_drop(record, Cause::Upcall(index), reason, packet, now);
+                self.log_drop(record.drop_sites(Cause::Upcall(index)).next(), reason, packet, now);
             }),
             Upcall::Control(protocol, interface) => {
                 self.receive_control(protocol, interface, packet, now);
@@ -74,13 +82,14 @@ impl SlowPath for Switch {
     fn note_drop(
         &self,
         record: &Record,
+        actions: &[Action],
         action: &Action,
         why: DropReason,
         packet: &Packet,
         now: Time,
     ) {
-        if let Some(cause) = Cause::of(action) {
-            self.log_drop(record, cause, why, packet, now);
+        if Cause::of(action).is_some() {
+            self.log_drop(record.drop_site_of(action, actions), why, packet, now);
         }
     }
 }
@@ -94,15 +103,8 @@ impl Switch {
         translation
     }
 
-    fn log_drop(
-        &self,
-        record: &Record,
-        cause: Cause,
-        reason: DropReason,
-        packet: &Packet,
-        now: Time,
-    ) {
-        let Some(site) = record.drop_site(cause) else { return };
+    fn log_drop(&self, site: Option<&DropSite>, reason: DropReason, packet: &Packet, now: Time) {
+        let Some(site) = site else { return };
         site.count(reason, now, || {
             let port = self.dataplane.port(site.input);
             let port = port.as_ref().map_or_else(Weak::new, Arc::downgrade);
@@ -112,16 +114,12 @@ impl Switch {
 
     fn apply(&self, effect: Effect, now: Time) {
         match effect {
-            Effect::Flow { bridge, flow, limit } => {
-                match self.transact_only(bridge, |transaction| transaction.learn(*flow, limit)) {
-                    Ok(after_commit) => self.notify(bridge, after_commit),
-                    Err(error) => tracing::debug!("cannot learn a flow: {error}"),
-                }
-            }
+            Effect::Flow(learned) => self.learn(*learned),
             Effect::Station { bridge: id, station, port } => {
-                let Ok(bridge) = self.bridge(id) else { return };
-                let changed =
-                    bridge.macs.write().learn(station, port, false, bridge.spec.mac_limit, now);
+                // The port may have gone since the packet was translated.
+                let bridge = self.bridge(id).ok().filter(|it| it.ports.port_of(port).is_some());
+                let Some(bridge) = bridge else { return };
+                let changed = bridge.macs.learn(station, port, false, bridge.spec.mac_limit, now);
                 self.changed(changed.into_iter().map(|station| Part::Station(id, station)));
             }
             Effect::Neighbour { bridge, address, mac } => {

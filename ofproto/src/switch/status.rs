@@ -1,11 +1,11 @@
 //! What the daemon reports of the bridges, and the operator's hand on their MAC tables.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use vswitch_dataplane::{DropReason, Tally};
 use vswitch_openflow::message::{EthernetErrors, PortDesc, PortStats, Traffic};
-use vswitch_packet::Mac;
-use vswitch_pipeline::model::{Bridge, Interface, NoSuchBridge, Part, Station};
+use vswitch_pipeline::model::{Bridge, Interface, NoSuchBridge, Part, Station, StationKey};
 
 use crate::Switch;
 
@@ -48,51 +48,48 @@ impl Switch {
                     .collect(),
             }
         };
-        self.state.read().bridges.values().map(describe).collect()
+        self.read(|state| state.bridges.values().map(describe).collect())
     }
 
     pub fn stations(&self, bridge: &str) -> Result<Vec<Station>, NoSuchBridge> {
         self.dataplane.sync();
-        Ok(self.state.read().named(bridge)?.macs.read().stations(self.now()))
+        let macs = Arc::clone(&self.state.read().named(bridge)?.macs);
+        Ok(macs.stations(self.now()))
     }
 
     /// Forgets the addresses of one bridge, or of all.
     pub fn flush_stations(&self, bridge: Option<&str>) -> Result<(), NoSuchBridge> {
-        let state = self.state.read();
-        let only = bridge.map(|name| state.named(name)).transpose()?.map(|bridge| bridge.id);
-        for bridge in state.bridges.values().filter(|bridge| only.is_none_or(|id| id == bridge.id))
-        {
-            bridge.macs.write().forget(|_, _| true);
-        }
-        self.changed([Part::Topology]);
+        let only = bridge.map(|name| self.state.read().named(name).map(|it| it.id)).transpose()?;
+        self.edit_stations(only, |macs| macs.forget(|_, _| true));
         Ok(())
     }
 
     /// Returns whether the bridge has such a port.
-    pub fn add_static_station(&self, bridge: &str, port: &str, vlan: u16, mac: Mac) -> bool {
-        let state = self.state.read();
-        let Ok(bridge) = state.named(bridge) else { return false };
-        let Some(port) = bridge.ports.ports().find(|own| own.spec.name == port) else {
-            return false;
-        };
-        let changed = bridge.macs.write().learn(
-            (vlan, mac),
-            port.id(),
-            true,
-            bridge.spec.mac_limit,
-            self.now(),
-        );
-        self.changed(changed.into_iter().map(|station| Part::Station(bridge.id, station)));
-        true
+    pub fn add_static_station(
+        &self,
+        bridge: &str,
+        port: &str,
+        station: StationKey,
+    ) -> Result<bool, NoSuchBridge> {
+        self.read(|state| {
+            let bridge = state.named(bridge)?;
+            let port = bridge.ports.ports().find(|own| own.spec.name == port);
+            let Some(port) = port else { return Ok(false) };
+            let changed =
+                bridge.macs.learn(station, port.id(), true, bridge.spec.mac_limit, self.now());
+            self.changed(changed.into_iter().map(|fact| Part::Station(bridge.id, fact)));
+            Ok(true)
+        })
     }
 
     /// Returns whether the bridge had such a station.
-    pub fn remove_station(&self, bridge: &str, vlan: u16, mac: Mac) -> bool {
-        let state = self.state.read();
-        let Ok(bridge) = state.named(bridge) else { return false };
-        let removed = bridge.macs.write().forget(|station, _| station == (vlan, mac));
-        self.changed(removed.iter().map(|&fact| Part::Station(bridge.id, fact)));
-        !removed.is_empty()
+    pub fn remove_station(&self, bridge: &str, station: StationKey) -> Result<bool, NoSuchBridge> {
+        self.read(|state| {
+            let bridge = state.named(bridge)?;
+            let removed = bridge.macs.remove(station);
+            self.changed(removed.map(|fact| Part::Station(bridge.id, fact)));
+            Ok(removed.is_some())
+        })
     }
 
     pub(crate) fn port_stats(&self, interface: &Interface) -> PortStats {

@@ -217,6 +217,18 @@ impl PortDesc {
     }
 }
 
+impl PortDesc {
+    /// Whether a controller that speaks `version` can tell the two apart.
+    pub fn looks_unlike(&self, other: &Self, version: Version) -> bool {
+        let [ours, theirs] = [self, other].map(|desc| {
+            let mut bytes = Vec::new();
+            desc.encode(version, &mut bytes);
+            bytes
+        });
+        ours != theirs
+    }
+}
+
 impl PortStatus {
     pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
         let [reason, ..] = body.array::<8>()?;

@@ -6,7 +6,7 @@ mod monitor;
 mod session;
 mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,7 @@ pub struct ClientId(u64);
 /// For each connection call [`connect`](Self::connect), pass what arrives to
 /// [`handle_input`](Self::handle_input), and send what [`take_output`](Self::take_output) returns.
 /// Take more only once that is sent: this is how the server notices a client that does not read.
+/// A call serves one request at most, so that clients can take turns; see [`has_requests`](Self::has_requests).
 ///
 /// Any `&mut self` call may leave output for any client, change the
 /// [`generation`](Self::generation) and move the [`deadline`](Self::deadline).
@@ -50,6 +51,7 @@ pub struct Server {
     sessions: BTreeMap<ClientId, Session>,
     last_client: u64,
     locks: Locks,
+    edited: BTreeSet<String>,
 }
 
 impl Server {
@@ -64,6 +66,7 @@ impl Server {
             sessions: BTreeMap::new(),
             last_client: 0,
             locks: Locks::default(),
+            edited: BTreeSet::new(),
         })
     }
 
@@ -74,6 +77,12 @@ impl Server {
     /// Grows with each change to the database, except those to ephemeral columns alone.
     pub fn generation(&self) -> u64 {
         self.stores[MAIN].generation
+    }
+
+    /// The names of the durable columns that clients have changed since the last call, in any table.
+    /// A row that has come or gone counts as `_uuid`.
+    pub fn take_edited_columns(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.edited)
     }
 
     /// Runs a transaction for the process itself, and returns the result of each operation.
@@ -114,12 +123,22 @@ impl Server {
         }
     }
 
-    /// Serves the requests that `bytes` completes. Bad input is reported by `take_output`.
+    /// Takes `bytes`, which may be none, and serves the next request. Bad input is reported by `take_output`.
     pub fn handle_input(&mut self, client: ClientId, bytes: &[u8], now: Instant) {
         if let Some(session) = self.sessions.get_mut(&client) {
             session.feed(bytes);
             self.serve(client, now);
         }
+    }
+
+    /// Whether another call of `handle_input` may serve a request, without more bytes.
+    pub fn has_requests(&self, client: ClientId) -> bool {
+        self.sessions.get(&client).is_some_and(Session::has_requests)
+    }
+
+    /// Whether the server holds no bytes from the client, and none for it.
+    pub fn is_idle(&self, client: ClientId) -> bool {
+        self.sessions.get(&client).is_some_and(Session::is_idle)
     }
 
     /// The clients for which `take_output` has bytes or an error.
@@ -163,7 +182,7 @@ impl Server {
     }
 
     fn serve(&mut self, client: ClientId, now: Instant) {
-        while let Some(message) = self.session(client).next_message() {
+        if let Some(message) = self.session(client).next_message() {
             self.handle_message(client, message, now);
         }
         self.enforce_memory_limit();
@@ -189,6 +208,7 @@ impl Server {
         match self.stores[job.database].transact(&job.operations, waited, &owns_lock) {
             Outcome::Done(results, changes) => {
                 let changed = self.publish(&changes);
+                self.note_edits(&changes);
                 self.reply(client, job.id, Ok(results.into()));
                 changed
             }
@@ -221,6 +241,17 @@ impl Server {
             if !changed {
                 return;
             }
+        }
+    }
+
+    fn note_edits(&mut self, changes: &Changes) {
+        for (&id, old) in changes {
+            let Some((old, new)) = old.as_ref().zip(self.stores[MAIN].db.get(id)) else {
+                self.edited.insert("_uuid".to_owned());
+                continue;
+            };
+            let durable = old.differences(new).filter(|column| !column.ephemeral);
+            self.edited.extend(durable.map(|column| column.name.clone()));
         }
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Blocked {
 #[derive(Debug)]
 pub(super) struct Session {
     input: Decoder,
+    /// Whether the input was last found to hold no whole message.
+    needs_input: bool,
     output: Vec<u8>,
     /// Replies that are held back until the updates before them fit in `output`.
     replies: Vec<u8>,
@@ -72,6 +74,7 @@ impl Session {
         let (fault, monitors, blocked, locks) = Default::default();
         Self {
             input,
+            needs_input: true,
             output,
             replies,
             monitors_due,
@@ -91,6 +94,7 @@ impl Session {
         }
         if self.fault.is_none() {
             self.input.feed(bytes);
+            self.needs_input &= bytes.is_empty();
         }
     }
 
@@ -102,7 +106,16 @@ impl Session {
         let before = self.input.buffered();
         let message = self.input.next_message().map_err(|fault| self.fail(fault)).ok()?;
         self.request_len = before - self.input.buffered();
+        self.needs_input = message.is_none() || self.input.buffered() == 0;
         message
+    }
+
+    pub fn has_requests(&self) -> bool {
+        !self.needs_input && self.fault.is_none() && !self.is_congested()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.input.buffered() == 0 && !self.has_output() && self.replies.is_empty()
     }
 
     /// The memory that is in use because of what the client has sent, not what the database holds.

@@ -1,15 +1,16 @@
 //! One bridge's state.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use vswitch_openflow::message::{Event, FragmentHandling, TableFeatures};
-use vswitch_openflow::{GroupId, MeterId, OfPort, TableId};
+use vswitch_openflow::TableId;
+use vswitch_openflow::message::{FragmentHandling, TableFeatures};
+use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
-use vswitch_tables::flow_tables::{DEFAULT_FLOW_LIMIT, FlowTable, FlowTables};
-use vswitch_tables::groups::GroupEntry;
-use vswitch_tables::meters::MeterEntry;
+use vswitch_tables::flow_tables::{DEFAULT_FLOW_LIMIT, FlowTable};
+use vswitch_tables::groups::Groups;
+use vswitch_tables::meters::Meters;
+use vswitch_tables::rule::Rule;
+use vswitch_tables::{Tables, TablesId};
 
 use super::mac_table::MacTable;
 use super::{Listeners, Port, Ports};
@@ -25,15 +26,32 @@ pub enum Readiness {
     Resumed,
 }
 
+/// The tables that controllers fill during `flow-restore-wait`, while packets meet restored ones.
+pub struct Incoming {
+    pub tables: Tables,
+    /// Whether a controller has asked to delete any of the restored flows.
+    pub deletes_restored: bool,
+}
+
+pub struct Leftovers {
+    /// When they are deleted.
+    pub until: Time,
+    pub rules: Vec<Arc<Rule>>,
+    pub groups: Groups,
+    pub meters: Meters,
+}
+
 pub struct Bridge {
     pub id: BridgeId,
     pub spec: BridgeSpec,
     pub ports: Ports,
-    pub flows: FlowTables,
-    pub groups: BTreeMap<GroupId, Arc<GroupEntry>>,
-    pub meters: BTreeMap<MeterId, MeterEntry>,
+    /// What packets meet.
+    pub tables: Tables,
+    pub incoming: Option<Incoming>,
+    /// What was restored, and has not been installed again since.
+    pub leftovers: Option<Leftovers>,
     /// Under a lock of its own, since traffic changes it.
-    pub macs: RwLock<MacTable>,
+    pub macs: Arc<MacTable>,
     /// One for each of the specified mirrors.
     pub mirrored: Vec<Arc<Counters>>,
     pub fragments: FragmentHandling,
@@ -43,20 +61,35 @@ pub struct Bridge {
 
 impl Bridge {
     /// A bridge that has yet to be given its ports and mirrors.
-    pub fn new(id: BridgeId, spec: BridgeSpec) -> Self {
+    pub fn new(id: BridgeId, spec: BridgeSpec, tables: Tables) -> Self {
         Self {
             id,
             spec: BridgeSpec { ports: Vec::new(), mirrors: Vec::new(), ..spec },
             ports: Ports::default(),
-            flows: FlowTables::default(),
-            groups: BTreeMap::new(),
-            meters: BTreeMap::new(),
-            macs: RwLock::default(),
+            tables,
+            incoming: None,
+            leftovers: None,
+            macs: Arc::default(),
             mirrored: Vec::new(),
             fragments: FragmentHandling::default(),
             listeners: Arc::default(),
             readiness: Readiness::AwaitingFlows,
         }
+    }
+
+    /// What controllers see and change.
+    pub fn programmed(&self) -> &Tables {
+        self.incoming.as_ref().map_or(&self.tables, |incoming| &incoming.tables)
+    }
+
+    /// The tables with `id`, unless others have taken their place.
+    pub fn tables_with(&self, id: TablesId) -> Option<&Tables> {
+        [&self.tables, self.programmed()].into_iter().find(|tables| tables.id == id)
+    }
+
+    pub fn tables_with_mut(&mut self, id: TablesId) -> Option<&mut Tables> {
+        let incoming = self.incoming.as_mut().map(|incoming| &mut incoming.tables);
+        incoming.into_iter().chain([&mut self.tables]).find(|tables| tables.id == id)
     }
 
     /// Whether it has given up on its controllers, and acts as a learning switch.
@@ -75,9 +108,8 @@ impl Bridge {
     }
 
     /// Whether a full table makes room for a new flow.
-    pub fn evicts(&self, table: TableId) -> bool {
-        self.spec.tables.get(&table).is_some_and(|spec| spec.evict)
-            || self.flows.get(table).is_some_and(|table| table.config.eviction)
+    pub fn evicts(&self, id: TableId, table: &FlowTable) -> bool {
+        table.config.eviction || self.spec.tables.get(&id).is_some_and(|spec| spec.evict)
     }
 
     /// The name that the database gives a table, which controllers cannot change.
@@ -90,38 +122,18 @@ impl Bridge {
         TableFeatures { table: id, name, max_entries: self.flow_limit(id) }
     }
 
-    /// Takes on all of `spec` but its ports.
-    pub fn respecify(&mut self, spec: &BridgeSpec) {
+    /// Takes on all of `spec` but its ports, and returns the one before.
+    pub fn respecify(&mut self, mut spec: BridgeSpec) -> BridgeSpec {
+        spec.mirrors.truncate(MirrorSpec::MAX);
         let counters = |new: &MirrorSpec| {
             let old = self.spec.mirrors.iter().position(|old| old.name == new.name);
             old.map(|index| Arc::clone(&self.mirrored[index])).unwrap_or_default()
         };
-        self.mirrored = spec.mirrors.iter().take(MirrorSpec::MAX).map(counters).collect();
+        self.mirrored = spec.mirrors.iter().map(counters).collect();
         // Controllers learn these when they connect, so they must connect again.
         if self.spec.datapath_id != spec.datapath_id || self.spec.versions != spec.versions {
             self.listeners.close_all();
         }
-        self.spec = spec.clone();
-        self.spec.mirrors.truncate(MirrorSpec::MAX);
-    }
-
-    /// Tells controllers of the differences, and returns the members to which bonds have moved.
-    /// The caller invalidates the topology, which covers the addresses that this forgets.
-    pub fn replace_ports(&mut self, ports: Ports) -> Vec<OfPort> {
-        let old = std::mem::replace(&mut self.ports, ports);
-        for status in self.ports.changes_from(&old) {
-            self.listeners.post(Event::PortStatus(status));
-        }
-        self.macs.write().forget(|(vlan, _), location| {
-            let (before, now) = (old.port_of(location.port), self.ports.port_of(location.port));
-            let stays = before.zip(now).is_some_and(|(before, now)| {
-                before.spec.name == now.spec.name && before.spec.vlans == now.spec.vlans
-            });
-            !stays || self.spec.flood_vlans.contains(&vlan)
-        });
-        let bonds = self.ports.ports().filter(|port| port.is_bond());
-        let moved =
-            bonds.filter(|new| old.port_of(new.id()).is_some_and(|o| o.active != new.active));
-        moved.filter_map(|bond| bond.active).collect()
+        std::mem::replace(&mut self.spec, spec)
     }
 }

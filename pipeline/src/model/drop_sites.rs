@@ -45,7 +45,7 @@ impl Cause {
         match action {
             Action::Drop(_) => Some(Self::Flows),
             Action::Meter(meter) => Some(Self::Meter(meter.id)),
-            Action::Conntrack(request) => Some(Self::Commit(request.zone)),
+            Action::Conntrack(request) => request.commit.then_some(Self::Commit(request.zone)),
             // What these drop, no flow has asked for.
             Action::Output(_)
             | Action::OutputIfUp(_)

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use vswitch_dataplane::Meter;
-use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role, RoleRequest, RoleStatus};
+use vswitch_openflow::message::{
+    AsyncConfig, Event, PacketIn, PortDesc, PortStatus, Role, RoleRequest, RoleStatus,
+};
 use vswitch_openflow::{Error, ErrorCode, OfPort, Version};
 use vswitch_packet::Time;
 
@@ -144,11 +146,11 @@ impl Mailbox {
     fn offer(
         &self,
         event: &Arc<Event>,
-        controller_id: Option<u16>,
+        concerns: &dyn Fn(&Subscription) -> bool,
         admit: &dyn Fn(&Meter) -> bool,
     ) -> bool {
         let mut contents = self.contents.lock();
-        if !contents.subscription.as_ref().is_some_and(|own| own.wants(event, controller_id)) {
+        if !contents.subscription.as_ref().is_some_and(|own| own.wants(event) && concerns(own)) {
             return false;
         }
         if let Event::PacketIn(packet_in) = &**event {
@@ -173,10 +175,13 @@ impl Mailbox {
 }
 
 impl Subscription {
-    fn wants(&self, event: &Event, controller_id: Option<u16>) -> bool {
-        self.enabled
-            && controller_id.is_none_or(|id| id == self.controller_id)
-            && self.config.wants(event, self.version, self.role)
+    fn wants(&self, event: &Event) -> bool {
+        self.enabled && self.config.wants(event, self.version, self.role)
+    }
+
+    /// Only OpenFlow 1.0 sends the controller what matches no flow.
+    pub fn wants_misses(&self) -> bool {
+        self.enabled && self.version == Version::V10
     }
 }
 
@@ -215,7 +220,19 @@ impl Listeners {
     }
 
     pub fn post(&self, event: Event) {
-        self.deliver(event, None, &|_| true);
+        self.deliver(event, &|_| true, &|_| true);
+    }
+
+    /// A session hears of a modification only if its version can show it.
+    pub fn post_port_status(&self, status: PortStatus, before: Option<&PortDesc>) {
+        let now = status.desc.clone();
+        let shows = |own: &Subscription| before.is_none_or(|it| it.looks_unlike(&now, own.version));
+        self.deliver(Event::PortStatus(status), &shows, &|_| true);
+    }
+
+    /// The sessions of this moment, for events that are posted later.
+    pub fn snapshot(&self) -> Self {
+        Self { mailboxes: self.mailboxes.lock().clone().into(), ..Self::default() }
     }
 
     /// Returns whether a session missed it, for want of room or by its rate limit.
@@ -225,12 +242,11 @@ impl Listeners {
         controller_id: u16,
         admit: impl Fn(&Meter) -> bool,
     ) -> bool {
-        self.deliver(Event::PacketIn(packet_in), Some(controller_id), &admit)
+        self.deliver(Event::PacketIn(packet_in), &|own| own.controller_id == controller_id, &admit)
     }
 
-    /// Only OpenFlow 1.0 sends the controller what matches no flow.
     pub fn want_misses(&self) -> bool {
-        let wants = |own: Subscription| own.enabled && own.version == Version::V10;
+        let wants = |own: Subscription| own.wants_misses();
         self.mailboxes.lock().iter().any(|mailbox| mailbox.subscription().is_some_and(wants))
     }
 
@@ -255,7 +271,7 @@ impl Listeners {
                 Some(Role::Primary) if role == Some(Role::Primary) => {
                     other.offer(
                         &Arc::new(Event::RoleStatus(status(Role::Secondary))),
-                        None,
+                        &|_| true,
                         &|_| true,
                     );
                     Role::Secondary
@@ -270,10 +286,10 @@ impl Listeners {
     fn deliver(
         &self,
         event: Event,
-        controller_id: Option<u16>,
+        concerns: &dyn Fn(&Subscription) -> bool,
         admit: &dyn Fn(&Meter) -> bool,
     ) -> bool {
         let (event, mailboxes) = (Arc::new(event), self.mailboxes.lock());
-        mailboxes.iter().filter(|mailbox| mailbox.offer(&event, controller_id, admit)).count() > 0
+        mailboxes.iter().filter(|mailbox| mailbox.offer(&event, concerns, admit)).count() > 0
     }
 }

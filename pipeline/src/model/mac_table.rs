@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{RwLock, RwLockReadGuard};
+use slab::Slab;
 use vswitch_dataplane::Dependency;
 use vswitch_openflow::OfPort;
 use vswitch_packet::{Mac, Time};
@@ -53,7 +55,7 @@ pub struct Station {
     pub age: Option<Duration>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Location {
     /// A bond goes by the number of its first member.
     pub port: OfPort,
@@ -64,81 +66,138 @@ pub struct Location {
     number: usize,
 }
 
-/// Each method that changes the table returns the facts that no longer hold.
+/// Each method that changes the table returns the facts that no longer hold. Those that go through
+/// all of it hold its lock for a slice at a time.
 #[derive(Debug, Default)]
-pub struct MacTable {
+pub struct MacTable(RwLock<Entries>);
+
+#[derive(Debug, Default)]
+struct Entries {
     stations: HashMap<StationKey, Location>,
+    by_number: Slab<StationKey>,
     /// Each port's dynamic entries, oldest first.
     by_port: HashMap<OfPort, BTreeMap<u64, StationKey>>,
     next_serial: u64,
-    /// The numbers that entries had and none has now. The others count up from 0.
-    spare_numbers: Vec<usize>,
+    /// No dynamic entry has been silent since before this.
+    quiet_since: Time,
 }
 
 impl MacTable {
-    pub fn get(&self, key: StationKey) -> Option<&Location> {
-        self.stations.get(&key)
+    /// Where the station is, and what stays true for as long as it is there.
+    pub fn locate(&self, key: StationKey) -> (Option<Location>, Fact) {
+        let found = self.0.read().stations.get(&key).cloned();
+        let fact = found.as_ref().map_or(Fact::Unknown(key), |at| Fact::Entry(at.number));
+        (found, fact)
     }
 
-    pub fn len(&self) -> usize {
-        self.stations.len()
-    }
-
-    /// What stays true for as long as [`Self::get`] gives the same answer.
-    pub fn fact(&self, key: StationKey) -> Fact {
-        self.get(key).map_or(Fact::Unknown(key), |at| Fact::Entry(at.number))
+    pub fn count(&self) -> usize {
+        self.0.read().stations.len()
     }
 
     /// At the `limit`, the port with the most entries loses one, so that a port that sprays source
     /// addresses pushes out only its own.
     pub fn learn(
-        &mut self,
+        &self,
         key: StationKey,
         port: OfPort,
         is_static: bool,
         limit: usize,
         now: Time,
     ) -> Vec<Fact> {
-        if !is_static && self.get(key).is_some_and(|old| old.is_static) {
+        let mut entries = self.0.write();
+        if !is_static && entries.stations.get(&key).is_some_and(|old| old.is_static) {
             return Vec::new();
         }
-        let mut changed = vec![self.remove(key)];
-        while self.stations.len() >= limit {
-            let largest = self.by_port.iter().max_by_key(|&(&at, own)| (own.len(), at == port));
-            let Some((_, &oldest)) = largest.and_then(|(_, own)| own.first_key_value()) else {
-                return changed;
-            };
-            changed.push(self.remove(oldest));
+        let mut changed = vec![entries.remove(key)];
+        if entries.stations.len() >= limit {
+            let Some(evicted) = entries.evict(Some(port)) else { return changed };
+            changed.push(evicted);
         }
-        self.next_serial += 1;
-        let (serial, activity) = (self.next_serial, Arc::new(Counters::new(now)));
+        entries.next_serial += 1;
+        entries.quiet_since = entries.quiet_since.min(now);
+        let (serial, activity) = (entries.next_serial, Arc::new(Counters::new(now)));
         if !is_static {
-            self.by_port.entry(port).or_default().insert(serial, key);
+            entries.by_port.entry(port).or_default().insert(serial, key);
         }
-        let number = self.spare_numbers.pop().unwrap_or(self.stations.len());
-        self.stations.insert(key, Location { port, is_static, activity, serial, number });
+        let number = entries.by_number.insert(key);
+        entries.stations.insert(key, Location { port, is_static, activity, serial, number });
         changed
     }
 
-    pub fn matching(&self, wanted: impl Fn(StationKey, &Location) -> bool) -> Vec<StationKey> {
-        self.stations.iter().filter(|&(&key, at)| wanted(key, at)).map(|(&key, _)| key).collect()
+    /// Evicts what is beyond a limit that has been lowered.
+    pub fn shrink_to(&self, limit: usize) -> Vec<Fact> {
+        let evict = || Some(self.0.write()).filter(|it| it.stations.len() > limit)?.evict(None);
+        std::iter::from_fn(evict).collect()
     }
 
-    pub fn forget(&mut self, is_unwanted: impl Fn(StationKey, &Location) -> bool) -> Vec<Fact> {
-        self.matching(is_unwanted).into_iter().map(|key| self.remove(key)).collect()
+    /// `None` if there was no such entry.
+    pub fn remove(&self, key: StationKey) -> Option<Fact> {
+        Some(self.0.write().remove(key)).filter(|fact| matches!(fact, Fact::Entry(_)))
+    }
+
+    pub fn forget(&self, mut is_unwanted: impl FnMut(StationKey, &Location) -> bool) -> Vec<Fact> {
+        let mut unwanted = Vec::new();
+        self.for_each(|key, at| unwanted.extend(is_unwanted(key, at).then_some((key, at.serial))));
+        let remove = |(key, serial)| {
+            let mut entries = self.0.write();
+            let is_same = entries.stations.get(&key).is_some_and(|at| at.serial == serial);
+            is_same.then(|| entries.remove(key))
+        };
+        unwanted.into_iter().filter_map(remove).collect()
+    }
+
+    /// Forgets the entries that have been silent for `ageing`.
+    pub fn age(&self, ageing: Duration, now: Time) -> Vec<Fact> {
+        if now - self.0.read().quiet_since < ageing {
+            return Vec::new();
+        }
+        self.0.write().quiet_since = now;
+        let mut quiet_since = now;
+        let aged = self.forget(|_, at| match at.age(now) {
+            Some(age) if age < ageing => {
+                quiet_since = quiet_since.min(at.activity.used.get());
+                false
+            }
+            age => age.is_some(),
+        });
+        let mut entries = self.0.write();
+        entries.quiet_since = entries.quiet_since.min(quiet_since);
+        aged
     }
 
     /// The longest silent first.
     pub fn stations(&self, now: Time) -> Vec<Station> {
-        let mut entries: Vec<_> = self.stations.iter().collect();
-        entries.sort_by_key(|(_, at)| (at.activity.used.get(), at.serial));
-        let describe = |(&(vlan, mac), at): (&StationKey, &Location)| Station {
-            port: at.port,
-            vlan,
-            mac,
-            age: at.age(now),
-        };
-        entries.into_iter().map(describe).collect()
+        let mut all = Vec::new();
+        self.for_each(|(vlan, mac), at| {
+            let station = Station { port: at.port, vlan, mac, age: at.age(now) };
+            all.push(((at.activity.used.get(), at.serial), station));
+        });
+        all.sort_unstable_by_key(|&(order, _)| order);
+        all.into_iter().map(|(_, station)| station).collect()
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(StationKey, &Location)) {
+        const SLICE: usize = 256;
+        let mut entries = self.0.read();
+        for number in 0..entries.by_number.capacity() {
+            entries
+                .by_number
+                .get(number)
+                .into_iter()
+                .for_each(|&it| visit(it, &entries.stations[&it]));
+            if number.is_multiple_of(SLICE) {
+                RwLockReadGuard::bump(&mut entries);
+            }
+        }
+    }
+}
+
+impl Entries {
+    /// Removes the oldest entry of the port with the most; of equals, of the one that is `asking`.
+    fn evict(&mut self, asking: Option<OfPort>) -> Option<Fact> {
+        let largest = self.by_port.iter().max_by_key(|&(&at, own)| (own.len(), Some(at) == asking));
+        let &oldest = largest?.1.values().next()?;
+        Some(self.remove(oldest))
     }
 
     /// Returns what held of `key` until now.
@@ -147,7 +206,7 @@ impl MacTable {
         if let Some(entries) = self.by_port.get_mut(&old.port) {
             entries.remove(&old.serial);
         }
-        self.spare_numbers.push(old.number);
+        self.by_number.remove(old.number);
         Fact::Entry(old.number)
     }
 }

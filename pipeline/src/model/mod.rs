@@ -1,23 +1,27 @@
 //! The bridges as data.
 
 mod bridge;
+mod directory;
 mod drop_sites;
 mod events;
 mod mac_table;
 mod neighbours;
+mod port_changes;
 mod port_gate;
 mod ports;
 mod routing;
 mod state;
 mod taps;
 
-pub use self::bridge::{Bridge, Readiness};
+pub use self::bridge::{Bridge, Incoming, Leftovers, Readiness};
+pub use self::directory::{Directory, PortRef};
 pub use self::drop_sites::{Cause, DropEntry, DropLog, DropSite, FlowLocation};
 pub use self::events::{Closed, Listeners, Mailbox, Subscription};
-pub use self::mac_table::{Location, Station, StationKey};
+pub use self::mac_table::{Fact, Location, MacTable, Station, StationKey};
 pub use self::neighbours::{Neighbour, NeighbourKey, Neighbours};
+pub use self::port_changes::PortChanges;
 pub use self::port_gate::{FrameFilter, PortGate};
 pub use self::ports::{Interface, Port, Ports};
 pub use self::routing::{Address, Route, Routing, RoutingTable};
-pub use self::state::{NoSuchBridge, Part, PortRef, State, deleted};
+pub use self::state::{NoSuchBridge, Part, State, deleted};
 pub use self::taps::{Captured, Tap};

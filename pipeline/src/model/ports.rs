@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use vswitch_dataplane::DpPort;
 use vswitch_openflow::OfPort;
-use vswitch_openflow::message::{PortChange, PortConfig, PortDesc, PortState, PortStatus};
+use vswitch_openflow::message::{PortConfig, PortDesc, PortState};
 use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
 
@@ -120,33 +120,12 @@ impl Ports {
         self.ports.iter()
     }
 
-    pub fn is_live(&self, number: OfPort) -> bool {
-        self.interface(number).is_some_and(Interface::is_live)
-    }
-
     pub fn floods_to(&self, port: &Port) -> bool {
         let mut members = port.spec.interfaces.iter().map(|spec| &self.interfaces[&spec.number]);
         members.all(|member| !member.config.contains(PortConfig::NO_FLOOD))
     }
 
-    /// What controllers must be told when these ports take the place of `old`.
-    pub fn changes_from(&self, old: &Self) -> Vec<PortStatus> {
-        let deleted = old.interfaces().filter(|gone| self.find_same(&gone.spec).is_none());
-        let deleted =
-            deleted.map(|gone| PortStatus { change: PortChange::Delete, desc: gone.desc() });
-        let others = self.interfaces().filter_map(|interface| {
-            let desc = interface.desc();
-            let change = match old.find_same(&interface.spec) {
-                None => PortChange::Add,
-                Some(before) if before.desc() != desc => PortChange::Modify,
-                Some(_) => return None,
-            };
-            Some(PortStatus { change, desc })
-        });
-        deleted.chain(others).collect()
-    }
-
-    fn find_same(&self, spec: &InterfaceSpec) -> Option<&Interface> {
+    pub(super) fn find_same(&self, spec: &InterfaceSpec) -> Option<&Interface> {
         self.interface(spec.number).filter(|own| own.is_same(spec))
     }
 

@@ -66,6 +66,7 @@ impl Translator<'_, '_> {
     pub(super) fn write_actions(&mut self, actions: &[Action]) -> Step {
         actions.iter().try_for_each(|_| self.step())?;
         self.action_set.extend_from_slice(actions);
+        self.action_set_writer = Some(self.at);
         self.update_actset_output();
         Ok(())
     }
@@ -84,7 +85,13 @@ impl Translator<'_, '_> {
             PacketInReason::Action => PacketInReason::ActionSet,
             other => other,
         };
-        self.nested(Context { reason, ..self.at }, false, |this| this.run(&actions))
+        let (writer, before) = (self.action_set_writer.take(), self.drop_candidate.reason);
+        let result = self.nested(Context { reason, ..self.at }, false, |this| this.run(&actions));
+        // The set runs in the first flow's name, but a fault in it is that of the flow that wrote it.
+        if let Some(writer) = writer.filter(|_| self.drop_candidate.reason != before) {
+            self.drop_candidate.move_from(&self.at, &writer);
+        }
+        result
     }
 
     fn update_actset_output(&mut self) {

@@ -113,7 +113,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn meter(&mut self, id: MeterId) {
         self.depend_on(Part::Meter(self.at.bridge.id, id));
-        if let Some(meter) = self.at.bridge.meters.get(&id) {
+        if let Some(meter) = self.at.bridge.tables.meters.get(&id) {
             self.actions.push(DpAction::Meter(Arc::clone(&meter.buckets)));
             self.add_drop_site(Cause::Meter(meter.buckets.id));
         }
@@ -121,7 +121,9 @@ impl Translator<'_, '_> {
 
     fn fin_timeout(&mut self, idle: u16, hard: u16) {
         if let Some(rule) = self.at.rule {
-            self.record.credits.push(Credit::FinTimeout { rule: Arc::clone(rule), idle, hard });
+            let (rule, deadlines) =
+                (Arc::clone(rule), Arc::downgrade(&self.at.bridge.tables.flows.deadlines));
+            self.record.credits.push(Credit::FinTimeout { rule, deadlines, idle, hard });
         }
     }
 }

@@ -8,6 +8,7 @@ use vswitch_openflow::{
     Action, Error, ErrorCode, GroupId, OfPort, PacketInReason, Reader, Subfield, TableId, Value,
     action,
 };
+use vswitch_tables::TablesId;
 use vswitch_tables::groups::GroupEntry;
 
 use super::flow::{Pipeline, fresh_pipeline};
@@ -17,6 +18,8 @@ use crate::BridgeId;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Continuation {
     pub bridge: BridgeId,
+    /// The tables in which the packet has begun, if it has.
+    pub tables: Option<TablesId>,
     pub pipeline: Pipeline,
     pub stack: Vec<Value>,
     pub action_set: Vec<Action>,
@@ -71,7 +74,14 @@ impl Hash for ChosenFrom {
 pub struct Frame {
     pub table: TableId,
     pub cookie: Option<u64>,
+    pub in_bucket: bool,
     pub actions: Vec<Action>,
+}
+
+impl Frame {
+    pub(super) fn outside_flows(table: TableId, actions: Vec<Action>) -> Self {
+        Self { table, cookie: None, in_bucket: false, actions }
+    }
 }
 
 impl Continuation {
@@ -79,12 +89,12 @@ impl Continuation {
     pub fn arriving(bridge: BridgeId, in_port: OfPort, resume_at: ResumeAt) -> Self {
         let (stack, action_set, frames) = Default::default();
         let pipeline = fresh_pipeline(in_port);
-        Self { bridge, pipeline, stack, action_set, mirrored: 0, resume_at, frames }
+        Self { bridge, tables: None, pipeline, stack, action_set, mirrored: 0, resume_at, frames }
     }
 
     /// The state of a packet that is to undergo `actions`.
     pub fn performing(bridge: BridgeId, in_port: OfPort, actions: Vec<Action>) -> Self {
-        let frames = vec![Frame { table: TableId(0), cookie: None, actions }];
+        let frames = vec![Frame::outside_flows(TableId(0), actions)];
         Self { frames, ..Self::arriving(bridge, in_port, ResumeAt::PacketOut) }
     }
 
@@ -109,7 +119,7 @@ impl Continuation {
         put_sized(&mut out, |out| action::encode_stored(&self.action_set, out));
         out.put_u32(self.frames.len() as u32);
         for frame in &self.frames {
-            out.put_u8(frame.table.0);
+            out.put_slice(&[frame.table.0, frame.in_bucket.into()]);
             out.put_u64(frame.cookie.unwrap_or(u64::MAX));
             put_sized(&mut out, |out| action::encode_stored(&frame.actions, out));
         }
@@ -128,11 +138,12 @@ impl Continuation {
         }
         continuation.action_set = action::decode_stored(sized(input)?)?;
         for _ in 0..input.u32()? {
-            let (table, cookie) = (TableId(input.u8()?), input.u64()?);
+            let (table, in_bucket, cookie) = (TableId(input.u8()?), input.u8()? != 0, input.u64()?);
             let actions = action::decode_stored(sized(input)?)?;
             continuation.frames.push(Frame {
                 table,
                 cookie: (cookie != u64::MAX).then_some(cookie),
+                in_bucket,
                 actions,
             });
         }

@@ -6,7 +6,7 @@ use crate::model::FrameFilter;
 impl Translator<'_, '_> {
     /// Returns whether the packet is for a link protocol of the port that it came by.
     pub(super) fn divert_control(&mut self) -> bool {
-        let Some(interface) = self.at.bridge.ports.interface(self.flow.in_port()) else {
+        let Some(interface) = self.input_interface() else {
             return false;
         };
         let mut fits = |filter: &FrameFilter| {

@@ -44,7 +44,7 @@ impl Translator<'_, '_> {
     pub(super) fn report_miss(&mut self) -> Step {
         let bridge = self.at.bridge;
         self.depend_on(Part::MissListeners(bridge.id));
-        let interface = bridge.ports.interface(self.flow.in_port());
+        let interface = self.input_interface();
         let muted = interface.is_some_and(|own| own.config.contains(PortConfig::NO_PACKET_IN));
         if muted || !bridge.listeners.want_misses() {
             return Ok(());

@@ -16,7 +16,7 @@ impl Translator<'_, '_> {
     pub(super) fn read_subfield(&mut self, src: Subfield) -> Value {
         let (offset, len) = (usize::from(src.offset), usize::from(src.len));
         if let Field::TunMetadata(index) = src.field {
-            let option = self.at.bridge.flows.tlv.field(index);
+            let option = self.at.bridge.tables.flows.tlv.field(index);
             let whole = option.map(|option| self.flow.read_option(option));
             return whole.unwrap_or_default().extract(offset, len);
         }
@@ -39,7 +39,7 @@ impl Translator<'_, '_> {
         let Field::TunMetadata(index) = field else {
             return self.write_number(field, value.to_u128(), mask.to_u128());
         };
-        if let Some(option) = self.at.bridge.flows.tlv.field(index) {
+        if let Some(option) = self.at.bridge.tables.flows.tlv.field(index) {
             self.flow.write_option(option, value, mask);
         }
     }

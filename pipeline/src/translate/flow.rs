@@ -4,11 +4,16 @@
 //! written is a constant from then on, and reading it consults nothing. Writes reach the packet
 //! lazily, as masked sets, so they never depend on what the first packet happened to hold.
 
+use std::ops::Range;
+
 use vswitch_dataplane::{Action as DpAction, Edit};
 use vswitch_openflow::{OfPort, Value, layout};
 use vswitch_packet::{Bits, Key, Packet, key};
 use vswitch_tables::pattern::{FIRST_OPTION_WORD, Flow};
 use vswitch_tables::tlv::{OptionField, TlvTable};
+
+pub(super) const PIPELINE_WORDS: Range<usize> = key::WORDS..layout::WORDS;
+const _: () = assert!(layout::WORDS <= u64::BITS as usize);
 
 /// The words of a flow that are not the packet's.
 pub type Pipeline = [u64; layout::WORDS - key::WORDS];
@@ -37,6 +42,10 @@ pub fn assemble(packet: &Packet, pipeline: &Pipeline, tlv: &TlvTable) -> Flow {
 pub(super) struct TrackedFlow {
     draft: Draft,
     consulted: Key,
+    /// A bit for each word that has ever been given a value, and for each that has since
+    /// [`Self::take_new_words`].
+    written: u64,
+    unreported: u64,
 }
 
 /// The part that a fork puts back.
@@ -52,11 +61,44 @@ pub(super) struct Draft {
     must_untrack: bool,
 }
 
+impl Draft {
+    /// The constant bits of a word, and their values.
+    fn word(&self, word: usize) -> (u64, u64) {
+        let constant = self.constant.0.get(word).copied().unwrap_or(u64::MAX);
+        (constant, self.values.0[word] & constant)
+    }
+}
+
+/// The numbers of the bits that are set.
+fn words_in(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(lowest)
+    })
+}
+
 impl TrackedFlow {
     pub fn new(values: Flow) -> Self {
         let (constant, dirty) = (Key::ZERO, Key::ZERO);
         let draft = Draft { values, constant, dirty, options_dirty: false, must_untrack: false };
-        Self { draft, consulted: Key::ZERO }
+        let in_use = PIPELINE_WORDS.filter(|&word| values.0[word] != 0);
+        let written = in_use.fold(0, |words, word| words | 1 << word);
+        Self { draft, consulted: Key::ZERO, written, unreported: written }
+    }
+
+    /// The words that may have changed since the last call: each with its bits that do not come from
+    /// the packet, and their values.
+    pub fn take_new_words(&mut self) -> impl Iterator<Item = (usize, u64, u64)> {
+        words_in(std::mem::take(&mut self.unreported)).map(|word| {
+            let (constant, value) = self.draft.word(word);
+            (word, constant, value)
+        })
+    }
+
+    fn note_written(&mut self, word: usize) {
+        self.written |= 1 << word;
+        self.unreported |= 1 << word;
     }
 
     pub fn mask(&self) -> Key {
@@ -68,6 +110,9 @@ impl TrackedFlow {
     }
 
     pub fn restore(&mut self, draft: Draft) {
+        for word in words_in(self.written) {
+            self.unreported |= u64::from(self.draft.word(word) != draft.word(word)) << word;
+        }
         self.draft = draft;
     }
 
@@ -113,14 +158,17 @@ impl TrackedFlow {
 
     pub fn assume_masked(&mut self, bits: Bits, value: u128, mask: u128) {
         self.draft.values.set_masked(bits, value, mask);
+        self.note_written(bits.word());
+        self.note_written(bits.word() + usize::from(bits.spans_words()));
         if bits.word() < key::WORDS {
             self.draft.constant.set_masked(bits, mask, mask);
         }
     }
 
     /// [`Self::assume`] for whole words of `key`.
-    pub fn assume_words(&mut self, words: std::ops::Range<usize>, key: &Key) {
+    pub fn assume_words(&mut self, words: Range<usize>, key: &Key) {
         for word in words {
+            self.note_written(word);
             let Draft { values, constant, dirty, .. } = &mut self.draft;
             (values.0[word], constant.0[word], dirty.0[word]) = (key.0[word], u64::MAX, 0);
         }
@@ -177,7 +225,11 @@ impl TrackedFlow {
 
     /// Starts afresh at another bridge's port: only the headers and the mark come along.
     pub fn enter(&mut self, in_port: OfPort) {
-        self.draft.values.0[key::WORDS..layout::WORDS].copy_from_slice(&fresh_pipeline(in_port));
+        for (word, value) in PIPELINE_WORDS.zip(fresh_pipeline(in_port)) {
+            if std::mem::replace(&mut self.draft.values.0[word], value) != value {
+                self.note_written(word);
+            }
+        }
         self.forget_connection();
         self.clear_options();
         // Whoever brought the packet here has done the same to it.

@@ -19,6 +19,13 @@ pub(super) enum Until {
     Resumed(Controller),
 }
 
+impl Context<'_> {
+    fn frame(&self, actions: &[Action]) -> Frame {
+        let Self { table, cookie, in_bucket, .. } = *self;
+        Frame { table, cookie, in_bucket, actions: actions.into() }
+    }
+}
+
 impl Halt {
     pub fn freeze(until: Until) -> Self {
         Self::Freeze(Box::new(Freeze { until, frames: Vec::new() }))
@@ -26,7 +33,7 @@ impl Halt {
 
     /// [`Self::freeze`], for a pass that must know the flow in which this one stopped.
     pub fn freeze_in(at: &Context, until: Until) -> Self {
-        let frame = Frame { table: at.table, cookie: at.cookie, actions: Vec::new() };
+        let frame = at.frame(&[]);
         Self::Freeze(Box::new(Freeze { until, frames: vec![frame] }))
     }
 
@@ -39,7 +46,7 @@ impl Halt {
         if let Self::Freeze(freeze) = &mut self
             && !rest.is_empty()
         {
-            freeze.frames.push(Frame { table: at.table, cookie: at.cookie, actions: rest.into() });
+            freeze.frames.push(at.frame(rest));
         }
         self
     }
@@ -107,6 +114,7 @@ impl Translator<'_, '_> {
         let (stack, action_set) = self.copy_state();
         Continuation {
             bridge: self.at.bridge.id,
+            tables: Some(self.at.bridge.tables.id),
             pipeline: self.flow.pipeline(),
             stack,
             action_set,
@@ -139,7 +147,8 @@ impl Translator<'_, '_> {
             }
         };
         for frame in &continuation.frames {
-            let at = Context { table: frame.table, cookie: frame.cookie, ..self.at };
+            let &Frame { table, cookie, in_bucket, .. } = frame;
+            let at = Context { table, cookie, in_bucket, rule: None, ..self.at };
             result = match result {
                 Ok(()) => {
                     self.at = at;

@@ -12,7 +12,7 @@ use super::continuation::ChosenFrom;
 use super::fork::Until;
 use super::{Context, Halt, Note, ResumeAt, Step, Translator, action_set, hash};
 use crate::Controllers;
-use crate::model::Part;
+use crate::model::{Interface, Part};
 
 /// How long a chain of groups that watch groups may be.
 const MAX_WATCH_DEPTH: u32 = 32;
@@ -39,20 +39,16 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// The controller is live until the bridge has given up on it.
-    pub(super) fn is_port_live(&self, port: OfPort) -> bool {
+    pub(super) fn is_port_live(&mut self, port: OfPort) -> bool {
         match port {
             OfPort::CONTROLLER => self.at.bridge.spec.controllers == Controllers::Expected,
-            port => self.at.bridge.ports.is_live(port),
+            port => self.interface(port).is_some_and(Interface::is_live),
         }
     }
 
     fn find_group(&mut self, id: GroupId) -> Option<&'a Arc<GroupEntry>> {
         self.depend_on(Part::Group(self.at.bridge.id, id));
-        let staged = self.staged.filter(|staged| staged.bridge == self.at.bridge.id);
-        match staged.and_then(|staged| staged.groups.get(&id)) {
-            Some(changed) => changed.as_ref(),
-            None => self.at.bridge.groups.get(&id),
-        }
+        self.staged_here().map_or(&self.at.bridge.tables.groups, |staged| staged.groups).get(&id)
     }
 
     /// The bucket, if it is known without hashing the packet's connection.

@@ -6,34 +6,49 @@ use vswitch_openflow::action::{Learn, LearnSource, LearnTarget, SetField};
 use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod};
 use vswitch_openflow::{Action, OfPort, Value};
 
-use super::{Credit, Effect, Translator};
+use super::{Credit, Effect, LearnedFlow, Translator};
 use crate::model::Part;
 
 impl Translator<'_, '_> {
     /// Learning what the table has already only refreshes it, so such packets stay in the cache.
     pub(super) fn learn(&mut self, learn: &Learn) {
         let (bridge, version) = (self.at.bridge, self.version());
-        self.depend_on(Part::Table(bridge.id, learn.table));
+        let (table, mut refreshes) = (Part::Table(bridge.id, learn.table), false);
         let mut flow = self.learned_flow(learn);
-        let fits = bridge.flows.tlv.fit(&mut flow.filter.matches).is_ok();
-        let has_room = bridge.flows.get(learn.table).is_some_and(|table| {
-            table.active < bridge.flow_limit(learn.table) || bridge.evicts(learn.table)
+        let fits = bridge.tables.flows.tlv.fit(&mut flow.filter.matches).is_ok();
+        let has_room = bridge.tables.flows.get(learn.table).is_some_and(|table| {
+            table.staged < bridge.flow_limit(learn.table) || bridge.evicts(learn.table, table)
         });
-        let learned = match fits.then(|| bridge.flows.find_same(&flow, version)) {
+        let learned = match fits.then(|| bridge.tables.flows.find_same(&flow, version)) {
             None => false,
             Some(Some(old)) if old.cookie == learn.cookie && old.actions == flow.actions => {
                 self.record.credits.push(Credit::Relearn(Arc::clone(old)));
+                refreshes = true;
                 true
             }
-            Some(None) if !has_room || !bridge.flows.may_learn(&flow, learn.limit, version) => {
+            Some(None)
+                if !has_room || !bridge.tables.flows.may_learn(&flow, learn.limit, version) =>
+            {
                 false
             }
             Some(_) => {
-                let (flow, limit) = (Box::new(flow), learn.limit);
-                self.effects.push(Effect::Flow { bridge: bridge.id, flow, limit });
+                let is_of_a_flow = self.at.cookie.is_some() && !self.at.in_bucket;
+                self.effects.push(Effect::Flow(Box::new(LearnedFlow {
+                    bridge: bridge.id,
+                    tables: bridge.tables.id,
+                    flow,
+                    limit: learn.limit,
+                    needs_learner: learn.delete_learned && is_of_a_flow,
+                    learner: self.at.rule.cloned(),
+                })));
                 true
             }
         };
+        if refreshes {
+            self.rechecked.push(table.into())
+        } else {
+            self.depend_on(table)
+        }
         if let Some(result) = learn.result {
             self.write_subfield(result, &Value::from_u128(learned.into(), 1));
         }

@@ -27,7 +27,7 @@ impl Translator<'_, '_> {
         for (index, (mirror, counters)) in
             bridge.spec.mirrors.iter().zip(&bridge.mirrored).enumerate()
         {
-            let Some(port) = bridge.ports.port_of(interface) else { break };
+            let Some(port) = self.port_of(interface) else { break };
             let selects = mirror.select_all || selected(mirror).contains(&port.spec.name);
             if !selects || self.mirrored >> index & 1 != 0 || bridge.is_mirror_output(port) {
                 continue;
@@ -50,7 +50,7 @@ impl Translator<'_, '_> {
     fn output_to_mirror(&mut self, output: &MirrorOutput, member: Membership) -> Step {
         match *output {
             MirrorOutput::Port(ref name) => {
-                let mut ports = self.at.bridge.ports.ports().filter(|port| port.spec.name == *name);
+                let mut ports = self.all_ports().ports().filter(|port| port.spec.name == *name);
                 ports.try_for_each(|port| self.output_in_vlan(port, member))
             }
             MirrorOutput::Vlan(vlan) => {

@@ -18,10 +18,12 @@ mod fork;
 mod group;
 mod hash;
 mod learn;
+mod lookups;
 mod mirror;
 mod normal;
 mod observe;
 mod output;
+mod ports;
 mod record;
 mod table;
 mod tags;
@@ -33,8 +35,9 @@ use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason};
 use vswitch_openflow::{Action, PacketInReason, TableId, Value};
 use vswitch_packet::{Key, Packet, key};
 use vswitch_report::Direction;
+use vswitch_tables::TablesId;
 use vswitch_tables::counters::Counters;
-use vswitch_tables::groups::StagedGroups;
+use vswitch_tables::groups::Groups;
 use vswitch_tables::rule::{Rule, TablesVersion};
 
 pub use self::continuation::{Continuation, ResumeAt};
@@ -44,10 +47,9 @@ pub use self::flow::{Pipeline, assemble, pipeline_of};
 use self::fork::Freeze;
 use self::observe::DropCandidate;
 pub use self::observe::{Note, Observer, Scene};
-pub use self::record::{Credit, Effect, HoldPlan, PacketInPlan, Record, Upcall};
+pub use self::record::{Credit, Effect, HoldPlan, LearnedFlow, PacketInPlan, Record, Upcall};
 use self::table::Jump;
 pub use self::tunnel::tunnel_destination;
-use crate::BridgeId;
 use crate::model::{Bridge, Cause, DropSite, Part, State};
 
 /// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
@@ -96,6 +98,8 @@ struct Translator<'a, 'o> {
     flow: TrackedFlow,
     stack: Vec<Value>,
     action_set: Vec<Action>,
+    /// Where the action set was last written to, in this pass.
+    action_set_writer: Option<Context<'a>>,
     mirrored: u32,
     /// Whether the running action is the last of its list.
     is_last: bool,
@@ -110,6 +114,7 @@ struct Translator<'a, 'o> {
     actions: Vec<DpAction>,
     children: Vec<Continuation>,
     dependencies: Vec<Dependency>,
+    rechecked: Vec<Dependency>,
     record: Record,
     effects: Vec<Effect>,
 }
@@ -127,8 +132,8 @@ pub struct Outcome {
 #[derive(Clone, Copy)]
 pub struct Staged<'a> {
     pub version: TablesVersion,
-    pub bridge: BridgeId,
-    pub groups: &'a StagedGroups,
+    pub tables: TablesId,
+    pub groups: &'a Groups,
 }
 
 pub fn translate(
@@ -158,17 +163,19 @@ pub fn translate_with(
             let Some((bridge, port)) =
                 device.or_else(|| tunnel::receiver(state, input, &packet.key))
             else {
-                return Outcome::refusing(state, input);
+                return Outcome::refusing(state, input, &packet.key);
             };
             arrival = Continuation::arriving(bridge, port, ResumeAt::Arrival);
             &arrival
         }
     };
-    let Some(bridge) = state.bridges.get(&start.bridge) else {
-        return Outcome::refusing(state, input);
+    // A packet that has begun in other tables must not go on in these.
+    let is_in_place = |bridge: &&Bridge| start.tables.is_none_or(|id| id == bridge.tables.id);
+    let Some(bridge) = state.bridges.get(&start.bridge).filter(is_in_place) else {
+        return Outcome::refusing(state, input, &packet.key);
     };
     let (table, reason) = (TableId(0), start.reason());
-    let flow = TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.flows.tlv));
+    let flow = TrackedFlow::new(assemble(packet, &start.pipeline, &bridge.tables.flows.tlv));
     let mut translator = Translator {
         state,
         staged,
@@ -189,6 +196,7 @@ pub fn translate_with(
         flow,
         stack: start.stack.clone(),
         action_set: start.action_set.clone(),
+        action_set_writer: None,
         mirrored: start.mirrored,
         is_last: true,
         is_flooding: false,
@@ -199,10 +207,15 @@ pub fn translate_with(
         actions: Vec::new(),
         children: Vec::new(),
         dependencies: Vec::with_capacity(32),
+        rechecked: Vec::with_capacity(16),
         record: Record::default(),
         effects: Vec::new(),
     };
-    translator.depend_on(Part::Topology);
+    translator.depend_on(Part::Bridge(bridge.id));
+    translator.depend_on(Part::Input(input));
+    if continuation.is_none() {
+        translator.dependencies.extend(tunnel::receiver_dependencies(input, &packet.key));
+    }
     // Nearly every pipeline needs it, and masks that differ only in it would cost probes.
     translator.flow.read(key::ETH_TYPE);
     let result = match continuation {
@@ -214,16 +227,21 @@ pub fn translate_with(
 
 impl Outcome {
     /// For a packet that belongs to no port of a bridge.
-    fn refusing(state: &State, input: DpPort) -> Self {
+    fn refusing(state: &State, input: DpPort, key: &Key) -> Self {
         let is_tunnel = state.directory.udp_ports.values().any(|&(_, port)| port == input);
         let reason = if is_tunnel { DropReason::UnknownTunnel } else { DropReason::PortBlocked };
         let mut mask = Key::ZERO;
         tunnel::IDENTITY.into_iter().for_each(|bits| mask.set(bits, u128::MAX));
+        let own = [Part::Input(input), Part::UdpPorts].map(Dependency::from);
         let translation = Translation {
             actions: vec![DpAction::Drop(reason)],
             children: Vec::new(),
             mask,
-            dependencies: vec![Part::Topology.into()],
+            dependencies: own
+                .into_iter()
+                .chain(tunnel::receiver_dependencies(input, key))
+                .collect(),
+            rechecked: Vec::new(),
             record: Record::default(),
         };
         Self { translation, effects: Vec::new(), limit: None }
@@ -233,7 +251,7 @@ impl Outcome {
 impl<'a> Translator<'a, '_> {
     /// The first pass of a packet that the data plane has received.
     fn arrive(&mut self, packet: &Packet) -> Step {
-        if let Some(interface) = self.at.bridge.ports.interface(self.flow.in_port()) {
+        if let Some(interface) = self.input_interface() {
             self.tap(interface, Direction::In);
             self.arrival_taps = self.actions.len();
         }
@@ -280,12 +298,14 @@ impl<'a> Translator<'a, '_> {
                 self.drop_candidate.location(),
             ));
         }
-        self.dependencies.sort_unstable();
-        self.dependencies.dedup();
-        let Self { actions, children, dependencies, record, effects, .. } = self;
+        for list in [&mut self.dependencies, &mut self.rechecked] {
+            list.sort_unstable();
+            list.dedup();
+        }
+        let Self { actions, children, dependencies, rechecked, record, effects, .. } = self;
         let mask = self.flow.mask();
         Outcome {
-            translation: Translation { actions, children, mask, dependencies, record },
+            translation: Translation { actions, children, mask, dependencies, rechecked, record },
             effects,
             limit,
         }
@@ -304,7 +324,7 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn commit(&mut self) {
-        self.flow.commit(&self.at.bridge.flows.tlv, &mut self.actions);
+        self.flow.commit(&self.at.bridge.tables.flows.tlv, &mut self.actions);
     }
 
     /// Gives the reason why this way leads nowhere. The packet may still take others.
@@ -315,7 +335,11 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn version(&self) -> TablesVersion {
-        self.staged.map_or(self.state.version, |staged| staged.version)
+        self.staged_here().map_or(self.at.bridge.tables.version, |staged| staged.version)
+    }
+
+    fn staged_here(&self) -> Option<Staged<'a>> {
+        self.staged.filter(|staged| staged.tables == self.at.bridge.tables.id)
     }
 
     fn credit(&mut self, counters: &Arc<Counters>) {

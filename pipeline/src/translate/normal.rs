@@ -27,7 +27,7 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn normal(&mut self) -> Step {
         let (bridge, in_port) = (self.at.bridge, self.flow.in_port());
         // A controller's packet counts as coming from a trunk.
-        let input = bridge.ports.port_of(in_port);
+        let input = self.port_of(in_port);
         let is_blocked =
             |port: &Port| port.active != Some(in_port) || bridge.is_mirror_output(port);
         if input.map_or(![OfPort::CONTROLLER, OfPort::ANY].contains(&in_port), is_blocked) {
@@ -42,7 +42,7 @@ impl<'a> Translator<'a, '_> {
         if !bridge.spec.forward_bpdu && is_reserved(destination) {
             return self.drop_because(DropReason::ReservedAddress);
         }
-        let may_learn = bridge.ports.interface(in_port).is_some_and(|own| own.gate.may_learn);
+        let may_learn = self.interface(in_port).is_some_and(|own| own.gate.may_learn);
         if let Some(input) = input.filter(|_| may_learn) {
             self.learn_source(member.vlan, input.id());
         }
@@ -50,7 +50,7 @@ impl<'a> Translator<'a, '_> {
         let is_input = |port: &Port| input.is_some_and(|input| input.id() == port.id());
         let station = (member.vlan, destination);
         let known = self.just_learned(station).or(self.locate(station).map(|(port, ..)| port));
-        match known.and_then(|port| bridge.ports.port_of(port)) {
+        match known.and_then(|port| self.port_of(port)) {
             Some(port) if is_input(port) => self.drop_because(DropReason::SamePort),
             Some(port) => {
                 self.note(Note::Remark(format_args!("forwarding to learned port")));
@@ -73,9 +73,9 @@ impl<'a> Translator<'a, '_> {
         Some(Membership { vlan, service_tpid })
     }
 
-    pub(super) fn ports_in(&self, vlan: u16) -> impl Iterator<Item = &'a Port> + use<'a> {
+    pub(super) fn ports_in(&mut self, vlan: u16) -> impl Iterator<Item = &'a Port> + use<'a> {
         let bridge = self.at.bridge;
-        let ports = bridge.ports.ports();
+        let ports = self.all_ports().ports();
         ports.filter(move |port| port.spec.vlans.carries(vlan) && !bridge.is_mirror_output(port))
     }
 
@@ -157,9 +157,9 @@ impl<'a> Translator<'a, '_> {
     /// The station's port, whether it is fixed there, and what keeps it from ageing.
     fn locate(&mut self, station: StationKey) -> Option<(OfPort, bool, Arc<Counters>)> {
         let bridge = self.at.bridge;
-        let macs = bridge.macs.read();
-        self.depend_on(Part::Station(bridge.id, macs.fact(station)));
-        macs.get(station).map(|at| (at.port, at.is_static, Arc::clone(&at.activity)))
+        let (found, fact) = bridge.macs.locate(station);
+        self.depend_on(Part::Station(bridge.id, fact));
+        found.map(|at| (at.port, at.is_static, at.activity))
     }
 }
 

@@ -8,7 +8,7 @@ use vswitch_report::Direction;
 use vswitch_tables::pattern::Flow;
 use vswitch_tables::rule::Rule;
 
-use super::{Translator, Upcall};
+use super::{Context, Translator, Upcall};
 use crate::model::{Bridge, Cause, DropSite, FlowLocation, Interface};
 
 /// What translation has to say to someone who is watching.
@@ -50,6 +50,12 @@ impl<'a> DropCandidate<'a> {
     /// For a pass that has yet to look at a table.
     pub fn new(bridge: &'a Bridge, in_port: OfPort) -> Self {
         Self { reason: DropReason::NoOutput, bridge, in_port, table: None, rule: None }
+    }
+
+    pub fn move_from(&mut self, from: &Context, to: &Context<'a>) {
+        if self.rule.map(Arc::as_ptr) == from.rule.map(Arc::as_ptr) {
+            (self.table, self.rule) = (Some(to.table), to.rule);
+        }
     }
 
     pub fn location(self) -> FlowLocation {

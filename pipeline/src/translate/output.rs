@@ -9,7 +9,7 @@ use vswitch_report::Direction;
 use super::table::Jump;
 use super::{Context, Step, Translator, Upcall};
 use crate::InterfaceKind;
-use crate::model::{Bridge, Interface};
+use crate::model::{Bridge, Interface, Part};
 
 const SPANNING_TREE: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 0]);
 
@@ -52,10 +52,10 @@ impl<'a> Translator<'a, '_> {
     /// Whether the packet is allowed in by its port.
     pub(super) fn may_receive(&mut self) -> bool {
         let (bridge, in_port) = (self.at.bridge, self.flow.in_port());
-        if bridge.ports.port_of(in_port).is_some_and(|port| bridge.is_mirror_output(port)) {
+        if self.port_of(in_port).is_some_and(|port| bridge.is_mirror_output(port)) {
             return false;
         }
-        let interface = bridge.ports.interface(in_port);
+        let interface = self.interface(in_port);
         if interface.is_some_and(|interface| !interface.gate.may_receive) {
             return false;
         }
@@ -71,14 +71,16 @@ impl<'a> Translator<'a, '_> {
     /// Output to an interface, even the one that the packet came from.
     pub(super) fn output_to(&mut self, number: OfPort) -> Step {
         self.step()?;
-        let ports = &self.at.bridge.ports;
-        let is_protected = |number| ports.port_of(number).is_some_and(|port| port.spec.protected);
+        let in_port = self.flow.in_port();
+        let mut is_protected =
+            |number| self.port_of(number).is_some_and(|port| port.spec.protected);
+        let is_barred = is_protected(number) && is_protected(in_port);
         let usable = |interface: &&Interface| {
-            !(interface.config.contains(PortConfig::NO_FWD)
-                || !interface.gate.may_forward
-                || is_protected(number) && is_protected(self.flow.in_port()))
+            !is_barred
+                && interface.gate.may_forward
+                && !interface.config.contains(PortConfig::NO_FWD)
         };
-        let Some(interface) = ports.interface(number).filter(usable) else {
+        let Some(interface) = self.interface(number).filter(usable) else {
             return self.drop_because(DropReason::PortBlocked);
         };
         match &interface.spec.kind {
@@ -106,6 +108,7 @@ impl<'a> Translator<'a, '_> {
             (std::mem::take(&mut self.stack), std::mem::take(&mut self.action_set));
         let mirrored = std::mem::take(&mut self.mirrored);
         self.flow.enter(port);
+        self.depend_on(Part::Bridge(bridge.id));
         let overhead = self.at.overhead.saturating_add(overhead);
         let context = Context { bridge, overhead, cookie: None, rule: None, ..self.at };
         let enter = |this: &mut Self| if this.divert_control() { Ok(()) } else { this.receive() };
@@ -116,7 +119,7 @@ impl<'a> Translator<'a, '_> {
 
     fn flood(&mut self, unless: PortConfig) -> Step {
         let in_port = self.flow.in_port();
-        let others = self.at.bridge.ports.interfaces().filter(|other| other.spec.number != in_port);
+        let others = self.all_ports().interfaces().filter(|other| other.spec.number != in_port);
         let mut targets = others.filter(|other| !other.config.intersects(unless));
         self.flooding(|this| targets.try_for_each(|other| this.output_to(other.spec.number)))
     }
@@ -131,7 +134,7 @@ impl<'a> Translator<'a, '_> {
 
     fn output_to_patch(&mut self, own: &Interface, peer: &str) -> Step {
         let points_back = |(_, peer): &(_, &Interface)| matches!(&peer.spec.kind, InterfaceKind::Patch { peer } if *peer == own.spec.name);
-        let Some((bridge, peer)) = self.state.interface_named(peer).filter(points_back) else {
+        let Some((bridge, peer)) = self.interface_named(peer).filter(points_back) else {
             return self.drop_because(DropReason::PortBlocked);
         };
         self.credit(&own.sent);

@@ -1,19 +1,22 @@
 //! What a translation leaves behind besides datapath actions.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use vswitch_dataplane::DpPort;
+use vswitch_dataplane::{Action, DpPort};
 use vswitch_openflow::message::FlowMod;
 use vswitch_openflow::{OfPort, PacketInReason, TableId};
-use vswitch_packet::Mac;
+use vswitch_packet::{Key, Mac};
 use vswitch_report::Direction;
+use vswitch_tables::TablesId;
 use vswitch_tables::counters::Counters;
+use vswitch_tables::flow_tables::Deadlines;
 use vswitch_tables::rule::Rule;
 
+use super::lookups::Lookups;
 use super::{Continuation, Pipeline};
 use crate::BridgeId;
-use crate::model::{Cause, DropSite, PortRef, StationKey, Tap};
+use crate::model::{Cause, DropSite, PortRef, State, StationKey, Tap};
 
 /// What is kept with a cached translation.
 #[derive(Default)]
@@ -21,12 +24,41 @@ pub struct Record {
     pub credits: Vec<Credit>,
     pub upcalls: Vec<Upcall>,
     pub drop_sites: Vec<DropSite>,
+    pub lookups: Lookups,
 }
 
 impl Record {
-    pub fn drop_site(&self, cause: Cause) -> Option<&DropSite> {
-        self.drop_sites.iter().find(|site| site.cause == cause)
+    pub fn drop_sites(&self, cause: Cause) -> impl Iterator<Item = &DropSite> {
+        self.drop_sites.iter().filter(move |site| site.cause == cause)
     }
+
+    /// The site of `action`, which is one of the translation's `actions`, at any depth.
+    pub fn drop_site_of(&self, action: &Action, actions: &[Action]) -> Option<&DropSite> {
+        let cause = Cause::of(action)?;
+        let mut sites = self.drop_sites(cause);
+        let first = sites.next()?;
+        if sites.next().is_none() {
+            return Some(first);
+        }
+        self.drop_sites(cause).nth(count_earlier(actions, action, cause)).or(Some(first))
+    }
+
+    /// Whether the translation holds for its megaflow, though tables that it used have changed.
+    pub fn still_holds(&self, state: &State, key: &Key, mask: &Key) -> bool {
+        let is_gone =
+            |credit: &Credit| matches!(credit, Credit::Relearn(rule) if !rule.is_current());
+        !self.credits.iter().any(is_gone) && self.lookups.still_hold(state, key, mask)
+    }
+}
+
+/// How many of `actions`, at any depth, come before `action` and can drop for the same `cause`.
+fn count_earlier(actions: &[Action], action: &Action, cause: Cause) -> usize {
+    let (mut pending, mut count) = (Vec::from_iter(actions.iter().rev()), 0);
+    while let Some(next) = pending.pop().filter(|&next| !std::ptr::eq(next, action)) {
+        count += usize::from(Cause::of(next) == Some(cause));
+        pending.extend(next.nested().iter().rev());
+    }
+    count
 }
 
 /// What each packet that follows the translation counts towards.
@@ -37,6 +69,7 @@ pub enum Credit {
     Relearn(Arc<Rule>),
     FinTimeout {
         rule: Arc<Rule>,
+        deadlines: Weak<Deadlines>,
         idle: u16,
         hard: u16,
     },
@@ -76,7 +109,18 @@ pub struct HoldPlan {
 
 /// What the switch is to learn from the packet. Translation only reports it.
 pub enum Effect {
-    Flow { bridge: BridgeId, flow: Box<FlowMod>, limit: u32 },
+    Flow(Box<LearnedFlow>),
     Station { bridge: BridgeId, station: StationKey, port: OfPort },
     Neighbour { bridge: BridgeId, address: IpAddr, mac: Mac },
+}
+
+pub struct LearnedFlow {
+    pub bridge: BridgeId,
+    pub tables: TablesId,
+    pub flow: FlowMod,
+    pub limit: u32,
+    /// Whether it may exist only while a flow has a `learn(delete_learned)` for it.
+    pub needs_learner: bool,
+    /// The flow that learned it, if that is known.
+    pub learner: Option<Arc<Rule>>,
 }

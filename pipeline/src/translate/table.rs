@@ -59,8 +59,7 @@ impl<'a> Translator<'a, '_> {
     /// Finds the rule for the flow, and counts the packet.
     pub(super) fn lookup(&mut self, id: TableId, jump: Jump) -> Option<&'a Arc<Rule>> {
         let (bridge, version) = (self.at.bridge, self.version());
-        let table = bridge.flows.get(id)?;
-        self.depend_on(Part::Table(bridge.id, id));
+        let table = bridge.tables.flows.get(id)?;
 
         let mut substitutes = if jump.original_tuple { self.original_tuple()? } else { Vec::new() };
         substitutes.extend(jump.in_port.map(|port| (layout::IN_PORT, port.0.into())));
@@ -82,6 +81,11 @@ impl<'a> Translator<'a, '_> {
             }
             rule
         });
+        let (place, found) = ((bridge.id, id, table), rule.map(|rule| &**rule));
+        match self.record.lookups.add(&mut self.flow, place, found, !substitutes.is_empty()) {
+            true => self.rechecked.push(Part::Table(bridge.id, id).into()),
+            false => self.depend_on(Part::Table(bridge.id, id)),
+        }
         self.credit(if rule.is_some() { &table.matched } else { &table.missed });
         rule.inspect(|rule| self.credit(&rule.counters))
     }

@@ -7,7 +7,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use vswitch_dataplane::{Action as DpAction, DpPort, DropReason};
+use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason};
 use vswitch_openflow::{Action, OfPort, Prerequisite};
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
@@ -52,6 +52,13 @@ pub(super) fn receiver(state: &State, input: DpPort, key: &Key) -> Option<PortRe
     })
 }
 
+/// What [`receiver`] depends on.
+pub(super) fn receiver_dependencies(input: DpPort, key: &Key) -> impl Iterator<Item = Dependency> {
+    let remotes =
+        address(SOURCE, |bits| key.get(bits)).map(|from| [FromFlow::Fixed(from), FromFlow::Flow]);
+    remotes.into_iter().flatten().map(move |remote| Part::Tunnels(input, remote).into())
+}
+
 pub fn tunnel_destination(key: &Key) -> Option<IpAddr> {
     address(DESTINATION, |bits| key.get(bits))
 }
@@ -75,7 +82,7 @@ impl<'a> Translator<'a, '_> {
     /// Counts a packet that came from a tunnel, and passes on congestion that its outer header
     /// met (RFC 6040). Fails if the inner packet cannot carry that, or if its options cannot be read.
     pub(super) fn accept_from_tunnel(&mut self, options: &[u8]) -> Result<(), DropReason> {
-        let interface = self.at.bridge.ports.interface(self.flow.in_port());
+        let interface = self.input_interface();
         let Some(interface) = interface.filter(|own| own.device().is_none()) else { return Ok(()) };
         self.credit(&interface.received);
         IDENTITY.into_iter().for_each(|bits| _ = self.flow.read(bits));
@@ -94,7 +101,7 @@ impl<'a> Translator<'a, '_> {
 
     /// A mapped option must have its length, and only one that is not critical may be skipped.
     fn understands(&self, options: &[u8]) -> bool {
-        let mappings = self.at.bridge.flows.tlv.mappings();
+        let mappings = self.at.bridge.tables.flows.tlv.mappings();
         vswitch_packet::tunnel::options(options).all(|(class, kind, data)| {
             let mapping = mappings.iter().find(|own| (own.class, own.kind) == (class, kind));
             mapping.map_or(kind & CRITICAL == 0, |own| usize::from(own.len) == data.len())
@@ -121,7 +128,7 @@ impl<'a> Translator<'a, '_> {
         let outer = self.outer_fields(tunnel, remote, local);
         self.note(Note::Remark(format_args!("tunnelling to {remote}")));
 
-        let owner = route.and_then(|route| self.state.interface_named(&route.device));
+        let owner = route.and_then(|route| self.interface_named(&route.device));
         let owner = owner.filter(|(_, port)| matches!(port.spec.kind, InterfaceKind::Internal(_)));
         let Some((route, via)) = route.zip(owner) else {
             self.enter_tunnel(interface);
@@ -140,6 +147,7 @@ impl<'a> Translator<'a, '_> {
     /// What becomes of a packet for an internal port, if it is a tunnel's. Learns neighbours too.
     pub(super) fn intercept_underlay(&mut self, port: &Interface) -> Option<DpAction> {
         let State { directory, routing, .. } = self.state;
+        self.depend_on(Part::UdpPorts);
         if directory.udp_ports.is_empty() {
             return None;
         }
@@ -190,7 +198,7 @@ impl<'a> Translator<'a, '_> {
             set_address(&mut outer, SOURCE, source);
         }
         let options = match tunnel.kind {
-            Kind::Geneve => self.flow.read_options(&self.at.bridge.flows.tlv),
+            Kind::Geneve => self.flow.read_options(&self.at.bridge.tables.flows.tlv),
             Kind::Vxlan => Box::default(),
         };
         let header =
@@ -213,8 +221,7 @@ impl<'a> Translator<'a, '_> {
     /// The state in which a held packet tries its output again, and does nothing else.
     fn retry(&mut self, port: OfPort) -> Continuation {
         let port = if port == self.flow.in_port() { OfPort::IN_PORT } else { port };
-        let frame =
-            Frame { table: self.at.table, cookie: None, actions: vec![Action::output(port)] };
+        let frame = Frame::outside_flows(self.at.table, vec![Action::output(port)]);
         Continuation {
             action_set: Vec::new(),
             mirrored: u32::MAX,

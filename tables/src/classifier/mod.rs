@@ -14,53 +14,55 @@
 //! The proof is rounded up to a byte within addresses and ports, and to a word elsewhere, because
 //! each distinct mask costs the cache a probe.
 
+mod scan;
 mod sorted;
+mod subtable;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use slab::Slab;
 use vswitch_openflow::{Action, layout};
-use vswitch_packet::key;
 
-use self::sorted::{Gap, Row, Sorted};
+pub(crate) use self::scan::{Cursor, Scope};
+pub(crate) use self::subtable::Rank;
+use self::subtable::Subtable;
 use crate::pattern::{Flow, Mask, Pattern};
 use crate::rule::{Rule, TablesVersion};
 
 #[derive(Debug, Default)]
 pub struct Classifier {
-    /// By best priority, and among equals by age.
-    subtables: Vec<Subtable>,
+    subtables: Slab<Subtable>,
+    by_mask: HashMap<Mask, usize>,
+    by_rank: BTreeMap<Rank, usize>,
     next_age: u64,
-}
-
-#[derive(Debug)]
-struct Subtable {
-    mask: Mask,
-    rules: Sorted,
-    /// How many rules have each priority.
-    priorities: BTreeMap<u16, usize>,
-    best_priority: u16,
-    age: u64,
+    /// How many of the rules are clauses of conjunctive matches.
+    clauses: usize,
 }
 
 impl Classifier {
-    pub fn insert(&mut self, pattern: Pattern, rule: Arc<Rule>) {
-        let index = self.position(&pattern).unwrap_or_else(|| {
+    pub fn insert(&mut self, Pattern { mask, values }: Pattern, rule: Arc<Rule>) {
+        let index = *self.by_mask.entry(mask).or_insert_with_key(|mask| {
             self.next_age += 1;
             let (rules, priorities) = Default::default();
-            let (mask, age) = (pattern.mask, self.next_age);
-            self.subtables.push(Subtable { mask, rules, priorities, best_priority: 0, age });
-            self.subtables.len() - 1
+            let (mask, best_priority, age) = (mask.clone(), rule.priority, self.next_age);
+            let index =
+                self.subtables.insert(Subtable { mask, rules, priorities, best_priority, age });
+            self.by_rank.insert(self.subtables[index].rank(), index);
+            index
         });
+        self.clauses += usize::from(rule.is_conjunctive());
         let subtable = &mut self.subtables[index];
         *subtable.priorities.entry(rule.priority).or_default() += 1;
-        subtable.rules.insert(&pattern.values, rule);
+        subtable.rules.insert(&values, rule);
         self.reorder(index);
     }
 
     pub fn remove(&mut self, pattern: &Pattern, rule: &Arc<Rule>) {
-        let index = self.position(pattern).expect("a rule's mask has a subtable");
+        let index = self.by_mask[&pattern.mask];
+        self.clauses -= usize::from(rule.is_conjunctive());
         let Subtable { rules, priorities, .. } = &mut self.subtables[index];
         rules.remove(&pattern.values, rule);
         match priorities.get_mut(&rule.priority) {
@@ -70,6 +72,10 @@ impl Classifier {
         self.reorder(index);
     }
 
+    pub fn has_conjunctions(&self) -> bool {
+        self.clauses > 0
+    }
+
     /// The rule with exactly this match and priority.
     pub fn find(
         &self,
@@ -77,47 +83,9 @@ impl Classifier {
         priority: u16,
         version: TablesVersion,
     ) -> Option<&Arc<Rule>> {
-        let rules = &self.subtables[self.position(pattern)?].rules;
+        let rules = &self.subtables[*self.by_mask.get(&pattern.mask)?].rules;
         let chain = rules.chain(rules.seek(&pattern.values, priority), &pattern.values);
         chain.take_while(|rule| rule.priority == priority).find(|rule| rule.is_visible(version))
-    }
-
-    /// Appends the rules that match no more than `pattern` does, in the order of a dump.
-    pub fn covered_by(
-        &self,
-        pattern: &Pattern,
-        version: TablesVersion,
-        found: &mut Vec<Arc<Rule>>,
-    ) {
-        for subtable in &self.subtables {
-            let place = |&(word, mask): &(u8, u64)| {
-                subtable.mask.iter().position(|&(own, bits)| own == word && bits & mask == mask)
-            };
-            let Some(places) = pattern.mask.iter().map(place).collect::<Option<Vec<_>>>() else {
-                continue;
-            };
-            let agrees = |(values, _): &Row| {
-                let mut terms = places.iter().zip(&pattern.mask).zip(&pattern.values);
-                terms.all(|((&place, &(_, mask)), &value)| values[place] & mask == value)
-            };
-            let visible = |rule: &Arc<Rule>| rule.is_visible(version).then(|| Arc::clone(rule));
-            let (rules, start) = (&subtable.rules, found.len());
-            if subtable.mask == pattern.mask {
-                let chain = rules.chain(rules.seek(&pattern.values, u16::MAX), &pattern.values);
-                found.extend(chain.filter_map(visible));
-            } else {
-                let rows = rules.after(Gap::default()).filter(agrees);
-                found.extend(rows.filter_map(|(_, rule)| visible(rule)));
-            }
-            found[start..].sort_unstable_by_key(|rule| rule.serial);
-        }
-    }
-
-    /// The rules of one priority, in every version.
-    pub fn with_priority(&self, priority: u16) -> impl Iterator<Item = &Arc<Rule>> {
-        let subtables = self.subtables.iter().filter(move |s| s.priorities.contains_key(&priority));
-        let rules = subtables.flat_map(|subtable| subtable.rules.after(Gap::default()));
-        rules.map(|(_, rule)| rule).filter(move |rule| rule.priority == priority)
     }
 
     /// The rule that `flow` follows. Every flow that agrees with it on the bits that this adds to
@@ -149,7 +117,7 @@ impl Classifier {
     ) -> Option<&'a Arc<Rule>> {
         let mut best: Option<&Arc<Rule>> = None;
         let mut scratch = Flow::ZERO.0;
-        for subtable in &self.subtables {
+        for subtable in self.by_rank.values().map(|&index| &self.subtables[index]) {
             let wins = move |priority| best.is_none_or(|best| priority > best.priority);
             if !wins(subtable.best_priority) {
                 break;
@@ -170,57 +138,21 @@ impl Classifier {
         best
     }
 
-    fn position(&self, pattern: &Pattern) -> Option<usize> {
-        self.subtables.iter().position(|subtable| subtable.mask == pattern.mask)
-    }
-
     fn reorder(&mut self, changed: usize) {
         let subtable = &mut self.subtables[changed];
-        match subtable.priorities.last_key_value() {
-            None => drop(self.subtables.remove(changed)),
-            Some((&best, _)) if best == subtable.best_priority => {}
-            Some((&best, _)) => {
+        let best = subtable.priorities.last_key_value().map(|(&best, _)| best);
+        if best == Some(subtable.best_priority) {
+            return;
+        }
+        self.by_rank.remove(&subtable.rank());
+        match best {
+            Some(best) => {
                 subtable.best_priority = best;
-                self.subtables.sort_by_key(|other| (Reverse(other.best_priority), other.age));
+                self.by_rank.insert(subtable.rank(), changed);
             }
+            None => _ = self.by_mask.remove(&self.subtables.remove(changed).mask),
         }
     }
-}
-
-impl Subtable {
-    /// Where the rules with `values` begin, if there are any.
-    fn probe(&self, values: &[u64], consulted: &mut Flow) -> Option<Gap> {
-        let gap = self.rules.seek(values, u16::MAX);
-        let first_difference = |(theirs, _): Row| {
-            let differences = theirs.iter().zip(values).map(|(theirs, ours)| theirs ^ ours);
-            differences.map(u64::leading_zeros).enumerate().find(|&(_, bit)| bit < 64)
-        };
-        let above = self.rules.after(gap).next().map(first_difference);
-        if above == Some(None) {
-            self.consult(self.mask.len(), consulted);
-            return Some(gap);
-        }
-        let below = self.rules.before(gap).and_then(first_difference);
-        if let Some((place, bit)) = below.max(above.flatten()) {
-            self.consult(place, consulted);
-            let (word, mask) = self.mask[place];
-            let kept = if holds_prefixes(word.into()) { bit / 8 * 8 + 8 } else { 64 };
-            consulted.0[usize::from(word)] |= mask & u64::MAX << (64 - kept);
-        }
-        None
-    }
-
-    fn consult(&self, words: usize, consulted: &mut Flow) {
-        for &(word, mask) in &self.mask[..words] {
-            consulted.0[usize::from(word)] |= mask;
-        }
-    }
-}
-
-/// Whether the word holds addresses or ports, whose values are many and cluster by prefix.
-fn holds_prefixes(word: usize) -> bool {
-    (key::IPV4_DST.word()..=key::TP_DST.word()).contains(&word)
-        || (key::CT_IPV6_DST.word()..=key::CT_TP_DST.word()).contains(&word)
 }
 
 /// The conjunctions that have all their clauses among `rules` at one priority, best first.

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use vswitch_openflow::message::{FlowCommand, FlowMod};
 use vswitch_openflow::{Match, Names};
-use vswitch_packet::{Bits, Time};
+use vswitch_packet::{Bits, Time, key};
 use vswitch_property::for_all;
 
+use super::sorted::{Gap, Row, Sorted};
 use super::*;
 
 const FIELDS: [Bits; 7] = [
@@ -154,19 +155,29 @@ fn lookups_agree_with_a_linear_scan_and_consult_enough() {
 }
 
 #[test]
-fn loose_selection_agrees_with_a_linear_scan() {
-    for_all(4, vec(matches(), 0..400), |all| {
+fn scans_in_slices_agree_with_a_linear_scan() {
+    for_all(8, (vec(matches(), 0..300), 1..40usize), |(all, slice)| {
         let (mut classifier, version) = (Classifier::default(), TablesVersion::default());
         let rules: Vec<_> = (0..).zip(all).map(|(n, it)| rule(it, n, vec![], version)).collect();
         for rule in &rules {
             classifier.insert(pattern(&rule.matches.unpack()), Arc::clone(rule));
         }
-        for filter in rules.iter().step_by(4).map(|rule| rule.matches.unpack()) {
-            let mut found = Vec::new();
-            classifier.covered_by(&pattern(&filter), version, &mut found);
-            found.sort_by_key(|rule| rule.priority);
+        let scan = |scope: Scope| {
+            let (mut found, mut cursor) = (Vec::new(), Cursor::default());
+            let mut note = |_, rule: &Arc<Rule>| found.push(rule.priority);
+            while !classifier.scan(&scope, &mut cursor, &mut { slice }, &mut note) {}
+            found.sort_unstable();
+            found
+        };
+        for (filter, other) in rules.iter().map(|it| it.matches.unpack()).zip(rules.iter().rev()) {
             let covered = rules.iter().filter(|rule| filter.covers(&rule.matches.unpack()));
-            assert!(found.iter().map(Arc::as_ptr).eq(covered.map(Arc::as_ptr)));
+            let covered: Vec<_> = covered.map(|rule| rule.priority).collect();
+            assert_eq!(scan(Scope::CoveredBy(pattern(&filter))), covered);
+            let overlapping = scan(Scope::Overlapping(pattern(&filter), other.priority));
+            assert_eq!(
+                overlapping.contains(&other.priority),
+                filter.overlaps(&other.matches.unpack())
+            );
         }
     });
 }

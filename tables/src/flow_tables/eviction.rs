@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use vswitch_openflow::Subfield;
 use vswitch_packet::Time;
 
-use crate::rule::Rule;
+use crate::rule::{Rule, address};
 
 /// The values that the rules of an eviction group share.
 type Group = SmallVec<[u128; 1]>;
@@ -56,7 +56,7 @@ impl EvictionQueue {
     }
 
     pub fn insert(&mut self, rule: &Arc<Rule>) {
-        if let Some(deadline) = deadline(rule) {
+        if let Some(deadline) = rule.deadline() {
             self.filed.insert(address(rule), deadline);
             self.edit_group(rule, |rules| rules.insert(Rank::of(rule, deadline), Arc::clone(rule)));
         }
@@ -71,7 +71,7 @@ impl EvictionQueue {
     /// Moves a rule forward if its life has been shortened.
     pub fn review(&mut self, rule: &Arc<Rule>) {
         let filed = self.filed.get(&address(rule));
-        if deadline(rule).is_some_and(|deadline| filed.is_none_or(|&filed| deadline < filed)) {
+        if rule.deadline().is_some_and(|deadline| filed.is_none_or(|&filed| deadline < filed)) {
             self.refile(rule);
         }
     }
@@ -82,7 +82,7 @@ impl EvictionQueue {
             let (_, largest) = self.by_size.first()?;
             let (rank, rule) = self.groups[largest].first_key_value()?;
             let rule = Arc::clone(rule);
-            if deadline(&rule) <= Some(rank.deadline) {
+            if rule.deadline() <= Some(rank.deadline) {
                 return Some(rule);
             }
             self.refile(&rule);
@@ -105,12 +105,4 @@ impl EvictionQueue {
             size => _ = self.by_size.insert((Reverse(size), group)),
         }
     }
-}
-
-fn deadline(rule: &Rule) -> Option<Time> {
-    rule.deadlines().map(|(deadline, _)| deadline).min()
-}
-
-fn address(rule: &Arc<Rule>) -> usize {
-    Arc::as_ptr(rule).addr()
 }

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use vswitch_openflow::message::{
-    FlowFilter, FlowFlags, FlowMod, FlowRemoved, FlowStats, RemovalReason,
+    FlowCommand, FlowFilter, FlowFlags, FlowMod, FlowRemoved, FlowStats, RemovalReason,
 };
 use vswitch_openflow::{Action, OfPort, TableId, action};
 use vswitch_packet::Time;
 
-use self::packed_match::PackedMatch;
+pub use self::packed_match::PackedMatch;
 use crate::counters::{Counters, Stamp};
 
 /// Counts the transactions that have been committed.
@@ -49,6 +49,8 @@ pub struct Rule {
     hard_timeout: AtomicU16,
     added_in: TablesVersion,
     removed_in: AtomicU64,
+    /// When its timeouts are next looked at.
+    pub(crate) due: AtomicU64,
 }
 
 impl Rule {
@@ -69,6 +71,7 @@ impl Rule {
             hard_timeout: flow.hard_timeout.into(),
             added_in,
             removed_in: TablesVersion::NEVER.into(),
+            due: 0.into(),
         }
     }
 
@@ -105,6 +108,31 @@ impl Rule {
         (self.added_in.0..self.removed_in.load(Relaxed)).contains(&version.0)
     }
 
+    /// Whether no transaction, not even an open one, has removed it.
+    pub fn is_current(&self) -> bool {
+        self.removed_in.load(Relaxed) == TablesVersion::NEVER
+    }
+
+    pub fn added_in(&self) -> TablesVersion {
+        self.added_in
+    }
+
+    /// The addition that makes a rule like this one.
+    pub fn to_flow_mod(&self) -> FlowMod {
+        let (table, matches) = (Some(self.table), self.matches.unpack());
+        FlowMod {
+            command: FlowCommand::Add,
+            filter: FlowFilter { table, matches, ..FlowFilter::default() },
+            priority: self.priority,
+            cookie: Some(self.cookie),
+            idle_timeout: self.idle_timeout(),
+            hard_timeout: self.hard_timeout(),
+            importance: self.importance,
+            flags: self.flags,
+            actions: Arc::clone(&self.actions),
+        }
+    }
+
     /// Hides the rule from `version` on, or with `None` takes that back.
     pub fn hide_from(&self, version: Option<TablesVersion>) {
         self.removed_in.store(version.map_or(TablesVersion::NEVER, |version| version.0), Relaxed);
@@ -136,16 +164,22 @@ impl Rule {
         self.hard_timeout.load(Relaxed)
     }
 
-    /// Carries out `fin_timeout`. Zero means no limit.
-    pub fn shorten_timeouts(&self, idle: u16, hard: u16) {
-        for (timeout, limit) in [(&self.idle_timeout, idle), (&self.hard_timeout, hard)] {
+    /// Carries out `fin_timeout`, in which zero means no limit. Returns whether anything changed.
+    pub(crate) fn shorten_timeouts(&self, idle: u16, hard: u16) -> bool {
+        let shorten = |(timeout, limit): (&AtomicU16, u16)| {
             let shorter = |old| (limit != 0 && (old == 0 || limit < old)).then_some(limit);
-            let _ = timeout.fetch_update(Relaxed, Relaxed, shorter);
-        }
+            timeout.fetch_update(Relaxed, Relaxed, shorter).is_ok()
+        };
+        [(&self.idle_timeout, idle), (&self.hard_timeout, hard)].map(shorten).contains(&true)
+    }
+
+    /// When it expires, unless it is used before.
+    pub fn deadline(&self) -> Option<Time> {
+        self.deadlines().map(|(deadline, _)| deadline).min()
     }
 
     /// When each timeout that it has will run out, the hard one first.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Time, RemovalReason)> {
+    fn deadlines(&self) -> impl Iterator<Item = (Time, RemovalReason)> {
         [
             (self.hard_timeout(), self.modified.get(), RemovalReason::HardTimeout),
             (self.idle_timeout(), self.used(), RemovalReason::IdleTimeout),
@@ -194,6 +228,11 @@ impl Rule {
     fn used(&self) -> Time {
         self.counters.used.get().max(self.created)
     }
+}
+
+/// Tells a rule from its successor.
+pub(crate) fn address(rule: &Arc<Rule>) -> usize {
+    Arc::as_ptr(rule).addr()
 }
 
 fn outputs_to(action: &Action, wanted: OfPort) -> bool {

@@ -35,7 +35,7 @@ impl Rig {
     pub fn new(ports: u32) -> Self {
         let clock = Arc::new(Clock::default());
         clock.stop();
-        let switch = Switch::new(Dataplane::new(clock), |_, _| {});
+        let switch = Switch::new(Dataplane::new(clock), ());
         let (dataplane, capture) = (switch.dataplane(), Capture::default());
         let mut bridge = BridgeSpec { fail_mode: FailMode::Secure, ..BridgeSpec::new(BRIDGE, 1) };
         let add_port = |number: u32| {

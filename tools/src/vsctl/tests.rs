@@ -59,7 +59,7 @@ impl Ovs {
 
     fn show(&self) -> String {
         let mut out = Vec::new();
-        show(&RunDir::new(self.dir.path()), false, &mut out).unwrap();
+        show(&RunDir::new(self.dir.path()), &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 }

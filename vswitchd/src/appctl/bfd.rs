@@ -1,15 +1,15 @@
 //! Commands about BFD.
 
+use vswitch_ofproto::Switch;
 use vswitch_protocols::{BfdStatus, Status};
 
-use super::{Command, Context, Reply, command, say};
+use super::{Command, Reply, say, switch_command};
 
-pub const COMMANDS: &[Command] = &[command("bfd/show", "[interface]", 0..=1, show)];
+pub const COMMANDS: &[Command] = &[switch_command("bfd/show", "[interface]", 0..=1, show)];
 
-fn show(context: &mut Context, arguments: &[&str]) -> Reply {
-    context.switch.run_link_protocols();
+fn show(switch: &Switch, arguments: &[&str]) -> Reply {
     let mut out = String::new();
-    for (name, statuses) in context.switch.link_protocol_status() {
+    for (name, statuses) in switch.link_protocol_status() {
         for Status::Bfd(status) in statuses {
             match arguments {
                 [] => say!(out, "---- {} ----", name.escape_debug()),

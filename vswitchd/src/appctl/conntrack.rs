@@ -1,35 +1,41 @@
 //! Commands about tracked connections.
 
 use vswitch_conntrack::{Conntrack, Detail, Filter, Zone, ZoneLimit};
+use vswitch_ofproto::Switch;
 
 use super::datapath::{no_more, without_datapath};
-use super::{Command, Context, MANY, Reply, command, parse, say, silence};
+use super::{Command, MANY, Reply, parse, say, silence, switch_command};
 
 pub const COMMANDS: &[Command] = &[
-    command("dpctl/ct-del-limits", "[dp] zone=N1[,N2]...", 1..=2, delete_limits),
-    command("dpctl/ct-disable-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
-        conntrack_alone(context, arguments)?.set_tcp_sequence_check(false);
+    switch_command("dpctl/ct-del-limits", "[dp] zone=N1[,N2]...", 1..=2, delete_limits),
+    switch_command("dpctl/ct-disable-tcp-seq-chk", "[dp]", 0..=1, |switch, arguments| {
+        conntrack_alone(switch, arguments)?.set_tcp_sequence_check(false);
         Ok("disabling TCP sequence checking successful".to_owned())
     }),
-    command("dpctl/ct-enable-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
-        conntrack_alone(context, arguments)?.set_tcp_sequence_check(true);
+    switch_command("dpctl/ct-enable-tcp-seq-chk", "[dp]", 0..=1, |switch, arguments| {
+        conntrack_alone(switch, arguments)?.set_tcp_sequence_check(true);
         Ok("enabling TCP sequence checking successful".to_owned())
     }),
-    command("dpctl/ct-get-limits", "[dp] [zone=N1[,N2]...]", 0..=2, get_limits),
-    command("dpctl/ct-get-maxconns", "[dp]", 0..=1, |context, arguments| {
-        Ok(conntrack_alone(context, arguments)?.max_connections().to_string())
+    switch_command("dpctl/ct-get-limits", "[dp] [zone=N1[,N2]...]", 0..=2, get_limits),
+    switch_command("dpctl/ct-get-maxconns", "[dp]", 0..=1, |switch, arguments| {
+        Ok(conntrack_alone(switch, arguments)?.max_connections().to_string())
     }),
-    command("dpctl/ct-get-nconns", "[dp]", 0..=1, |context, arguments| {
-        Ok(conntrack_alone(context, arguments)?.len(context.switch.now()).to_string())
+    switch_command("dpctl/ct-get-nconns", "[dp]", 0..=1, |switch, arguments| {
+        Ok(conntrack_alone(switch, arguments)?.len(switch.now()).to_string())
     }),
-    command("dpctl/ct-get-tcp-seq-chk", "[dp]", 0..=1, |context, arguments| {
-        let checking = conntrack_alone(context, arguments)?.tcp_sequence_check();
+    switch_command("dpctl/ct-get-tcp-seq-chk", "[dp]", 0..=1, |switch, arguments| {
+        let checking = conntrack_alone(switch, arguments)?.tcp_sequence_check();
         Ok(format!("TCP sequence checking: {}", if checking { "enabled" } else { "disabled" }))
     }),
-    command("dpctl/ct-set-limits", "[dp] [default=L] [zone=N,limit=L]...", 1..=MANY, set_limits),
-    command("dpctl/ct-set-maxconns", "[dp] maxconns", 1..=2, set_max_connections),
-    command("dpctl/dump-conntrack", "[-m] [-s] [dp] [zone=N]", 0..=4, dump),
-    command(
+    switch_command(
+        "dpctl/ct-set-limits",
+        "[dp] [default=L] [zone=N,limit=L]...",
+        1..=MANY,
+        set_limits,
+    ),
+    switch_command("dpctl/ct-set-maxconns", "[dp] maxconns", 1..=2, set_max_connections),
+    switch_command("dpctl/dump-conntrack", "[-m] [-s] [dp] [zone=N]", 0..=4, dump),
+    switch_command(
         "dpctl/flush-conntrack",
         "[dp] [zone=N] [ct-orig-tuple] [ct-reply-tuple]",
         0..=4,
@@ -37,13 +43,13 @@ pub const COMMANDS: &[Command] = &[
     ),
 ];
 
-fn conntrack<'a>(context: &'a Context) -> &'a Conntrack {
-    &context.switch.dataplane().conntrack
+fn conntrack(switch: &Switch) -> &Conntrack {
+    &switch.dataplane().conntrack
 }
 
 /// For commands that take nothing but the datapath's name.
-fn conntrack_alone<'a>(context: &'a Context, arguments: &[&str]) -> Result<&'a Conntrack, String> {
-    no_more(without_datapath(arguments)).map(|()| conntrack(context))
+fn conntrack_alone<'a>(switch: &'a Switch, arguments: &[&str]) -> Result<&'a Conntrack, String> {
+    no_more(without_datapath(arguments)).map(|()| conntrack(switch))
 }
 
 fn parse_zone(text: &str) -> Result<Zone, String> {
@@ -67,7 +73,7 @@ fn parse_zones(arguments: &[&str]) -> Result<Vec<Zone>, String> {
     }
 }
 
-fn dump(context: &mut Context, arguments: &[&str]) -> Reply {
+fn dump(switch: &Switch, arguments: &[&str]) -> Reply {
     let (mut detail, mut rest) = (Detail { more: false, statistics: false }, Vec::new());
     for &argument in arguments {
         match argument {
@@ -79,23 +85,23 @@ fn dump(context: &mut Context, arguments: &[&str]) -> Reply {
     let (zone, rest) = split_zone(without_datapath(&rest))?;
     no_more(rest)?;
     let mut out = String::new();
-    for connection in conntrack(context).dump(zone, context.switch.now()) {
+    for connection in conntrack(switch).dump(zone, switch.now()) {
         say!(out, "{}", connection.display(detail));
     }
     Ok(out)
 }
 
-fn flush(context: &mut Context, arguments: &[&str]) -> Reply {
+fn flush(switch: &Switch, arguments: &[&str]) -> Reply {
     let (zone, tuples) = split_zone(without_datapath(arguments))?;
     no_more(tuples.get(2..).unwrap_or_default())?;
     let tuple = |index: usize| tuples.get(index).copied().unwrap_or_default();
     let filter = Filter::parse(zone, tuple(0), tuple(1)).map_err(|error| error.to_string())?;
-    conntrack(context).flush(&filter);
+    conntrack(switch).flush(&filter);
     silence()
 }
 
-fn get_limits(context: &mut Context, arguments: &[&str]) -> Reply {
-    let (conntrack, now) = (conntrack(context), context.switch.now());
+fn get_limits(switch: &Switch, arguments: &[&str]) -> Reply {
+    let (conntrack, now) = (conntrack(switch), switch.now());
     let limits = match without_datapath(arguments) {
         [] => conntrack.zone_limits(now),
         zones => parse_zones(zones)?.into_iter().map(|it| conntrack.zone_limit(it, now)).collect(),
@@ -107,13 +113,13 @@ fn get_limits(context: &mut Context, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn set_limits(context: &mut Context, arguments: &[&str]) -> Reply {
+fn set_limits(switch: &Switch, arguments: &[&str]) -> Reply {
     let limits: Result<Vec<_>, _> =
         without_datapath(arguments).iter().map(|it| parse_limit(it)).collect();
     for (zone, limit) in limits? {
         match zone {
-            Some(zone) => conntrack(context).set_zone_limit(zone, limit),
-            None => conntrack(context).set_default_zone_limit(limit),
+            Some(zone) => conntrack(switch).set_zone_limit(zone, limit),
+            None => conntrack(switch).set_default_zone_limit(limit),
         }
     }
     silence()
@@ -134,15 +140,15 @@ fn parse_limit(text: &str) -> Result<(Option<Zone>, u32), String> {
     }
 }
 
-fn delete_limits(context: &mut Context, arguments: &[&str]) -> Reply {
+fn delete_limits(switch: &Switch, arguments: &[&str]) -> Reply {
     let zones = parse_zones(without_datapath(arguments))?;
-    zones.into_iter().for_each(|zone| conntrack(context).delete_zone_limit(zone));
+    zones.into_iter().for_each(|zone| conntrack(switch).delete_zone_limit(zone));
     silence()
 }
 
-fn set_max_connections(context: &mut Context, arguments: &[&str]) -> Reply {
+fn set_max_connections(switch: &Switch, arguments: &[&str]) -> Reply {
     let (max, rest) = arguments.split_last().expect("the table requires an argument");
-    let conntrack = conntrack_alone(context, rest)?;
+    let conntrack = conntrack_alone(switch, rest)?;
     match max.parse() {
         Ok(max) if max <= Conntrack::CAPACITY => conntrack.set_max_connections(max),
         _ => {

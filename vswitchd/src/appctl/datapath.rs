@@ -5,22 +5,23 @@ use std::sync::atomic::Ordering;
 
 use vswitch_config::InterfaceType;
 use vswitch_dataplane::{CacheStats, DpPort, Tally};
+use vswitch_ofproto::Switch;
 use vswitch_pipeline::{InterfaceKind, InterfaceSpec};
 
-use super::{Command, Context, Reply, command, say, silence};
+use super::{Command, Context, Reply, command, say, silence, switch_command};
 use crate::features::FEATURES;
 use crate::reconcile::interfaces;
 
 pub const COMMANDS: &[Command] = &[
     command("dpctl/show", "[-s] [dp]", 0..=2, show_ports),
-    command("dpctl/show-drops", "[dp]", 0..=1, show_drops),
+    switch_command("dpctl/show-drops", "[dp]", 0..=1, show_drops),
     command("dpif-netdev/pmd-stats-show", "[dp]", 0..=1, show_threads),
     command("dpif/show", "", 0..=0, show_bridges),
     command("dpif/show-dp-features", "bridge", 1..=1, show_features),
     command("ofproto/list", "", 0..=0, list_bridges),
     // The cache is never behind, so these have only the counters to bring up to date.
-    command("revalidator/purge", "", 0..=0, sync),
-    command("revalidator/wait", "", 0..=0, sync),
+    switch_command("revalidator/purge", "", 0..=0, sync),
+    switch_command("revalidator/wait", "", 0..=0, sync),
 ];
 
 /// Skips the name of the datapath. There is one, and it answers to all the names that OVS's have.
@@ -48,8 +49,8 @@ fn datapath_name(context: &Context) -> String {
     format!("{kind}@ovs-{kind}")
 }
 
-fn sync(context: &mut Context, _: &[&str]) -> Reply {
-    context.switch.dataplane().sync();
+fn sync(switch: &Switch, _: &[&str]) -> Reply {
+    switch.dataplane().sync();
     silence()
 }
 
@@ -57,7 +58,7 @@ fn cache_total(context: &Context, count: fn(&CacheStats) -> u64) -> u64 {
     context.switch.dataplane().cache_stats().iter().map(count).sum()
 }
 
-pub fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
+fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
     match &interface.kind {
         InterfaceKind::Device(port) | InterfaceKind::Internal(port) => Some(*port),
         InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
@@ -67,7 +68,8 @@ pub fn data_plane_port(interface: &InterfaceSpec) -> Option<DpPort> {
 
 /// The type of each interface that has a valid one, and its options as the database has them.
 fn interface_types<'a>(context: &'a Context) -> HashMap<&'a str, (InterfaceType, String)> {
-    let db = context.database.read();
+    let server = context.database.read();
+    let db = server.database();
     let all = context.reconciler.wanted().config.bridges.iter().flat_map(interfaces);
     let described = all.filter_map(|interface| {
         let row = db.row("Interface", interface.uuid);
@@ -138,11 +140,11 @@ fn show_ports(context: &mut Context, arguments: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn show_drops(context: &mut Context, arguments: &[&str]) -> Reply {
+fn show_drops(switch: &Switch, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
-    context.switch.dataplane().sync();
+    switch.dataplane().sync();
     let mut out = String::new();
-    for port in context.switch.dataplane().ports() {
+    for port in switch.dataplane().ports() {
         let name = port.name.escape_debug().to_string();
         port.drops.iter().for_each(|(reason, count)| say!(out, "{name} {} {count}", reason.name()));
         match port.malformed.load(Ordering::Relaxed) {

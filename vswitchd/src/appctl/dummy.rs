@@ -9,7 +9,7 @@ use vswitch_pipeline::model::Address;
 use super::routing::parse_network;
 use super::{Command, Context, Followup, MANY, Reply, command, parse, reconcile, silence};
 
-/// Nothing else is served during a warp.
+/// The control thread does nothing else during a warp.
 const MAX_WARP_STEPS: u64 = 100_000;
 
 pub const COMMANDS: &[Command] = &[
@@ -55,6 +55,7 @@ fn receive(context: &mut Context, arguments: &[&str]) -> Reply {
     for frame in parse_frames(&arguments[1..])? {
         dummy.inject(frame).map_err(|error| error.to_string())?;
         context.switch.dataplane().sync();
+        context.switch.finish_learning();
     }
     silence()
 }

@@ -18,8 +18,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 pub use context::{Context, Exit, Followup};
-pub use service::{Request, serve_client};
+pub use service::{Access, Request, serve_client};
+use vswitch_ofproto::Switch;
 use vswitch_pipeline::BridgeSpec;
+use vswitch_pipeline::model::NoSuchBridge;
 
 /// The output, or the error.
 type Reply = Result<String, String>;
@@ -31,7 +33,14 @@ struct Command {
     usage: &'static str,
     /// How many arguments `run` can rely on.
     arguments: RangeInclusive<usize>,
-    run: fn(&mut Context, &[&str]) -> Reply,
+    run: Run,
+}
+
+enum Run {
+    /// On the control thread.
+    InDaemon(fn(&mut Context, &[&str]) -> Reply),
+    /// On a thread of its own, for as long as it takes.
+    OnSwitch(fn(&Switch, &[&str]) -> Reply),
 }
 
 const fn command(
@@ -40,7 +49,16 @@ const fn command(
     arguments: RangeInclusive<usize>,
     run: fn(&mut Context, &[&str]) -> Reply,
 ) -> Command {
-    Command { name, usage, arguments, run }
+    Command { name, usage, arguments, run: Run::InDaemon(run) }
+}
+
+const fn switch_command(
+    name: &'static str,
+    usage: &'static str,
+    arguments: RangeInclusive<usize>,
+    run: fn(&Switch, &[&str]) -> Reply,
+) -> Command {
+    Command { name, usage, arguments, run: Run::OnSwitch(run) }
 }
 
 const TABLES: &[&[Command]] = &[
@@ -55,28 +73,33 @@ const TABLES: &[&[Command]] = &[
     trace::COMMANDS,
 ];
 
-fn commands(context: &Context) -> impl Iterator<Item = &'static Command> + use<> {
-    let for_tests = context.enable_dummy.then_some(dummy::COMMANDS);
+fn commands(enable_dummy: bool) -> impl Iterator<Item = &'static Command> {
+    let for_tests = enable_dummy.then_some(dummy::COMMANDS);
     TABLES.iter().copied().chain(for_tests).flatten()
 }
 
-fn execute(context: &mut Context, name: &str, arguments: &[&str]) -> Reply {
-    let Some(command) = commands(context).find(|command| command.name == name) else {
+fn find(name: &str, arguments: usize, enable_dummy: bool) -> Result<&'static Command, String> {
+    let Some(command) = commands(enable_dummy).find(|command| command.name == name) else {
         return Err(format!(
             "{name:?} is not a valid command (use \"list-commands\" to see a list of valid commands)"
         ));
     };
     let (&least, &most) = (command.arguments.start(), command.arguments.end());
-    match arguments.len() {
+    match arguments {
         len if len < least => Err(format!("{name:?} command requires at least {least} arguments")),
         len if len > most => Err(format!("{name:?} command takes at most {most} arguments")),
-        _ => (command.run)(context, arguments),
+        _ => Ok(command),
     }
 }
 
 fn bridge<'a>(context: &'a Context, name: &str) -> Result<&'a BridgeSpec, String> {
     let mut bridges = context.reconciler.spec().bridges.iter();
     bridges.find(|bridge| bridge.name == name).ok_or_else(|| "no such bridge".to_owned())
+}
+
+/// In OVS's words.
+fn no_such_bridge(_: NoSuchBridge) -> String {
+    "no such bridge".to_owned()
 }
 
 /// `what` names the value in the error.

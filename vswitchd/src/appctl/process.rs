@@ -1,13 +1,13 @@
 //! Commands about the daemon itself.
 
-use super::{Command, Context, Exit, Followup, MANY, Reply, command, say, silence};
+use super::{Command, Context, Exit, Followup, MANY, Reply, command, say, silence, switch_command};
 use crate::{OVS_VERSION, VERSION};
 
 pub const COMMANDS: &[Command] = &[
     command("exit", "[--cleanup]", 0..=1, exit),
     command("list-commands", "", 0..=0, list_commands),
     command("ovsdb-server/compact", "[DB]", 0..=1, compact),
-    command("version", "", 0..=0, |_, _| {
+    switch_command("version", "", 0..=0, |_, _| {
         Ok(format!("ovs-vswitchd (Open vSwitch) {OVS_VERSION}\nvswitchd {VERSION}"))
     }),
     command("vlog/list", "", 0..=0, |context, _| Ok(context.log.list())),
@@ -24,7 +24,7 @@ fn exit(context: &mut Context, arguments: &[&str]) -> Reply {
 }
 
 fn list_commands(context: &mut Context, _: &[&str]) -> Reply {
-    let mut commands: Vec<_> = super::commands(context).collect();
+    let mut commands: Vec<_> = super::commands(context.enable_dummy).collect();
     commands.sort_by_key(|command| command.name);
     let mut out = "The available commands are:\n".to_owned();
     commands.iter().for_each(|it| say!(out, "  {:<23} {}", it.name, it.usage));
@@ -35,7 +35,7 @@ fn compact(context: &mut Context, arguments: &[&str]) -> Reply {
     if arguments.iter().any(|&name| name != vswitch_config::DATABASE) {
         return Err("no database by that name".to_owned());
     }
-    context.database.compact().map_err(|error| error.to_string())?;
+    context.database.with(|server, _| server.compact()).map_err(|error| error.to_string())?;
     silence()
 }
 

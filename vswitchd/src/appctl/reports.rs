@@ -3,17 +3,18 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use vswitch_conntrack::{Connection, Flow, Helper, Transport, Zone};
+use vswitch_ofproto::Switch;
 use vswitch_ofproto::inspect::{self};
 use vswitch_report::{self as report, Tuple, command as name};
 
-use super::{Command, Context, Reply, command, parse};
+use super::{Command, Reply, parse, switch_command};
 
 pub const COMMANDS: &[Command] = &[
-    command(name::CONNECTIONS, "[zone]", 0..=1, connections),
-    command(name::DROPS, "", 0..=0, |context, _| json(&inspect::drops(context.switch))),
-    command(name::TRACE, "json", 1..=1, |context, arguments| {
+    switch_command(name::CONNECTIONS, "[zone]", 0..=1, connections),
+    switch_command(name::DROPS, "", 0..=0, |switch, _| json(&inspect::drops(switch))),
+    switch_command(name::TRACE, "json", 1..=1, |switch, arguments| {
         json(
-            &inspect::trace_packet(context.switch, &request(arguments[0])?)
+            &inspect::trace_packet(switch, &request(arguments[0])?)
                 .map_err(|error| error.to_string())?,
         )
     }),
@@ -27,9 +28,9 @@ pub fn request<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_str(text).map_err(|error| format!("bad request: {error}"))
 }
 
-fn connections(context: &mut Context, arguments: &[&str]) -> Reply {
+fn connections(switch: &Switch, arguments: &[&str]) -> Reply {
     let zone = arguments.first().map(|zone| parse(zone, "zone").map(Zone)).transpose()?;
-    let all = context.switch.dataplane().conntrack.dump(zone, context.switch.now());
+    let all = switch.dataplane().conntrack.dump(zone, switch.now());
     let mut all: Vec<_> = all.into_iter().map(connection).collect();
     all.sort_unstable();
     json(&all)

@@ -3,20 +3,21 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use vswitch_ofproto::Switch;
 use vswitch_pipeline::model::Route;
 
-use super::{Command, Context, Reply, command, ok, parse, reconcile, say};
+use super::{Command, Context, Reply, command, ok, parse, reconcile, say, switch_command};
 
 pub const COMMANDS: &[Command] = &[
     command("ovs/route/add", "ip_addr/prefix_len out_br_name [gw]", 2..=3, add_route),
     command("ovs/route/del", "ip_addr/prefix_len", 1..=1, delete_route),
     command("ovs/route/show", "", 0..=0, show_routes),
-    command("tnl/arp/flush", "", 0..=0, flush_neighbours),
-    command("tnl/arp/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
-    command("tnl/arp/show", "", 0..=0, show_neighbours),
-    command("tnl/neigh/flush", "", 0..=0, flush_neighbours),
-    command("tnl/neigh/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
-    command("tnl/neigh/show", "", 0..=0, show_neighbours),
+    switch_command("tnl/arp/flush", "", 0..=0, flush_neighbours),
+    switch_command("tnl/arp/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
+    switch_command("tnl/arp/show", "", 0..=0, show_neighbours),
+    switch_command("tnl/neigh/flush", "", 0..=0, flush_neighbours),
+    switch_command("tnl/neigh/set", "BRIDGE IP MAC", 3..=3, set_neighbour),
+    switch_command("tnl/neigh/show", "", 0..=0, show_neighbours),
 ];
 
 /// A bare address is a network of one.
@@ -67,21 +68,21 @@ fn show_routes(context: &mut Context, _: &[&str]) -> Reply {
     Ok(out)
 }
 
-fn set_neighbour(context: &mut Context, arguments: &[&str]) -> Reply {
+fn set_neighbour(switch: &Switch, arguments: &[&str]) -> Reply {
     let (ip, mac) = (parse(arguments[1], "IP address")?, parse(arguments[2], "MAC address")?);
-    if !context.switch.set_neighbour(arguments[0], ip, mac) {
+    if !switch.set_neighbour(arguments[0], ip, mac) {
         return Err("no such bridge".to_owned());
     }
     ok()
 }
 
-fn flush_neighbours(context: &mut Context, _: &[&str]) -> Reply {
-    context.switch.flush_neighbours();
+fn flush_neighbours(switch: &Switch, _: &[&str]) -> Reply {
+    switch.flush_neighbours();
     ok()
 }
 
-fn show_neighbours(context: &mut Context, _: &[&str]) -> Reply {
-    let mut neighbours = context.switch.neighbours();
+fn show_neighbours(switch: &Switch, _: &[&str]) -> Reply {
+    let mut neighbours = switch.neighbours();
     neighbours.sort();
     let mut out = format!("{:<46}{:<20}Bridge\n{}\n", "IP", "MAC", "=".repeat(74));
     neighbours

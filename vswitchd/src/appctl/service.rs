@@ -1,7 +1,8 @@
 //! The control socket's protocol: JSON-RPC requests whose parameters and results are text.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -17,8 +18,9 @@ use vswitch_ovsdb::jsonrpc::{Decoder, Message};
 use vswitch_report::command;
 
 use super::capture::Feed;
-use super::{Context, Reply, reports, silence};
+use super::{Context, Reply, Run, reports, silence};
 use crate::net::listener::CLOSE_TIMEOUT;
+use crate::process::threads::blocking;
 
 const MAX_REQUEST_LEN: usize = 4 << 20;
 const MAX_REQUEST_MEMORY: usize = 16 << 20;
@@ -32,12 +34,24 @@ const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 static LONG_REQUESTS: Semaphore = Semaphore::const_new(4);
 static UNREAD_REPLIES: Semaphore = Semaphore::const_new(REPLY_MEMORY);
-/// Held while a command runs, and until its reply is delivered if that found no room.
-static TURN: Mutex<()> = Mutex::const_new(());
+/// Each command has a lock, and what is none has the one of the empty name. It is held while the command
+/// runs, and until its reply is delivered if that found no room.
+static TURNS: LazyLock<HashMap<&str, Mutex<()>>> = LazyLock::new(|| {
+    let names = super::commands(true).map(|command| command.name).chain([command::SAMPLE, ""]);
+    names.map(|name| (name, Mutex::default())).collect()
+});
+
+/// What clients need of the daemon.
+#[derive(Clone)]
+pub struct Access {
+    pub main_loop: mpsc::Sender<Request>,
+    pub switch: Arc<Switch>,
+    pub enable_dummy: bool,
+}
 
 /// What a client needs of the daemon's main loop.
 pub struct Request {
-    work_item: Box<dyn FnOnce(&mut Context)>,
+    work_item: Box<dyn FnOnce(&mut Context) + Send>,
     /// Closes once the reply has been written.
     delivered: oneshot::Receiver<()>,
 }
@@ -50,7 +64,7 @@ impl Request {
     }
 }
 
-pub async fn serve_client(stream: UnixStream, daemon: mpsc::Sender<Request>) {
+pub async fn serve_client(stream: UnixStream, daemon: Access) {
     let client = Client { stream, daemon, delivering: None, sampler: Sampler::default() };
     match client.serve().await {
         Ok(()) => {}
@@ -61,7 +75,7 @@ pub async fn serve_client(stream: UnixStream, daemon: mpsc::Sender<Request>) {
 
 struct Client {
     stream: UnixStream,
-    daemon: mpsc::Sender<Request>,
+    daemon: Access,
     delivering: Option<oneshot::Sender<()>>,
     sampler: Sampler,
 }
@@ -75,10 +89,11 @@ impl Client {
                 let Message::Request { id, method, params } = message else {
                     anyhow::bail!("expected a request");
                 };
-                let turn = TURN.lock().await;
+                let turn = TURNS.get(&*method).unwrap_or(&TURNS[""]).lock().await;
                 let (reply, capture) = self.run_command(method, params).await?;
                 let mut output = Vec::new();
-                Message::Reply { id, result: reply.map(lines).map_err(lines) }.encode(&mut output);
+                let reply = Message::Reply { id, result: reply.map(lines).map_err(lines) };
+                blocking(|| { reply }.encode(&mut output));
                 deliver(&mut self.stream, output, turn).await?;
                 self.delivering = None;
                 if let Some(capture) = capture {
@@ -106,38 +121,43 @@ impl Client {
         let Ok(arguments) = serde_json::from_value::<Vec<String>>(params.into()) else {
             return Ok((Err(format!("{name:?} command has non-string argument")), None));
         };
+        let switch = &self.daemon.switch;
         Ok(match (&*name, &arguments[..]) {
             (command::SAMPLE, []) => {
-                let switch = self.switch().await?;
-                (reports::json(&self.sampler.sample(&switch)), None)
+                (blocking(|| reports::json(&self.sampler.sample(switch))), None)
             }
-            (command::CAPTURE, [request]) => match Feed::start(&self.switch().await?, request) {
+            (command::CAPTURE, [request]) => match Feed::start(switch, request) {
                 Ok(feed) => (silence(), Some(feed)),
                 Err(error) => (Err(error), None),
             },
-            _ => {
-                let execute = move |context: &mut Context| {
-                    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-                    super::execute(context, &name, &arguments)
-                };
-                (self.ask(execute).await?, None)
-            }
+            _ => (self.run_listed(&name, arguments).await?, None),
         })
     }
 
-    async fn switch(&mut self) -> Result<Arc<Switch>> {
-        self.ask(|context| Arc::clone(context.switch)).await
+    async fn run_listed(&mut self, name: &str, arguments: Vec<String>) -> Result<Reply> {
+        fn words(arguments: &[String]) -> Vec<&str> {
+            arguments.iter().map(String::as_str).collect()
+        }
+        match super::find(name, arguments.len(), self.daemon.enable_dummy).map(|it| &it.run) {
+            Ok(&Run::InDaemon(run)) => {
+                self.ask(move |context| run(context, &words(&arguments))).await
+            }
+            Ok(&Run::OnSwitch(run)) => {
+                Ok(blocking(|| run(&self.daemon.switch, &words(&arguments))))
+            }
+            Err(error) => Ok(Err(error)),
+        }
     }
 
-    async fn ask<T: 'static>(
+    async fn ask<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Context) -> T + 'static,
+        work: impl FnOnce(&mut Context) -> T + Send + 'static,
     ) -> Result<T> {
         let ((reply, answer), (delivering, delivered)) = (oneshot::channel(), oneshot::channel());
         self.delivering = Some(delivering);
         let work_item = Box::new(|context: &mut Context| drop(reply.send(work(context))));
         // If the daemon is stopping the request is dropped, and the answer says so.
-        let _ = self.daemon.send(Request { work_item, delivered }).await;
+        let _ = self.daemon.main_loop.send(Request { work_item, delivered }).await;
         Ok(answer.await?)
     }
 }

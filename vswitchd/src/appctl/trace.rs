@@ -1,19 +1,20 @@
 //! What would become of a packet, and what the caches hold.
 
+use vswitch_ofproto::Switch;
 use vswitch_ofproto::inspect::{self, TraceRequest};
 
-use super::datapath::{data_plane_port, no_more, without_datapath};
-use super::{Command, Context, MANY, Reply, command, say};
+use super::datapath::{no_more, without_datapath};
+use super::{Command, MANY, Reply, no_such_bridge, say, switch_command};
 
 const USAGE: &str = "bridge flow [--ct-next flags]... [--generate | packet]";
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("ofproto/trace", USAGE, 2..=MANY, trace),
-    command("dpctl/dump-flows", "[-m] [dp]", 0..=3, dump_megaflows),
-    command("dpif/dump-flows", "[-m] bridge", 1..=3, dump_bridge_megaflows),
+    switch_command("ofproto/trace", USAGE, 2..=MANY, trace),
+    switch_command("dpctl/dump-flows", "[-m] [dp]", 0..=3, dump_megaflows),
+    switch_command("dpif/dump-flows", "[-m] bridge", 1..=3, dump_bridge_megaflows),
 ];
 
-fn trace(context: &mut Context, arguments: &[&str]) -> Reply {
+fn trace(switch: &Switch, arguments: &[&str]) -> Reply {
     let (mut words, mut ct_next) = (Vec::new(), Vec::new());
     let mut arguments = arguments.iter().copied();
     while let Some(argument) = arguments.next() {
@@ -32,7 +33,7 @@ fn trace(context: &mut Context, arguments: &[&str]) -> Reply {
     };
     let packet = packet.transpose().map_err(|error| format!("bad packet: {error}"))?;
     let request = TraceRequest { bridge, flow, packet: packet.as_deref(), ct_next };
-    inspect::trace(context.switch, &request).map_err(|error| error.to_string())
+    inspect::trace(switch, &request).map_err(|error| error.to_string())
 }
 
 /// Entries are always shown in full, and by number.
@@ -40,20 +41,18 @@ fn without_options<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
     arguments.iter().copied().filter(|it| !["-m", "--more", "--no-names"].contains(it)).collect()
 }
 
-fn dump_bridge_megaflows(context: &mut Context, arguments: &[&str]) -> Reply {
+fn dump_bridge_megaflows(switch: &Switch, arguments: &[&str]) -> Reply {
     let [name] = without_options(arguments)[..] else { return Err("expected a bridge".to_owned()) };
-    let interfaces = super::bridge(context, name)?.ports.iter().flat_map(|port| &port.interfaces);
-    let inputs: Vec<_> =
-        interfaces.filter_map(data_plane_port).map(|it| format!("in_port({}),", it.0)).collect();
-    let mut lines = inspect::megaflows(context.switch).concat();
-    lines.retain(|line| inputs.iter().any(|input| line.contains(input)));
+    let lines = inspect::megaflows(switch, Some(name)).map_err(no_such_bridge)?.concat();
     Ok(lines.into_iter().map(|line| line + "\n").collect())
 }
 
-fn dump_megaflows(context: &mut Context, arguments: &[&str]) -> Reply {
+fn dump_megaflows(switch: &Switch, arguments: &[&str]) -> Reply {
     no_more(without_datapath(&without_options(arguments)))?;
     let mut out = String::new();
-    for (thread, lines) in inspect::megaflows(context.switch).iter().enumerate() {
+    for (thread, lines) in
+        inspect::megaflows(switch, None).map_err(no_such_bridge)?.iter().enumerate()
+    {
         if !lines.is_empty() {
             say!(out, "flow-dump from poll thread {thread}:\n{}", lines.join("\n"));
         }

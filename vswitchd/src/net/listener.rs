@@ -22,10 +22,10 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// How long a connection that is ending may take to deliver what is left.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub trait Listener {
-    type Stream: AsyncRead + AsyncWrite;
+pub trait Listener: Send + Sync {
+    type Stream: AsyncRead + AsyncWrite + Send;
 
-    async fn next_client(&self) -> io::Result<Self::Stream>;
+    fn next_client(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
 }
 
 impl Listener for TcpListener {
@@ -88,7 +88,7 @@ pub async fn remove_if_stale(path: &Path) -> io::Result<()> {
 }
 
 /// Gives each client a task. Dropping the future disconnects them all.
-pub async fn serve<L: Listener, F: Future<Output = ()> + 'static>(
+pub async fn serve<L: Listener, F: Future<Output = ()> + Send + 'static>(
     name: &str,
     listener: L,
     serve_client: impl Fn(L::Stream) -> F,
@@ -100,7 +100,7 @@ pub async fn serve<L: Listener, F: Future<Output = ()> + 'static>(
         while clients.try_join_next().is_some() {}
         let trouble = match accepted {
             Ok(stream) if clients.len() < MAX_CLIENTS => {
-                clients.spawn_local(serve_client(stream));
+                clients.spawn(serve_client(stream));
                 None
             }
             Ok(_) => Some(format!("refusing clients beyond the limit of {MAX_CLIENTS}")),

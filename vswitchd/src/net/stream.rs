@@ -11,9 +11,9 @@ pub const READ_SIZE: usize = 64 << 10;
 
 pub type Stream = Box<dyn Duplex>;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// Returns 0 at the end. Many peers end TLS without notice, which harms no protocol whose
 /// messages delimit themselves.

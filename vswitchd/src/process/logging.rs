@@ -1,9 +1,12 @@
 //! The log on standard error, and its levels under the names that OVS gives them.
+//!
+//! A thread of its own writes it, so a reader that stops reading costs lines and nothing else.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
@@ -22,18 +25,40 @@ const LEVELS: [(&str, LevelFilter); 6] = [
     ("dbg", LevelFilter::DEBUG),
 ];
 
+/// How many lines may wait for the reader.
+const MAX_WAITING: usize = 16_384;
+
 pub struct Log {
+    lost: ErrorCounter,
+    lost_and_told: usize,
     levels: Levels,
     filter: reload::Handle<Targets, Registry>,
 }
 
 impl Log {
-    pub fn install() -> Self {
-        let levels = Levels::default();
+    /// Dropping the guard waits a moment for the last lines to be written.
+    pub fn install() -> (Self, WorkerGuard) {
+        let writer = NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING);
+        let (writer, guard) = writer.thread_name("log").finish(std::io::stderr());
+        let (levels, lost) = (Levels::default(), writer.error_counter());
         let (layer, filter) = reload::Layer::new(levels.targets());
-        let output = fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let output = fmt::layer().with_writer(writer).with_target(false);
         tracing_subscriber::registry().with(layer).with(output.log_internal_errors(false)).init();
-        Self { levels, filter }
+        (Self { lost, lost_and_told: 0, levels, filter }, guard)
+    }
+
+    /// Logs how many lines have been lost since it last could.
+    pub fn report_losses(&mut self) {
+        let lost = self.lost.dropped_lines();
+        if lost > self.lost_and_told {
+            tracing::warn!(
+                "lost {} lines of this log, as its reader was too slow",
+                lost - self.lost_and_told
+            );
+            if self.lost.dropped_lines() == lost {
+                self.lost_and_told = lost;
+            }
+        }
     }
 
     /// Applies all of `specs`, such as `ofproto:console:dbg`, or none.

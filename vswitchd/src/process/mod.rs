@@ -1,5 +1,8 @@
 //! What the daemon needs as a process: its log, its pid files and its service manager.
 
+pub mod descriptors;
 pub mod logging;
 pub mod run_files;
 pub mod service_manager;
+pub mod signals;
+pub mod threads;

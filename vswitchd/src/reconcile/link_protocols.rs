@@ -1,8 +1,11 @@
 //! Running link protocols on the interfaces that ask for them. A new one gets its entries here.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
 
-use tokio::time::Instant;
 use tracing::info;
 use vswitch_config::{Bfd, Config, Interface};
 use vswitch_ofproto::Switch;
@@ -12,17 +15,27 @@ use vswitch_pipeline::SwitchSpec;
 use vswitch_protocols::{BfdSpec, BfdStatus, Settings, Status};
 
 use super::wanted::interfaces;
+use crate::process::threads::STACK_SIZE;
 
-#[derive(Default)]
 pub(super) struct LinkProtocols {
     /// Both are by the name of the interface.
     settings: Vec<(String, Settings)>,
     statuses: BTreeMap<String, Vec<Status>>,
-    /// When to call [`Self::run`]; never, while no protocol runs.
-    pub due: Option<Instant>,
+    /// Wakes the thread that runs the protocols' timers, which ends with this.
+    wake: SyncSender<()>,
 }
 
 impl LinkProtocols {
+    /// Starts the thread. It does nothing else, so nothing that a client asks makes a protocol late.
+    pub fn start(switch: Arc<Switch>) -> io::Result<Self> {
+        let (wake, woken) = mpsc::sync_channel(1);
+        thread::Builder::new().name("links".into()).stack_size(STACK_SIZE).spawn(move || {
+            let pause = || switch.run_link_protocols().unwrap_or(Duration::MAX);
+            while woken.recv_timeout(pause()) != Err(RecvTimeoutError::Disconnected) {}
+        })?;
+        Ok(Self { settings: Vec::new(), statuses: BTreeMap::new(), wake })
+    }
+
     /// `spec_changed` says that the switch has been configured since the last call.
     pub fn configure(
         &mut self,
@@ -31,22 +44,26 @@ impl LinkProtocols {
         spec: &SwitchSpec,
         spec_changed: bool,
     ) {
+        let all = config.bridges.iter().flat_map(interfaces);
+        let mut wanted: Vec<_> =
+            all.flat_map(|it| settings(it).map(|own| (it.name.clone(), own))).collect();
+        if wanted.is_empty() && self.settings.is_empty() {
+            return;
+        }
         let ports = spec.bridges.iter().flat_map(|bridge| &bridge.ports);
         let running: HashSet<_> = ports.flat_map(|it| &it.interfaces).map(|it| &it.name).collect();
-        let all =
-            config.bridges.iter().flat_map(interfaces).filter(|it| running.contains(&it.name));
-        let wanted: Vec<_> =
-            all.flat_map(|it| settings(it).map(|own| (it.name.clone(), own))).collect();
+        wanted.retain(|(name, _)| running.contains(name));
         if spec_changed || wanted != self.settings {
             switch.configure_link_protocols(&wanted);
             self.settings = wanted;
-            self.run(switch);
+            // It fails only if the thread is to wake already.
+            let _ = self.wake.try_send(());
         }
+        self.refresh(switch);
     }
 
     /// Returns whether any status has changed.
-    pub fn run(&mut self, switch: &Switch) -> bool {
-        self.due = switch.run_link_protocols().map(|pause| Instant::now() + pause);
+    pub fn refresh(&mut self, switch: &Switch) -> bool {
         let before = std::mem::replace(&mut self.statuses, switch.link_protocol_status());
         for (name, statuses) in &self.statuses {
             let pairs = before.get(name).into_iter().flatten().zip(statuses);
@@ -55,16 +72,20 @@ impl LinkProtocols {
         before != self.statuses
     }
 
-    /// The status columns of an interface. That of a protocol which it does not run is empty.
-    pub fn columns(&self, interface: &str) -> Vec<(&'static str, Datum)> {
-        let mut bfd = Vec::new();
-        for status in self.statuses.get(interface).into_iter().flatten() {
-            match status {
-                Status::Bfd(status) => bfd.extend(describe_bfd(status)),
-            }
-        }
-        vec![("bfd_status", Datum::map(bfd))]
+    pub fn statuses(&self, interface: &str) -> &[Status] {
+        self.statuses.get(interface).map_or(&[], Vec::as_slice)
     }
+}
+
+/// The status columns of an interface. That of a protocol which it does not run is empty.
+pub(super) fn columns(statuses: &[Status]) -> Vec<(&'static str, Datum)> {
+    let mut bfd = Vec::new();
+    for status in statuses {
+        match status {
+            Status::Bfd(status) => bfd.extend(describe_bfd(status)),
+        }
+    }
+    vec![("bfd_status", Datum::map(bfd))]
 }
 
 fn settings(interface: &Interface) -> impl Iterator<Item = Settings> {

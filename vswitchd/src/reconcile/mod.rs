@@ -6,7 +6,7 @@
 //!
 //! A pass looks at the state of things, not at what changed, and never waits: it describes the
 //! devices that are open now, and runs again when more are. So any event may ask for a pass, and a
-//! pass with nothing to do changes nothing.
+//! pass with nothing to do changes nothing. A commit that touches no setting gets no pass.
 
 mod identity;
 mod link_protocols;
@@ -17,13 +17,12 @@ mod status;
 mod wanted;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use tracing::{error, info, warn};
-use vswitch_config::Bridge;
+use vswitch_config::{Bridge, Config, DATABASE, PortCache};
 use vswitch_dataplane::ThreadConfig;
 use vswitch_ofproto::Switch;
 use vswitch_packet::{Time, VlanLimit};
@@ -37,7 +36,7 @@ use crate::host::kernel_conntrack::KernelConntrackSync;
 use crate::host::routes::HostNetwork;
 use crate::net::endpoint::{EndpointContext, Tls};
 use crate::serve::controllers::Connections;
-use crate::serve::database::SharedDatabase;
+use crate::serve::database::{Edits, SharedDatabase};
 use crate::serve::managers::Managers;
 
 /// The interfaces that controllers want up or down, by name.
@@ -46,7 +45,7 @@ pub type AdminRequests = Arc<Mutex<BTreeMap<String, bool>>>;
 /// Owns all that the database configures, and knows what the last pass made of it.
 pub struct Reconciler {
     switch: Arc<Switch>,
-    database: Rc<SharedDatabase>,
+    database: Arc<SharedDatabase>,
     enable_dummy: bool,
     admin_requests: AdminRequests,
 
@@ -57,8 +56,7 @@ pub struct Reconciler {
     conntrack_sync: KernelConntrackSync,
     link_protocols: LinkProtocols,
 
-    /// The database's generation, of which `wanted` is a reading.
-    generation: u64,
+    port_cache: PortCache,
     wanted: Wanted,
     spec: SwitchSpec,
     /// The `next_cfg` that the last pass saw.
@@ -74,10 +72,10 @@ impl Reconciler {
     /// Reads the database, but does not act on it yet.
     pub async fn new(
         endpoints: EndpointContext,
-        database: Rc<SharedDatabase>,
+        database: Arc<SharedDatabase>,
         admin_requests: AdminRequests,
         enable_dummy: bool,
-    ) -> Self {
+    ) -> io::Result<Self> {
         let switch = Arc::clone(&endpoints.switch);
         let mut devices = Devices::new(Arc::clone(switch.dataplane()), endpoints.dir.path()).await;
         if database.began_empty {
@@ -86,15 +84,15 @@ impl Reconciler {
         let mut reconciler = Self {
             tls: endpoints.tls.clone(),
             connections: Connections::new(endpoints.clone()),
-            managers: Managers::new(endpoints, Rc::clone(&database)),
+            managers: Managers::new(endpoints, Arc::clone(&database)),
+            link_protocols: LinkProtocols::start(Arc::clone(&switch))?,
             switch,
             database,
             enable_dummy,
             admin_requests,
             devices,
             conntrack_sync: KernelConntrackSync::default(),
-            link_protocols: LinkProtocols::default(),
-            generation: 0,
+            port_cache: PortCache::default(),
             wanted: Wanted::default(),
             spec: SwitchSpec::default(),
             last_cfg: 0,
@@ -103,7 +101,7 @@ impl Reconciler {
             statistics_at: Time::default(),
         };
         reconciler.read_database();
-        reconciler
+        Ok(reconciler)
     }
 
     pub fn wanted(&self) -> &Wanted {
@@ -138,12 +136,28 @@ impl Reconciler {
         self.admin_requests.lock().insert(interface, up);
     }
 
-    /// Waits until the database or a device calls for a pass. It may be cancelled.
+    /// Waits until the database or a device calls for a pass, and answers the commits that need none.
+    /// It may be cancelled.
     pub async fn changed(&mut self) {
-        tokio::select! {
-            () = self.database.changed_since(self.generation) => {}
-            () = self.devices.progress() => {}
+        loop {
+            tokio::select! {
+                () = self.database.edited() => {}
+                () = self.devices.progress() => return,
+            }
+            if self.read_database() == Edits::Settings {
+                return;
+            }
+            self.last_cfg = self.wanted.config.next_cfg;
+            self.write_cur_cfg();
+            tokio::task::yield_now().await;
         }
+    }
+
+    /// Starts the poll threads, which take up no port before the first pass. They come first, since
+    /// ports may use up all descriptors.
+    pub fn start_threads(&self) -> io::Result<()> {
+        self.switch.dataplane().set_paused(true);
+        self.configure_dataplane()
     }
 
     /// Waits until every device that is wanted has opened or failed to.
@@ -157,15 +171,18 @@ impl Reconciler {
 
     /// One pass.
     pub fn reconcile(&mut self, host: &HostNetwork) {
-        if self.database.generation() != self.generation {
-            self.read_database();
-        }
+        self.read_database();
         self.tls.configure(&self.wanted.config.ssl);
         self.managers.converge(&self.wanted.config.managers);
-        self.configure_dataplane();
+        if let Err(cause) = self.configure_dataplane() {
+            error!("cannot start new poll threads, so the old ones go on: {cause}");
+        }
         self.conntrack_sync.set(self.wanted.mirrors_connections(), self.switch.dataplane());
         self.converge_devices(host);
         self.configure_switch(host);
+        self.switch.dataplane().set_paused(false);
+        self.connections
+            .start_wanted(&self.wanted.config.bridges, self.wanted.config.flow_restore_wait);
         self.devices.free_retired();
         self.write_status(host, false);
     }
@@ -195,21 +212,20 @@ impl Reconciler {
         }
     }
 
-    /// When to call [`Self::run_link_protocols`].
-    pub fn link_protocols_due(&self) -> Option<Instant> {
-        self.link_protocols.due
-    }
-
-    pub fn run_link_protocols(&mut self, host: &HostNetwork) {
-        if self.link_protocols.run(&self.switch) {
+    /// Does at once what other threads do when it is due. For a clock that has been moved.
+    pub fn catch_up(&mut self, host: &HostNetwork) {
+        self.switch.sweep_connections();
+        self.switch.expire();
+        self.switch.run_link_protocols();
+        self.switch.publish_gates();
+        if self.link_protocols.refresh(&self.switch) {
             self.write_status(host, false);
         }
+        self.run_timers(host);
     }
 
-    /// Does all that is due by the switch's clock.
+    /// Does what is due by the switch's clock.
     pub fn run_timers(&mut self, host: &HostNetwork) {
-        self.switch.expire();
-        self.run_link_protocols(host);
         let now = self.switch.now();
         let mut bridges = self.spec.bridges.iter();
         if bridges.any(|it| it.controllers != self.connections.controllers(&it.name, now)) {
@@ -224,16 +240,27 @@ impl Reconciler {
 
     /// Ends every connection and closes every device. With `release`, the host gets them back.
     pub async fn shut_down(self, release: bool) {
-        drop((self.connections, self.managers));
+        drop((self.connections, self.managers, self.link_protocols));
         self.devices.close_all(release).await;
     }
 
-    fn read_database(&mut self) {
-        self.generation = self.database.generation();
-        self.wanted = Wanted::read(&self.database.read(), self.enable_dummy, &self.wanted);
+    fn read_database(&mut self) -> Edits {
+        let mut seen = Edits::Nothing;
+        self.database.read_edits(|db, edits| {
+            seen = edits;
+            if edits == Edits::Settings {
+                let config = Config::read_with(db, &mut self.port_cache);
+                self.wanted = Wanted::new(config, self.enable_dummy, &self.wanted);
+            } else if let Some(root) =
+                self.wanted.config.uuid.and_then(|uuid| db.row(DATABASE, uuid))
+            {
+                self.wanted.config.next_cfg = root.get("next_cfg").as_integer().unwrap_or_default();
+            }
+        });
+        seen
     }
 
-    fn configure_dataplane(&self) {
+    fn configure_dataplane(&self) -> io::Result<()> {
         let (config, dataplane) = (&self.wanted.config, self.switch.dataplane());
         let vlan_limit = if config.vlan_limit == 1 { VlanLimit::One } else { VlanLimit::Two };
         if dataplane.vlan_limit() != vlan_limit {
@@ -244,9 +271,7 @@ impl Reconciler {
             spin: config.pmd_sleep_max.is_some_and(|longest| longest.is_zero()),
             flow_limit: config.flow_limit.unwrap_or(ThreadConfig::default().flow_limit),
         };
-        if let Err(cause) = dataplane.run_threads(&self.switch, threads) {
-            error!("cannot start the poll threads: {cause}");
-        }
+        dataplane.run_threads(&self.switch, threads)
     }
 
     fn converge_devices(&mut self, host: &HostNetwork) {
@@ -262,7 +287,7 @@ impl Reconciler {
         self.devices.converge(&wanted, &misconfigured, host.snapshot(), last_cfg);
     }
 
-    /// Also starts and stops the connections of the bridges that it describes.
+    /// Also ends the connections that those bridges do not ask for.
     fn describe_switch(&mut self) -> SwitchSpec {
         let now = self.switch.now();
         let Self { wanted, numbering, devices, connections, .. } = self;
@@ -275,7 +300,7 @@ impl Reconciler {
         numbering.retain(|name, _| bridges.iter().any(|bridge| bridge.name == *name));
 
         let restore_wait = wanted.config.flow_restore_wait;
-        connections.converge(&bridges, restore_wait, now);
+        connections.stop_unwanted(&bridges, restore_wait, now);
         let describe = |bridge: &Bridge| {
             let numbering = numbering.entry(bridge.name.clone()).or_default();
             spec::bridge(bridge, devices, numbering, connections.controllers(&bridge.name, now))

@@ -6,14 +6,13 @@ use std::fmt::Display;
 use tracing::warn;
 use vswitch_config::{Bridge, Controller, DATABASE, Interface, InterfaceType, Manager, Port};
 use vswitch_netdev::host::Address;
-use vswitch_ofproto::InterfaceStatus;
+use vswitch_ofproto::{BridgeStatus, InterfaceStatus};
 use vswitch_openflow::message::{PortStats, Role};
-use vswitch_ovsdb::{Database, Datum, Transaction, Uuid};
+use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
 use vswitch_pipeline::{BridgeSpec, FromFlow, InterfaceKind, InterfaceSpec};
 
-use super::Reconciler;
-use super::link_protocols::LinkProtocols;
 use super::wanted::{self, Condition, condition};
+use super::{Reconciler, link_protocols};
 use crate::features::FEATURES;
 use crate::host::devices::Device;
 use crate::host::routes::HostNetwork;
@@ -38,18 +37,47 @@ type StatusMap = Vec<(&'static str, String)>;
 impl Reconciler {
     /// Without `statistics`, only rows that have no counters yet get them.
     pub(super) fn write_status(&mut self, host: &HostNetwork, statistics: bool) {
-        let Writes { ephemeral, durable, mut faults } =
-            Report::new(self, host, &self.database.read(), statistics).everything();
-        // `cur_cfg` and `ofport` are what clients wait for, so they come last.
-        let first = self.database.transact(&ephemeral);
-        let before = self.database.generation();
-        if let Err(error) = first.and(self.database.transact(&durable)) {
-            faults.insert(format!("cannot write to the database: {error}"));
-        }
-        // Our own change is no reason to read the database again; any that it set off is.
-        self.generation += u64::from(self.database.generation() != before);
+        let statuses = self.switch.status();
+        let faults = self.write(|db| Report::new(self, host, db, statistics).everything(&statuses));
         faults.difference(&self.logged).for_each(|fault| warn!("{fault}"));
         self.logged = faults;
+    }
+
+    /// For when nothing else has changed.
+    pub(super) fn write_cur_cfg(&self) {
+        let faults = self.write(|db| {
+            let mut writes = Writes::default();
+            let root = self.wanted.config.uuid.and_then(|uuid| db.row(DATABASE, uuid));
+            root.into_iter()
+                .for_each(|root| writes.set(root, vec![("cur_cfg", self.cur_cfg(root).into())]));
+            writes
+        });
+        faults.iter().for_each(|fault| warn!("{fault}"));
+    }
+
+    /// The newest configuration that is wholly in effect.
+    fn cur_cfg(&self, root: &Row) -> i64 {
+        let written = root.get("cur_cfg").as_integer().unwrap_or_default();
+        match self.connections.is_starting() {
+            true => written,
+            false => {
+                self.devices.settled_cfg().map_or(self.wanted.config.next_cfg, |it| it.max(written))
+            }
+        }
+    }
+
+    /// Returns the faults.
+    fn write(&self, describe: impl FnOnce(&Database) -> Writes) -> BTreeSet<String> {
+        self.database.with(|server, now| {
+            let Writes { ephemeral, durable, mut faults } = describe(server.database());
+            // `cur_cfg` and `ofport` are what clients wait for, so they come last.
+            for transaction in [ephemeral, durable].iter().filter(|it| !it.is_empty()) {
+                if let Err(error) = server.transact(transaction, now) {
+                    faults.insert(format!("cannot write to the database: {error}"));
+                }
+            }
+            faults
+        })
     }
 }
 
@@ -60,6 +88,17 @@ struct Writes {
     durable: Transaction,
     /// For the log.
     faults: BTreeSet<String>,
+}
+
+impl Writes {
+    fn set(&mut self, row: &Row, values: Values) {
+        let is_ephemeral = |name| row.table().column(name).is_some_and(|it| it.ephemeral);
+        let changed = values.into_iter().filter(|(name, value)| row.get(name) != value);
+        let (ephemeral, durable): (Values, Values) =
+            changed.partition(|(name, _)| is_ephemeral(*name));
+        self.ephemeral.update(row, ephemeral);
+        self.durable.update(row, durable);
+    }
 }
 
 struct Report<'a> {
@@ -84,9 +123,8 @@ impl<'a> Report<'a> {
         Self { reconciler, host, db, statistics, specs: specs.collect(), writes: Writes::default() }
     }
 
-    fn everything(mut self) -> Writes {
+    fn everything(mut self, statuses: &[BridgeStatus]) -> Writes {
         let reconciler = self.reconciler;
-        let statuses = self.reconciler.switch.status();
         for bridge in &reconciler.wanted.config.bridges {
             let spec = reconciler.spec.bridges.iter().find(|it| it.name == bridge.name);
             let status = statuses.iter().find(|it| it.name == bridge.name);
@@ -108,13 +146,11 @@ impl<'a> Report<'a> {
     }
 
     fn set(&mut self, table: &str, uuid: Uuid, values: Values) {
-        let Some(row) = self.db.row(table, uuid) else { return };
-        let is_ephemeral = |name| row.table().column(name).is_some_and(|it| it.ephemeral);
-        let changed = values.into_iter().filter(|(name, value)| row.get(name) != value);
-        let (ephemeral, durable): (Values, Values) =
-            changed.partition(|(name, _)| is_ephemeral(*name));
-        self.writes.ephemeral.update(row, ephemeral);
-        self.writes.durable.update(row, durable);
+        self.db
+            .row(table, uuid)
+            .into_iter()
+            .zip([values])
+            .for_each(|(row, it)| self.writes.set(row, it));
     }
 
     fn count(
@@ -160,16 +196,14 @@ impl<'a> Report<'a> {
         }
         let Some(root) = config.uuid.and_then(|uuid| self.db.row(DATABASE, uuid)) else { return };
         let datapath_types = wanted::datapath_types(self.reconciler.enable_dummy);
-        let mut values = vec![
+        let values = vec![
+            ("cur_cfg", self.reconciler.cur_cfg(root).into()),
             ("ovs_version", OVS_VERSION.into()),
             ("system_type", "vswitch".into()),
             ("system_version", VERSION.into()),
             ("datapath_types", Datum::set(datapath_types.iter().copied())),
             ("iface_types", Datum::set(InterfaceType::WORDS.iter().copied())),
         ];
-        let cur_cfg = root.get("cur_cfg").as_integer().unwrap_or_default();
-        let settled = self.reconciler.devices.settled_cfg().map(|settled| settled.max(cur_cfg));
-        values.push(("cur_cfg", settled.unwrap_or(config.next_cfg).into()));
         self.set(DATABASE, root.uuid(), values);
     }
 
@@ -261,7 +295,7 @@ impl<'a> Report<'a> {
         let mut values = vec![("ofport", (-1).into()), ("error", error.into())];
         values.extend(LIVE_COLUMNS.map(|column| (column, Datum::default())));
         values.extend(["status", "statistics"].map(|it| (it, Datum::map(StatusMap::new()))));
-        values.extend(LinkProtocols::default().columns(&interface.name));
+        values.extend(link_protocols::columns(&[]));
         self.set("Interface", interface.uuid, values);
     }
 
@@ -302,7 +336,9 @@ impl<'a> Report<'a> {
             ("mtu", Datum::set(own.map(|device| device.link.mtu))),
             ("status", Datum::map(status)),
         ];
-        values.extend(self.reconciler.link_protocols.columns(&interface.name));
+        values.extend(link_protocols::columns(
+            self.reconciler.link_protocols.statuses(&interface.name),
+        ));
         self.set("Interface", interface.uuid, values);
     }
 

@@ -6,7 +6,7 @@ use std::fs;
 
 use vswitch_config::{Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, VlanMode};
 use vswitch_openflow::{Subfield, Version};
-use vswitch_ovsdb::{Database, Uuid};
+use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_pipeline::MirrorSpec;
 
@@ -26,8 +26,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub fn read(db: &Database, enable_dummy: bool, last: &Self) -> Self {
-        let mut config = Config::read(db);
+    pub fn new(mut config: Config, enable_dummy: bool, last: &Self) -> Self {
         let (mut refused, mut mistyped) = (Vec::new(), HashMap::new());
         for mut bridge in std::mem::take(&mut config.bridges) {
             let running = last.config.bridges.iter().find(|it| it.uuid == bridge.uuid);

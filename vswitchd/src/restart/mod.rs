@@ -21,8 +21,8 @@ use vswitch_ofproto::saved::{self, BridgeContext, SaveContext, SavedBridge, Save
 use crate::host::routes::HostNetwork;
 use crate::reconcile::Reconciler;
 
-/// Opens the devices and makes the bridges, with any state that was saved in `file`. No poll thread
-/// runs yet, so no packet meets a part of it.
+/// Opens the devices and makes the bridges, with any state that was saved in `file`. No port is
+/// polled yet, so no packet meets a part of it.
 pub async fn resume(
     file: &StateFile,
     switch: &Switch,

@@ -12,22 +12,20 @@ impl Transaction<'_> {
     /// Checks the actions of a flow or a packet-out against the bridge as it will be, and
     /// cuts their constants for tunnel options to size.
     pub fn check_actions(&self, actions: &mut Arc<[Action]>) -> Result<(), Error> {
-        self.read(|bridge| {
-            let has_group =
-                |id| self.groups.get(&id).map_or(bridge.groups.contains_key(&id), Option::is_some);
+        self.read(|_, tables| {
             // The meter of a `controller` action need not exist: it then limits nothing.
             action::walk(actions).try_for_each(|action| match *action {
-                Action::Group(id) if !has_group(id) => {
+                Action::Group(id) if !self.groups.contains_key(&id) => {
                     Err(ErrorCode::OFPBAC_BAD_OUT_GROUP
                         .because(format!("there is no group {}", id.0)))
                 }
-                Action::Meter(id) if !bridge.meters.contains_key(&id) => {
+                Action::Meter(id) if !self.meters.contains_key(&id) => {
                     Err(ErrorCode::OFPMMFC_INVALID_METER
                         .because(format!("there is no meter {}", id.0)))
                 }
                 _ => Ok(()),
             })?;
-            supported(actions, &bridge.flows.tlv)
+            supported(actions, &tables.flows.tlv)
         })
     }
 }

@@ -2,62 +2,66 @@
 
 use std::sync::Arc;
 
-use vswitch_openflow::message::RemovalReason;
+use vswitch_openflow::message::{FlowFilter, RemovalReason};
 use vswitch_openflow::{Error, ErrorCode, TableId};
-use vswitch_pipeline::model::Bridge;
-use vswitch_tables::flow_tables::{EvictionQueue, Tag};
-use vswitch_tables::rule::{Rule, TablesVersion};
+use vswitch_tables::flow_tables::EvictionQueue;
+use vswitch_tables::rule::Rule;
 
 use super::Transaction;
 
 impl Transaction<'_> {
-    /// Evicts what it may from the tables whose limit has been lowered below their size.
-    pub(super) fn evict_excess(&mut self) {
-        self.read(|bridge| review_deadlines(bridge, self.version));
-        let limited: Vec<_> = self.read(|bridge| bridge.spec.tables.keys().copied().collect());
-        for id in limited {
-            let is_over = |bridge: &Bridge| {
-                bridge.flows.get(id).is_some_and(|table| table.active > bridge.flow_limit(id))
-            };
-            while self.read(is_over) && self.evict(id).is_ok() {}
+    /// Evicts what it may from the tables whose limit is below their size.
+    pub fn evict_excess(&mut self) -> Result<(), Error> {
+        for id in self.read(|bridge, _| Vec::from_iter(bridge.spec.tables.keys().copied())) {
+            self.in_slices(|this| {
+                let is_over = this.read(|bridge, tables| {
+                    tables.flows.get(id).is_some_and(|table| table.staged > bridge.flow_limit(id))
+                });
+                Ok(is_over && this.try_evict(id)?)
+            })?;
         }
-    }
-
-    pub(super) fn evict(&mut self, table: TableId) -> Result<(), Error> {
-        let victim = self.read(|bridge| {
-            victim(bridge, table, self.version).ok_or_else(|| {
-                let detail =
-                    format!("table {} has its {} flows", table.0, bridge.flow_limit(table));
-                ErrorCode::OFPFMFC_TABLE_FULL.because(detail)
-            })
-        })?;
-        self.remove(victim, Some(RemovalReason::Eviction));
         Ok(())
     }
-}
 
-fn victim(bridge: &Bridge, id: TableId, version: TablesVersion) -> Option<Arc<Rule>> {
-    let table = bridge.flows.get(id).filter(|_| bridge.evicts(id))?;
-    let fields = bridge.spec.tables.get(&id).map_or(&[][..], |spec| &spec.eviction_groups);
-    let mut queue = table.eviction_queue.lock();
-    queue.take_if(|queue| !queue.groups_by(fields));
-    let queue =
-        queue.get_or_insert_with(|| EvictionQueue::new(fields, with_timeout(bridge, id, version)));
-    queue.front()
-}
-
-fn review_deadlines(bridge: &Bridge, version: TablesVersion) {
-    for (id, table) in bridge.flows.iter() {
-        if let Some(queue) = &mut *table.eviction_queue.lock() {
-            with_timeout(bridge, id, version).for_each(|rule| queue.review(rule));
+    pub(super) fn evict(&mut self, id: TableId) -> Result<(), Error> {
+        if self.try_evict(id)? {
+            return Ok(());
         }
+        let limit = self.read(|bridge, _| bridge.flow_limit(id));
+        Err(ErrorCode::OFPFMFC_TABLE_FULL.because(format!("table {} has its {limit} flows", id.0)))
     }
-}
 
-fn with_timeout(
-    bridge: &Bridge,
-    id: TableId,
-    version: TablesVersion,
-) -> impl Iterator<Item = &Arc<Rule>> {
-    bridge.flows.tagged(Tag::HasTimeout(id), version)
+    /// Moves forward the rules whose timeouts have been `shortened`.
+    pub(super) fn review_for_eviction(&mut self, shortened: Vec<Arc<Rule>>) -> Result<(), Error> {
+        self.for_each(shortened.into_iter().filter(|rule| rule.is_current()), |this, rule| {
+            this.with_queue(rule.table, |queue| queue.iter_mut().for_each(|it| it.review(&rule)));
+            Ok(())
+        })
+    }
+
+    /// Returns whether the table had a flow to give up.
+    fn try_evict(&mut self, id: TableId) -> Result<bool, Error> {
+        let fields = self.read(|bridge, tables| {
+            let evicts = tables.flows.get(id).is_some_and(|table| bridge.evicts(id, table));
+            let spec = bridge.spec.tables.get(&id);
+            evicts.then(|| spec.map(|spec| spec.eviction_groups.clone()).unwrap_or_default())
+        });
+        let Some(fields) = fields else { return Ok(false) };
+        if !self.with_queue(id, |queue| queue.as_ref().is_some_and(|it| it.groups_by(&fields))) {
+            let filter = FlowFilter { table: Some(id), ..FlowFilter::default() };
+            let rules = self.search(self.read(|_, it| it.flows.search(filter, self.version))?)?;
+            let new = self.unlocked(move || EvictionQueue::new(&fields, rules.iter()))?;
+            let old = self.with_queue(id, |queue| queue.replace(new));
+            self.unlocked(|| drop(old))?;
+        }
+        let victim = self.with_queue(id, |queue| queue.as_mut()?.front());
+        Ok(victim.map(|rule| self.remove(rule, Some(RemovalReason::Eviction))).is_some())
+    }
+
+    fn with_queue<T>(&self, id: TableId, act: impl FnOnce(&mut Option<EvictionQueue>) -> T) -> T {
+        self.read(|_, tables| {
+            let table = tables.flows.get(id).expect("the table has rules");
+            act(&mut table.eviction_queue.lock())
+        })
+    }
 }

@@ -1,14 +1,14 @@
-//! Flow mods.
+//! Flow mods, and the flows that come and go without one.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod, RemovalReason};
+use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod, RemovalReason, TlvMod};
 use vswitch_openflow::{Error, ErrorCode, TableId};
+use vswitch_pipeline::translate::LearnedFlow;
 use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::rule::Rule;
 
-use super::Transaction;
+use super::{SLICE, Target, Transaction};
 
 impl Transaction<'_> {
     pub fn flow_mod(&mut self, mut flow: FlowMod) -> Result<(), Error> {
@@ -16,98 +16,138 @@ impl Transaction<'_> {
             let detail = format!("table {} is reserved", TableId::HIDDEN.0);
             return Err(ErrorCode::OFPBRC_EPERM.because(detail));
         }
-        self.read(|bridge| bridge.flows.tlv.fit(&mut flow.filter.matches))?;
+        self.read(|_, tables| tables.flows.tlv.fit(&mut flow.filter.matches))?;
         if !flow.command.is_delete() {
             self.check_actions(&mut flow.actions)?;
         }
         if flow.command == FlowCommand::Add {
             return self.add_flow(&flow);
         }
-        let priority = flow.command.is_strict().then_some(flow.priority);
-        let rules =
-            self.read(|bridge| bridge.flows.select(&flow.filter, priority, self.version))?;
+        let (filter, version) = (&flow.filter, self.version);
+        let rules = match flow.command.is_strict() {
+            true => self.read(|_, it| it.flows.find_strictly(filter, flow.priority, version))?,
+            false => self.search(self.read(|_, it| it.flows.search(filter.clone(), version))?)?,
+        };
         if flow.command.is_delete() {
-            self.delete(rules, RemovalReason::Delete);
+            self.note_deletion_of_restored(&flow)?;
+            self.delete(rules, RemovalReason::Delete)
         } else if rules.is_empty() && flow.adds_if_missing() {
-            self.add_flow(&flow)?;
+            self.add_flow(&flow)
         } else {
-            rules.into_iter().for_each(|old| self.replace_rule(old, &flow, false));
+            self.for_each(rules, |this, old| {
+                this.replace_rule(old, &flow, false);
+                Ok(())
+            })
         }
+    }
+
+    pub fn tlv_mod(&mut self, change: &TlvMod) -> Result<(), Error> {
+        // A rule can be unlinked only while its options are mapped.
+        self.unlink_removed(true)?;
+        let tlv = self.read(|_, it| {
+            it.flows.tlv.changed(change, |n| it.flows.uses(Tag::TunnelOption(n)) > 0)
+        })?;
+        self.edit(|tables| tables.flows.tlv = tlv);
         Ok(())
     }
 
-    /// Adds or updates a learned flow, unless `limit` flows have its cookie already.
-    pub fn learn(&mut self, mut flow: FlowMod, limit: u32) -> Result<(), Error> {
-        // The TLV table may have changed since the packet was translated.
-        self.read(|bridge| bridge.flows.tlv.fit(&mut flow.filter.matches))?;
-        match self.read(|bridge| bridge.flows.may_learn(&flow, limit, self.version)) {
-            true => self.flow_mod(flow),
-            false => Ok(()),
-        }
+    /// Adds or updates a learned flow, unless its limit is reached or its learner has gone.
+    pub fn learn(&mut self, learned: &LearnedFlow) -> Result<(), Error> {
+        let mut flow = learned.flow.clone();
+        let may_learn = self.read(|_, tables| {
+            // The TLV table may have changed since the packet was translated.
+            tables.flows.tlv.fit(&mut flow.filter.matches)?;
+            let learners = Tag::LearnsInto(flow.table(), flow.cookie.unwrap_or(0));
+            let is_orphan = learned.needs_learner && tables.flows.uses(learners) == 0;
+            Ok::<_, Error>(!is_orphan && tables.flows.may_learn(&flow, learned.limit, self.version))
+        })?;
+        if may_learn { self.flow_mod(flow) } else { Ok(()) }
     }
 
-    pub fn delete_expired(&mut self) {
-        let mut expired: Vec<_> = self.read(|bridge| {
-            let with_timeout = bridge
-                .flows
-                .iter()
-                .flat_map(|(id, _)| bridge.flows.tagged(Tag::HasTimeout(id), self.version));
-            with_timeout
-                .filter_map(|rule| rule.expiry(self.now).map(|why| (Arc::clone(rule), why)))
-                .collect()
-        });
-        expired.sort_unstable_by_key(|(rule, _)| rule.serial);
-        expired.into_iter().for_each(|(rule, reason)| self.remove(rule, Some(reason)));
-        self.evict_excess();
-    }
-
-    pub(super) fn tagged(&self, tag: Tag) -> Vec<Arc<Rule>> {
-        let mut rules: Vec<_> =
-            self.read(|bridge| bridge.flows.tagged(tag, self.version).cloned().collect());
-        rules.sort_unstable_by_key(|rule| rule.serial);
-        rules
-    }
-
-    pub(super) fn delete(&mut self, rules: Vec<Arc<Rule>>, reason: RemovalReason) {
-        rules.into_iter().for_each(|rule| self.remove(rule, Some(reason)));
-    }
-
-    /// Deletes the flows whose last `learn(delete_learned)` has gone.
-    pub(super) fn delete_flows_of_removed_learners(&mut self) {
-        let tags = self.removed.iter().flat_map(|(rule, _)| Tag::all_of(rule));
-        for tag in tags.filter(|tag| matches!(tag, Tag::LearnsInto(..))).collect::<BTreeSet<_>>() {
-            if let Tag::LearnsInto(table, cookie) = tag
-                && self.read(|bridge| bridge.flows.tagged(tag, self.version).next().is_none())
+    /// The same for flows that have waited. The transaction that they waited for may have removed what
+    /// learned them, and then they would come after it.
+    pub fn learn_late(&mut self, flows: &[LearnedFlow]) -> Result<(), Error> {
+        self.for_each(flows, |this, learned| {
+            let has_learner = learned.learner.as_ref().is_none_or(|rule| rule.is_current());
+            if has_learner
+                && learned.tables == this.tables
+                && let Err(error) = this.learn(learned)
             {
-                self.delete(self.tagged(Tag::Cookie(table, cookie)), RemovalReason::Delete);
+                tracing::debug!("cannot learn a flow: {error}");
             }
+            this.check_in_place()
+        })
+    }
+
+    pub fn delete_expired(&mut self) -> Result<(), Error> {
+        let (deadlines, mut expired) =
+            (self.read(|_, it| Arc::clone(&it.flows.deadlines)), Vec::new());
+        self.review_for_eviction(deadlines.take_shortened())?;
+        self.in_slices(|this| Ok(deadlines.take_expired(this.now, SLICE, &mut expired)))?;
+        self.unlocked(|| expired.sort_by_cached_key(|(rule, _)| rule.serial))?;
+        self.for_each(expired, |this, (rule, reason)| {
+            this.remove(rule, Some(reason));
+            Ok(())
+        })
+    }
+
+    pub(super) fn delete_tagged(&mut self, tag: Tag, reason: RemovalReason) -> Result<(), Error> {
+        if self.read(|_, tables| tables.flows.uses(tag)) == 0 {
+            return Ok(());
         }
+        let rules =
+            self.search(self.read(|_, tables| tables.flows.search_tag(tag, self.version)))?;
+        self.delete(rules, reason)
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        rules: impl IntoIterator<Item = Arc<Rule>>,
+        reason: RemovalReason,
+    ) -> Result<(), Error> {
+        self.for_each(rules, |this, rule| {
+            this.remove(rule, Some(reason));
+            Ok(())
+        })
+    }
+
+    /// Deletes the flows whose last `learn(delete_learned)` has gone, and then those of their own.
+    pub(super) fn delete_orphaned_learned_flows(&mut self) -> Result<(), Error> {
+        self.in_slices(|this| {
+            if let Some(tag @ Tag::LearnsInto(table, cookie)) = this.removed_learners.pop_first()
+                && this.read(|_, tables| tables.flows.uses(tag)) == 0
+            {
+                this.delete_tagged(Tag::Cookie(table, cookie), RemovalReason::Delete)?;
+            }
+            Ok(!this.removed_learners.is_empty())
+        })
+    }
+
+    pub(super) fn replace_rule(&mut self, old: Arc<Rule>, flow: &FlowMod, replace: bool) {
+        self.add(old.successor(flow, replace, self.version, self.now));
+        self.remove(old, None);
     }
 
     fn add_flow(&mut self, flow: &FlowMod) -> Result<(), Error> {
-        let (old, serial, is_full) = self.read(|bridge| {
-            let Some(table) = bridge.flows.get(flow.table()) else {
+        let (old, serial, is_full) = self.read(|bridge, tables| {
+            let Some(table) = tables.flows.get(flow.table()) else {
                 let detail = format!("there is no table {}", flow.table().0);
                 return Err(ErrorCode::OFPBRC_BAD_TABLE_ID.because(detail));
             };
-            let old = bridge.flows.find_same(flow, self.version).cloned();
-            let overlaps = |rule: &Arc<Rule>| {
-                rule.is_visible(self.version)
-                    && rule.matches.unpack().overlaps(&flow.filter.matches)
-            };
-            if old.is_none()
-                && flow.flags.contains(FlowFlags::CHECK_OVERLAP)
-                && table.classifier.with_priority(flow.priority).any(overlaps)
-            {
-                let detail =
-                    format!("a packet could match another flow of priority {}", flow.priority);
-                return Err(ErrorCode::OFPFMFC_OVERLAP.because(detail));
-            }
-            Ok((old, bridge.flows.next_serial, table.active >= bridge.flow_limit(flow.table())))
+            let old = tables.flows.find_same(flow, self.version).cloned();
+            Ok((old, tables.flows.next_serial, table.staged >= bridge.flow_limit(flow.table())))
         })?;
         if let Some(old) = old {
             self.replace_rule(old, flow, true);
             return Ok(());
+        }
+        if flow.flags.contains(FlowFlags::CHECK_OVERLAP) {
+            let search = self.read(|_, tables| tables.flows.search_overlaps(flow, self.version));
+            if !self.search(search)?.is_empty() {
+                let detail =
+                    format!("a packet could match another flow of priority {}", flow.priority);
+                return Err(ErrorCode::OFPFMFC_OVERLAP.because(detail));
+            }
         }
         if is_full {
             self.evict(flow.table())?;
@@ -116,8 +156,16 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn replace_rule(&mut self, old: Arc<Rule>, flow: &FlowMod, replace: bool) {
-        self.add(old.successor(flow, replace, self.version, self.now));
-        self.remove(old, None);
+    /// A controller that fills incoming tables must not get back what it has asked to delete.
+    fn note_deletion_of_restored(&mut self, flow: &FlowMod) -> Result<(), Error> {
+        if self.deletes_restored || self.read(|bridge, _| bridge.tables.id == self.tables) {
+            return Ok(());
+        }
+        let (switch, bridge) = (self.switch, self.bridge);
+        let restored = self.unlocked(|| switch.select(bridge, Target::Live, &flow.filter))?;
+        let is_meant =
+            |rule: &Arc<Rule>| !flow.command.is_strict() || rule.priority == flow.priority;
+        self.deletes_restored = restored.is_ok_and(|rules| rules.iter().any(is_meant));
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use vswitch_openflow::message::{Group, GroupMod, RemovalReason};
 use vswitch_openflow::{Error, ErrorCode, GroupId};
+use vswitch_pipeline::model::Part;
 use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::groups::{GroupEntry, MAX_GROUPS};
 
@@ -13,6 +14,7 @@ use super::{Transaction, check};
 impl Transaction<'_> {
     pub fn group_mod(&mut self, change: GroupMod) -> Result<(), Error> {
         match change {
+            GroupMod::Add(group) if self.is_leftover_group(group.id) => self.renew_group(group),
             GroupMod::Add(group) if self.group(group.id).is_some() => {
                 let detail = format!("group {} exists already", group.id.0);
                 Err(ErrorCode::OFPGMFC_GROUP_EXISTS.because(detail))
@@ -27,22 +29,28 @@ impl Transaction<'_> {
             GroupMod::RemoveBuckets { group, at } => {
                 self.edit_buckets(group, |old| old.with_removed(at))
             }
-            GroupMod::Delete(one) => {
-                let all =
-                    || self.read(|b| b.groups.keys().chain(self.groups.keys()).copied().collect());
-                for id in one.map_or_else(all, |id| vec![id]) {
-                    self.groups.insert(id, None);
-                    self.delete(self.tagged(Tag::Group(id)), RemovalReason::GroupDelete);
-                }
-                Ok(())
+            GroupMod::Delete(Some(id)) => self.delete_group(id),
+            GroupMod::Delete(None) => {
+                let all = self.groups.clone();
+                self.for_each(all.keys(), |this, &id| this.delete_group(id))
             }
         }
     }
 
+    pub(super) fn delete_group(&mut self, id: GroupId) -> Result<(), Error> {
+        self.groups.remove_mut(&id);
+        self.stale.push(Part::Group(self.bridge, id).into());
+        self.delete_tagged(Tag::Group(id), RemovalReason::GroupDelete)
+    }
+
     /// The group as it will be after the changes so far.
-    fn group(&self, id: GroupId) -> Option<Arc<GroupEntry>> {
-        let live = || self.read(|bridge| bridge.groups.get(&id).cloned());
-        self.groups.get(&id).cloned().unwrap_or_else(live)
+    pub(super) fn group(&self, id: GroupId) -> Option<Arc<GroupEntry>> {
+        self.groups.get(&id).cloned()
+    }
+
+    pub(super) fn stage_group(&mut self, entry: GroupEntry) {
+        self.stale.push(Part::Group(self.bridge, entry.group.id).into());
+        self.groups.insert_mut(entry.group.id, Arc::new(entry));
     }
 
     fn existing_group(&self, id: GroupId) -> Result<Arc<GroupEntry>, Error> {
@@ -66,26 +74,26 @@ impl Transaction<'_> {
                 *counters = Arc::clone(old);
             }
         }
-        self.groups.insert(id, Some(Arc::new(new)));
+        self.stage_group(new);
         Ok(())
     }
 
-    fn put_group(&mut self, group: Group) -> Result<(), Error> {
-        self.groups.insert(group.id, Some(Arc::new(self.entry_for(group)?)));
+    pub(super) fn put_group(&mut self, group: Group) -> Result<(), Error> {
+        self.stage_group(self.entry_for(group)?);
         Ok(())
     }
 
     fn entry_for(&self, mut group: Group) -> Result<GroupEntry, Error> {
         let old = self.group(group.id);
-        self.read(|bridge| {
-            if old.is_none() && bridge.groups.len() + self.groups.len() >= MAX_GROUPS {
+        self.read(|_, tables| {
+            if old.is_none() && self.groups.size() >= MAX_GROUPS {
                 let detail = format!("a bridge has at most {MAX_GROUPS} groups");
                 return Err(ErrorCode::OFPGMFC_OUT_OF_GROUPS.because(detail));
             }
             group
                 .buckets
                 .iter_mut()
-                .try_for_each(|b| check::supported(&mut b.actions, &bridge.flows.tlv))
+                .try_for_each(|b| check::supported(&mut b.actions, &tables.flows.tlv))
         })?;
         GroupEntry::new(group, old.map_or(self.now, |old| old.created))
     }

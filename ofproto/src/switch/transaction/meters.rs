@@ -3,6 +3,7 @@
 use vswitch_openflow::message::{Meter, MeterMod, RemovalReason};
 use vswitch_openflow::{Error, ErrorCode, MeterId};
 use vswitch_packet::Time;
+use vswitch_pipeline::model::Part;
 use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::meters::{FEATURES, MeterEntry};
 
@@ -11,11 +12,14 @@ use super::Transaction;
 impl Transaction<'_> {
     pub fn meter_mod(&mut self, change: MeterMod) -> Result<(), Error> {
         match change {
+            MeterMod::Add(meter) if self.is_leftover_meter(meter.id) => {
+                self.put_meter(meter, self.now)
+            }
             MeterMod::Add(meter) if self.meter_created(meter.id).is_some() => {
                 let detail = format!("meter {} exists already", meter.id.0);
                 Err(ErrorCode::OFPMMFC_METER_EXISTS.because(detail))
             }
-            MeterMod::Add(_) if self.read(|b| b.meters.len()) >= FEATURES.max_meters as usize => {
+            MeterMod::Add(_) if self.meters.size() >= FEATURES.max_meters as usize => {
                 let detail = format!("a bridge has at most {} meters", FEATURES.max_meters);
                 Err(ErrorCode::OFPMMFC_OUT_OF_METERS.because(detail))
             }
@@ -27,24 +31,27 @@ impl Transaction<'_> {
                     created.ok_or_else(|| ErrorCode::OFPMMFC_UNKNOWN_METER.because(unknown()))?;
                 self.put_meter(meter, created)
             }
-            MeterMod::Delete(one) => {
-                let all = || self.read(|bridge| bridge.meters.keys().copied().collect());
-                for id in one.map_or_else(all, |id| vec![id]) {
-                    self.meters.insert(id, None);
-                    self.delete(self.tagged(Tag::Meter(id)), RemovalReason::MeterDelete);
-                }
-                Ok(())
+            MeterMod::Delete(Some(id)) => self.delete_meter(id),
+            MeterMod::Delete(None) => {
+                let all = self.meters.clone();
+                self.for_each(all.keys(), |this, &id| this.delete_meter(id))
             }
         }
     }
 
-    /// When the meter was added, if it exists. Meter mods never share a bundle with other changes.
-    fn meter_created(&self, id: MeterId) -> Option<Time> {
-        self.read(|bridge| bridge.meters.get(&id).map(|meter| meter.created))
+    pub(super) fn delete_meter(&mut self, id: MeterId) -> Result<(), Error> {
+        self.meters.remove_mut(&id);
+        self.stale.push(Part::Meter(self.bridge, id).into());
+        self.delete_tagged(Tag::Meter(id), RemovalReason::MeterDelete)
     }
 
-    fn put_meter(&mut self, meter: Meter, created: Time) -> Result<(), Error> {
-        self.meters.insert(meter.id, Some(MeterEntry::new(meter, created, self.now)?));
+    pub(super) fn put_meter(&mut self, meter: Meter, created: Time) -> Result<(), Error> {
+        self.stale.push(Part::Meter(self.bridge, meter.id).into());
+        self.meters.insert_mut(meter.id, MeterEntry::new(meter, created, self.now)?);
         Ok(())
+    }
+
+    fn meter_created(&self, id: MeterId) -> Option<Time> {
+        self.meters.get(&id).map(|meter| meter.created)
     }
 }

@@ -1,57 +1,111 @@
 //! Changes that take effect together or not at all.
 //!
 //! New rules are linked into the live tables but belong to the next version, and old ones are
-//! marked as ending with it, so packets see neither change until the version moves. Groups, meters
-//! and port mods wait in the transaction. Committing or undoing costs what the change costs,
-//! whatever the size of the tables.
+//! marked as ending with it, so packets see neither change until the version moves. Groups and meters
+//! are changed in a copy, and port mods wait in the transaction. Committing or undoing costs what the
+//! change costs, whatever the size of the tables.
+//!
+//! A transaction holds the switch's `control` lock, and lets others have it between slices of its work.
+//! Meanwhile its tables may be replaced, as when the bridge is deleted. It then fails, and has nothing to undo.
 
 mod check;
+mod commit;
 mod eviction;
 mod flows;
 mod groups;
+mod leftovers;
 mod meters;
 mod packets;
 mod restore;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use vswitch_openflow::message::{Event, FlowFlags, PortConfig, PortMod, RemovalReason};
-use vswitch_openflow::{Error, ErrorCode, MeterId, OfPort};
+use parking_lot::{Mutex, MutexGuard};
+use vswitch_dataplane::Dependency;
+use vswitch_openflow::message::{Event, FlowFlags, PortMod, RemovalReason};
+use vswitch_openflow::{Error, ErrorCode, TableId};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Bridge, Part};
-use vswitch_tables::groups::StagedGroups;
-use vswitch_tables::meters::MeterEntry;
+use vswitch_pipeline::model::{Bridge, Part, PortChanges, State};
+use vswitch_tables::flow_tables::{Search, Tag};
+use vswitch_tables::groups::Groups;
+use vswitch_tables::meters::Meters;
 use vswitch_tables::rule::{Rule, TablesVersion};
+use vswitch_tables::{Tables, TablesId};
 
 pub(crate) use self::restore::History;
 use crate::Switch;
 
-/// The rules that are touched in one hold of the lock: some tens of microseconds' work.
-const SLICE: usize = 64;
+/// The rules that are changed between two pauses: some tens of microseconds' work.
+const SLICE: usize = 32;
+/// How long a thread that forwards packets waits for each lock.
+const BRIEF_WAIT: Duration = Duration::from_micros(400);
+
+/// Which tables of a bridge are meant.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    /// Those that controllers see.
+    Programmed,
+    /// Those that packets meet.
+    Live,
+    Tables(TablesId),
+}
+
+impl Target {
+    pub fn find(self, state: &State, bridge: BridgeId) -> Result<&Tables, Error> {
+        let bridge = state.bridge(bridge)?;
+        match self {
+            Self::Programmed => Ok(bridge.programmed()),
+            Self::Live => Ok(&bridge.tables),
+            Self::Tables(id) => bridge.tables_with(id).ok_or_else(|| {
+                ErrorCode::OFPBRC_EPERM.because("the bridge's tables have been replaced")
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    MayWait,
+    /// It gives up where it would have to wait or to pause.
+    Hurried,
+    GaveUp,
+}
 
 pub(crate) struct Transaction<'a> {
     switch: &'a Switch,
+    control: MutexGuard<'a, ()>,
+    pace: Pace,
     bridge: BridgeId,
+    tables: TablesId,
     /// The version that is being made.
     version: TablesVersion,
     now: Time,
+    /// Those that it has also removed are no longer linked.
     added: Vec<Arc<Rule>>,
-    /// Without a reason if it was replaced.
-    removed: Vec<(Arc<Rule>, Option<RemovalReason>)>,
-    groups: StagedGroups,
-    meters: BTreeMap<MeterId, Option<MeterEntry>>,
+    /// The rules of earlier versions.
+    removed: Vec<Arc<Rule>>,
+    changed_tables: BTreeSet<TableId>,
+    /// Removed rules that asked for a message.
+    flow_removed: Vec<(Arc<Rule>, RemovalReason)>,
+    /// The table and cookie of each `learn(delete_learned)` that has been removed.
+    removed_learners: BTreeSet<Tag>,
+    groups: Groups,
+    meters: Meters,
     port_mods: Vec<PortMod>,
+    /// What changes besides flows and ports.
+    stale: Vec<Dependency>,
+    deletes_restored: bool,
 }
 
 /// What is left to do once the locks are free.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct AfterCommit {
-    /// Removed rules that asked for a message.
+struct AfterCommit {
     flow_removed: Vec<(Arc<Rule>, RemovalReason)>,
-    failovers: Vec<OfPort>,
+    port_changes: Option<PortChanges>,
 }
 
 impl Switch {
@@ -59,64 +113,134 @@ impl Switch {
     pub(crate) fn transact(
         &self,
         bridge: BridgeId,
+        target: Target,
         stage: impl FnOnce(&mut Transaction) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let after_commit = self.transact_only(bridge, stage)?;
-        if !after_commit.flow_removed.is_empty() {
-            self.dataplane.sync();
+        let outcome = self.attempt(bridge, target, Pace::MayWait, stage);
+        let after_commit = outcome.expect("only a hurried transaction gives up")?;
+        if !after_commit.flow_removed.is_empty() || after_commit.port_changes.is_some() {
+            self.blocking(|| {
+                self.dataplane.sync();
+                self.notify(bridge, after_commit);
+            });
         }
-        self.notify(bridge, after_commit);
         Ok(())
     }
 
-    /// The same, but for a poll thread: the caller is left to [`Self::notify`].
-    pub(super) fn transact_only(
+    /// The same for a thread that forwards packets. `None` if it would have taken long.
+    pub(super) fn try_transact(
         &self,
         bridge: BridgeId,
+        target: Target,
         stage: impl FnOnce(&mut Transaction) -> Result<(), Error>,
-    ) -> Result<AfterCommit, Error> {
-        let _writer = self.writer.lock();
-        drop(self.bridge(bridge)?);
-        let mut transaction = Transaction {
-            switch: self,
-            bridge,
-            version: self.state.read().version.next(),
-            now: self.now(),
-            added: Vec::new(),
-            removed: Vec::new(),
-            groups: BTreeMap::new(),
-            meters: BTreeMap::new(),
-            port_mods: Vec::new(),
-        };
-        match stage(&mut transaction) {
-            Ok(()) => Ok(transaction.commit()),
-            Err(error) => {
-                transaction.undo();
-                Err(error)
-            }
+    ) -> Option<Result<(), Error>> {
+        let outcome = self.attempt(bridge, target, Pace::Hurried, stage)?;
+        Some(outcome.map(|after_commit| self.notify(bridge, after_commit)))
+    }
+
+    fn attempt(
+        &self,
+        bridge: BridgeId,
+        target: Target,
+        pace: Pace,
+        stage: impl FnOnce(&mut Transaction) -> Result<(), Error>,
+    ) -> Option<Result<AfterCommit, Error>> {
+        loop {
+            let found =
+                target.find(&self.state.read(), bridge).map(|it| (it.id, Arc::clone(&it.writer)));
+            let (id, writer) = match found {
+                Ok(found) => found,
+                Err(error) => return Some(Err(error)),
+            };
+            let writer = self.lock_at(pace, &writer)?;
+            let (control, state) = (self.lock_at(pace, &self.control)?, self.state.read());
+            let Some(tables) = target.find(&state, bridge).ok().filter(|it| it.id == id) else {
+                continue;
+            };
+            let mut transaction = Transaction::new(self, control, pace, bridge, tables);
+            drop(state);
+            let staged =
+                stage(&mut transaction).and_then(|()| transaction.delete_orphaned_learned_flows());
+            let gave_up = transaction.pace == Pace::GaveUp;
+            let outcome = match staged {
+                Ok(()) => Ok(transaction.commit()),
+                Err(error) => {
+                    transaction.undo();
+                    Err(error)
+                }
+            };
+            MutexGuard::unlock_fair(writer);
+            return (!gave_up).then_some(outcome);
         }
+    }
+
+    fn lock_at<'a>(&self, pace: Pace, lock: &'a Mutex<()>) -> Option<MutexGuard<'a, ()>> {
+        if pace == Pace::MayWait { Some(self.lock(lock)) } else { lock.try_lock_for(BRIEF_WAIT) }
     }
 
     /// Tells controllers and neighbouring switches what a commit has changed.
-    pub(super) fn notify(&self, id: BridgeId, after_commit: AfterCommit) {
-        let Ok(listeners) = self.bridge(id).map(|bridge| Arc::clone(&bridge.listeners)) else {
-            return;
-        };
-        for (rule, reason) in after_commit.flow_removed {
-            listeners.post(Event::FlowRemoved(rule.removed(reason, self.now())));
+    fn notify(&self, id: BridgeId, AfterCommit { flow_removed, port_changes }: AfterCommit) {
+        if !flow_removed.is_empty()
+            && let Ok(listeners) = self.bridge(id).map(|bridge| Arc::clone(&bridge.listeners))
+        {
+            for (rule, reason) in flow_removed {
+                listeners.post(Event::FlowRemoved(rule.removed(reason, self.now())));
+            }
         }
-        after_commit.failovers.into_iter().for_each(|port| self.announce_stations((id, port)));
+        port_changes.into_iter().for_each(|changes| self.follow_ports(&changes));
     }
 }
 
-impl Transaction<'_> {
-    pub fn read<T>(&self, read: impl FnOnce(&Bridge) -> T) -> T {
-        read(&self.switch.state.read().bridges[&self.bridge])
+impl<'a> Transaction<'a> {
+    fn new(
+        switch: &'a Switch,
+        control: MutexGuard<'a, ()>,
+        pace: Pace,
+        bridge: BridgeId,
+        tables: &Tables,
+    ) -> Self {
+        Self {
+            switch,
+            control,
+            pace,
+            bridge,
+            tables: tables.id,
+            version: tables.version.next(),
+            now: switch.now(),
+            added: Vec::new(),
+            removed: Vec::new(),
+            changed_tables: BTreeSet::new(),
+            flow_removed: Vec::new(),
+            removed_learners: BTreeSet::new(),
+            groups: tables.groups.clone(),
+            meters: tables.meters.clone(),
+            port_mods: Vec::new(),
+            stale: Vec::new(),
+            deletes_restored: false,
+        }
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Bridge, &Tables) -> T) -> T {
+        let state = self.switch.state.read();
+        let bridge = &state.bridges[&self.bridge];
+        read(bridge, bridge.tables_with(self.tables).expect("tables go only in a pause"))
+    }
+
+    /// Changes what is no flow, group or meter. That takes effect at once, and is not undone.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Tables)) {
+        self.write(edit);
+        self.stale.push(Part::Bridge(self.bridge).into());
+    }
+
+    /// Lets others have the `control` lock for a moment.
+    pub fn pause(&mut self) -> Result<(), Error> {
+        MutexGuard::bump(&mut self.control);
+        self.check_in_place()
     }
 
     pub fn port_mod(&mut self, change: PortMod) -> Result<(), Error> {
         let (number, mac) =
-            (change.port.0, self.read(|b| b.ports.interface(change.port).map(|i| i.spec.mac)));
+            (change.port.0, self.read(|b, _| b.ports.interface(change.port).map(|i| i.spec.mac)));
         match mac {
             None => Err(ErrorCode::OFPPMFC_BAD_PORT.because(format!("there is no port {number}"))),
             Some(mac) if mac != change.mac => {
@@ -133,95 +257,101 @@ impl Transaction<'_> {
         }
     }
 
-    fn write<T>(&self, write: impl FnOnce(&mut Bridge) -> T) -> T {
-        let mut state = self.switch.state.write();
-        write(state.bridges.get_mut(&self.bridge).expect("bridges go only in a writer's turn"))
+    fn write<T>(&self, write: impl FnOnce(&mut Tables) -> T) -> T {
+        self.write_bridge(|it| {
+            write(it.tables_with_mut(self.tables).expect("tables go only in a pause"))
+        })
+    }
+
+    fn write_bridge<T>(&self, write: impl FnOnce(&mut Bridge) -> T) -> T {
+        self.switch.write(|it| {
+            write(it.bridges.get_mut(&self.bridge).expect("bridges go only in a pause"))
+        })
+    }
+
+    fn check_in_place(&self) -> Result<(), Error> {
+        Target::Tables(self.tables).find(&self.switch.state.read(), self.bridge).map(drop)
+    }
+
+    fn check_may_wait(&mut self) -> Result<(), Error> {
+        if self.pace == Pace::MayWait {
+            return Ok(());
+        }
+        self.pace = Pace::GaveUp;
+        Err(ErrorCode::OFPBRC_EPERM.because("there is no time for it"))
+    }
+
+    /// Calls `slice`, with pauses, until it returns that there is no more to do.
+    fn in_slices(
+        &mut self,
+        mut slice: impl FnMut(&mut Self) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        if !slice(self)? {
+            return Ok(());
+        }
+        self.check_may_wait()?;
+        self.switch.blocking(|| {
+            loop {
+                self.pause()?;
+                if !slice(self)? {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    fn for_each<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut act: impl FnMut(&mut Self, T) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut items = items.into_iter().peekable();
+        self.in_slices(|this| {
+            items.by_ref().take(SLICE).try_for_each(|item| act(this, item))?;
+            Ok(items.peek().is_some())
+        })
+    }
+
+    /// Does long work that needs no lock, as a pause.
+    fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> Result<T, Error> {
+        self.check_may_wait()?;
+        let (switch, control) = (self.switch, &mut self.control);
+        let result = switch.blocking(|| MutexGuard::unlocked_fair(control, work));
+        self.check_in_place().map(|()| result)
+    }
+
+    fn search(&mut self, mut search: Search) -> Result<Vec<Arc<Rule>>, Error> {
+        self.in_slices(|this| Ok(this.read(|_, tables| search.step(&tables.flows))))?;
+        if search.has_found_many() {
+            self.unlocked(|| search.finish())
+        } else {
+            Ok(search.finish())
+        }
     }
 
     fn add(&mut self, rule: Rule) {
         let rule = Arc::new(rule);
-        self.write(|bridge| {
-            bridge.flows.link(&rule);
-            bridge.flows.next_serial += 1;
-            bridge.flows.table_of(&rule).note_added(&rule);
-        });
+        self.write(|tables| tables.flows.link(&rule));
+        self.changed_tables.insert(rule.table);
         self.added.push(rule);
     }
 
+    /// Without a `reason`, it is being replaced.
     fn remove(&mut self, rule: Arc<Rule>, reason: Option<RemovalReason>) {
-        rule.hide_from(Some(self.version));
-        self.write(|bridge| bridge.flows.table_of(&rule).note_removed(&rule));
-        self.removed.push((rule, reason));
-    }
-
-    fn commit(mut self) -> AfterCommit {
-        self.delete_flows_of_removed_learners();
-        let mut after_commit = AfterCommit::default();
-        let id = self.bridge;
-        let rules = self.added.iter().chain(self.removed.iter().map(|(rule, _)| rule));
-        let mut tables: Vec<_> = rules.map(|rule| rule.table).collect();
-        tables.sort_unstable();
-        tables.dedup();
-        let mut changed: Vec<_> = tables.into_iter().map(|table| Part::Table(id, table)).collect();
-        changed.extend(self.groups.keys().map(|&group| Part::Group(id, group)));
-        changed.extend(self.meters.keys().map(|&meter| Part::Meter(id, meter)));
-        changed.extend(self.port_mods.first().map(|_| Part::Topology));
-
-        let mut state = self.switch.state.write();
-        state.version = self.version;
-        let bridge = state.bridges.get_mut(&id).expect("bridges go only in a writer's turn");
-        apply_staged(&mut bridge.groups, std::mem::take(&mut self.groups));
-        apply_staged(&mut bridge.meters, std::mem::take(&mut self.meters));
-        for &PortMod { port, config, mask, .. } in &self.port_mods {
-            let ports = bridge.ports.changed(|own| {
-                if own.spec.number == port {
-                    own.config = (own.config - mask) | (config & mask);
-                }
-            });
-            after_commit.failovers.extend(bridge.replace_ports(ports));
-            if let Some(interface) = bridge.ports.interface(port)
-                && mask.contains(PortConfig::PORT_DOWN)
-            {
-                let up = !config.contains(PortConfig::PORT_DOWN);
-                (self.switch.set_admin_state)(&interface.spec.name, up);
+        let is_own = rule.added_in() == self.version;
+        self.write(|tables| {
+            tables.flows.hide(&rule, self.version);
+            // Or a bundle could leave any number of versions of one flow for packets to step over.
+            if is_own {
+                tables.flows.unlink(&rule);
             }
+        });
+        self.removed_learners
+            .extend(Tag::all_of(&rule).filter(|tag| matches!(tag, Tag::LearnsInto(..))));
+        if let Some(reason) = reason.filter(|_| rule.flags.contains(FlowFlags::SEND_FLOW_REM)) {
+            self.flow_removed.push((Arc::clone(&rule), reason));
         }
-        drop(state);
-        self.switch.changed(changed);
-
-        // Newest first, which is how the classifier comes to the versions of one flow.
-        for slice in self.removed.rchunks(SLICE) {
-            self.write(|bridge| slice.iter().rev().for_each(|(rule, _)| bridge.flows.unlink(rule)));
-        }
-        let wants_message =
-            |(rule, _): &(Arc<Rule>, _)| rule.flags.contains(FlowFlags::SEND_FLOW_REM);
-        let announced = self.removed.into_iter().filter(wants_message);
-        after_commit.flow_removed =
-            announced.filter_map(|(rule, why)| Some((rule, why?))).collect();
-        after_commit
-    }
-
-    fn undo(self) {
-        for (rule, _) in &self.removed {
-            rule.hide_from(None);
-            self.write(|bridge| bridge.flows.table_of(rule).note_added(rule));
-        }
-        for rule in self.added.iter().rev() {
-            self.write(|bridge| {
-                bridge.flows.unlink(rule);
-                bridge.flows.table_of(rule).note_removed(rule);
-            });
-        }
-        // A `learn` may have found its table full meanwhile.
-        self.switch.changed(self.added.iter().map(|rule| Part::Table(self.bridge, rule.table)));
-    }
-}
-
-fn apply_staged<K: Ord, V>(live: &mut BTreeMap<K, V>, staged: BTreeMap<K, Option<V>>) {
-    for (key, value) in staged {
-        match value {
-            Some(value) => live.insert(key, value),
-            None => live.remove(&key),
-        };
+        self.changed_tables.insert(rule.table);
+        self.removed.extend((!is_own).then_some(rule));
     }
 }

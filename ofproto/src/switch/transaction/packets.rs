@@ -19,11 +19,11 @@ pub(crate) struct TranslatedPacket {
 
 impl Transaction<'_> {
     pub fn packet_out(&self, mut out: PacketOut) -> Result<TranslatedPacket, Error> {
-        let Self { switch, bridge, version, ref groups, .. } = *self;
+        let Self { switch, bridge, tables, version, ref groups, .. } = *self;
         self.check_actions(&mut out.actions)?;
         let Injection { input, start, packet } = switch.prepare_packet_out(bridge, &out)?;
         let state = switch.state.read();
-        let staged = Some(Staged { version, bridge, groups });
+        let staged = Some(Staged { version, tables, groups });
         let outcome = translate_with(&state, staged, input, Some(&start), &packet, None);
         Ok(TranslatedPacket { input, outcome, packet })
     }

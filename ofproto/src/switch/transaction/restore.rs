@@ -1,6 +1,5 @@
 //! Adding meters, groups and flows that have a past.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use vswitch_dataplane::Tally;
@@ -26,10 +25,9 @@ impl Transaction<'_> {
     pub fn restore_meters(&mut self, meters: Vec<(Meter, History)>) -> Result<(), Error> {
         for (meter, History { created, whole, parts }) in meters {
             let id = meter.id;
-            self.meter_mod(MeterMod::Add(meter))?;
-            let entry = self.meters.get_mut(&id).and_then(Option::as_mut).expect("it was added");
-            entry.created = created;
-            entry.buckets.credit(whole, parts);
+            self.meter_mod(MeterMod::Add(meter.clone()))?;
+            self.put_meter(meter, created)?;
+            self.meters[&id].buckets.credit(whole, parts);
         }
         Ok(())
     }
@@ -40,14 +38,15 @@ impl Transaction<'_> {
         for (mut group, History { created, whole, parts }) in groups {
             for bucket in &mut group.buckets {
                 check::implemented(&bucket.actions)?;
-                let _ = self.read(|bridge| bridge.flows.tlv.fit_actions(&mut bucket.actions));
+                let _ = self.read(|_, tables| tables.flows.tlv.fit_actions(&mut bucket.actions));
             }
             let (id, entry) = (group.id, GroupEntry::new(group, created)?);
             entry.counters.credit(whole, created);
             entry.bucket_counters.iter().zip(parts).for_each(|(it, part)| it.credit(part, created));
-            if self.groups.insert(id, Some(Arc::new(entry))).is_some() {
+            if self.groups.contains_key(&id) {
                 return Err(ErrorCode::OFPGMFC_GROUP_EXISTS.because("a group is listed twice"));
             }
+            self.stage_group(entry);
         }
         Ok(())
     }
@@ -73,11 +72,11 @@ impl Transaction<'_> {
             actions: saved.actions,
         };
         self.check_actions(&mut flow.actions)?;
-        let serial = self.read(|bridge| {
-            bridge.flows.tlv.fit(&mut flow.filter.matches)?;
-            match bridge.flows.find_same(&flow, self.version) {
+        let serial = self.read(|_, tables| {
+            tables.flows.tlv.fit(&mut flow.filter.matches)?;
+            match tables.flows.find_same(&flow, self.version) {
                 Some(_) => Err(ErrorCode::OFPFMFC_OVERLAP.because("a flow is listed twice")),
-                None => Ok(bridge.flows.next_serial),
+                None => Ok(tables.flows.next_serial),
             }
         })?;
         let ago = |age: Duration| Time(dumped.0.saturating_sub(age.as_nanos() as u64));

@@ -11,6 +11,7 @@ use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
 use super::pcap::Pcap;
+use crate::process::descriptors;
 
 /// What carries a data plane port's frames.
 #[derive(Clone, Debug, PartialEq)]
@@ -150,7 +151,7 @@ impl Job {
             outcome.adjusted = Some(adjust_link(index, settings).await);
         }
         if let Some(want) = open {
-            outcome.opened = Some(open_device(&ports, &outcome.name, want).await);
+            outcome.opened = Some(open_within_limit(&ports, &outcome.name, want).await);
         }
         outcome
     }
@@ -170,6 +171,18 @@ async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settin
         done.up = succeeded(host::set_up(index, up).await).then_some(up);
     }
     (done, faults)
+}
+
+async fn open_within_limit(
+    ports: &Ports,
+    name: &str,
+    want: WantedDevice,
+) -> Result<(PortIo, OpenBackend), Fault> {
+    let check =
+        || descriptors::check_reserve().map_err(|message| Fault { message, transient: true });
+    check()?;
+    let opened = open_device(ports, name, want).await?;
+    check().map(|()| opened)
 }
 
 async fn open_device(

@@ -6,19 +6,19 @@ const FIRST: Duration = Duration::from_secs(1);
 
 pub struct Backoff {
     next: Duration,
-    max: Duration,
 }
 
 impl Backoff {
-    pub fn new(max: Duration) -> Self {
-        Self { next: FIRST, max: max.max(FIRST) }
+    pub fn new() -> Self {
+        Self { next: FIRST }
     }
 
     /// The pause after an attempt that was connected for `lasted`. A peer that accepts and at once
     /// hangs up earns no fresh start.
-    pub fn after(&mut self, lasted: Duration) -> Duration {
-        let pause = if lasted >= self.next { FIRST } else { self.next };
-        self.next = (pause * 2).min(self.max);
+    pub fn after(&mut self, lasted: Duration, max: Duration) -> Duration {
+        let next = self.next.min(max.max(FIRST));
+        let pause = if lasted >= next { FIRST } else { next };
+        self.next = pause * 2;
         pause
     }
 }
@@ -29,8 +29,8 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_the_limit_until_a_connection_lasts() {
-        let mut backoff = Backoff::new(Duration::from_secs(5));
+        let (mut backoff, max) = (Backoff::new(), Duration::from_secs(5));
         let lasted = [0, 0, 0, 0, 4, 5, 0].map(Duration::from_secs);
-        assert_eq!(lasted.map(|it| backoff.after(it).as_secs()), [1, 2, 4, 5, 5, 1, 2]);
+        assert_eq!(lasted.map(|it| backoff.after(it, max).as_secs()), [1, 2, 4, 5, 5, 1, 2]);
     }
 }

@@ -8,7 +8,6 @@ mod tls;
 
 use std::convert::Infallible;
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,8 +19,9 @@ pub use target::Target;
 use target::Transport;
 pub use tls::Tls;
 use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 use vswitch_config::RunDir;
@@ -33,18 +33,23 @@ use crate::net::stream::Stream;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A protocol, with its settings for one target.
-pub trait Service: 'static {
+pub trait Service: Send + Sync + 'static {
     const DEFAULT_PORT: u16;
 
     fn max_backoff(&self) -> Duration;
 
     /// Serves a peer until either side ends the connection.
-    async fn carry(&self, stream: Stream, presence: ConnectedPeer<'_>) -> Result<()>;
+    fn carry(
+        &self,
+        stream: Stream,
+        peer: ConnectedPeer<'_>,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
 /// What all endpoints share.
 #[derive(Clone)]
 pub struct EndpointContext {
+    pub runtime: Handle,
     pub switch: Arc<Switch>,
     pub dir: RunDir,
     pub tls: Tls,
@@ -63,17 +68,17 @@ impl EndpointContext {
         target: Result<Target, String>,
         service: S,
     ) -> Running<S> {
-        let account = StatusTracker::new(name, self);
-        let target = target.map_err(|error| account.fail(error)).ok();
-        let endpoint = Rc::new(Endpoint { service, account, tls: self.tls.clone() });
-        let task = target.map(|target| spawn_local(Rc::clone(&endpoint).run(target)));
+        let tracker = StatusTracker::new(name, self);
+        let target = target.map_err(|error| tracker.fail(error)).ok();
+        let endpoint = Arc::new(Endpoint { service, tracker, tls: self.tls.clone() });
+        let task = target.map(|target| self.runtime.spawn(Arc::clone(&endpoint).run(target)));
         Running { endpoint, task }
     }
 }
 
 /// An endpoint, which ends with its connections when this is dropped.
 pub struct Running<S> {
-    endpoint: Rc<Endpoint<S>>,
+    endpoint: Arc<Endpoint<S>>,
     task: Option<JoinHandle<()>>,
 }
 
@@ -83,7 +88,7 @@ impl<S> Running<S> {
     }
 
     pub fn status(&self) -> Status {
-        self.endpoint.account.status()
+        self.endpoint.tracker.status()
     }
 }
 
@@ -95,13 +100,13 @@ impl<S> Drop for Running<S> {
 
 struct Endpoint<S> {
     service: S,
-    account: StatusTracker,
+    tracker: StatusTracker,
     tls: Tls,
 }
 
 impl<S: Service> Endpoint<S> {
-    async fn run(self: Rc<Self>, target: Target) {
-        let mut backoff = Backoff::new(self.service.max_backoff());
+    async fn run(self: Arc<Self>, target: Target) {
+        let mut backoff = Backoff::new();
         loop {
             let other_files = self.tls.changed();
             let start = Instant::now();
@@ -109,17 +114,17 @@ impl<S: Service> Endpoint<S> {
                 Ok(ending) => (ending, start.elapsed()),
                 Err(error) => (error, Duration::ZERO),
             };
-            self.account.update(|status| status.connecting = false);
-            self.account.fail(tls::explain(&error));
+            self.tracker.update(|status| status.connecting = false);
+            self.tracker.fail(tls::explain(&error));
             tokio::select! {
-                () = sleep(backoff.after(lasted)) => {}
+                () = sleep(backoff.after(lasted, self.service.max_backoff())) => {}
                 () = other_files => {}
             }
         }
     }
 
     /// Returns what ended the connection, if there was one. Listening lasts for ever.
-    async fn attempt(self: &Rc<Self>, target: &Target) -> Result<anyhow::Error> {
+    async fn attempt(self: &Arc<Self>, target: &Target) -> Result<anyhow::Error> {
         let stream = match target {
             Target::Connect { transport, host, port } => {
                 let stream = self.dial(TcpStream::connect((host.as_str(), *port))).await?;
@@ -136,34 +141,34 @@ impl<S: Service> Endpoint<S> {
                 }
                 let listener = TcpListener::bind(address).await?;
                 let port = listener.local_addr()?.port();
-                self.account.update(|status| status.bound_port = Some(port));
-                let serve = |stream| Rc::clone(self).serve_tcp(stream, *transport);
+                self.tracker.update(|status| status.bound_port = Some(port));
+                let serve = |stream| Arc::clone(self).serve_tcp(stream, *transport);
                 match self.listen(listener, serve).await {}
             }
             Target::ListenUnix(path) => {
-                let serve = |stream: UnixStream| Rc::clone(self).serve(Box::new(stream));
+                let serve = |stream: UnixStream| Arc::clone(self).serve(Box::new(stream));
                 match self.listen(SocketFile::bind(path.clone()).await?, serve).await {}
             }
         };
-        let ended = self.service.carry(stream, self.account.admit()).await;
+        let ended = self.service.carry(stream, self.tracker.admit()).await;
         Ok(ended.err().unwrap_or_else(|| anyhow::anyhow!("End of file")))
     }
 
     async fn dial<T>(&self, connect: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        self.account.update(|status| status.connecting = true);
+        self.tracker.update(|status| status.connecting = true);
         timeout(CONNECT_TIMEOUT, connect).await?
     }
 
-    async fn listen<L: Listener, F: Future<Output = ()> + 'static>(
+    async fn listen<L: Listener, F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: L,
         serve_client: impl Fn(L::Stream) -> F,
     ) -> Infallible {
-        self.account.update(|status| (status.listening, status.last_error) = (true, None));
-        listener::serve(&self.account.name, listener, serve_client).await
+        self.tracker.update(|status| (status.listening, status.last_error) = (true, None));
+        listener::serve(&self.tracker.name, listener, serve_client).await
     }
 
-    async fn serve_tcp(self: Rc<Self>, stream: TcpStream, transport: Transport) {
+    async fn serve_tcp(self: Arc<Self>, stream: TcpStream, transport: Transport) {
         if transport == Transport::Tcp {
             return self.serve(Box::new(stream)).await;
         }
@@ -172,14 +177,14 @@ impl<S: Service> Endpoint<S> {
             Ok(stream) => self.serve(stream).await,
             Err(error) => {
                 let cause = tls::explain(&error);
-                self.account.fail(format!("connection from {}: {cause}", peer.ip()));
+                self.tracker.fail(format!("connection from {}: {cause}", peer.ip()));
             }
         }
     }
 
-    async fn serve(self: Rc<Self>, stream: Stream) {
-        let name = &self.account.name;
-        match self.service.carry(stream, self.account.admit()).await {
+    async fn serve(self: Arc<Self>, stream: Stream) {
+        let name = &self.tracker.name;
+        match self.service.carry(stream, self.tracker.admit()).await {
             Ok(()) => {}
             Err(error) if error.is::<io::Error>() => debug!("{name}: {error}"),
             Err(error) => info!("{name}: closing a connection: {error}"),

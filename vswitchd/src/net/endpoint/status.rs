@@ -1,8 +1,8 @@
 //! How an endpoint and its peers are doing.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
 use vswitch_ofproto::Switch;
@@ -50,7 +50,7 @@ impl Status {
 /// Keeps a status, and tells the log and the daemon when it changes.
 pub(super) struct StatusTracker {
     pub name: String,
-    status: RefCell<Status>,
+    status: Mutex<Status>,
     changed: Arc<Notify>,
     switch: Arc<Switch>,
 }
@@ -59,18 +59,18 @@ impl StatusTracker {
     pub fn new(name: String, endpoints: &EndpointContext) -> Self {
         Self {
             name,
-            status: RefCell::default(),
+            status: Mutex::default(),
             changed: Arc::clone(&endpoints.status_changed),
             switch: Arc::clone(&endpoints.switch),
         }
     }
 
     pub fn status(&self) -> Status {
-        self.status.borrow().clone()
+        self.status.lock().clone()
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Status)) {
-        let mut status = self.status.borrow_mut();
+        let mut status = self.status.lock();
         let before = status.clone();
         change(&mut status);
         if *status != before {
@@ -79,20 +79,20 @@ impl StatusTracker {
     }
 
     pub fn fail(&self, error: String) {
-        if self.status.borrow().last_error.as_ref() != Some(&error) {
+        if self.status.lock().last_error.as_ref() != Some(&error) {
             warn!("{}: {error}", self.name);
         }
         self.update(|status| status.last_error = Some(error));
     }
 
     pub fn admit(&self) -> ConnectedPeer<'_> {
-        ConnectedPeer { account: self, role: None }
+        ConnectedPeer { tracker: self, role: None }
     }
 }
 
 /// A peer counts as connected from when it has a role until this is dropped.
 pub struct ConnectedPeer<'a> {
-    account: &'a StatusTracker,
+    tracker: &'a StatusTracker,
     role: Option<Role>,
 }
 
@@ -102,14 +102,14 @@ impl ConnectedPeer<'_> {
         if old == new {
             return;
         }
-        let now = Some(self.account.switch.dataplane().clock.now());
-        self.account.update(|status| {
+        let now = Some(self.tracker.switch.dataplane().clock.now());
+        self.tracker.update(|status| {
             if let Some(index) = status.peers.iter().position(|&it| Some(it) == old) {
                 status.peers.remove(index);
             }
             status.peers.extend(new);
             if old.is_none() {
-                info!("{}: connected", self.account.name);
+                info!("{}: connected", self.tracker.name);
                 (status.connected_at, status.last_error) = (now, None);
             } else if new.is_none() {
                 status.disconnected_at = now;

@@ -31,6 +31,19 @@ impl Target {
             (_, path) => Ok(Self::ListenUnix(rundir.join(path))),
         }
     }
+
+    /// Refuses a Unix socket outside `rundir`. Whoever can add a controller could otherwise have the
+    /// daemon make a file anywhere, or speak to any local service.
+    pub fn confine(self, rundir: &Path) -> Result<Self, String> {
+        let (Self::Unix(path) | Self::ListenUnix(path)) = &self else { return Ok(self) };
+        let folder = path.file_name().and(path.parent()).and_then(|it| it.canonicalize().ok());
+        let is_inside =
+            folder.zip(rundir.canonicalize().ok()).is_some_and(|(it, dir)| it.starts_with(dir));
+        match is_inside {
+            true => Ok(self),
+            false => Err(format!("a controller's socket must be in the run directory, {rundir:?}")),
+        }
+    }
 }
 
 /// `HOST[:PORT]`, with an IPv6 address in brackets.

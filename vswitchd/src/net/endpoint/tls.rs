@@ -116,7 +116,7 @@ impl Tls {
     ) -> Result<T> {
         let path = self.dir.path().join(path);
         let parsed = || {
-            // Reading a pipe or a device could stop the control thread for good.
+            // Reading a pipe or a device could take for ever.
             let metadata = fs::metadata(&path)?;
             ensure!(
                 metadata.is_file() && metadata.len() <= MAX_FILE_LEN,

@@ -9,10 +9,11 @@ use std::time::Duration;
 use session::{OpenFlow, Settings};
 use tokio::sync::watch;
 use vswitch_config::{Bridge, Controller, ControllerType};
+use vswitch_ofproto::SessionKind;
 use vswitch_packet::Time;
 use vswitch_pipeline::Controllers;
 
-use crate::net::endpoint::{EndpointContext, Running, Status, Target};
+use crate::net::endpoint::{EndpointContext, Running, Service, Status, Target};
 
 const PROBES_UNTIL_LOST: u32 = 3;
 
@@ -20,11 +21,10 @@ const PROBES_UNTIL_LOST: u32 = 3;
 const DEFAULT_PROBE_INTERVAL: Duration = Duration::from_secs(5);
 
 const MANAGEMENT: Settings = Settings {
-    primary: false,
     probe_interval: None,
     async_messages: true,
     max_backoff: Duration::from_secs(8),
-    watched: false,
+    packet_in_limit: None,
 };
 
 pub struct Connections {
@@ -32,8 +32,9 @@ pub struct Connections {
     bridges: BTreeMap<String, BridgeConnections>,
 }
 
+#[derive(Default)]
 struct BridgeConnections {
-    management: Running<OpenFlow>,
+    management: Option<Running<OpenFlow>>,
     /// By target.
     controllers: BTreeMap<String, Running<OpenFlow>>,
     /// How long the bridge waits for a primary controller, if it has one.
@@ -47,29 +48,42 @@ impl Connections {
         Self { endpoints, bridges: BTreeMap::new() }
     }
 
-    /// Serves just `bridges`, which must exist in the switch before any task runs again.
-    /// While `held`, only their management sockets are served.
-    pub fn converge(&mut self, bridges: &[&Bridge], held: bool, now: Time) {
+    /// Ends the connections that `bridges` do not ask for. While `held`, that is all but their
+    /// management sockets.
+    pub fn stop_unwanted(&mut self, bridges: &[&Bridge], held: bool, now: Time) {
         self.bridges.retain(|name, _| bridges.iter().any(|bridge| bridge.name == *name));
-        // All that ends does so first, because its address may be wanted by what starts.
         for bridge in bridges {
-            let Some(connections) = self.bridges.get_mut(&bridge.name) else { continue };
+            let connections = self.bridges.entry(bridge.name.clone()).or_default();
             connections.controllers.retain(|target, running| {
                 let wanted = bridge.controllers.iter().find(|it| it.target == *target);
-                !held && wanted.map(settings) == Some(running.service().settings)
+                !held && wanted.map(kind) == Some(running.service().kind)
             });
-        }
-        for bridge in bridges {
-            let entry = self.bridges.entry(bridge.name.clone());
-            let connections = entry.or_insert_with(|| start_bridge(&self.endpoints, &bridge.name));
-            for controller in bridge.controllers.iter().filter(|_| !held) {
-                let entry = connections.controllers.entry(controller.target.clone());
-                let running = entry
-                    .or_insert_with(|| start_controller(&self.endpoints, &bridge.name, controller));
-                running.service().limit_packet_ins(controller.packet_in_limit);
-            }
             connections.note_primaries(bridge, held, now);
         }
+    }
+
+    /// Starts the rest, for those of `bridges` that [`Self::stop_unwanted`] was given. They must be in
+    /// the switch by now.
+    pub fn start_wanted(&mut self, bridges: &[Bridge], held: bool) {
+        for Bridge { name, controllers, .. } in bridges {
+            let Some(connections) = self.bridges.get_mut(name) else { continue };
+            connections.management.get_or_insert_with(|| start_management(&self.endpoints, name));
+            for controller in controllers.iter().filter(|_| !held) {
+                let entry = connections.controllers.entry(controller.target.clone());
+                let running =
+                    entry.or_insert_with(|| start_controller(&self.endpoints, name, controller));
+                running.service().reconfigure(settings(controller));
+            }
+        }
+    }
+
+    /// Whether a management socket has yet to listen, or to fail.
+    pub fn is_starting(&self) -> bool {
+        let is_settled = |status: Status| status.listening || status.last_error.is_some();
+        !self
+            .bridges
+            .values()
+            .all(|it| it.management.as_ref().map(Running::status).is_some_and(is_settled))
     }
 
     pub fn controllers(&self, bridge: &str, now: Time) -> Controllers {
@@ -97,7 +111,7 @@ impl Connections {
 
     /// Why the bridge has no management socket.
     pub fn management_fault(&self, bridge: &str) -> Option<String> {
-        self.bridges.get(bridge)?.management.status().last_error
+        self.bridges.get(bridge)?.management.as_ref()?.status().last_error
     }
 }
 
@@ -108,25 +122,19 @@ impl BridgeConnections {
         self.give_up_after = probe.map(|probe| probe * PROBES_UNTIL_LOST);
 
         let mut endpoints = self.controllers.values();
-        let attended =
-            endpoints.any(|it| it.service().settings.primary && !it.status().peers.is_empty());
+        let attended = endpoints
+            .any(|it| it.service().kind == SessionKind::Primary && !it.status().peers.is_empty());
         let waiting = self.give_up_after.is_some() && !attended && !held;
         self.alone_since = waiting.then(|| self.alone_since.unwrap_or(now));
     }
 }
 
-fn start_bridge(endpoints: &EndpointContext, bridge: &str) -> BridgeConnections {
-    let management = endpoints.start_parsed(
+fn start_management(endpoints: &EndpointContext, bridge: &str) -> Running<OpenFlow> {
+    endpoints.start_parsed(
         format!("{}.mgmt", bridge.escape_debug()),
         Ok(Target::ListenUnix(endpoints.dir.mgmt_socket(bridge))),
-        service(endpoints, bridge, MANAGEMENT),
-    );
-    BridgeConnections {
-        management,
-        controllers: BTreeMap::new(),
-        give_up_after: None,
-        alone_since: None,
-    }
+        service(endpoints, bridge, None),
+    )
 }
 
 fn start_controller(
@@ -135,24 +143,35 @@ fn start_controller(
     controller: &Controller,
 ) -> Running<OpenFlow> {
     let name = format!("{}<->{}", bridge.escape_debug(), controller.target.escape_debug());
-    endpoints.start(name, &controller.target, service(endpoints, bridge, settings(controller)))
+    let rundir = endpoints.dir.path();
+    let target = Target::parse(&controller.target, OpenFlow::DEFAULT_PORT, rundir);
+    let target = target.and_then(|target| target.confine(rundir));
+    endpoints.start_parsed(name, target, service(endpoints, bridge, Some(controller)))
 }
 
-fn service(endpoints: &EndpointContext, bridge: &str, settings: Settings) -> OpenFlow {
+/// For a controller, or without one for the management socket.
+fn service(endpoints: &EndpointContext, bridge: &str, controller: Option<&Controller>) -> OpenFlow {
     OpenFlow {
         switch: Arc::clone(&endpoints.switch),
         bridge: bridge.to_owned(),
-        settings,
-        packet_in_limit: watch::Sender::new(None),
+        kind: controller.map_or(SessionKind::Service, kind),
+        watched: controller.is_some(),
+        settings: watch::Sender::new(controller.map_or(MANAGEMENT, settings)),
+    }
+}
+
+fn kind(controller: &Controller) -> SessionKind {
+    match controller.kind {
+        ControllerType::Primary => SessionKind::Primary,
+        ControllerType::Service => SessionKind::Service,
     }
 }
 
 fn settings(controller: &Controller) -> Settings {
     Settings {
-        primary: controller.kind == ControllerType::Primary,
         probe_interval: controller.inactivity_probe,
         async_messages: controller.enable_async_messages,
         max_backoff: controller.max_backoff,
-        watched: true,
+        packet_in_limit: controller.packet_in_limit,
     }
 }

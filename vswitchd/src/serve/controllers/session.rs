@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::FutureExt;
@@ -17,46 +17,52 @@ use crate::net::endpoint::{ConnectedPeer, Service};
 use crate::net::listener::{CLOSE_TIMEOUT, sleep_for};
 use crate::net::stream::{READ_SIZE, Stream, finish, receive, send};
 
+/// A turn that takes longer is followed by one for every other task.
+const LONG_TURN: Duration = Duration::from_micros(200);
+
+/// These change without a new connection, on which some controllers delete every flow.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Settings {
-    pub primary: bool,
     pub probe_interval: Option<Duration>,
     pub async_messages: bool,
     pub max_backoff: Duration,
-    /// Whether sessions are logged and counted. The tools' comings and goings are not.
-    pub watched: bool,
+    pub packet_in_limit: Option<RateLimit>,
 }
 
 pub struct OpenFlow {
     pub switch: Arc<Switch>,
     pub bridge: String,
-    pub settings: Settings,
-    /// Changes without a reconnection, on which some controllers delete every flow.
-    pub packet_in_limit: watch::Sender<Option<RateLimit>>,
+    pub kind: SessionKind,
+    /// Whether sessions are logged and counted. The tools' comings and goings are not.
+    pub watched: bool,
+    pub settings: watch::Sender<Settings>,
 }
 
 impl Service for OpenFlow {
     const DEFAULT_PORT: u16 = 6653;
 
     fn max_backoff(&self) -> Duration {
-        self.settings.max_backoff
+        self.settings.borrow().max_backoff
     }
 
-    async fn carry(&self, stream: Stream, mut presence: ConnectedPeer<'_>) -> Result<()> {
-        let woken = Arc::new(Notify::new());
-        let mut session = self.open_session(Arc::clone(&woken))?;
-        let mut limit = self.packet_in_limit.subscribe();
-        apply_limit(&session, &mut limit);
+    async fn carry(&self, stream: Stream, mut peer: ConnectedPeer<'_>) -> Result<()> {
+        let (woken, mut changes) = (Arc::new(Notify::new()), self.settings.subscribe());
+        let mut settings = *changes.borrow_and_update();
+        let mut session = self.open_session(settings, Arc::clone(&woken))?;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut input = vec![0; READ_SIZE];
         loop {
+            let start = Instant::now();
             if let Err(error) = session.poll() {
                 // The output may end with the reason.
                 finish(writer, session.output()).await;
                 return Err(error.into());
             }
-            if self.settings.watched {
-                presence.set_role(session.is_established().then(|| session.role()));
+            if start.elapsed() > LONG_TURN {
+                yield_now().await;
+            }
+            if self.watched {
+                peer.set_role(session.is_established().then(|| session.role()));
             }
             let pause = session.deadline().map(|it| it - self.switch.dataplane().clock.real());
             tokio::select! {
@@ -67,7 +73,13 @@ impl Service for OpenFlow {
                 },
                 // A session wakes itself when it has more to do, and others must have a turn first.
                 () = woken.notified() => yield_now().await,
-                _ = limit.changed() => apply_limit(&session, &mut limit),
+                _ = changes.changed() => {
+                    let old = mem::replace(&mut settings, *changes.borrow_and_update());
+                    session.reconfigure(self.options(settings));
+                    if old.packet_in_limit != settings.packet_in_limit {
+                        apply_limit(&session, settings);
+                    }
+                }
                 () = sleep_for(pause) => {}
             }
         }
@@ -75,21 +87,27 @@ impl Service for OpenFlow {
 }
 
 impl OpenFlow {
-    fn open_session(&self, woken: Arc<Notify>) -> Result<Session> {
-        let Settings { primary, probe_interval, async_messages, .. } = self.settings;
-        let kind = if primary { SessionKind::Primary } else { SessionKind::Service };
-        let options = SessionOptions { kind, probe_interval, async_messages };
-        let wake = move || woken.notify_one();
-        Ok(Session::new(Arc::clone(&self.switch), &self.bridge, options, wake)?)
+    pub fn reconfigure(&self, wanted: Settings) {
+        self.settings.send_if_modified(|settings| mem::replace(settings, wanted) != wanted);
     }
 
-    pub fn limit_packet_ins(&self, wanted: Option<RateLimit>) {
-        self.packet_in_limit.send_if_modified(|limit| mem::replace(limit, wanted) != wanted);
+    fn open_session(&self, settings: Settings, woken: Arc<Notify>) -> Result<Session> {
+        let (switch, wake) = (Arc::clone(&self.switch), move || woken.notify_one());
+        let mut session = Session::new(switch, &self.bridge, self.options(settings), wake)?;
+        apply_limit(&session, settings);
+        if self.kind == SessionKind::Primary {
+            session.keep_to_present_tables();
+        }
+        Ok(session)
+    }
+
+    fn options(&self, Settings { probe_interval, async_messages, .. }: Settings) -> SessionOptions {
+        SessionOptions { kind: self.kind, probe_interval, async_messages }
     }
 }
 
-fn apply_limit(session: &Session, limit: &mut watch::Receiver<Option<RateLimit>>) {
-    match *limit.borrow_and_update() {
+fn apply_limit(session: &Session, settings: Settings) {
+    match settings.packet_in_limit {
         Some(RateLimit { per_second, burst }) => session.limit_packet_ins(per_second, burst),
         None => session.lift_packet_in_limit(),
     }

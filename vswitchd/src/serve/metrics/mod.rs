@@ -1,14 +1,12 @@
 //! Serving Prometheus metrics.
 //!
-//! Anyone who can reach the address may ask, and the answer is made on the control thread. So each
+//! Anyone who can reach the address may ask. So each
 //! client has one small request and little time, and scrapes that come close together share a page.
 
 mod page;
 
-use std::cell::RefCell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +19,13 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info};
 use vswitch_ofproto::{Switch, inspect};
 
 use crate::net::listener;
+use crate::process::threads::blocking;
 
 const PATH: &str = "/metrics";
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -46,18 +46,18 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, switch: Arc<Switch>) -> Infallible {
-    let exporter = Rc::new(Exporter { switch, latest: RefCell::default() });
-    listener::serve("metrics", listener, |stream| Rc::clone(&exporter).serve_client(stream)).await
+    let exporter = Arc::new(Exporter { switch, latest: Mutex::default() });
+    listener::serve("metrics", listener, |stream| Arc::clone(&exporter).serve_client(stream)).await
 }
 
 struct Exporter {
     switch: Arc<Switch>,
-    /// The last page, and when it was made.
-    latest: RefCell<Option<(Instant, Bytes)>>,
+    /// The last page, and when it was begun.
+    latest: Mutex<Option<(Instant, Bytes)>>,
 }
 
 impl Exporter {
-    async fn serve_client(self: Rc<Self>, stream: TcpStream) {
+    async fn serve_client(self: Arc<Self>, stream: TcpStream) {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(REQUEST_TIMEOUT)
@@ -90,14 +90,14 @@ impl Exporter {
     /// A page that is no older than the call.
     async fn page(&self) -> Bytes {
         let asked = Instant::now();
-        let made = self.latest.borrow().as_ref().map(|&(made, _)| made);
-        sleep_until(made.map_or(asked, |made| made + PAUSE)).await;
-        match &mut *self.latest.borrow_mut() {
-            Some((made, page)) if *made > asked => page.clone(),
-            latest => {
-                let page = Bytes::from(page::render(&inspect::overview(&self.switch)));
-                latest.insert((Instant::now(), page)).1.clone()
-            }
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some((made, page)) if *made > asked => return page.clone(),
+            Some((made, _)) => sleep_until(*made + PAUSE).await,
+            None => {}
         }
+        let made = Instant::now();
+        let page = Bytes::from(blocking(|| page::render(&inspect::overview(&self.switch))));
+        latest.insert((made, page)).1.clone()
     }
 }
