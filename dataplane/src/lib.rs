@@ -19,6 +19,7 @@ mod meter;
 mod ports;
 mod select;
 mod shared;
+mod stack;
 mod threads;
 
 pub use action::{Action, Edit};
@@ -32,4 +33,5 @@ pub use ports::{
 };
 pub use select::{Selector, mix, symmetric_hash};
 pub use shared::SharedState;
+pub use stack::descend;
 pub use threads::{ThreadConfig, ThreadStats};

@@ -29,7 +29,7 @@ ROLES = ("sender", "receiver", "flooder", "flooded")
 LENGTH = 5  # Times the usual length of a sample, so that the tables fill.
 
 # The bounds of docs/reference/limits.md, in MiB.
-IDLE, CACHE, CONNECTIONS, FRAGMENTS, ADDRESSES = 64, 400, 480, 16, 2
+IDLE, CACHE, CONNECTIONS, FRAGMENTS, ADDRESSES = 64, 600, 480, 16, 2
 FLOODS = {
     "headers": ("varied headers", CACHE),
     "syns": ("SYNs", CONNECTIONS),

@@ -18,6 +18,7 @@ from programs import build_forwarder, unpack_ovs_dpdk
 from restart import restart_rows
 from row import Row, Target
 from sample import Measure, Round, Sample
+from stalls import stall_rows
 from switches import BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
 
 T = TypeVar("T")
@@ -296,5 +297,6 @@ def all_rows(scale: float) -> dict[str, Row]:
         **_flow_rows("load-bundle", size(100_000), bundle=True, time_ratio=1),
         **_port_rows(size),
         **restart_rows(size),
+        **stall_rows(size(200_000)),
         **_growth_rows(size),
     }

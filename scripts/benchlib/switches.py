@@ -30,9 +30,10 @@ class Vswitch:
     port_type: str = "system"
     other_config: tuple[str, ...] = ()
     br_phy: bool = False
+    main_cpu: int = SWITCH_CPU  # For every thread but the poll thread.
 
     def install(self, node: Node) -> None:
-        start_vswitch(node.host, self.other_config)
+        start_vswitch(node.host, self.other_config, self.main_cpu)
         _add_bridges(node, self.port_type, self.br_phy)
 
 
@@ -93,8 +94,8 @@ def running(switch: Switch, pipeline: Pipeline, across_nodes: bool = False) -> I
         yield nodes
 
 
-def start_vswitch(host: Host, other_config: tuple[str, ...]) -> None:
-    host.spawn("vswitchd", SWITCH_CPU)
+def start_vswitch(host: Host, other_config: tuple[str, ...], main_cpu: int = SWITCH_CPU) -> None:
+    host.spawn("vswitchd", main_cpu)
     _initialise(host, other_config)
 
 

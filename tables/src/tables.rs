@@ -14,7 +14,7 @@ use crate::rule::{Rule, TablesVersion};
 
 /// Tells tables from those that have taken their place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TablesId(u64);
+pub struct TablesId(pub u64);
 
 #[derive(Debug)]
 pub struct Tables {

@@ -22,7 +22,7 @@ use crate::process::logging::Log;
 use crate::process::run_files::RunFiles;
 use crate::process::service_manager::notify;
 use crate::process::signals::Signals;
-use crate::process::threads::{Clients, blocking};
+use crate::process::threads::{Clients, Spawner, blocking};
 use crate::reconcile::{AdminRequests, Reconciler};
 use crate::restart::{self, StateFile};
 use crate::serve::database::{self, SharedDatabase};
@@ -70,7 +70,8 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
         if options.allow_empty { file } else { file.map(ConfigFile::refuse_empty).transpose()? };
     let files = RunFiles::lock(&RunDir::resolve(options.rundir))?;
     let clients = Clients::start().context("cannot start a thread")?;
-    let runtime = clients.handle().clone();
+    let spawner = clients.spawner();
+    let runtime = &spawner.runtime;
     let scrapers =
         runtime.spawn(async move { options.metrics.map(metrics::listen) }).await?.transpose()?;
     let path = options.db.unwrap_or_else(|| files.dir.db_file());
@@ -83,27 +84,27 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
     }
     let socket = runtime.spawn(SocketFile::bind(files.dir.db_socket())).await??;
     let shared = Arc::clone(&database);
-    runtime.spawn(listener::serve("db.sock", socket, move |it| {
+    spawner.spawn(listener::serve("db.sock", socket, move |it| {
         database::serve_client(Arc::clone(&shared), it)
     }));
     files.write_pid()?;
 
     let (state_file, enable_dummy) = (StateFile::beside(&path), options.enable_dummy);
     let mut daemon =
-        Daemon::new(&runtime, &files.dir, database, state_file, enable_dummy, log).await?;
+        Daemon::new(&spawner, &files.dir, database, state_file, enable_dummy, log).await?;
     daemon.start().await?;
     let (main_loop, mut requests) = mpsc::channel(1);
     let access = appctl::Access { main_loop, switch: Arc::clone(&daemon.switch), enable_dummy };
     for socket in control_sockets {
         let access = access.clone();
-        runtime.spawn(listener::serve("appctl", socket, move |it| {
+        spawner.spawn(listener::serve("appctl", socket, move |it| {
             appctl::serve_client(it, access.clone())
         }));
     }
     if let Some(listener) = scrapers {
-        runtime.spawn(metrics::serve(listener, Arc::clone(&daemon.switch)));
+        spawner.spawn(metrics::serve(listener, Arc::clone(&daemon.switch)));
     }
-    runtime.spawn(expire_flows(Arc::clone(&daemon.switch)));
+    spawner.spawn(expire_flows(Arc::clone(&daemon.switch)));
     info!("vswitchd {VERSION} is serving {}", files.dir.path().display());
     notify("READY=1");
     let exit = tokio::select! {
@@ -145,7 +146,7 @@ impl Host for SwitchHost {
 
 impl Daemon {
     async fn new(
-        runtime: &Handle,
+        spawner: &Spawner,
         dir: &RunDir,
         database: Arc<SharedDatabase>,
         state_file: StateFile,
@@ -154,13 +155,13 @@ impl Daemon {
     ) -> Result<Self> {
         let (stale, admin_requests) = <(Arc<Notify>, AdminRequests)>::default();
         let host = SwitchHost {
-            runtime: runtime.clone(),
+            runtime: spawner.runtime.clone(),
             admin_requests: Arc::clone(&admin_requests),
             stale: Arc::clone(&stale),
         };
         let switch = Switch::new(Dataplane::new(Arc::default()), host);
         let endpoints = EndpointContext {
-            runtime: runtime.clone(),
+            spawner: spawner.clone(),
             switch: Arc::clone(&switch),
             dir: dir.clone(),
             tls: Tls::new(dir.clone()),

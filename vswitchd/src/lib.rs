@@ -15,19 +15,18 @@ mod serve;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::Context;
 use nix::sys::stat::{Mode, umask};
 
+use crate::process::logging::{self, Log};
 use crate::process::threads::STACK_SIZE;
 
 /// The release of Open vSwitch whose interfaces the daemon offers.
 const OVS_VERSION: &str = "3.1.0";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// For the threads that open devices and read saved flows, whose actions may nest deeply.
-const HELPER_STACK_SIZE: usize = 8 << 20;
 
 /// A userspace switch that takes the place of ovs-vswitchd and ovsdb-server.
 #[derive(Debug, clap::Parser)]
@@ -58,9 +57,16 @@ pub struct Options {
 
 /// Takes over the process's log, umask, signals and panics, and runs the switch until it is told
 /// to stop.
-pub fn run(options: Options) -> anyhow::Result<()> {
+pub fn run(options: Options) -> ExitCode {
     abort_on_panic();
-    let (log, _flush) = process::logging::Log::install();
+    let (log, writer) = Log::install();
+    let failure = run_control_thread(options, log).err();
+    let status = if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+    logging::finish(writer, failure.map(|error| format!("vswitchd: {error:#}")));
+    status
+}
+
+fn run_control_thread(options: Options, log: Log) -> anyhow::Result<()> {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     if let Err(error) = process::descriptors::raise_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
@@ -69,7 +75,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let control = thread::Builder::new().name("control".into()).stack_size(STACK_SIZE);
     let control = control.spawn(move || {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.thread_stack_size(HELPER_STACK_SIZE).enable_all().build()?;
+        let runtime = runtime.thread_stack_size(STACK_SIZE).enable_all().build()?;
         match options.release_devices {
             true => runtime.block_on(daemon::release_devices(options)),
             false => tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log)),

@@ -10,7 +10,7 @@ const EVERYTHING: &str = include_str!("everything.toml");
 #[test]
 fn an_export_has_every_key_of_the_file() {
     assert_eq!(Host::new(EVERYTHING).export(), EVERYTHING);
-    assert_eq!(Host::new("").export(), "");
+    assert_eq!(Host::new("").export(), "[switch]\n");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! How much of the cache each input port holds.
 //!
-//! The limit counts units of size, not entries: an entry takes one for each 2 KiB that it needs. Nearly all
+//! The limit counts units of size, not entries: an entry takes one for each 3 KiB that it needs. Nearly all
 //! take one, but a flood to a thousand ports is a long list, and traffic decides how many there are.
 
 use crate::{Action, Dependency, DpPort};
 
-const UNIT: usize = 2048;
+const UNIT: usize = 3072;
 /// Estimates of what is private to the slow path, or scattered: an entry with its pattern and
 /// slots, a table with its continuation, and what is credited for an action or a dependency.
 const ENTRY: usize = 640;

@@ -7,7 +7,7 @@ use vswitch_packet::{Packet, key};
 use super::Engine;
 use crate::cache::{Destination, Ending, Program, TableId};
 use crate::ports::lower;
-use crate::{Action, Batch, DpPort, DropReason, Edit, Offloads, SlowPath};
+use crate::{Action, Batch, DpPort, DropReason, Edit, Offloads, SlowPath, descend};
 
 /// A packet, and the table in which its next pass begins.
 type NextPass = Option<(TableId, Box<Packet>)>;
@@ -69,9 +69,11 @@ impl<S: SlowPath> Engine<'_, S> {
         passes: u32,
     ) {
         let ending = Ending::of(actions, &program.children);
-        if let Some((table, packet)) = self.run(program, actions, ending, packet, passes) {
-            self.run_passes(table, None, packet, passes);
-        }
+        descend(|| {
+            if let Some((table, packet)) = self.run(program, actions, ending, packet, passes) {
+                self.run_passes(table, None, packet, passes);
+            }
+        });
     }
 
     /// The actions that [`Self::run`] keeps out of its loop.

@@ -14,7 +14,7 @@ pub(crate) use self::poll::Command;
 use self::poll::{Mailbox, PollLoop, Source};
 use crate::{CacheStats, DpPort, Engine, Port, RxQueue, SharedState, SlowPath};
 
-/// Room for the deepest nesting that translation and execution allow. Untouched pages are free.
+/// So much that a poll thread never has to [grow it](crate::descend). Untouched pages are free.
 const STACK_SIZE: usize = 64 << 20;
 /// The size of the C library's set of processors. Naming one beyond it panics.
 const MAX_CPUS: usize = 1024;

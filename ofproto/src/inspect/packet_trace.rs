@@ -6,7 +6,7 @@
 //! one moment to the next.
 
 use vswitch_conntrack::{DryRun, Request as CtRequest};
-use vswitch_dataplane::{Action, DpPort, DropReason, Edit, MAX_PASSES};
+use vswitch_dataplane::{Action, DpPort, DropReason, Edit, MAX_PASSES, descend};
 use vswitch_openflow::{Match, OfPort};
 use vswitch_packet::{Key, Packet, ParseStatus, Pool, key};
 use vswitch_pipeline::model::State;
@@ -153,7 +153,7 @@ impl PacketTrace<'_> {
 
     fn run(&mut self, pass: &RunningPass, actions: &[Action], mut copy: PacketCopy) {
         for action in actions {
-            if let Err(fate) = self.perform(pass, action, &mut copy) {
+            if let Err(fate) = descend(|| self.perform(pass, action, &mut copy)) {
                 return self.end(pass.number, &copy, *fate);
             }
         }

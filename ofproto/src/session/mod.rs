@@ -83,7 +83,10 @@ pub struct Session {
     /// The events to send before the request that is waiting, once they have been counted.
     events_owed: Option<usize>,
     miss_send_len: u16,
+    /// Since its last request of another kind.
+    has_sent_packets: bool,
     wants_misses: bool,
+    longest_turn: Duration,
     bundles: Bundles,
     /// The parts so far of a request that names tables.
     table_names: Vec<message::TableFeatures>,
@@ -127,7 +130,9 @@ impl Session {
             } else {
                 0
             },
+            has_sent_packets: false,
             wants_misses: false,
+            longest_turn: Duration::MAX,
             bundles: Bundles::default(),
             table_names: Vec::new(),
             dump: None,
@@ -142,6 +147,11 @@ impl Session {
 
     pub fn lift_packet_in_limit(&self) {
         self.mailbox.limit_packets(None);
+    }
+
+    /// Has [`Self::poll`] begin no further request after `longest`, but ask to be called again.
+    pub fn limit_turns(&mut self, longest: Duration) {
+        self.longest_turn = longest;
     }
 
     /// Lets the session change only the tables that the bridge has now. A controller that is being
@@ -227,7 +237,11 @@ impl Session {
     /// The events that came before a request go before its reply. Later ones wait for it, so that
     /// a flood of packet-ins cannot starve an echo.
     fn take_turn(&mut self, unread: &mut &[u8]) -> Result<(), Error> {
-        for _ in 0..TURN {
+        let start = self.switch.dataplane().clock.real();
+        for step in 0..TURN {
+            if step > 0 && self.switch.dataplane().clock.real() - start > self.longest_turn {
+                break;
+            }
             if self.output.len() >= HIGH_WATER {
                 return Ok(());
             }
@@ -359,5 +373,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.listeners.leave(&self.mailbox);
         self.note_wants_misses(false);
+        // It may be the last to hold any number of deleted flows.
+        self.dump.take().into_iter().for_each(|dump| self.switch.blocking(|| drop(dump)));
     }
 }

@@ -2,8 +2,8 @@
 
 use vswitch_conntrack::{Filter, Zone};
 use vswitch_openflow::message::{
-    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, FlowFlags, FragmentHandling, Reply,
-    ReplyTo, Request, Role, SwitchConfig,
+    AsyncUpdate, BundleControl, BundleFlags, Change, CtFlush, FragmentHandling, Reply, ReplyTo,
+    Request, Role, SwitchConfig,
 };
 use vswitch_openflow::{Error, ErrorCode};
 
@@ -24,6 +24,16 @@ impl Session {
         }
         let (switch, bridge) = (&self.switch, self.bridge);
         match request {
+            Request::Echo(_) | Request::EchoReply(_) => {}
+            Request::Change(Change::PacketOut(_)) | Request::Resume(_) => {
+                switch.make_room_to_learn(bridge);
+                self.has_sent_packets = true;
+            }
+            // Any other request comes after what the earlier packets have taught.
+            _ if std::mem::take(&mut self.has_sent_packets) => switch.finish_learning_in(bridge),
+            _ => {}
+        }
+        match request {
             Request::Hello | Request::EchoReply(_) | Request::Error(_) => {}
             Request::Echo(payload) => self.reply(to, &Reply::Echo(payload)),
             Request::Barrier => self.reply(to, &Reply::Barrier),
@@ -38,6 +48,9 @@ impl Session {
                 self.reply(to, &Reply::Role(self.listeners.elect(&self.mailbox, request)?))
             }
 
+            Request::Change(Change::PacketOut(out)) => {
+                switch.packet_out(bridge, self.target, out)?
+            }
             Request::Change(change) => self.apply([change]).map_err(|(_, error)| error)?,
             Request::BundleAdd(add) => {
                 self.bundles.add(add, message, switch.dataplane().clock.real())?
@@ -50,10 +63,7 @@ impl Session {
             Request::MeterMod(change) => {
                 switch.transact(bridge, self.target, |it| it.meter_mod(change))?
             }
-            Request::Resume(paused) => {
-                switch.inject(switch.prepare_resume(bridge, &paused)?);
-                switch.finish_learning_in(bridge);
-            }
+            Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
             Request::TableMod(change) => self.table_mod(change)?,
             Request::TableFeatures(part) => self.table_features(to, part)?,
             Request::TlvMod(change) => {
@@ -137,9 +147,8 @@ impl Session {
 /// Whether a request nearly always takes microseconds. A flow mod says so itself when it does not.
 pub(super) fn is_quick(request: &Request) -> bool {
     match request {
-        Request::Change(Change::Flow(flow)) => {
-            flow.command.is_strict() && !flow.flags.contains(FlowFlags::CHECK_OVERLAP)
-        }
+        // A transaction steps aside by itself once it turns out to be long.
+        Request::Change(Change::Flow(_) | Change::PacketOut(_)) | Request::Resume(_) => true,
         Request::Hello | Request::Echo(_) | Request::EchoReply(_) | Request::Barrier => true,
         Request::BundleAdd(_) => true,
         _ => false,

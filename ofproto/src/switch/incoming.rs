@@ -18,7 +18,6 @@ use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Incoming, Listeners, Part};
 use vswitch_tables::TablesId;
 use vswitch_tables::flow_tables::FlowTables;
-use vswitch_tables::rule::TablesVersion;
 
 use super::{Switch, Target};
 
@@ -30,7 +29,8 @@ impl Switch {
             Some(self.first_tables(&bridge.spec, FlowTables::default()))
         });
         self.edit(id, |it| {
-            it.incoming = tables.map(|tables| Incoming { tables, deletes_restored: false })
+            it.incoming =
+                tables.map(|tables| Incoming { tables, is_touched: false, deletes_restored: false })
         });
     }
 
@@ -69,9 +69,7 @@ impl Switch {
 
     /// Fails, and changes nothing, if the incoming tables are not a part of the restored ones.
     fn merge_incoming(&self, id: BridgeId, incoming: TablesId) -> Result<(), Error> {
-        let version =
-            self.read(|state| Target::Tables(incoming).find(state, id).map(|it| it.version))?;
-        if version == TablesVersion::default() {
+        if !self.bridge(id)?.incoming.as_ref().is_some_and(|it| it.is_touched) {
             return Ok(());
         }
         let rules = self.select(id, Target::Tables(incoming), &FlowFilter::default())?;

@@ -43,6 +43,13 @@ impl Switch {
         bridges.into_iter().for_each(|bridge| self.finish_learning_in(bridge));
     }
 
+    /// Makes a controller's packets wait, rather than lose what they teach.
+    pub(crate) fn make_room_to_learn(&self, bridge: BridgeId) {
+        if self.deferred.lock().get(&bridge).is_some_and(|it| it.flows.len() > MAX_DEFERRED / 2) {
+            self.finish_learning_in(bridge);
+        }
+    }
+
     pub(crate) fn finish_learning_in(&self, bridge: BridgeId) {
         if !self.deferred.lock().contains_key(&bridge) {
             return;

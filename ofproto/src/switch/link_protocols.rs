@@ -1,7 +1,6 @@
 //! Running link protocols on interfaces: their frames, their timers, and what they allow.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use vswitch_openflow::{Action, OfPort};
 use vswitch_packet::{Packet, Time};
@@ -11,8 +10,6 @@ use vswitch_protocols::{LinkProtocol, Settings, Status};
 
 use super::Switch;
 
-/// How soon what a received frame has changed takes effect.
-const MAX_PAUSE: Duration = Duration::from_millis(50);
 const SOURCE_MAC: std::ops::Range<usize> = 6..12;
 
 /// By the name of the interface, and then of the protocol.
@@ -22,6 +19,12 @@ pub(super) struct Session {
     protocol: Box<dyn LinkProtocol>,
     /// As the switch last saw it.
     status: Status,
+}
+
+impl Session {
+    fn has_new_status(&self) -> bool {
+        self.protocol.status() != self.status
+    }
 }
 
 /// What a protocol in this state allows on its interface.
@@ -44,18 +47,34 @@ impl Switch {
             sessions.entry(interface.clone()).or_default().insert(settings.protocol(), session);
         }
         drop(sessions);
+        self.link_sessions_changed.notify_one();
         self.publish_gates();
     }
 
-    /// Sends what is due, and returns how soon to call again, if any protocol is running. It waits for
-    /// no change to the switch: what a new status allows is applied in the background.
-    pub fn run_link_protocols(&self) -> Option<Duration> {
-        let (now, mut frames, mut pauses, mut has_changed) =
-            (self.now(), Vec::new(), Vec::new(), false);
+    /// Returns when [`Self::run_link_protocols`] has something to do.
+    pub fn await_link_protocols(&self) {
+        let mut sessions = self.link_sessions.lock();
+        loop {
+            let all = || sessions.values().flat_map(BTreeMap::values);
+            let deadline = all().filter_map(|it| it.protocol.deadline()).min();
+            let pause = deadline.map(|deadline| deadline - self.now());
+            if pause.is_some_and(|it| it.is_zero()) || all().any(Session::has_new_status) {
+                return;
+            }
+            match pause {
+                Some(pause) => _ = self.link_sessions_changed.wait_for(&mut sessions, pause),
+                None => self.link_sessions_changed.wait(&mut sessions),
+            }
+        }
+    }
+
+    /// Sends what is due. It waits for no change to the switch: what a new status allows is applied
+    /// in the background.
+    pub fn run_link_protocols(&self) {
+        let (now, mut frames, mut has_changed) = (self.now(), Vec::new(), false);
         for (interface, sessions) in self.link_sessions.lock().iter_mut() {
             for Session { protocol, status } in sessions.values_mut() {
                 frames.extend(protocol.handle_timeout(now).map(|frame| (interface.clone(), frame)));
-                pauses.push(protocol.deadline().map_or(MAX_PAUSE, |at| MAX_PAUSE.min(at - now)));
                 has_changed |= std::mem::replace(status, protocol.status()) != *status;
             }
         }
@@ -66,7 +85,6 @@ impl Switch {
                 switch.host.link_status_changed();
             });
         }
-        pauses.into_iter().min()
     }
 
     /// The status of each interface's protocols, by the interface's name.
@@ -88,7 +106,13 @@ impl Switch {
     ) {
         let mut sessions = self.link_sessions.lock();
         let session = sessions.get_mut(interface).and_then(|own| own.get_mut(protocol));
-        let answer = session.and_then(|session| session.protocol.handle_frame(frame, now));
+        let Some(session) = session else { return };
+        let before = session.protocol.deadline();
+        let answer = session.protocol.handle_frame(frame, now);
+        let is_sooner = |deadline| before.is_none_or(|before| deadline < before);
+        if session.protocol.deadline().is_some_and(is_sooner) || session.has_new_status() {
+            self.link_sessions_changed.notify_one();
+        }
         drop(sessions);
         answer.into_iter().for_each(|answer| self.send_control(interface, answer));
     }

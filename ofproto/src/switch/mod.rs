@@ -34,7 +34,7 @@ mod transaction;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{
-    MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
+    Condvar, MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
 };
 use vswitch_dataplane::{Dataplane, Dependency};
 use vswitch_openflow::Error;
@@ -56,6 +56,7 @@ pub struct Switch {
     state: RwLock<State>,
     awaited_hops: Mutex<next_hops::AwaitedHops>,
     link_sessions: Mutex<link_protocols::Sessions>,
+    link_sessions_changed: Condvar,
     deferred: Mutex<learning::Deferred>,
     /// Held while flows expire.
     expiring: Mutex<()>,
@@ -71,6 +72,7 @@ impl Switch {
             state: RwLock::default(),
             awaited_hops: Mutex::default(),
             link_sessions: Mutex::default(),
+            link_sessions_changed: Condvar::new(),
             deferred: Mutex::default(),
             expiring: Mutex::default(),
         })

@@ -42,8 +42,9 @@ impl Switch {
         id: BridgeId,
         paused: &PacketIn,
     ) -> Result<Injection, Error> {
-        let start = Continuation::decode(&paused.continuation, id)?;
-        self.prepare(&*self.bridge(id)?, start, &paused.metadata, &paused.packet)
+        let bridge = self.bridge(id)?;
+        let start = Continuation::decode(&paused.continuation, id, bridge.tables.id)?;
+        self.prepare(&bridge, start, &paused.metadata, &paused.packet)
     }
 
     pub(crate) fn inject(&self, Injection { input, start, packet }: Injection) {

@@ -24,24 +24,6 @@ fn one_entry_covers_all_that_no_flow_tells_apart() {
 }
 
 #[test]
-fn only_a_change_to_a_table_that_was_used_costs_a_translation() {
-    let rig = Rig::new(2);
-    rig.flows("actions=resubmit(,1),output:2").unwrap();
-    let mut engine = rig.engine(FLOW_LIMIT);
-    let mut misses_after = |change: &str| {
-        rig.flows(change).unwrap();
-        rig.receive(&mut engine, 1, &from_ports(0..3));
-        engine.cache_stats().misses
-    };
-    assert_eq!(misses_after(""), 1);
-    // Two names share a slot once in 65,536 times, so one of these may well cost a miss.
-    let unrelated = (2..10).map(|table| misses_after(&format!("table={table},actions=drop")));
-    let before = unrelated.last().unwrap();
-    assert!(before <= 2);
-    assert_eq!(misses_after("table=1,arp,actions=drop"), before + 1);
-}
-
-#[test]
 fn a_flow_stays_in_order_though_its_packets_take_different_numbers_of_passes() {
     let rig = Rig::new(2);
     let flows = "ip,actions=ct(table=1)

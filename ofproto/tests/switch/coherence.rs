@@ -12,6 +12,7 @@ use rand::{Rng, SeedableRng};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{Change, PortConfig, PortMod, Request};
 use vswitch_packet::{Mac, neighbour};
+use vswitch_pipeline::{BridgeSpec, VlanMode, Vlans};
 use vswitch_property::for_all;
 use vswitch_rig::Rig;
 use vswitch_rig::frames::{self, Endpoint};
@@ -144,8 +145,13 @@ impl Dice {
         twins
     }
 
+    fn setting(&mut self) -> Setting {
+        use Setting::*;
+        *[Access, Protected, Carrier, Number, FloodVlan].choose(&mut self.0).unwrap()
+    }
+
     fn change(&mut self) -> Step {
-        match self.0.random_range(0..10) {
+        match self.0.random_range(0..12) {
             0 => Step::Flows(self.expand("delete table={0|1|2|3},{tcp|udp|in_port=1|reg0=1}")),
             1 => Step::Flows(
                 self.expand("modify table={1|2|3},cookie=0/1,in_port={1|2},actions=output:{3|4}"),
@@ -164,6 +170,7 @@ impl Dice {
                 Step::Port(PortMod { port: OfPort(port), mac, config, mask, advertise })
             }
             4 => Step::Wait(Duration::from_secs(*[2, 2, 2, 301].choose(&mut self.0).unwrap())),
+            5 | 6 => Step::Setting(self.0.random_range(0..PORTS as usize), self.setting()),
             _ => Step::Flows(self.flow()),
         }
     }
@@ -174,7 +181,33 @@ enum Step {
     Flows(String),
     Group(String),
     Port(PortMod),
+    /// Toggles a setting of the port with this index.
+    Setting(usize, Setting),
     Wait(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Setting {
+    Access,
+    Protected,
+    Carrier,
+    /// Flows then name a port that does not exist.
+    Number,
+    FloodVlan,
+}
+
+impl Setting {
+    fn toggle(self, bridge: &mut BridgeSpec, index: usize) {
+        let port = &mut bridge.ports[index];
+        match self {
+            Self::Access if port.vlans.mode == VlanMode::Access => port.vlans = Vlans::default(),
+            Self::Access => (port.vlans.mode, port.vlans.tag) = (VlanMode::Access, 5),
+            Self::Protected => port.protected ^= true,
+            Self::Carrier => port.interfaces[0].carrier ^= true,
+            Self::Number => port.interfaces[0].number.0 ^= 8,
+            Self::FloodVlan => bridge.flood_vlans = &bridge.flood_vlans ^ &[5].into(),
+        }
+    }
 }
 
 impl Step {
@@ -182,7 +215,11 @@ impl Step {
         match self {
             Self::Flows(text) => rig.flows(text).unwrap(),
             Self::Group(text) => rig.groups(text).unwrap(),
-            Self::Port(change) => rig.command(&Request::Change(Change::Port(*change))).unwrap(),
+            // It fails while the port has another number.
+            Self::Port(change) => _ = rig.command(&Request::Change(Change::Port(*change))),
+            Self::Setting(index, setting) => {
+                rig.reconfigure(|spec| setting.toggle(&mut spec.bridges[0], *index));
+            }
             Self::Wait(time) => {
                 rig.switch.dataplane().clock.warp(*time);
                 rig.switch.expire();

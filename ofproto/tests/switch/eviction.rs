@@ -167,3 +167,22 @@ fn a_large_table_is_replaced_by_eviction() {
     rig.flows(&(0..20_000).map(flow).collect::<String>()).unwrap();
     assert_eq!(remaining(&rig), (10_000..20_000).collect());
 }
+
+#[test]
+fn a_fin_may_arrive_while_its_flow_expires() {
+    const FLOWS: u16 = 3000;
+    let rig = Rig::new(1);
+    let flow =
+        |port| format!("hard_timeout=7,tcp,tp_dst={port},actions=fin_timeout(idle_timeout=60)\n");
+    rig.flows(&(0..FLOWS).map(flow).collect::<String>()).unwrap();
+    rig.switch.dataplane().clock.warp(std::time::Duration::from_secs(8));
+    std::thread::scope(|scope| {
+        let (expiry, engine) = (scope.spawn(|| rig.switch.expire()), &mut rig.engine(0));
+        for port in (0..FLOWS).cycle().take_while(|_| !expiry.is_finished()) {
+            let mut fin = vswitch_rig::frames::syn(crate::host(1, 1), crate::host(2, port));
+            fin[47] = 0x01;
+            rig.receive(engine, 1, &[fin]);
+        }
+    });
+    assert_eq!(rig.dump(), []);
+}

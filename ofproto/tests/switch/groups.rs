@@ -33,6 +33,7 @@ fn thousands_of_buckets_spread_with_one_more_pass_as_they_come_and_go() {
         let is_fair =
             |(range, port): (&Range<_>, u32)| range.contains(counts.get(&port).unwrap_or(&0));
         assert!(expected.iter().zip(2..).all(is_fair), "{counts:?}");
+        engine.credit();
         assert_eq!((counts.values().sum::<usize>(), engine.cache_stats().tables), (2000, 2));
     };
     assert_spread([400..600, 400..600, 400..600, 400..600]);

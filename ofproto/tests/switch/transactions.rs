@@ -14,13 +14,14 @@ use vswitch_rig::frames::udp;
 use crate::{FLOW_LIMIT, host};
 
 pub fn bundle(rig: &Rig, text: &str) -> Result<(), String> {
+    let lines = parse_flow_file(text, &Names::default()).unwrap();
+    commit_bundle(rig, lines.into_iter().map(|line| Change::Flow(line.value)))
+}
+
+pub fn commit_bundle(rig: &Rig, changes: impl IntoIterator<Item = Change>) -> Result<(), String> {
     let flags = BundleFlags::ATOMIC;
-    for line in parse_flow_file(text, &Names::default()).unwrap() {
-        rig.command(&Request::BundleAdd(BundleAdd {
-            bundle: 1,
-            flags,
-            change: Change::Flow(line.value),
-        }))?;
+    for change in changes {
+        rig.command(&Request::BundleAdd(BundleAdd { bundle: 1, flags, change }))?;
     }
     rig.command(&Request::BundleControl(BundleControl {
         bundle: 1,

@@ -24,6 +24,12 @@ use crate::schema::{Table, UUID, VERSION};
 
 type Object = Map<String, Value>;
 
+/// What the conditions of one transaction may cost, in tests of a clause on a row: about a second,
+/// for which every other client waits.
+const MAX_WORK: usize = 20_000_000;
+/// What is done with a row that matches costs this many tests.
+const WORK_OF_A_MATCH: usize = 20;
+
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase", deny_unknown_fields)]
 enum Operation {
@@ -112,12 +118,13 @@ pub(crate) struct Execution<'a> {
     names: Names,
     defined_names: HashSet<String>,
     selection: Selection,
+    work: usize,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(edit: Edit<'a>, context: &'a Context<'a>) -> Self {
         let (names, defined_names, selection) = Default::default();
-        Self { edit, comments: Vec::new(), context, names, defined_names, selection }
+        Self { edit, comments: Vec::new(), context, names, defined_names, selection, work: 0 }
     }
 
     /// Runs one operation and returns its result.
@@ -159,7 +166,15 @@ impl<'a> Execution<'a> {
         let condition =
             Condition::parse(&db.schema().tables[table], clauses, Some(&mut self.names))?;
         let candidates = db.candidates(table, |column| condition.required(column));
-        Ok(candidates.into_iter().filter(|row| condition.all_hold(row)).cloned().collect())
+        self.work += candidates.len() * clauses.len().max(1);
+        if self.work > MAX_WORK {
+            let details = "the transaction visits too many rows; send it in parts";
+            return Err(Error::new("resources exhausted", details));
+        }
+        let rows = candidates.into_iter().filter(|row| condition.all_hold(row));
+        let rows: Vec<_> = rows.cloned().collect();
+        self.work += rows.len() * WORK_OF_A_MATCH;
+        Ok(rows)
     }
 
     fn insert(&mut self, insert: Insert) -> Result<Value> {

@@ -23,9 +23,8 @@ impl Server {
                     Ok(database) => {
                         params.remove(0);
                         let job = Blocked::new(id, database, params, now);
-                        if self.attempt(client, job, now) {
-                            self.retry_blocked(now, |_| true);
-                        }
+                        let changed = self.attempt(client, job, now);
+                        self.retry_blocked(now, changed);
                     }
                     Err(error) => self.reply(client, id, Err(error.into())),
                 }

@@ -95,9 +95,8 @@ impl Server {
         match self.stores[MAIN].transact(&transaction.to_json(), Duration::ZERO, &|_| false) {
             Outcome::Blocked { .. } => Err(Error::timed_out()),
             Outcome::Done(results, changes) => {
-                if self.publish(&changes) {
-                    self.retry_blocked(now, |_| true);
-                }
+                let changed = self.publish(&changes);
+                self.retry_blocked(now, changed);
                 transaction.outcome(results)
             }
         }
@@ -174,7 +173,9 @@ impl Server {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
-        self.retry_blocked(now, |job| job.deadline.is_some_and(|deadline| deadline <= now));
+        let jobs = self.take_blocked(|job| job.deadline.is_some_and(|deadline| deadline <= now));
+        let changed = self.attempt_all(jobs, now);
+        self.retry_blocked(now, changed);
     }
 
     fn session(&mut self, client: ClientId) -> &mut Session {
@@ -201,8 +202,8 @@ impl Server {
         session.reply(&self.stores, id, result);
     }
 
-    /// Runs a client's transaction, and answers it or sets it aside. Returns whether rows changed.
-    fn attempt(&mut self, client: ClientId, job: Blocked, now: Instant) -> bool {
+    /// Runs a client's transaction, and answers it or sets it aside. Returns the tables that changed.
+    fn attempt(&mut self, client: ClientId, job: Blocked, now: Instant) -> BTreeSet<usize> {
         let owns_lock = |name: &str| self.locks.owner(name) == Some(client);
         let waited = now.saturating_duration_since(job.since);
         match self.stores[job.database].transact(&job.operations, waited, &owns_lock) {
@@ -214,34 +215,39 @@ impl Server {
             }
             Outcome::Blocked { timeout } => {
                 let deadline = timeout.and_then(|timeout| job.since.checked_add(timeout));
+                let schema = self.stores[job.database].db.schema();
+                let table = |operation: &Value| schema.resolve(operation["table"].as_str()?).ok();
+                let tables = job.operations.iter().filter_map(table).collect();
                 let blocked = &mut self.session(client).blocked;
                 match session::check_room(blocked.len(), "blocked transactions") {
-                    Ok(()) => blocked.push(Blocked { deadline, ..job }),
+                    Ok(()) => blocked.push(Blocked { deadline, tables, ..job }),
                     Err(error) => self.reply(client, job.id, Err(error.into())),
                 }
-                false
+                BTreeSet::new()
             }
         }
     }
 
-    /// Runs the blocked transactions that are `due` again, and then all while any changes rows.
-    fn retry_blocked(&mut self, now: Instant, due: impl Fn(&Blocked) -> bool) {
-        let mut changed = false;
-        loop {
-            let mut jobs = Vec::new();
-            for (&client, session) in &mut self.sessions {
-                let retried = session.blocked.extract_if(.., |job| changed || due(job));
-                jobs.extend(retried.map(|job| (client, job)));
-            }
-            jobs.sort_by_key(|(_, job)| job.since);
-            changed = false;
-            for (client, job) in jobs {
-                changed |= self.attempt(client, job, now);
-            }
-            if !changed {
-                return;
-            }
+    /// Runs the blocked transactions again that name the `changed` tables, or any that they change.
+    fn retry_blocked(&mut self, now: Instant, mut changed: BTreeSet<usize>) {
+        while !changed.is_empty() {
+            let jobs = self.take_blocked(|job| !job.tables.is_disjoint(&changed));
+            changed = self.attempt_all(jobs, now);
         }
+    }
+
+    /// The oldest first.
+    fn take_blocked(&mut self, is_due: impl Fn(&Blocked) -> bool) -> Vec<(ClientId, Blocked)> {
+        let mut jobs = Vec::new();
+        for (&client, session) in &mut self.sessions {
+            jobs.extend(session.blocked.extract_if(.., |job| is_due(job)).map(|job| (client, job)));
+        }
+        jobs.sort_by_key(|(_, job)| job.since);
+        jobs
+    }
+
+    fn attempt_all(&mut self, jobs: Vec<(ClientId, Blocked)>, now: Instant) -> BTreeSet<usize> {
+        jobs.into_iter().flat_map(|(client, job)| self.attempt(client, job, now)).collect()
     }
 
     fn note_edits(&mut self, changes: &Changes) {
@@ -255,10 +261,10 @@ impl Server {
         }
     }
 
-    /// Tells the monitors of `changes`. Returns whether there are any.
-    fn publish(&mut self, changes: &Changes) -> bool {
+    /// Tells the monitors of `changes`. Returns their tables.
+    fn publish(&mut self, changes: &Changes) -> BTreeSet<usize> {
         if changes.is_empty() {
-            return false;
+            return BTreeSet::new();
         }
         for session in self.sessions.values_mut() {
             for monitor in session.monitors.iter_mut().filter(|monitor| monitor.database == MAIN) {
@@ -266,6 +272,6 @@ impl Server {
             }
             session.send_updates(&self.stores);
         }
-        true
+        changes.keys().map(|id| id.table).collect()
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Blocked {
     pub id: Value,
     pub database: usize,
     pub operations: Vec<Value>,
+    /// The tables that the operations name, by position. No other can change their outcome.
+    pub tables: BTreeSet<usize>,
     pub since: Instant,
     pub deadline: Option<Instant>,
     pub footprint: usize,
@@ -63,7 +65,7 @@ pub(super) struct Session {
 impl Blocked {
     pub fn new(id: Value, database: usize, operations: Vec<Value>, since: Instant) -> Self {
         let footprint = footprint::of(&id) + footprint::of_all(&operations);
-        Self { id, database, operations, since, deadline: None, footprint }
+        Self { id, database, operations, tables: BTreeSet::new(), since, deadline: None, footprint }
     }
 }
 

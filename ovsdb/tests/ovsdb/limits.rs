@@ -123,3 +123,21 @@ fn rows_cannot_be_selected_over_and_over() {
     assert!(results[9]["rows"].is_array());
     assert_eq!(results[10]["error"], "resources exhausted");
 }
+
+#[test]
+fn a_transaction_that_would_visit_rows_without_end_is_refused() {
+    let (mut ours, _scratch) = start();
+    let mut transact = |operations: Vec<Value>| {
+        let params: Value = std::iter::once(json!("Test")).chain(operations).collect();
+        match ours.call(ours.client, "transact", params).pop() {
+            Some(Message::Reply { result: Ok(results), .. }) => results.to_string(),
+            other => panic!("{other:?}"),
+        }
+    };
+    let row = |it: u32| json!({"op": "insert", "table": "Root", "row": {"name": it.to_string()}});
+    assert!(!transact((0..2000).map(row).collect()).contains("error"));
+    let clauses = vec![json!(["note", "==", "none"]); 100];
+    let scans = |count| vec![json!({"op": "delete", "table": "Root", "where": clauses}); count];
+    assert!(!transact(scans(100)).contains("error"));
+    assert!(transact(scans(101)).contains("visits too many rows"));
+}

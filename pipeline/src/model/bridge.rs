@@ -29,6 +29,8 @@ pub enum Readiness {
 /// The tables that controllers fill during `flow-restore-wait`, while packets meet restored ones.
 pub struct Incoming {
     pub tables: Tables,
+    /// Whether a controller has changed them at all.
+    pub is_touched: bool,
     /// Whether a controller has asked to delete any of the restored flows.
     pub deletes_restored: bool,
 }

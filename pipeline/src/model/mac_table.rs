@@ -73,7 +73,8 @@ pub struct MacTable(RwLock<Entries>);
 
 #[derive(Debug, Default)]
 struct Entries {
-    stations: HashMap<StationKey, Location>,
+    /// A hash table would stop a poll thread for as long as it takes to grow.
+    stations: BTreeMap<StationKey, Location>,
     by_number: Slab<StationKey>,
     /// Each port's dynamic entries, oldest first.
     by_port: HashMap<OfPort, BTreeMap<u64, StationKey>>,

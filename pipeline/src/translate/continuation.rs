@@ -111,6 +111,7 @@ impl Continuation {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u32(self.bridge.0);
+        out.put_u64(self.tables.map_or(u64::MAX, |id| id.0));
         out.put_u32(self.mirrored);
         out.put_u32(self.stack.len() as u32);
         for value in &self.stack {
@@ -126,12 +127,16 @@ impl Continuation {
         out
     }
 
-    pub fn decode(bytes: &[u8], bridge: BridgeId) -> Result<Self, Error> {
+    pub fn decode(bytes: &[u8], bridge: BridgeId, tables: TablesId) -> Result<Self, Error> {
         let input = &mut Reader::new(bytes, ErrorCode::OFPBPC_BAD_LEN);
         if input.u32()? != bridge.0 {
             return Err(ErrorCode::NXR_STALE.because("the packet was paused by another bridge"));
         }
+        if input.u64()? != tables.0 {
+            return Err(ErrorCode::NXR_STALE.because("the tables have been replaced since"));
+        }
         let mut continuation = Self::arriving(bridge, OfPort::ANY, ResumeAt::Nothing);
+        continuation.tables = Some(tables);
         continuation.mirrored = input.u32()?;
         for _ in 0..input.u32()? {
             continuation.stack.push(Value::from_bytes(sized(input)?));

@@ -17,6 +17,8 @@ use crate::model::State;
 
 /// A translation with more steps holds only while its tables do not change at all.
 const MAX_STEPS: usize = 256;
+/// To look at more changes, in all its tables, would cost about as much as translating again.
+const MAX_CHANGES: usize = 256;
 
 #[derive(Default)]
 pub struct Lookups(Vec<Step>);
@@ -71,6 +73,7 @@ impl Lookups {
         flow.values.0[..key::WORDS].copy_from_slice(&key.0);
         flow.known.0[..key::WORDS].copy_from_slice(&mask.0);
         flow.known.0[PIPELINE_WORDS].fill(u64::MAX);
+        let mut changes_seen = 0;
         self.0.iter().all(|step| match *step {
             Step::Write { word, constant, value } => {
                 let word = usize::from(word);
@@ -86,7 +89,10 @@ impl Lookups {
                     *theirs < priority || !is_indirect && flow.cannot_match(matches)
                 };
                 let unseen = recent.since(changes.replace(recent.count()));
-                unseen.is_some_and(|mut unseen| unseen.all(is_harmless))
+                unseen.is_some_and(|mut unseen| {
+                    changes_seen += unseen.len();
+                    changes_seen <= MAX_CHANGES && unseen.all(is_harmless)
+                })
             }
         })
     }

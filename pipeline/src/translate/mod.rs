@@ -378,7 +378,7 @@ impl<'a> Translator<'a, '_> {
         }
         let (depth, nesting) = (self.at.depth + u32::from(deeper), self.at.nesting + 1);
         let outer = std::mem::replace(&mut self.at, Context { depth, nesting, ..context });
-        let result = body(self);
+        let result = vswitch_dataplane::descend(|| body(self));
         self.at = outer;
         result
     }

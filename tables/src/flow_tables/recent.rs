@@ -21,8 +21,8 @@ impl RecentChanges {
     }
 
     /// The changes since there had been `count`, if they are all known.
-    pub fn since(&self, count: u64) -> Option<impl Iterator<Item = &(u16, PackedMatch)>> {
-        let first = self.rules.len().checked_sub((self.count - count) as usize)?;
+    pub fn since(&self, count: u64) -> Option<impl ExactSizeIterator<Item = &(u16, PackedMatch)>> {
+        let first = self.rules.len().checked_sub(self.count.checked_sub(count)? as usize)?;
         Some(self.rules.range(first..))
     }
 

@@ -26,6 +26,7 @@ pub struct Rig {
     /// What the ports have transmitted.
     pub capture: Capture,
     ports: Vec<Arc<Port>>,
+    spec: Mutex<SwitchSpec>,
     session: Mutex<Session>,
     codec: Codec,
 }
@@ -47,7 +48,8 @@ impl Rig {
             port
         };
         let ports = (1..=ports).map(add_port).collect();
-        switch.configure(&SwitchSpec { bridges: vec![bridge], restore_wait: false });
+        let spec = SwitchSpec { bridges: vec![bridge], restore_wait: false };
+        switch.configure(&spec);
 
         let options = SessionOptions {
             kind: SessionKind::Primary,
@@ -60,7 +62,15 @@ impl Rig {
         message::encode_hello([Version::V15].into_iter().collect(), Xid(0), &mut hello);
         session.consume(session.output().len());
         session.handle_bytes(&hello);
-        Self { switch, capture, ports, session: session.into(), codec: Codec::new(Version::V15) }
+        let (spec, session, codec) = (spec.into(), session.into(), Codec::new(Version::V15));
+        Self { switch, capture, ports, spec, session, codec }
+    }
+
+    /// Changes what the switch should be, as a commit to the database does.
+    pub fn reconfigure(&self, edit: impl FnOnce(&mut SwitchSpec)) {
+        let mut spec = self.spec.lock();
+        edit(&mut spec);
+        self.switch.configure(&spec);
     }
 
     pub fn port(&self, number: u32) -> &Port {

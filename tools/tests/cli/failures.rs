@@ -15,8 +15,8 @@ fn a_stopped_daemon() {
         "show",
         "export",
         "add-br br0",
-        "apply -",
-        "apply --dry-run -",
+        "apply --allow-empty -",
+        "apply --allow-empty --dry-run -",
         "diff-flows br0 br1",
         "graph br0",
     ] {

@@ -85,7 +85,7 @@ impl Client {
         let mut decoder = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
         let (mut input, mut long_request) = (vec![0; READ_SIZE], None);
         loop {
-            while let Some(message) = decoder.next_message()? {
+            while let Some(message) = next_message(&mut decoder)? {
                 let Message::Request { id, method, params } = message else {
                     anyhow::bail!("expected a request");
                 };
@@ -160,6 +160,11 @@ impl Client {
         let _ = self.daemon.main_loop.send(Request { work_item, delivered }).await;
         Ok(answer.await?)
     }
+}
+
+fn next_message(decoder: &mut Decoder) -> Result<Option<Message>> {
+    let is_long = decoder.buffered() > LONG_MESSAGE;
+    Ok(if is_long { blocking(|| decoder.next_message()) } else { decoder.next_message() }?)
 }
 
 async fn deliver(stream: &mut UnixStream, reply: Vec<u8>, turn: MutexGuard<'_, ()>) -> Result<()> {

@@ -4,6 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
@@ -27,6 +30,19 @@ const LEVELS: [(&str, LevelFilter); 6] = [
 
 /// How many lines may wait for the reader.
 const MAX_WAITING: usize = 16_384;
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Writes the lines that are waiting and then `last_line`, unless the reader takes too long over them.
+pub fn finish(writer: WorkerGuard, last_line: Option<String>) {
+    let (writing, written) = mpsc::channel::<()>();
+    // Without a thread to spare, the lines are lost.
+    let _ = thread::Builder::new().spawn(move || {
+        drop(writer);
+        last_line.into_iter().for_each(|line| eprintln!("{line}"));
+        drop(writing);
+    });
+    let _ = written.recv_timeout(FINISH_TIMEOUT);
+}
 
 pub struct Log {
     lost: ErrorCounter,
@@ -36,7 +52,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// Dropping the guard waits a moment for the last lines to be written.
+    /// The guard is for [`finish`].
     pub fn install() -> (Self, WorkerGuard) {
         let writer = NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING);
         let (writer, guard) = writer.thread_name("log").finish(std::io::stderr());

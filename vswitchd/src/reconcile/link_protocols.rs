@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::time::Duration;
 use std::{io, thread};
 
 use tracing::info;
@@ -21,19 +19,19 @@ pub(super) struct LinkProtocols {
     /// Both are by the name of the interface.
     settings: Vec<(String, Settings)>,
     statuses: BTreeMap<String, Vec<Status>>,
-    /// Wakes the thread that runs the protocols' timers, which ends with this.
-    wake: SyncSender<()>,
 }
 
 impl LinkProtocols {
-    /// Starts the thread. It does nothing else, so nothing that a client asks makes a protocol late.
+    /// Starts the thread that runs the protocols' timers, for as long as the process lives. It does
+    /// nothing else, so nothing that a client asks makes a protocol late.
     pub fn start(switch: Arc<Switch>) -> io::Result<Self> {
-        let (wake, woken) = mpsc::sync_channel(1);
         thread::Builder::new().name("links".into()).stack_size(STACK_SIZE).spawn(move || {
-            let pause = || switch.run_link_protocols().unwrap_or(Duration::MAX);
-            while woken.recv_timeout(pause()) != Err(RecvTimeoutError::Disconnected) {}
+            loop {
+                switch.await_link_protocols();
+                switch.run_link_protocols();
+            }
         })?;
-        Ok(Self { settings: Vec::new(), statuses: BTreeMap::new(), wake })
+        Ok(Self { settings: Vec::new(), statuses: BTreeMap::new() })
     }
 
     /// `spec_changed` says that the switch has been configured since the last call.
@@ -56,8 +54,6 @@ impl LinkProtocols {
         if spec_changed || wanted != self.settings {
             switch.configure_link_protocols(&wanted);
             self.settings = wanted;
-            // It fails only if the thread is to wake already.
-            let _ = self.wake.try_send(());
         }
         self.refresh(switch);
     }

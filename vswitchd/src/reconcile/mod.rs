@@ -63,6 +63,8 @@ pub struct Reconciler {
     last_cfg: i64,
     /// By bridge.
     numbering: BTreeMap<String, Numbering>,
+    /// Bridges that must end, even if the database has one of that name again.
+    deleted: BTreeSet<String>,
     /// The faults that still stand, so that each is logged once.
     logged: BTreeSet<String>,
     statistics_at: Time,
@@ -97,6 +99,7 @@ impl Reconciler {
             spec: SwitchSpec::default(),
             last_cfg: 0,
             numbering: BTreeMap::new(),
+            deleted: BTreeSet::new(),
             logged: BTreeSet::new(),
             statistics_at: Time::default(),
         };
@@ -179,6 +182,10 @@ impl Reconciler {
         }
         self.conntrack_sync.set(self.wanted.mirrors_connections(), self.switch.dataplane());
         self.converge_devices(host);
+        if !self.deleted.is_empty() {
+            self.configure_switch(host);
+            self.deleted.clear();
+        }
         self.configure_switch(host);
         self.switch.dataplane().set_paused(false);
         self.connections
@@ -240,13 +247,13 @@ impl Reconciler {
 
     /// Ends every connection and closes every device. With `release`, the host gets them back.
     pub async fn shut_down(self, release: bool) {
-        drop((self.connections, self.managers, self.link_protocols));
+        drop((self.connections, self.managers));
         self.devices.close_all(release).await;
     }
 
     fn read_database(&mut self) -> Edits {
         let mut seen = Edits::Nothing;
-        self.database.read_edits(|db, edits| {
+        let deleted = self.database.read_edits(|db, edits| {
             seen = edits;
             if edits == Edits::Settings {
                 let config = Config::read_with(db, &mut self.port_cache);
@@ -257,6 +264,7 @@ impl Reconciler {
                 self.wanted.config.next_cfg = root.get("next_cfg").as_integer().unwrap_or_default();
             }
         });
+        self.deleted.extend(deleted);
         seen
     }
 
@@ -290,13 +298,14 @@ impl Reconciler {
     /// Also ends the connections that those bridges do not ask for.
     fn describe_switch(&mut self) -> SwitchSpec {
         let now = self.switch.now();
-        let Self { wanted, numbering, devices, connections, .. } = self;
+        let Self { wanted, numbering, devices, connections, deleted, .. } = self;
         // A new bridge waits for its ports, so that controllers meet it with its final identity.
         let may_run = |bridge: &&Bridge| {
             numbering.contains_key(&bridge.name)
                 || interfaces(bridge).all(|it| devices.is_settled(&wanted::device_name(it)))
         };
-        let bridges: Vec<_> = wanted.config.bridges.iter().filter(may_run).collect();
+        let bridges = wanted.config.bridges.iter().filter(|it| !deleted.contains(&it.name));
+        let bridges: Vec<_> = bridges.filter(may_run).collect();
         numbering.retain(|name, _| bridges.iter().any(|bridge| bridge.name == *name));
 
         let restore_wait = wanted.config.flow_restore_wait;

@@ -1,7 +1,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Daemon, accept, listen};
+use crate::harness::{Daemon, accept, eventually, listen};
 
 const HELLO_1_3: [u8; 8] = [4, 0, 0, 8, 0, 0, 0, 1];
 
@@ -65,4 +65,37 @@ fn a_listener_reports_its_port_and_serves_openflow() {
     daemon.vsctl("set-controller br0 ptcp:0:127.0.0.1");
     let port = daemon.status("controller", "bound_port");
     assert!(daemon.ofctl(&format!("dump-flows tcp:127.0.0.1:{port}")).contains("actions=NORMAL"));
+}
+
+#[test]
+fn changing_a_controllers_timers_keeps_its_connection() {
+    const ECHO_REQUEST: u8 = 2;
+    let Some(daemon) = Daemon::start() else { return };
+    let (listener, target) = listen();
+    daemon.vsctl(&format!("set-controller br0 {target} -- set controller br0 inactivity_probe=0"));
+    let mut stream = greet(&listener);
+    daemon.vsctl("set controller br0 max_backoff=1000");
+    daemon.vsctl("set controller br0 inactivity_probe=5000");
+    daemon.appctl("time/warp 5000");
+    let mut header = [0; 8];
+    while header[..2] != [4, ECHO_REQUEST] {
+        stream.read_exact(&mut header).unwrap();
+    }
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_controllers_unix_socket_must_be_in_the_run_directory() {
+    let (Some(daemon), elsewhere) = (Daemon::start(), tempfile::tempdir().unwrap()) else { return };
+    std::os::unix::fs::symlink(&elsewhere, daemon.dir().join("link")).unwrap();
+    let name = elsewhere.path().file_name().unwrap().display();
+    for folder in [elsewhere.path().display().to_string(), format!("../{name}"), "link".into()] {
+        for kind in ["punix", "unix"] {
+            daemon.vsctl(&format!("set-controller br0 {kind}:{folder}/socket"));
+            daemon.await_error("controller", "must be in the run directory");
+        }
+    }
+    assert_eq!(elsewhere.path().read_dir().unwrap().count(), 0);
+    daemon.vsctl("set-controller br0 punix:inside");
+    eventually(|| daemon.dir().join("inside").exists());
 }

@@ -124,6 +124,21 @@ impl Daemon {
         self.launch(change(&mut vswitchd(self.dir())), LOG);
     }
 
+    pub fn relaunch_with_log(&mut self, log: Stdio) {
+        self.processes.clear();
+        self.processes.push(Process(vswitchd(self.dir()).stderr(log).spawn().unwrap()));
+        self.wait_until_serving();
+    }
+
+    /// Kills the daemon, and starts another that may open `limit` files.
+    pub fn relaunch_with_descriptors(&mut self, limit: u32) {
+        self.processes.clear();
+        let (daemon, mut limited) = (vswitchd(self.dir()), Command::new("prlimit"));
+        limited.arg(format!("--nofile={limit}")).arg(daemon.get_program()).args(daemon.get_args());
+        self.launch(&mut limited, LOG);
+        self.wait_until_serving();
+    }
+
     pub fn exit(&mut self) {
         self.appctl("exit");
         assert!(self.processes[0].0.wait().unwrap().success());

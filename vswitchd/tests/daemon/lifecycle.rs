@@ -4,7 +4,10 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::{Daemon, TIMEOUT, vswitchd};
+use nix::sys::signal::Signal;
+
+use crate::harness::{Daemon, TIMEOUT, eventually, vswitchd};
+use crate::restarts::{flows, forwards, with_ports};
 
 fn refusal(command: &mut Command) -> String {
     let output = command.stderr(Stdio::piped()).output().unwrap();
@@ -82,4 +85,34 @@ fn the_service_manager_hears_when_the_bridges_are_served_and_when_they_stop() {
         daemon.exit();
         assert_eq!(hear(), "STOPPING=1\n");
     }
+}
+
+#[test]
+fn no_common_signal_loses_the_flows() {
+    let Some(mut daemon) = Daemon::start() else { return };
+    daemon.ofctl("add-flow br0 udp,actions=drop");
+    let before = flows(&daemon);
+    for signal in [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2] {
+        daemon.signal(signal);
+        eventually(|| daemon.log().contains(&format!("ignoring {signal}")));
+    }
+    for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT] {
+        assert_eq!(flows(&daemon), before);
+        daemon.signal(signal);
+        eventually(|| !daemon.dir().join("ovs-vswitchd.pid").exists());
+        daemon.resume();
+    }
+    assert_eq!(flows(&daemon), before);
+}
+
+#[test]
+fn ports_leave_descriptors_for_forwarding_and_for_clients() {
+    let Some(mut daemon) = with_ports() else { return };
+    let ports =
+        (0..150).map(|it| format!("-- add-port br0 v{it} -- set interface v{it} type=dummy "));
+    daemon.vsctl(&ports.collect::<String>());
+    daemon.relaunch_with_descriptors(200);
+    daemon.vsctl("wait-until bridge br0 datapath_id!=[]");
+    assert!(daemon.vsctl("--columns=error list interface").contains("too many open files"));
+    assert!(forwards(&daemon));
 }

@@ -13,5 +13,7 @@ mod managers;
 mod pki;
 mod reconciling;
 mod restarts;
+mod restore_wait;
 mod sessions;
+mod stalls;
 mod tls;

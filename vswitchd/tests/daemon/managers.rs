@@ -77,3 +77,14 @@ fn a_manager_that_stops_answering_probes_is_dialled_again() {
     assert!(databases.as_array().unwrap().contains(&json!("Open_vSwitch")));
     assert!(daemon.log().contains("no response to an inactivity probe"));
 }
+
+#[test]
+fn changing_a_managers_timers_keeps_its_connections() {
+    let Some(daemon) = Daemon::start() else { return };
+    set_manager(&daemon, "ptcp:0:127.0.0.1", 0);
+    let client = dial(&daemon.status("manager", "bound_port"));
+    daemon.vsctl("set manager ptcp:0:127.0.0.1 max_backoff=1000");
+    assert_eq!(call(&client, "echo", json!([1])), json!([1]));
+    daemon.vsctl("set manager ptcp:0:127.0.0.1 inactivity_probe=1000");
+    assert_eq!(next_message(&client)["method"], "echo");
+}

@@ -1,4 +1,7 @@
-use crate::harness::Daemon;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use crate::harness::{Daemon, eventually};
 
 #[test]
 fn what_is_not_done_is_reported() {
@@ -109,4 +112,64 @@ fn absent_cpus_get_no_thread() {
     daemon.vsctl(&format!("set open . other_config:pmd-cpu-mask=ff{}1", "0".repeat(2499)));
     assert!(daemon.log().contains("CPUs that do not exist (8, from CPU 10000)"));
     assert_eq!(daemon.appctl("dpif-netdev/pmd-stats-show").matches("thread").count(), 1);
+}
+
+#[test]
+fn lowering_a_flow_limit_evicts_at_once() {
+    let Some(daemon) = Daemon::start() else { return };
+    for port in 1..=5 {
+        daemon.ofctl(&format!(
+            "add-flow br0 table=1,hard_timeout={port}000,in_port={port},actions=drop"
+        ));
+    }
+    daemon.vsctl(
+        "--id=@t create flow_table name=t flow_limit=9 overflow_policy=evict -- set bridge br0 flow_tables:1=@t",
+    );
+    daemon.vsctl("set flow_table t flow_limit=2");
+    let left = daemon.ofctl("--no-stats dump-flows br0 table=1");
+    assert!(
+        left.lines().count() == 2 && left.contains("=4000") && left.contains("=5000"),
+        "{left}"
+    );
+}
+
+#[test]
+fn the_addresses_of_a_deleted_port_are_forgotten_on_every_bridge() {
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl(
+        "add-br br1 -- set bridge br1 datapath_type=dummy \
+         -- add-port br0 near -- set interface near type=patch options:peer=far \
+         -- add-port br1 far -- set interface far type=patch options:peer=near",
+    );
+    for (port, mac) in [("p1", "020000000001"), ("p2", "020000000002")] {
+        daemon.add_dummy(port, "");
+        daemon.appctl(&format!("netdev-dummy/receive {port} ffffffffffff{mac}88b5 --len 60"));
+    }
+    let known = || [":01", ":02"].map(|mac| daemon.appctl("fdb/show br1").contains(mac));
+    assert_eq!(known(), [true, true]);
+    daemon.vsctl("del-port p1");
+    assert_eq!(known(), [false, true]);
+}
+
+#[test]
+fn a_bridge_that_is_made_again_is_a_new_one_however_soon() {
+    let Some(daemon) = Daemon::start() else { return };
+    let transact = |operations: &str| {
+        format!(r#"{{"id":1,"method":"transact","params":["Open_vSwitch",{operations}]}}"#)
+    };
+    let set_bridges = |value| {
+        format!(
+            r#"{{"op":"update","table":"Open_vSwitch","where":[],"row":{{"bridges":{value}}}}}"#
+        )
+    };
+    let insert = r#"{"op":"insert","table":"Bridge","uuid-name":"new","row":{"name":"br0","datapath_type":"dummy"}}"#;
+    let remake = format!("{insert},{}", set_bridges(r#"["named-uuid","new"]"#));
+    daemon.ofctl("add-flow br0 udp,actions=drop");
+    let mut database = UnixStream::connect(daemon.dir().join("db.sock")).unwrap();
+    let requests = transact(&set_bridges(r#"["set",[]]"#)) + &transact(&remake);
+    database.write_all(requests.as_bytes()).unwrap();
+    eventually(|| {
+        let flows = daemon.run("ovs-ofctl", "--no-stats dump-flows br0").stdout;
+        flows.trim_ascii() == b"priority=0 actions=NORMAL"
+    });
 }

@@ -17,7 +17,7 @@ fn state_file(daemon: &Daemon) -> PathBuf {
     daemon.dir().join("conf.db.state")
 }
 
-fn with_ports() -> Option<Daemon> {
+pub fn with_ports() -> Option<Daemon> {
     let daemon = Daemon::start()?;
     ["p1", "p2"].into_iter().for_each(|name| daemon.add_dummy(name, ""));
     Some(daemon)
@@ -33,7 +33,7 @@ fn receive(daemon: &Daemon, port: &str, frame: &[u8]) {
 }
 
 /// Whether a packet from `p1` comes out of `p2`.
-fn forwards(daemon: &Daemon) -> bool {
+pub fn forwards(daemon: &Daemon) -> bool {
     let sent = || {
         let ports = daemon.ofctl("dump-ports br0 p2");
         ports.split_once("tx pkts=").unwrap().1.split(',').next().unwrap().to_owned()
@@ -43,7 +43,7 @@ fn forwards(daemon: &Daemon) -> bool {
     sent() != before
 }
 
-fn flows(daemon: &Daemon) -> String {
+pub fn flows(daemon: &Daemon) -> String {
     daemon.ofctl("--no-stats dump-flows br0")
 }
 
@@ -202,31 +202,6 @@ fn the_number_of_a_deleted_port_is_not_given_to_another() {
     daemon.restart();
     daemon.add_dummy("p3", "");
     assert_eq!(daemon.vsctl("get interface p3 ofport"), "3");
-}
-
-#[test]
-fn only_flows_that_have_forwarded_go_on_during_flow_restore_wait() {
-    let Some(mut daemon) = with_ports() else { return };
-    let wait = |daemon: &Daemon, on: bool| {
-        daemon.vsctl(&format!("set Open_vSwitch . other_config:flow-restore-wait={on}"));
-    };
-    wait(&daemon, true);
-    for _ in 0..2 {
-        daemon.restart();
-        assert!(forwards(&daemon));
-    }
-    wait(&daemon, false);
-    wait(&daemon, true);
-    assert!(!forwards(&daemon), "the next wait is a real one");
-
-    daemon.resume();
-    assert!(!forwards(&daemon), "a crash keeps nothing");
-    daemon.ofctl("add-flow br0 udp,actions=drop");
-    daemon.restart();
-    assert_eq!(flows(&daemon).lines().count(), 2);
-    assert!(!forwards(&daemon), "the flows may be incomplete");
-    wait(&daemon, false);
-    assert!(forwards(&daemon));
 }
 
 #[test]

@@ -22,7 +22,13 @@ impl Transaction<'_> {
         let is_listed = added.len() + removed.len() <= MAX_LISTED;
         let swap = |state: &mut State| {
             let bridge = state.bridges.get_mut(&id).expect("bridges go only in a pause");
-            bridge.incoming.iter_mut().for_each(|it| it.deletes_restored |= self.deletes_restored);
+            if let Some(incoming) =
+                bridge.incoming.as_mut().filter(|it| it.tables.id == self.tables)
+            {
+                incoming.deletes_restored |= self.deletes_restored;
+                incoming.is_touched |=
+                    self.deletes_restored || !tables.is_empty() || !self.stale.is_empty();
+            }
             let live = bridge.tables_with_mut(self.tables).expect("tables go only in a pause");
             live.version = self.version;
             std::mem::swap(&mut live.groups, &mut self.groups);

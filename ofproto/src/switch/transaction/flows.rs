@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod, RemovalReason, TlvMod};
 use vswitch_openflow::{Error, ErrorCode, TableId};
+use vswitch_pipeline::model::Bridge;
 use vswitch_pipeline::translate::LearnedFlow;
 use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::rule::Rule;
@@ -86,7 +87,10 @@ impl Transaction<'_> {
         self.in_slices(|this| Ok(deadlines.take_expired(this.now, SLICE, &mut expired)))?;
         self.unlocked(|| expired.sort_by_cached_key(|(rule, _)| rule.serial))?;
         self.for_each(expired, |this, (rule, reason)| {
-            this.remove(rule, Some(reason));
+            // A FIN may have filed it again after it was taken, and then it is here twice.
+            if rule.is_current() {
+                this.remove(rule, Some(reason));
+            }
             Ok(())
         })
     }
@@ -161,11 +165,15 @@ impl Transaction<'_> {
         if self.deletes_restored || self.read(|bridge, _| bridge.tables.id == self.tables) {
             return Ok(());
         }
-        let (switch, bridge) = (self.switch, self.bridge);
-        let restored = self.unlocked(|| switch.select(bridge, Target::Live, &flow.filter))?;
-        let is_meant =
-            |rule: &Arc<Rule>| !flow.command.is_strict() || rule.priority == flow.priority;
-        self.deletes_restored = restored.is_ok_and(|rules| rules.iter().any(is_meant));
+        let (switch, bridge, mut filter) = (self.switch, self.bridge, flow.filter.clone());
+        let restored = match flow.command.is_strict() {
+            true => self.read(|Bridge { tables, .. }, _| {
+                tables.flows.tlv.fit(&mut filter.matches)?;
+                tables.flows.find_strictly(&filter, flow.priority, tables.version)
+            }),
+            false => self.unlocked(|| switch.select(bridge, Target::Live, &filter))?,
+        };
+        self.deletes_restored = restored.is_ok_and(|rules| !rules.is_empty());
         Ok(())
     }
 }

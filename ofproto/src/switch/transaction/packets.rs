@@ -4,9 +4,11 @@ use vswitch_dataplane::{DpPort, Engine};
 use vswitch_openflow::Error;
 use vswitch_openflow::message::PacketOut;
 use vswitch_packet::Packet;
+use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::translate::{Outcome, Staged, translate_with};
 
-use super::Transaction;
+use super::check::check_actions;
+use super::{Target, Transaction};
 use crate::Switch;
 use crate::switch::packet_io::Injection;
 
@@ -15,6 +17,22 @@ pub(crate) struct TranslatedPacket {
     input: DpPort,
     outcome: Outcome,
     packet: Box<Packet>,
+}
+
+impl Switch {
+    /// A packet-out by itself changes nothing, and so waits for no transaction.
+    pub(crate) fn packet_out(
+        &self,
+        bridge: BridgeId,
+        target: Target,
+        mut out: PacketOut,
+    ) -> Result<(), Error> {
+        target.find(&self.state.read(), bridge).and_then(|tables| {
+            check_actions(&mut out.actions, &tables.groups, &tables.meters, &tables.flows.tlv)
+        })?;
+        self.inject(self.prepare_packet_out(bridge, &out)?);
+        Ok(())
+    }
 }
 
 impl Transaction<'_> {

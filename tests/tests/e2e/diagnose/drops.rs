@@ -70,3 +70,20 @@ fn the_example_can_be_traced_and_outlasts_its_flow() {
     switch.sh("vswitchctl del-flows br0");
     assert_has(&switch.sh("vswitchctl drops --flows"), &["drop (since changed or deleted)"]);
 }
+
+#[test]
+fn of_several_flows_that_could_drop_the_one_that_did_is_charged() {
+    require!();
+    let switch = dummies("", "");
+    switch.sh("ovs-appctl time/stop
+               ovs-ofctl -O OpenFlow13 add-meter br0 meter=1,pktps,burst,band=type=drop,rate=1,burst_size=1");
+    switch.add_flows(
+        "br0",
+        "cookie=0x1,udp,tp_src=1 actions=meter:1,goto_table:1
+         cookie=0x2,table=1,udp,tp_src=1 actions=meter:1,p3
+         cookie=0x3,udp,tp_src=2 actions=goto_table:1
+         cookie=0x4,table=1,udp,tp_src=2 actions=write_actions(p1)",
+    );
+    receive(&switch, "p1", [1, 2]);
+    assert_eq!(culprits(&switch), ["p1 meter 1 1 0x2", "p1 same_port 1 1 0x4"]);
+}

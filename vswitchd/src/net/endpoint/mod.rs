@@ -19,7 +19,6 @@ pub use target::Target;
 use target::Transport;
 pub use tls::Tls;
 use tokio::net::{TcpListener, TcpStream, UnixStream};
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -29,6 +28,7 @@ use vswitch_ofproto::Switch;
 
 use crate::net::listener::{self, Listener, SocketFile};
 use crate::net::stream::Stream;
+use crate::process::threads::Spawner;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -49,7 +49,7 @@ pub trait Service: Send + Sync + 'static {
 /// What all endpoints share.
 #[derive(Clone)]
 pub struct EndpointContext {
-    pub runtime: Handle,
+    pub spawner: Spawner,
     pub switch: Arc<Switch>,
     pub dir: RunDir,
     pub tls: Tls,
@@ -71,7 +71,7 @@ impl EndpointContext {
         let tracker = StatusTracker::new(name, self);
         let target = target.map_err(|error| tracker.fail(error)).ok();
         let endpoint = Arc::new(Endpoint { service, tracker, tls: self.tls.clone() });
-        let task = target.map(|target| self.runtime.spawn(Arc::clone(&endpoint).run(target)));
+        let task = target.map(|target| self.spawner.spawn(Arc::clone(&endpoint).run(target)));
         Running { endpoint, task }
     }
 }

@@ -36,7 +36,9 @@ impl Target {
     /// daemon make a file anywhere, or speak to any local service.
     pub fn confine(self, rundir: &Path) -> Result<Self, String> {
         let (Self::Unix(path) | Self::ListenUnix(path)) = &self else { return Ok(self) };
-        let folder = path.file_name().and(path.parent()).and_then(|it| it.canonicalize().ok());
+        // Folders may be made later, but only ones that lead further down.
+        let folders = path.ancestors().take_while(|it| it.file_name().is_some());
+        let folder = folders.filter_map(Path::parent).find_map(|it| it.canonicalize().ok());
         let is_inside =
             folder.zip(rundir.canonicalize().ok()).is_some_and(|(it, dir)| it.starts_with(dir));
         match is_inside {

@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, watch};
 use tokio::task::yield_now;
-use tokio::time::timeout;
 use vswitch_config::RateLimit;
 use vswitch_ofproto::{Session, SessionKind, SessionOptions, Switch};
 
 use crate::net::endpoint::{ConnectedPeer, Service};
-use crate::net::listener::{CLOSE_TIMEOUT, sleep_for};
-use crate::net::stream::{READ_SIZE, Stream, finish, receive, send};
+use crate::net::listener::sleep_for;
+use crate::net::stream::{READ_SIZE, Sender, Stream, receive, split};
 
-/// A turn that takes longer is followed by one for every other task.
-const LONG_TURN: Duration = Duration::from_micros(200);
+/// After this long, a session lets every other task have a turn.
+const LONG_TURN: Duration = Duration::from_micros(150);
 
 /// These change without a new connection, on which some controllers delete every flow.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,13 +47,14 @@ impl Service for OpenFlow {
         let (woken, mut changes) = (Arc::new(Notify::new()), self.settings.subscribe());
         let mut settings = *changes.borrow_and_update();
         let mut session = self.open_session(settings, Arc::clone(&woken))?;
-        let (mut reader, mut writer) = tokio::io::split(stream);
+        let (mut reader, mut sender) = split(stream);
         let mut input = vec![0; READ_SIZE];
         loop {
             let start = Instant::now();
             if let Err(error) = session.poll() {
                 // The output may end with the reason.
-                finish(writer, session.output()).await;
+                sender.send_soon(session.output()).await;
+                sender.finish().await;
                 return Err(error.into());
             }
             if start.elapsed() > LONG_TURN {
@@ -66,10 +65,13 @@ impl Service for OpenFlow {
             }
             let pause = session.deadline().map(|it| it - self.switch.dataplane().clock.real());
             tokio::select! {
-                sent = send(&mut writer, session.output()) => session.consume(sent?),
-                read = receive(&mut reader, &mut input), if session.wants_input() => match read? {
-                    0 => return timeout(CLOSE_TIMEOUT, drain(&mut session, &woken, writer)).await?,
-                    len => session.handle_bytes(&input[..len]),
+                sent = sender.send(session.output()) => session.consume(sent),
+                read = receive(&mut reader, &mut input), if session.wants_input() => match read {
+                    Ok(len @ 1..) => session.handle_bytes(&input[..len]),
+                    end => {
+                        drain(&mut session, &woken, sender).await?;
+                        return Ok(end.map(drop)?);
+                    }
                 },
                 // A session wakes itself when it has more to do, and others must have a turn first.
                 () = woken.notified() => yield_now().await,
@@ -95,6 +97,7 @@ impl OpenFlow {
         let (switch, wake) = (Arc::clone(&self.switch), move || woken.notify_one());
         let mut session = Session::new(switch, &self.bridge, self.options(settings), wake)?;
         apply_limit(&session, settings);
+        session.limit_turns(LONG_TURN);
         if self.kind == SessionKind::Primary {
             session.keep_to_present_tables();
         }
@@ -114,19 +117,14 @@ fn apply_limit(session: &Session, settings: Settings) {
 }
 
 /// Serves the requests of a peer that has sent its last.
-async fn drain(
-    session: &mut Session,
-    woken: &Notify,
-    mut writer: impl AsyncWrite + Unpin,
-) -> Result<()> {
+async fn drain(session: &mut Session, woken: &Notify, mut sender: Sender) -> Result<()> {
     loop {
         session.poll()?;
         let len = session.output().len();
-        // Its changes count even if it does not stay for the replies.
-        let _ = writer.write_all(session.output()).await;
+        sender.send_soon(session.output()).await;
         session.consume(len);
         if len == 0 && woken.notified().now_or_never().is_none() {
-            finish(writer, &[]).await;
+            sender.finish().await;
             return Ok(());
         }
         yield_now().await;

@@ -1,8 +1,9 @@
-//! The database, shared between its clients' tasks and the control thread.
+//! The database, shared between the thread that serves its clients and the control thread.
 
 mod client;
+mod turns;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,12 +16,11 @@ use vswitch_config::ConfigFile;
 use vswitch_ovsdb::{ClientId, Database, Server};
 
 pub use self::client::{serve_client, serve_stream};
-use crate::process::threads::blocking;
+use self::turns::Turns;
 
 pub struct SharedDatabase {
     served: Mutex<Served>,
-    /// Clients queue for this first, so that only one at a time takes up a thread.
-    turn: tokio::sync::Mutex<()>,
+    turns: Turns,
     edits: Mutex<Edits>,
     edited: Notify,
     /// Whether it had no bridge when it was opened, as when it has just been created.
@@ -31,6 +31,13 @@ struct Served {
     server: Server,
     /// Rung when the client has output.
     bells: HashMap<ClientId, Arc<Notify>>,
+    bridges: BTreeSet<String>,
+    /// The bridges that some commit has been without, since the edits were last read.
+    deleted_bridges: BTreeSet<String>,
+}
+
+fn bridge_names(database: &Database) -> BTreeSet<String> {
+    database.rows("Bridge").filter_map(|row| row.get("name").as_str()).map(String::from).collect()
 }
 
 /// How much of what clients have changed concerns the switch.
@@ -64,9 +71,11 @@ impl SharedDatabase {
             applied.context("cannot apply the configuration file")?;
             plan.warnings.iter().for_each(|warning| warn!("{warning}"));
         }
-        let served = Served { server, bells: HashMap::new() }.into();
-        let (turn, edited) = Default::default();
-        Ok(Arc::new(Self { served, turn, edits: Edits::Settings.into(), edited, began_empty }))
+        let (edited, bells, deleted_bridges) = Default::default();
+        let bridges = bridge_names(server.database());
+        let served = Served { server, bells, bridges, deleted_bridges }.into();
+        let turns = Turns::start().context("cannot start a thread")?;
+        Ok(Arc::new(Self { served, turns, edits: Edits::Settings.into(), edited, began_empty }))
     }
 
     /// Waits for any transaction that is running. No other runs until the result is dropped.
@@ -74,13 +83,16 @@ impl SharedDatabase {
         MutexGuard::map(self.served.lock(), |served| &mut served.server)
     }
 
-    /// If clients have changed anything that concerns the switch since the last call, has `read` see the result.
-    pub fn read_edits(&self, read: impl FnOnce(&Database, Edits)) {
-        if *self.edits.lock() != Edits::Nothing {
-            let server = self.read();
-            let edits = std::mem::take(&mut *self.edits.lock());
-            read(server.database(), edits);
+    /// If clients have changed anything that concerns the switch since the last call, has `read` see the
+    /// result. Returns the bridges that were deleted meanwhile, of which some may have been made again.
+    pub fn read_edits(&self, read: impl FnOnce(&Database, Edits)) -> BTreeSet<String> {
+        if *self.edits.lock() == Edits::Nothing {
+            return BTreeSet::new();
         }
+        let mut served = self.served.lock();
+        let edits = std::mem::take(&mut *self.edits.lock());
+        read(served.server.database(), edits);
+        std::mem::take(&mut served.deleted_bridges)
     }
 
     /// Waits until [`Self::read_edits`] has something.
@@ -93,11 +105,15 @@ impl SharedDatabase {
     /// Acts on the server, and wakes those whom that concerns.
     pub fn with<T>(&self, act: impl FnOnce(&mut Server, Instant) -> T) -> T {
         let mut served = self.served.lock();
-        let Served { server, bells } = &mut *served;
+        let Served { server, bells, bridges, deleted_bridges } = &mut *served;
         let result = act(server, Instant::now());
         server.ready_clients().filter_map(|it| bells.get(&it)).for_each(|bell| bell.notify_one());
-        if let Some(new) = server.take_edited_columns().iter().map(|it| Edits::of_column(it)).max()
-        {
+        let columns = server.take_edited_columns();
+        if columns.iter().any(|column| *column == "bridges") {
+            let before = std::mem::replace(bridges, bridge_names(server.database()));
+            deleted_bridges.extend(before.difference(bridges).cloned());
+        }
+        if let Some(new) = columns.iter().map(|it| Edits::of_column(it)).max() {
             let mut edits = self.edits.lock();
             *edits = new.max(*edits);
             self.edited.notify_one();
@@ -106,9 +122,20 @@ impl SharedDatabase {
         result
     }
 
-    /// [`Self::with`], for a client's task.
-    async fn in_turn<T>(&self, act: impl FnOnce(&Self) -> T) -> T {
-        let _turn = self.turn.lock().await;
-        blocking(|| act(self))
+    fn is_busy(&self) -> bool {
+        self.served.is_locked() || self.turns.are_waiting()
+    }
+
+    /// `bell` is rung when the new client has output.
+    fn connect(&self, bell: Arc<Notify>) -> ClientId {
+        let mut served = self.served.lock();
+        let id = served.server.connect();
+        served.bells.insert(id, bell);
+        id
+    }
+
+    fn disconnect(&self, id: ClientId) {
+        self.served.lock().bells.remove(&id);
+        self.with(|server, _| server.disconnect(id));
     }
 }
