@@ -22,11 +22,11 @@ use crate::process::logging::Log;
 use crate::process::run_files::RunFiles;
 use crate::process::service_manager::notify;
 use crate::process::signals::Signals;
-use crate::process::threads::{Clients, Spawner, blocking};
 use crate::reconcile::{AdminRequests, Reconciler};
 use crate::restart::{self, StateFile};
 use crate::serve::database::{self, SharedDatabase};
 use crate::serve::metrics;
+use crate::threads::{Clients, Spawner, blocking};
 use crate::{Options, VERSION};
 
 const TIMER_INTERVAL: Duration = Duration::from_millis(500);

@@ -1,7 +1,7 @@
 //! The daemon: the sockets, clock and host around the switch.
 //!
 //! The control thread runs one loop, which owns the [`Daemon`](daemon::Daemon) and makes the switch
-//! agree with the database. Clients are served on [other threads](process::threads).
+//! agree with the database. Clients are served on [other threads](threads).
 
 mod appctl;
 mod daemon;
@@ -12,6 +12,7 @@ mod process;
 mod reconcile;
 mod restart;
 mod serve;
+mod threads;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use anyhow::Context;
 use nix::sys::stat::{Mode, umask};
 
 use crate::process::logging::{self, Log};
-use crate::process::threads::STACK_SIZE;
+use crate::threads::STACK_SIZE;
 
 /// The release of Open vSwitch whose interfaces the daemon offers.
 const OVS_VERSION: &str = "3.1.0";

@@ -37,7 +37,7 @@ fn a_flow_costs_misses_for_the_megaflows_that_it_overlaps() {
         ("table=1,udp,tp_src=999,actions=drop", 0),
         ("table=1,udp,tp_src=7,actions=3", 1),
         ("delete table=1,udp,tp_src=7", 1),
-        ("table=1,priority=65000,udp,tp_src=0/0xfffc,actions=3", 4),
+        ("table=1,priority=65000,udp,tp_src=0/0xfffc,actions=move:udp_src->reg0[0..15]", 4),
         ("actions=drop", 1),
     ] {
         assert_eq!(misses_after(|rig| rig.flows(change).unwrap()), misses, "{change}");

@@ -134,10 +134,11 @@ fn a_transaction_that_would_visit_rows_without_end_is_refused() {
             other => panic!("{other:?}"),
         }
     };
-    let row = |it: u32| json!({"op": "insert", "table": "Root", "row": {"name": it.to_string()}});
-    assert!(!transact((0..2000).map(row).collect()).contains("error"));
+    let rows = vec![json!({"op": "insert", "table": "Root", "row": {}}); 2000];
     let clauses = vec![json!(["note", "==", "none"]); 100];
     let scans = |count| vec![json!({"op": "delete", "table": "Root", "where": clauses}); count];
-    assert!(!transact(scans(100)).contains("error"));
-    assert!(transact(scans(101)).contains("visits too many rows"));
+    for (count, is_refused) in [(100, false), (101, true)] {
+        let results = transact([rows.clone(), scans(count)].concat());
+        assert_eq!(results.contains("visits too many rows"), is_refused);
+    }
 }

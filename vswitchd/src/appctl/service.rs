@@ -20,7 +20,7 @@ use vswitch_report::command;
 use super::capture::Feed;
 use super::{Context, Reply, Run, reports, silence};
 use crate::net::listener::CLOSE_TIMEOUT;
-use crate::process::threads::blocking;
+use crate::threads::blocking;
 
 const MAX_REQUEST_LEN: usize = 4 << 20;
 const MAX_REQUEST_MEMORY: usize = 16 << 20;
@@ -85,7 +85,7 @@ impl Client {
         let mut decoder = Decoder::new(MAX_REQUEST_LEN).with_memory_limit(MAX_REQUEST_MEMORY);
         let (mut input, mut long_request) = (vec![0; READ_SIZE], None);
         loop {
-            while let Some(message) = next_message(&mut decoder)? {
+            while let Some(message) = decoder.next_message()? {
                 let Message::Request { id, method, params } = message else {
                     anyhow::bail!("expected a request");
                 };
@@ -160,11 +160,6 @@ impl Client {
         let _ = self.daemon.main_loop.send(Request { work_item, delivered }).await;
         Ok(answer.await?)
     }
-}
-
-fn next_message(decoder: &mut Decoder) -> Result<Option<Message>> {
-    let is_long = decoder.buffered() > LONG_MESSAGE;
-    Ok(if is_long { blocking(|| decoder.next_message()) } else { decoder.next_message() }?)
 }
 
 async fn deliver(stream: &mut UnixStream, reply: Vec<u8>, turn: MutexGuard<'_, ()>) -> Result<()> {

@@ -5,4 +5,3 @@ pub mod logging;
 pub mod run_files;
 pub mod service_manager;
 pub mod signals;
-pub mod threads;

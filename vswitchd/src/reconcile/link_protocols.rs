@@ -13,7 +13,7 @@ use vswitch_pipeline::SwitchSpec;
 use vswitch_protocols::{BfdSpec, BfdStatus, Settings, Status};
 
 use super::wanted::interfaces;
-use crate::process::threads::STACK_SIZE;
+use crate::threads::STACK_SIZE;
 
 pub(super) struct LinkProtocols {
     /// Both are by the name of the interface.

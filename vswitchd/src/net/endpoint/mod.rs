@@ -28,7 +28,7 @@ use vswitch_ofproto::Switch;
 
 use crate::net::listener::{self, Listener, SocketFile};
 use crate::net::stream::Stream;
-use crate::process::threads::Spawner;
+use crate::threads::Spawner;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

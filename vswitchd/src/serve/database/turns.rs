@@ -6,7 +6,7 @@ use std::{io, thread};
 use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
-use crate::process::threads::STACK_SIZE;
+use crate::threads::STACK_SIZE;
 
 /// Each client has at most one turn in the queue, and then its leaving.
 pub struct Turns(Sender<Box<dyn FnOnce() + Send>>);

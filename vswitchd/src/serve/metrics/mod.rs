@@ -25,7 +25,7 @@ use tracing::{debug, info};
 use vswitch_ofproto::{Switch, inspect};
 
 use crate::net::listener;
-use crate::process::threads::blocking;
+use crate::threads::blocking;
 
 const PATH: &str = "/metrics";
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
