@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -152,6 +153,8 @@ def main() -> int:
         for prepare in {row.prepare for row in rows.values() if row.prepare}:
             prepare()
         restart_in_private(options.bin or build_ours(), options.json)
+    # Process 1 gets no signal that it has no handler for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["PATH"] = f"{options.bin}:{os.environ['PATH']}"
     os.sched_setaffinity(0, {TRAFFIC_CPU})
     subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)

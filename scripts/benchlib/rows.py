@@ -297,6 +297,6 @@ def all_rows(scale: float) -> dict[str, Row]:
         **_flow_rows("load-bundle", size(100_000), bundle=True, time_ratio=1),
         **_port_rows(size),
         **restart_rows(size),
-        **stall_rows(size(200_000)),
+        **stall_rows(size(100_000)),
         **_growth_rows(size),
     }

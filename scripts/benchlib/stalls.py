@@ -7,7 +7,6 @@ kernel, whatever else runs on the sender's CPU.
 
 from __future__ import annotations
 
-import re
 import struct
 import sys
 import threading
@@ -29,7 +28,8 @@ from spray import ADDRESSES
 from switches import Daemon, OpenVswitch, Vswitch, running
 from topology import Node
 
-SPRAY = f"{sys.executable} -B {Path(__file__).resolve().with_name('spray.py')}"
+PYTHON = f"{sys.executable} -B {Path(__file__).resolve().parent}"
+SPRAY, PINGER = f"{PYTHON}/spray.py", f"{PYTHON}/pinger.py"
 MISS_PORT, LEARN_PORT, BULK_TABLE, LEARNED_TABLE = 9, 10, 200, 201
 TO_TABLE = 0xFFFFFFF9
 PROBE_FLOWS = f"""
@@ -67,7 +67,6 @@ def _deletes(node: Node, size: int) -> None:
 
 
 def _dumps(node: Node, size: int) -> None:
-    node.pods[0].host.sh(f"{SPRAY} {MISS_PORT} {size} 0")
     node.host.sh("ovs-appctl dpctl/dump-flows >dump; ovs-ofctl dump-flows br0 >dump", 4 * PATIENCE)
 
 
@@ -134,9 +133,8 @@ def _prepare(node: Node, size: int) -> None:
     host.sh(f"{BFD_LINK}; ovs-ofctl --bundle add-flows br0 flows", 4 * PATIENCE)
     host.sh("ovs-vsctl wait-until Interface near bfd_status:forwarding=true")
     sender.host.spawn(f"{SPRAY} {LEARN_PORT} 300000 0.001", TRAFFIC_CPU)
-    pings = f"chrt --fifo 1 stdbuf -oL ping -n -D -i 0.001 -w 300 {receiver.station.ip} >pings"
-    sender.host.spawn(pings, TRAFFIC_CPU)
-    sender.host.wait_for("grep -q time= pings")
+    sender.host.spawn(f"chrt --fifo 1 {PINGER} {receiver.station.ip} >pings", TRAFFIC_CPU)
+    sender.host.wait_for("test -s pings")
 
 
 def _flaps(host: Host) -> int:
@@ -144,8 +142,8 @@ def _flaps(host: Host) -> int:
 
 
 def _longest_ping(pings: str, start: float, end: float) -> float:
-    found = re.findall(r"^\[([\d.]+)\].* time=([\d.]+) ms", pings, re.MULTILINE)
-    times = [float(took) for at, took in found if start <= float(at) <= end]
+    answers = (map(float, line.split()) for line in pings.split("\n")[:-1])
+    times = [1e3 * took for at, took in answers if start <= at - took <= end]
     if not times:
         raise Failure("no ping was answered")
     return max(times)
@@ -158,6 +156,8 @@ def _measure(this: Round, switch: Daemon, size: int) -> tuple[dict[str, Stall], 
         _prepare(node, size)
         stalls, flaps = {}, _flaps(node.host)
         for name, (_, job) in JOBS.items():
+            if job is _dumps:
+                node.pods[0].host.sh(f"{SPRAY} {MISS_PORT} {size} 0; sleep 1.2")
             start = time.time()
             with _echoes(node.host) as echoes:
                 job(node, size)

@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::{debug, warn};
 use vswitch_ovsdb::jsonrpc::{Decoder, Message, ProtocolError};
-use vswitch_ovsdb::{ClientId, Server};
+use vswitch_ovsdb::ClientId;
 
 use super::SharedDatabase;
 use crate::net::listener::sleep_for;
@@ -106,8 +106,9 @@ impl Place {
     /// Hands over `input`, and has what is due done.
     fn take_turn(&self, input: &[u8], wants_output: bool) -> TurnOutcome {
         let id = *self.id.get_or_init(|| self.database.connect(Arc::clone(&self.bell)));
-        self.database.with(|server: &mut Server, now| {
-            server.handle_input(id, input, now);
+        // Each of the two may serve a request, and the result of each must be seen.
+        self.database.with(|server, now| server.handle_input(id, input, now));
+        self.database.with(|server, now| {
             if server.deadline().is_some_and(|deadline| deadline <= now) {
                 server.handle_timeout(now);
             }
