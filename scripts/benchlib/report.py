@@ -53,7 +53,7 @@ class Result:
         self.samples = {name: Samples() for name in row.measures}
 
     def _best(self, names: Iterable[str]) -> tuple[float, str] | tuple[None, None]:
-        medians = [(median, name) for name in names if (median := self.samples[name].median)]
+        medians = [(it, name) for name in names if (it := self.samples[name].median) is not None]
         best = min if self.row.lower_is_better else max
         return best(medians) if medians else (None, None)
 

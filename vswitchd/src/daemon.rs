@@ -140,7 +140,8 @@ impl Host for SwitchHost {
     }
 
     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
-        self.runtime.spawn_blocking(job);
+        // A thread that was started from here could inherit a poll thread's processor.
+        self.runtime.spawn(async { drop(tokio::task::spawn_blocking(job)) });
     }
 }
 
