@@ -9,8 +9,8 @@ use futures_util::future::OptionFuture;
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::{debug, warn};
-use vswitch_ovsdb::jsonrpc::{Decoder, Message, ProtocolError};
 use vswitch_ovsdb::ClientId;
+use vswitch_ovsdb::jsonrpc::{Decoder, Message, ProtocolError};
 
 use super::SharedDatabase;
 use crate::net::listener::sleep_for;
