@@ -22,7 +22,7 @@ if __name__ == "__main__":
             asked = asked or time.time()
             pinger.send(ECHO_REQUEST)
             try:
-                _, [(_, _, stamp)], _, _ = pinger.recvmsg(100, 100)
+                stamp = pinger.recvmsg(100, 100)[1][0][2]
             except TimeoutError:
                 continue
             seconds, microseconds = struct.unpack("ll", stamp)
