@@ -35,7 +35,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let scratch = Scratch::new();
     let mut server = scratch.open().expect("a new database");
     let client = server.connect();
-    server.handle_input(client, database::requests().concat().as_bytes(), Instant::now());
+    for request in database::requests() {
+        server.handle_input(client, request.as_bytes(), Instant::now());
+    }
     let file = fs::read_to_string(scratch.file()).expect("the file is text");
     let records: Vec<_> =
         file.lines().filter(|line| line.starts_with('{')).map(str::as_bytes).collect();

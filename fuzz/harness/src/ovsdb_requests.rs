@@ -25,7 +25,9 @@ pub fn run(input: &[u8]) {
 
 fn read_all(server: &mut Server, client: ClientId, now: Instant) {
     let mut decoder = Decoder::new(usize::MAX);
-    decoder.feed(&server.take_output(client, now).unwrap_or_default());
+    while let Some(output) = server.take_output(client, now).ok().filter(|it| !it.is_empty()) {
+        decoder.feed(&output);
+    }
     while decoder.next_message().expect("the server speaks JSON-RPC").is_some() {}
 }
 
