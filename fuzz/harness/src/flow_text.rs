@@ -13,12 +13,15 @@ use crate::frames::extracted;
 use crate::testbed::Testbed;
 use crate::{input, scenarios};
 
+/// Each line is parsed in several ways, so more would make the runs slow.
+const MAX_LINES: usize = 3;
+
 pub fn run(input: &[u8]) {
     let mut parts = input::parts(input);
     let text = String::from_utf8_lossy(parts.next().expect("there is always one part"));
     let names = &Names::default();
     let (mut flows, mut groups) = (Vec::new(), Vec::new());
-    for line in text.lines() {
+    for line in text.lines().take(MAX_LINES) {
         let _ = Filter::parse(None, line, "");
         if let Err(error) = parse_filter(line, names) {
             assert!(line.is_char_boundary(error.offset), "{error:?} is not in the line");
@@ -52,7 +55,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![b"ct_nw_src=10.0.0.1,ct_nw_proto=17,ct_tp_dst=53".to_vec()];
     for scenario in scenarios::all() {
         let mut frames = scenario.frames.iter().cycle().cloned();
-        for lines in scenario.lines.chunks(4) {
+        for lines in scenario.lines.chunks(MAX_LINES) {
             let parts = [lines.join("\n").into_bytes()].into_iter().chain(frames.next());
             seeds.push(input::join(&parts.collect::<Vec<_>>()));
         }

@@ -64,8 +64,6 @@ impl Match {
             Field::CtNwDst => !is_ipv6(key::CT_IPV6_DST),
             Field::CtIpv6Src => is_ipv6(key::CT_IPV6_SRC),
             Field::CtIpv6Dst => is_ipv6(key::CT_IPV6_DST),
-            // OpenFlow lets a priority follow any VLAN id but "none".
-            Field::VlanPcp => self.get(key::VLAN_TCI).0 & (PRESENT | 0xfff) != 0,
             Field::CtNwProto | Field::CtTpSrc | Field::CtTpDst => true,
             _ => self.implies(field.prerequisite()),
         }
@@ -79,8 +77,11 @@ impl Match {
     /// The entries of OXM in a version, or of NXM.
     fn entries(&self, oxm: Option<Version>) -> Vec<Entry> {
         use Field::*;
-        let (in_port, vlan): (_, &[_]) =
-            if oxm.is_some() { (InPortOxm, &[VlanVid, VlanPcp]) } else { (InPort, &[VlanTci]) };
+        // OXM can match a priority only after a tag's presence, which a match on bits of the id may leave out.
+        let (tci, tci_mask) = self.get(key::VLAN_TCI);
+        let has_parts = tci & PRESENT != 0 || tci & 0xfff == 0 || tci_mask >> 13 == 0;
+        let vlan: &[_] = if oxm.is_some() && has_parts { &[VlanVid, VlanPcp] } else { &[VlanTci] };
+        let in_port = if oxm.is_some() { InPortOxm } else { InPort };
         let network = NETWORK_FIELDS
             .map(|field| if field == IpDscp && oxm.is_none() { IpTos } else { field });
         let (register, registers): (fn(u8) -> Field, _) =

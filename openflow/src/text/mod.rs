@@ -199,9 +199,17 @@ impl<'a> Span<'a> {
     pub fn hint(self, known: impl IntoIterator<Item: ToString>) -> String {
         let typed: String = self.chars().take(QUOTED_CHARS).collect();
         let typed = typed.to_lowercase();
+        let most = typed.len().div_ceil(3);
+        // Each of these takes an edit, and counting them spares working out most distances.
+        let may_be_near = |name: &String| {
+            let is_missing =
+                |&letter: &char| !name.chars().any(|it| it.eq_ignore_ascii_case(&letter));
+            name.chars().count().abs_diff(typed.chars().count()) <= most
+                && typed.chars().filter(is_missing).nth(most).is_none()
+        };
         let distance = |name: &String| strsim::osa_distance(&typed, &name.to_lowercase());
-        let nearest = known.into_iter().map(|name| name.to_string()).min_by_key(distance);
-        let near = nearest.filter(|name| distance(name) <= typed.len().div_ceil(3));
+        let names = known.into_iter().map(|name| name.to_string()).filter(may_be_near);
+        let near = names.min_by_key(distance).filter(|name| distance(name) <= most);
         near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
     }
 

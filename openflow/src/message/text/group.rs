@@ -141,8 +141,8 @@ impl<'a> Line<'a> {
                 *previous = previous.slice(0..word.offset - previous.offset);
             }
             let rest = whole.slice(word.offset - whole.offset..);
-            line.buckets
-                .push(rest.split_once("=").ok_or_else(|| word.error("expected bucket="))?.1);
+            let parts = rest.split_once("=").filter(|(name, _)| name.len() == word.len());
+            line.buckets.push(parts.ok_or_else(|| word.error("expected bucket="))?.1);
         }
         Ok(line)
     }
