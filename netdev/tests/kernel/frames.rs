@@ -5,8 +5,10 @@ use std::io::{Read, Write};
 use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 
+use etherparse::{PacketBuilder, TcpOptionElement};
 use vswitch_dataplane::DropReason;
 use vswitch_netdev::PortKind;
+use vswitch_packet::{Checksum, Offload, VlanLimit};
 
 use crate::sandbox::{Pod, sandbox, sh};
 use crate::wiring::{Port, QUIET, VETH_KINDS, Wire, await_link, frame, frames, jumbo_mtu};
@@ -197,5 +199,23 @@ fn a_datagram_that_a_virtual_machine_left_whole_is_fragmented_later() {
         let packets = port.receive(2);
         assert!(packets[0].bytes() == datagram && packets[1].bytes() == frame(1, 60));
         assert_eq!(packets[0].fragment_size, 1500);
+    });
+}
+
+#[test]
+fn a_large_frame_of_just_one_segment_is_sent() {
+    sandbox(async || {
+        let (pod, mut frame) = (Pod::new("p0"), Vec::new());
+        let (mut port, wire) = (Port::open("p0", PortKind::System).await, Wire::in_pod(&pod));
+        await_link("p0");
+        let ip = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 64);
+        let tcp = ip.tcp(1, 2, 3, 4).options(&[TcpOptionElement::Timestamp(5, 6)]).unwrap();
+        tcp.write(&mut frame, &[7; 1000]).unwrap();
+        let mut packets = port.packets(std::slice::from_ref(&frame));
+        packets[0].extract(VlanLimit::One);
+        let checksum = Checksum::Partial { start: 54, offset: 16 };
+        packets[0].offload = Offload { checksum, segment_size: 1000 };
+        assert_eq!((port.transmit(0, &mut packets).packets, port.drops()), (1, vec![]));
+        assert_eq!(wire.receive(1)[0].len(), frame.len());
     });
 }

@@ -50,6 +50,10 @@ impl PacketTx {
     }
 
     fn message<'a>(&self, packet: &'a mut Packet) -> (IoSlice<'a>, MarkMessage) {
+        // The kernel refuses to cut a frame that is one segment already, as the last piece of a larger may be.
+        if packet.offload.segment_size != 0 && packet.wire_len() == packet.frame_len() {
+            packet.offload.segment_size = 0;
+        }
         // Devices differ in which checksums they can finish, and the header cannot name a protocol.
         if packet.offload.segment_size == 0 {
             packet.finish_checksum();
