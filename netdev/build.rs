@@ -19,6 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         let object = Path::new(&out_dir).join(name).with_extension("o");
         let status = Command::new("clang")
             .args(["-O2", "-g", "-Wall", "-target", target, "-c"])
+            // Without CAP_PERFMON, verifiers refuse an instruction that adds different offsets to a pointer
+            // on different paths, which is what merging the ends of two branches makes.
+            .args(["-mllvm", "-simplifycfg-sink-common=false"])
             .args([&source, Path::new("-o"), &object])
             .status()
             .map_err(|error| format!("cannot run clang, which compiles BPF programs: {error}"))?;

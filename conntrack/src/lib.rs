@@ -3,6 +3,7 @@
 //! One [`Conntrack`] serves every thread. It reads no clock and owns no thread: callers pass the
 //! time in, and call [`Conntrack::sweep`] about ten times a second.
 
+mod bypass;
 mod commit;
 mod connection;
 mod dry_run;
@@ -33,8 +34,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use vswitch_packet::{Packet, Pool, Time};
 
+pub use bypass::Bypass;
 pub use connection::{Connection, Detail, Flow, Transport};
 pub use dry_run::DryRun;
+pub use entry::Watcher;
 pub use filter::{Filter, InvalidFilter};
 pub use reassembly::Reassembly;
 pub use request::{CommitError, Helper, Masked, Nat, NatRange, Request, Zone};

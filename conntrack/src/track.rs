@@ -43,9 +43,9 @@ pub fn untrack(packet: &mut Packet) {
 }
 
 /// The connection that a packet belongs to, and in which direction.
-struct Match<'a> {
-    entry: Locked<'a>,
-    direction: Direction,
+pub(crate) struct Match<'a> {
+    pub entry: Locked<'a>,
+    pub direction: Direction,
     /// The flags of a translation that the packet has had already.
     translated: CtState,
 }
@@ -144,17 +144,10 @@ impl Conntrack {
         guess: ConnectionHint,
         now: Tick,
     ) -> Lookup<'_> {
-        let earlier = earlier_state(&packet.key, request.zone);
-        let again = earlier.and_then(|state| self.find_again(&packet.key, state, info, now));
-        let is_repeat = again.is_some();
-        let mut matched = match again {
-            Some(matched) => matched,
-            None => match self.table.find_guessed(guess.0, &info.tuple, now) {
-                Some((entry, direction)) => Match::new(entry, direction),
-                None => return Lookup::Unknown,
-            },
+        let Some((mut matched, is_repeat)) = self.find_match(&packet.key, info, guess.0, now)
+        else {
+            return Lookup::Unknown;
         };
-
         let forced = request.force && request.commit && info.kind != Kind::IcmpError;
         let verdict = if forced && matched.direction == Direction::Reply {
             Verdict::Reopens
@@ -171,6 +164,23 @@ impl Conntrack {
                 Lookup::Unknown
             }
         }
+    }
+
+    /// The packet's connection, and whether an earlier `ct` has had the packet already.
+    #[inline(always)]
+    pub(crate) fn find_match(
+        &self,
+        key: &Key,
+        info: &PacketInfo,
+        guess: Option<CellId>,
+        now: Tick,
+    ) -> Option<(Match<'_>, bool)> {
+        let earlier = earlier_state(key, info.tuple.zone());
+        if let Some(again) = earlier.and_then(|state| self.find_again(key, state, info, now)) {
+            return Some((again, true));
+        }
+        let (entry, direction) = self.table.find_guessed(guess, &info.tuple, now)?;
+        Some((Match::new(entry, direction), false))
     }
 
     #[inline(always)]
@@ -217,7 +227,7 @@ impl Conntrack {
 
     /// Marks the connection, describes it in the key, and translates the packet.
     #[inline(always)]
-    fn apply(
+    pub(crate) fn apply(
         &self,
         matched: Match,
         packet: &mut Packet,
@@ -226,13 +236,8 @@ impl Conntrack {
         now: Tick,
     ) -> Result<(), CommitError> {
         let Match { mut entry, direction, translated } = matched;
-        if request.commit {
-            entry.mark = request.mark.apply(entry.mark);
-            entry.label = request.label.apply(entry.label.get()).into();
-            if let Some(helper) = request.helper {
-                attach(&mut entry, helper);
-            }
-        }
+        amend(&mut entry, request);
+        entry.tell_watchers_of_change();
         let wanted = request.nat.is_some() && translated.is_empty();
         let translation = if wanted { entry.translation(direction) } else { None };
         let flags = translation.map_or(translated, |(_, flag)| flag);
@@ -250,6 +255,18 @@ impl Conntrack {
             translate(packet, info, &target);
         }
         Ok(())
+    }
+}
+
+/// Gives the connection the mark, label and helper that a commit asks for.
+#[inline(always)]
+pub(crate) fn amend(entry: &mut Entry, request: &Request) {
+    if request.commit {
+        entry.mark = request.mark.apply(entry.mark);
+        entry.label = request.label.apply(entry.label.get()).into();
+        if let Some(helper) = request.helper {
+            attach(entry, helper);
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use vswitch_packet::Clock;
 
+use crate::cache::Epoch;
 use crate::ports::Transmitter;
 use crate::threads::{Command, Threads};
 use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats};
@@ -16,6 +18,8 @@ use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadCon
 pub struct Dataplane {
     shared: Arc<SharedState>,
     threads: Mutex<Threads>,
+    /// An epoch that the shortcut is known to agree with.
+    settled: Mutex<Epoch>,
 }
 
 impl Deref for Dataplane {
@@ -29,7 +33,8 @@ impl Deref for Dataplane {
 impl Dataplane {
     /// A data plane with no ports and no threads.
     pub fn new(clock: Arc<Clock>) -> Arc<Self> {
-        Arc::new(Self { shared: Arc::new(SharedState::new(clock)), threads: Mutex::default() })
+        let (threads, settled) = Default::default();
+        Arc::new(Self { shared: Arc::new(SharedState::new(clock)), threads, settled })
     }
 
     /// Starts the poll threads, or replaces them if `config` has changed.
@@ -59,6 +64,7 @@ impl Dataplane {
 
     /// Takes the port's queues from the poll threads, so that the caller bears their closing.
     pub fn close_port(&self, port: &Port) -> PortIo {
+        self.set_exit(port, None);
         let rx = self.threads.lock().withdraw(port.number);
         let Transmitter { queues, offloads } = std::mem::take(&mut *port.transmitter.write());
         PortIo { rx, tx: queues.into_iter().map(Mutex::into_inner).collect(), offloads }
@@ -75,6 +81,22 @@ impl Dataplane {
     /// all that it has forwarded. Poll threads must not call this.
     pub fn sync(&self) {
         self.ask(Command::Sync).into_iter().flatten().for_each(drop);
+    }
+
+    /// Returns once the shortcut agrees with every change so far. Without this it does a moment later.
+    /// Poll threads must not call it.
+    pub fn settle(&self) {
+        if !self.is_settled() {
+            let epoch = self.epochs.current();
+            self.ask(Command::Settle).into_iter().flatten().for_each(drop);
+            *self.settled.lock() = epoch;
+        }
+    }
+
+    /// Whether [`Self::settle`] has nothing to wait for.
+    pub fn is_settled(&self) -> bool {
+        self.shortcut_flows.load(Ordering::SeqCst) == 0
+            || !self.epochs.has_moved_from(*self.settled.lock())
     }
 
     /// Each thread's cache entries.

@@ -17,8 +17,10 @@ mod drops;
 mod engine;
 mod meter;
 mod ports;
+mod promotion;
 mod select;
 mod shared;
+pub mod shortcut;
 mod stack;
 mod threads;
 
@@ -29,8 +31,10 @@ pub use drops::{DropReason, Drops};
 pub use engine::{Engine, MAX_PASSES};
 pub use meter::{Band, Meter, MeterUnit};
 pub use ports::{
-    BATCH, Batch, DpPort, Dummy, Offloads, Port, PortIo, RxQueue, SharedTally, Tally, TxQueue,
+    BATCH, Batch, DpPort, Dummy, DummyShortcut, Offloads, Port, PortIo, RxQueue, SharedTally,
+    Tally, TxQueue,
 };
+pub use promotion::ShortcutStats;
 pub use select::{Selector, mix, symmetric_hash};
 pub use shared::SharedState;
 pub use stack::descend;

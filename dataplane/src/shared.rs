@@ -1,6 +1,7 @@
 //! What the poll threads and the control plane share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use vswitch_packet::{Clock, VlanLimit};
 
 use crate::cache::Epochs;
 use crate::ports::Snapshot;
+use crate::shortcut::{Exit, Table};
 use crate::{Dependency, DpPort, DropReason, Port};
 
 pub struct SharedState {
@@ -18,17 +20,24 @@ pub struct SharedState {
     snapshot: ArcSwap<Snapshot>,
     /// Held while the next snapshot is made.
     publishing: Mutex<()>,
+    /// How many slots of the shortcut may be on.
+    pub(crate) shortcut_flows: AtomicUsize,
+    /// How often an exit that flows may have been using has changed.
+    pub(crate) exit_changes: AtomicU64,
 }
 
 impl SharedState {
     pub(crate) fn new(clock: Arc<Clock>) -> Self {
         let ports = vec![Some(Arc::new(Port::new(DpPort::NONE, "controller")))];
+        let snapshot = Snapshot { ports, vlan_limit: VlanLimit::default(), shortcut: None };
         Self {
             clock,
             conntrack: Conntrack::default(),
             epochs: Epochs::default(),
-            snapshot: ArcSwap::from_pointee(Snapshot { ports, vlan_limit: VlanLimit::default() }),
+            snapshot: ArcSwap::from_pointee(snapshot),
             publishing: Mutex::default(),
+            shortcut_flows: AtomicUsize::new(0),
+            exit_changes: AtomicU64::new(0),
         }
     }
 
@@ -65,8 +74,26 @@ impl SharedState {
         self.publish(|snapshot| snapshot.vlan_limit = limit);
     }
 
-    /// Call after a change: no packet received from now on follows an earlier translation that
-    /// named one of `changed`.
+    pub fn shortcut(&self) -> Option<Arc<Table>> {
+        self.snapshot().shortcut.clone()
+    }
+
+    /// The table that busy flows are put in from now on.
+    pub fn set_shortcut(&self, table: Option<Arc<Table>>) {
+        self.publish(|snapshot| snapshot.shortcut = table);
+    }
+
+    /// Says how the shortcut can send on `port`, if it can at all.
+    pub fn set_exit(&self, port: &Port, exit: Option<Exit>) {
+        let old = std::mem::replace(&mut *port.exit.lock(), exit);
+        if old.is_some() && old != exit {
+            self.exit_changes.fetch_add(1, Ordering::SeqCst);
+            self.invalidate([]);
+        }
+    }
+
+    /// Call after a change: no packet that a poll thread receives from now on follows an earlier
+    /// translation that named one of `changed`. The shortcut [follows](crate::Dataplane::settle).
     pub fn invalidate(&self, changed: impl IntoIterator<Item = Dependency>) {
         self.epochs.invalidate(changed);
     }

@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use vswitch_dataplane::PortIo;
+use vswitch_dataplane::shortcut::{Exit, Way};
+use vswitch_dataplane::{DropReason, Drops, PortIo};
 
+use crate::bpf::Express;
 use crate::device::{Health, Opened};
 use crate::error::Error;
-use crate::host::{Link, LinkKind, Netlink};
+use crate::host::{Link, LinkKind, Losses, Netlink};
 use crate::sys::off_runtime;
 
 #[derive(Clone)]
@@ -22,28 +24,86 @@ pub struct Attachment {
     pub shortcoming: Option<String>,
     /// Whether the I/O depends on the device's tc filters.
     pub(crate) follows_filters: bool,
+    pub shortcut: ShortcutUse,
+    /// The device that the shortcut sends on, and how.
+    pub(crate) exit: Option<(u32, Way)>,
+    pub(crate) express: Option<Express>,
     health: Option<Weak<dyn Health>>,
     findings: Arc<Findings>,
+}
+
+/// Whether the frames that a port receives can take the shortcut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ShortcutUse {
+    Unwanted,
+    On,
+    /// With the reason.
+    Impossible(String),
 }
 
 /// What inspections have found so far.
 #[derive(Default)]
 struct Findings {
-    queues_changed: AtomicBool,
-    losses: Mutex<Option<Losses>>,
+    is_outdated: AtomicBool,
+    losses: Mutex<Option<Reading>>,
 }
 
+/// What a device has lost, and how much the switch has counted itself.
 #[derive(Clone, Copy)]
-struct Losses {
-    of_driver: u64,
-    already_counted: u64,
+struct Reading {
+    of_device: Losses,
+    rx_counted: u64,
+    tx_counted: u64,
 }
 
 impl Attachment {
     pub(crate) fn new(link: Link, opened: Opened) -> (PortIo, Self) {
-        let Opened { io, method, shortcoming, health } = opened;
-        let findings = Arc::default();
-        (io, Self { link, method, shortcoming, follows_filters: false, health, findings })
+        let Opened { io, method, shortcoming, health, .. } = opened;
+        let (follows_filters, exit, express, findings) = Default::default();
+        let shortcut = ShortcutUse::Unwanted;
+        (
+            io,
+            Self {
+                link,
+                method,
+                shortcoming,
+                follows_filters,
+                shortcut,
+                exit,
+                express,
+                health,
+                findings,
+            },
+        )
+    }
+
+    /// How the shortcut can send on `link`, the device as it is now.
+    pub fn exit(&self, link: &Link) -> Option<Exit> {
+        let (device, way) = self.exit.filter(|_| link.carrier)?;
+        let way = if way == Way::Plain && link.is_shaped { Way::Checked } else { way };
+        Some(Exit { device, way, mtu: link.mtu })
+    }
+
+    /// For a veth in the shortcut, whether it is one of the few whose frames take a quicker way there.
+    pub fn is_express(&self) -> Option<bool> {
+        self.express.as_ref().map(Express::is_on)
+    }
+
+    /// Whether [`Self::set_express`] would find a place, without another port giving one up.
+    pub fn has_express_place(&self) -> bool {
+        self.express.as_ref().is_some_and(Express::has_place)
+    }
+
+    /// Does nothing where that cannot be. No frame is lost or reordered by it.
+    pub async fn set_express(&self, is_wanted: bool) {
+        let (Some(express), device) = (self.express.clone(), self.link.name.clone()) else {
+            return;
+        };
+        off_runtime(move || match is_wanted {
+            true => _ = express.turn_on(&device),
+            false => express.turn_off(),
+        })
+        .await;
     }
 
     /// Whether the port must be closed and opened again to serve `link`, the device as it is now.
@@ -51,29 +111,60 @@ impl Attachment {
     pub fn needs_reopen(&self, link: &Link) -> bool {
         link.index != self.link.index
             || self.follows_filters && link.ingress_filters != self.link.ingress_filters
-            || self.findings.queues_changed.load(Ordering::Relaxed)
+            || self.findings.is_outdated.load(Ordering::Relaxed)
             || self.health().is_some_and(|health| !health.suits(link))
     }
 
-    /// Whether [`Self::inspect`] can find anything.
+    /// Whether [`Self::inspect`] can find anything, while the shortcut does not send here.
     pub fn wants_inspection(&self) -> bool {
-        self.link.kind == LinkKind::Nic || self.health.is_some()
+        self.link.kind == LinkKind::Nic || self.health.is_some() || self.is_tunnel()
     }
 
-    /// Looks for what no event reports. Returns how many frames the driver has dropped since the
+    /// Looks for what no event reports. Adds to `drops` what the device has dropped unseen since the
     /// last call, and leaves the rest to [`Self::needs_reopen`].
-    pub async fn inspect(&self) -> Result<u64, Error> {
-        let (link, of_driver) = Netlink::connect()?.link_with_losses(self.link.index).await?;
+    pub async fn inspect(&self, drops: &Drops) -> Result<(), Error> {
+        let index = self.exit.map_or(self.link.index, |(device, _)| device);
+        let found = Netlink::connect()?.link_with_losses(index).await;
+        let is_lost = found.as_ref().map_or_else(|it| matches!(it, Error::NoDevice), |it| !it.0.up);
+        self.findings.is_outdated.fetch_or(self.is_tunnel() && is_lost, Ordering::Relaxed);
+        let (link, of_device) = found?;
         let (health, findings) = (self.health(), Arc::clone(&self.findings));
-        let already_counted = off_runtime(move || {
+        let rx_counted = off_runtime(move || {
             let Some(health) = health else { return 0 };
-            findings.queues_changed.store(!health.has_every_queue(&link), Ordering::Relaxed);
+            findings.is_outdated.store(!health.has_every_queue(&link), Ordering::Relaxed);
             health.counted_drops()
         });
-        let now = Losses { of_driver, already_counted: already_counted.await };
-        let before = self.findings.losses.lock().replace(now).unwrap_or(now);
-        let counted = now.already_counted.saturating_sub(before.already_counted);
-        Ok(now.of_driver.saturating_sub(before.of_driver).saturating_sub(counted))
+        let rx_counted = rx_counted.await;
+        let tx_counted = || drops.get(DropReason::TxRefused) + drops.get(DropReason::TxFailed);
+        let mut last = self.findings.losses.lock();
+        let mut now = Reading { of_device, rx_counted, tx_counted: tx_counted() };
+        self.count_losses(last.unwrap_or(now), now, drops);
+        now.tx_counted = tx_counted();
+        *last = Some(now);
+        Ok(())
+    }
+
+    fn count_losses(&self, before: Reading, now: Reading, drops: &Drops) {
+        let new = |count: fn(&Reading) -> u64| count(&now).saturating_sub(count(&before));
+        let (dropped, errors) =
+            (new(|it| it.of_device.rx_dropped), new(|it| it.of_device.rx_errors));
+        if self.is_tunnel() {
+            drops.add(DropReason::RxDriver, dropped);
+            drops.add(DropReason::BadTunnelHeader, errors);
+        } else if self.wants_inspection() {
+            drops.add(
+                DropReason::RxDriver,
+                (dropped + errors).saturating_sub(new(|it| it.rx_counted)),
+            );
+        }
+        if self.exit.is_some() {
+            let unseen = new(|it| it.of_device.tx).saturating_sub(new(|it| it.tx_counted));
+            drops.add(DropReason::TxRefused, unseen);
+        }
+    }
+
+    fn is_tunnel(&self) -> bool {
+        matches!(self.exit, Some((_, Way::Tunnel)))
     }
 
     fn health(&self) -> Option<Arc<dyn Health>> {

@@ -13,7 +13,6 @@ mod io;
 mod ports;
 mod sys;
 
-pub use attachment::Attachment;
+pub use attachment::{Attachment, ShortcutUse};
 pub use error::Error;
-pub use io::udp_tunnel;
 pub use ports::{PortKind, Ports};

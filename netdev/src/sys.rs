@@ -2,7 +2,7 @@
 #![expect(unsafe_code)]
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
@@ -94,6 +94,23 @@ pub(crate) fn xdp_knows_flags(socket: impl AsFd, flags: u16) -> bool {
 
 /// The `IFF_` flags of a device in the socket's namespace. The kernel answers without a lock.
 pub(crate) fn link_flags(socket: impl AsFd, index: u32) -> nix::Result<c_int> {
+    let request = name_and_flags(&socket, index)?;
+    // SAFETY: that has filled in this member.
+    Ok(unsafe { request.ifr_ifru.ifru_flags }.into())
+}
+
+/// For where nothing can be awaited.
+pub(crate) fn set_link_down(socket: impl AsFd, index: u32) -> nix::Result<()> {
+    let mut request = name_and_flags(&socket, index)?;
+    // SAFETY: that has filled in this member. The command reads one `ifreq`, and follows no pointer in it.
+    Errno::result(unsafe {
+        request.ifr_ifru.ifru_flags &= !(libc::IFF_UP as libc::c_short);
+        libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    })?;
+    Ok(())
+}
+
+fn name_and_flags(socket: impl AsFd, index: u32) -> nix::Result<libc::ifreq> {
     let fd = socket.as_fd().as_raw_fd();
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
@@ -103,8 +120,15 @@ pub(crate) fn link_flags(socket: impl AsFd, index: u32) -> nix::Result<c_int> {
         // SAFETY: both commands read and write one `ifreq`, and follow no pointer in it.
         Errno::result(unsafe { libc::ioctl(fd, command as _, &mut request) })?;
     }
-    // SAFETY: the last command has filled in this member.
-    Ok(unsafe { request.ifr_ifru.ifru_flags }.into())
+    Ok(request)
+}
+
+/// Makes the descriptor `map` stand for the BPF map `other` from now on.
+pub(crate) fn repoint(map: BorrowedFd, other: BorrowedFd) -> io::Result<()> {
+    // SAFETY: `map` stays open throughout, and its owner still closes it. No memory depends on what it
+    // stands for, since a mapping holds its own reference.
+    Errno::result(unsafe { libc::dup3(other.as_raw_fd(), map.as_raw_fd(), libc::O_CLOEXEC) })?;
+    Ok(())
 }
 
 /// The control message that carries a packet's mark to the kernel.

@@ -27,6 +27,8 @@ pub mod command {
     pub const DROPS: &str = "report/drops";
     /// Gives a [`Measurement`](crate::Measurement), whose flows are measured since the connection's last.
     pub const SAMPLE: &str = "report/sample";
+    /// Gives a [`Shortcut`](crate::Shortcut), or null.
+    pub const SHORTCUT: &str = "report/shortcut";
     /// Takes a [`Request`](crate::trace::Request), and gives a [`Trace`](crate::trace::Trace).
     pub const TRACE: &str = "report/trace";
 }

@@ -28,6 +28,8 @@ pub struct Overview {
     /// By port and reason, without those that are zero.
     pub drops: Vec<DropCount>,
     pub threads: Vec<Thread>,
+    /// `None` while it is off.
+    pub shortcut: Option<Shortcut>,
     pub connections: Usage,
     /// The zones that have a limit of their own, by number.
     pub zones: Vec<(u16, Usage)>,
@@ -82,6 +84,17 @@ pub struct Thread {
     pub cache_misses: u64,
     pub cache_entries: u64,
     pub cache_masks: u64,
+}
+
+/// What the kernel forwards by itself. It counts from the start of the poll threads, as they do.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Shortcut {
+    pub flows: Usage,
+    pub carried: Traffic,
+    /// The packets that the poll threads have received instead.
+    pub other_packets: u64,
+    /// How often a TCP flow has passed segments of its own that were still in the daemon.
+    pub overtakings: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

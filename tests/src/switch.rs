@@ -136,6 +136,14 @@ impl Switch {
         report.lines().filter_map(of_port).sum()
     }
 
+    /// How many packets have taken the shortcut.
+    #[track_caller]
+    pub fn carried(&self) -> u64 {
+        let report = self.sh("ovs-appctl report/shortcut");
+        let count = report.split_once(r#""packets":"#).and_then(|(_, rest)| rest.split(',').next());
+        count.and_then(|count| count.parse().ok()).expect("the shortcut is on")
+    }
+
     /// TCP gets through in the end whatever is lost, so only this shows that nothing was.
     #[track_caller]
     pub fn assert_no_drops(&self) {

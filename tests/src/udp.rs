@@ -23,6 +23,19 @@ impl Udp {
         SockRef::from(&self.0).set_mark(mark).expect("root may set a mark");
     }
 
+    /// Gives the IPv4 datagrams that are sent from now on a type of service.
+    pub fn set_tos(&self, tos: u8) {
+        SockRef::from(&self.0).set_tos_v4(tos.into()).expect("any value will do");
+    }
+
+    /// The payload of a datagram that has arrived already.
+    pub fn try_receive(&self) -> Option<Vec<u8>> {
+        self.0.set_nonblocking(true).expect("a socket can be");
+        let has_one = self.0.peek(&mut []).is_ok();
+        self.0.set_nonblocking(false).expect("a socket can be");
+        has_one.then(|| self.receive())
+    }
+
     /// Sends to a target such as `10.0.0.2:53`.
     #[track_caller]
     pub fn send(&self, target: &str, payload: &[u8]) {

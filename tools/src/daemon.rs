@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
 use vswitch_config::RunDir;
 use vswitch_ovsdb::{Client, ClientError};
 
@@ -19,6 +20,17 @@ pub fn call(
 ) -> Result<()> {
     let answer = control(rundir)?.call(command, arguments.into_iter().map(Into::into).collect())?;
     Ok(write!(out, "{}", printable(answer.as_str().unwrap_or_default()))?)
+}
+
+/// Runs one of the commands that answer in JSON.
+pub fn ask<T: DeserializeOwned>(
+    daemon: &mut Client,
+    name: &str,
+    argument: Option<String>,
+) -> Result<T> {
+    let answer = daemon.call(name, argument.into_iter().map(Into::into).collect())?;
+    serde_json::from_str(answer.as_str().unwrap_or_default())
+        .context("cannot read the switch's answer; is vswitchd of another version?")
 }
 
 /// Connects to the socket that takes `ovs-appctl`'s commands.

@@ -59,6 +59,7 @@ pub async fn release_devices(options: Options) -> Result<()> {
             }
         }
     }
+    ports.remove_relay().await.context("cannot remove the shortcut's device")?;
     ensure!(failures == 0, "{failures} of the devices could not be given back");
     Ok(())
 }
@@ -90,8 +91,16 @@ pub async fn serve(options: Options, log: Log) -> Result<()> {
     files.write_pid()?;
 
     let (state_file, enable_dummy) = (StateFile::beside(&path), options.enable_dummy);
-    let mut daemon =
-        Daemon::new(&spawner, &files.dir, database, state_file, enable_dummy, log).await?;
+    let mut daemon = Daemon::new(
+        &spawner,
+        &files.dir,
+        database,
+        state_file,
+        enable_dummy,
+        options.model_shortcut,
+        log,
+    )
+    .await?;
     daemon.start().await?;
     let (main_loop, mut requests) = mpsc::channel(1);
     let access = appctl::Access { main_loop, switch: Arc::clone(&daemon.switch), enable_dummy };
@@ -152,6 +161,7 @@ impl Daemon {
         database: Arc<SharedDatabase>,
         state_file: StateFile,
         enable_dummy: bool,
+        models_shortcut: bool,
         log: Log,
     ) -> Result<Self> {
         let (stale, admin_requests) = <(Arc<Notify>, AdminRequests)>::default();
@@ -168,8 +178,13 @@ impl Daemon {
             tls: Tls::new(dir.clone()),
             status_changed: Arc::clone(&stale),
         };
-        let reconciler =
-            Reconciler::new(endpoints, Arc::clone(&database), admin_requests, enable_dummy);
+        let reconciler = Reconciler::new(
+            endpoints,
+            Arc::clone(&database),
+            admin_requests,
+            enable_dummy,
+            models_shortcut,
+        );
         let reconciler = reconciler.await.context("cannot start a thread")?;
         let host = HostNetwork::watch(Arc::clone(&switch)).await?;
         Ok(Self { enable_dummy, log, switch, database, state_file, host, reconciler, stale })
@@ -235,15 +250,17 @@ impl Daemon {
             enable_dummy: self.enable_dummy,
             followup: None,
         };
-        let delivery = request.answer(&mut context);
-        match context.followup? {
-            Followup::Reconcile => self.reconciler.reconcile(&self.host),
-            Followup::Warp { total, step } => self.warp(total, step),
-            Followup::Exit(exit) => {
-                delivery.await;
+        let answer = request.run(&mut context);
+        match context.followup {
+            None => {}
+            Some(Followup::Reconcile) => self.reconciler.reconcile(&self.host),
+            Some(Followup::Warp { total, step }) => self.warp(total, step),
+            Some(Followup::Exit(exit)) => {
+                answer.send().await;
                 return Some(exit);
             }
         }
+        drop(answer.send());
         None
     }
 

@@ -48,6 +48,9 @@ pub struct Options {
     /// Allow dummy bridges, and the commands that inject frames and move the clock
     #[arg(long)]
     pub enable_dummy: bool,
+    /// Give dummy ports a model of the shortcut, which takes each flow at its first packet
+    #[arg(long, requires = "enable_dummy", env = "VSWITCH_MODEL_SHORTCUT", hide = true)]
+    pub model_shortcut: bool,
     /// Serve Prometheus metrics over HTTP at this address, such as 127.0.0.1:9310
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<SocketAddr>,

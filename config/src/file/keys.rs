@@ -39,6 +39,7 @@ const SWITCH: &[Key] = keys! {
     "flow_limit": Scalar in "other_config:flow-limit",
     "stats_update_interval": Scalar in "other_config:stats-update-interval",
     "kernel_conntrack_mirror": Scalar in "other_config:kernel-conntrack-mirror",
+    "shortcut": Scalar in "other_config:shortcut",
 };
 
 const SSL: &[Key] = keys! {

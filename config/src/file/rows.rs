@@ -85,6 +85,7 @@ pub(super) fn of_file(file: &syntax::File) -> Result<Wanted, Fault> {
     root.set_other("flow-limit", file.switch.flow_limit.map(|it| it.0));
     root.set_other("stats-update-interval", file.switch.stats_update_interval.map(|it| it.0));
     root.set_other("kernel-conntrack-mirror", file.switch.kernel_conntrack_mirror);
+    root.set_other("shortcut", file.switch.shortcut);
     root.children =
         file.bridge.iter().map(|(name, it)| bridge(name, it)).collect::<Result<_, _>>()?;
     root.children.extend(targets("Manager", &file.switch.managers)?);

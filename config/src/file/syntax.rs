@@ -59,6 +59,7 @@ pub(super) struct Switch {
     pub flow_limit: Option<Number<0, { u32::MAX }>>,
     pub stats_update_interval: Option<Number<5000, { u32::MAX }>>,
     pub kernel_conntrack_mirror: Option<bool>,
+    pub shortcut: Option<bool>,
     pub managers: Vec<Spanned<String>>,
 }
 

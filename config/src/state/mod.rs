@@ -47,6 +47,8 @@ pub struct Config {
     pub stats_update_interval: Duration,
     /// Show UDP connections in the kernel's table, and follow deletions there.
     pub kernel_conntrack_mirror: bool,
+    /// Let the kernel forward established flows.
+    pub shortcut: bool,
     pub managers: Vec<Manager>,
     pub ssl: Option<Ssl>,
     /// In order of name.
@@ -79,6 +81,7 @@ impl Default for Config {
             flow_limit: None,
             stats_update_interval: STATS_UPDATE_INTERVAL,
             kernel_conntrack_mirror: true,
+            shortcut: true,
             managers: Vec::new(),
             ssl: None,
             bridges: Vec::new(),
@@ -118,6 +121,7 @@ impl Config {
                 .max(STATS_UPDATE_INTERVAL),
             kernel_conntrack_mirror: row.other("kernel-conntrack-mirror", value::boolean)
                 != Some(false),
+            shortcut: row.other("shortcut", value::boolean) != Some(false),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
             ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
             bridges: read_bridges(db, &mut row, cache),

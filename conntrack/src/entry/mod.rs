@@ -2,11 +2,13 @@
 
 mod role;
 mod stream;
+mod watch;
 
 use vswitch_packet::key::{CtState, ip_proto};
 
 pub use role::{Control, Role};
 pub use stream::{Edit, MAX_EDITS, Stream};
+pub use watch::{Standing, Watch, Watcher};
 
 use crate::packed::PackedU128;
 use crate::packet_info::{Kind, PacketInfo};
@@ -49,6 +51,7 @@ pub struct Extra {
     /// Only while sequence numbers are checked.
     pub windows: Option<Windows>,
     pub role: Option<Role>,
+    pub watch: Watch,
 }
 
 impl Entry {
@@ -159,6 +162,16 @@ impl Entry {
             self.expires = now.plus_seconds(self.timeout());
         }
         verdict
+    }
+
+    /// Takes account of a packet that changed no state, and that may be older than the last one seen.
+    pub fn keep_alive(&mut self, direction: Direction, when: Tick) {
+        let expires = self.expires;
+        match self.original().protocol() {
+            ip_proto::UDP => self.advance_udp(direction, when),
+            _ => self.expires = when.plus_seconds(self.timeout()),
+        }
+        self.expires = self.expires.max(expires);
     }
 
     #[inline(always)]

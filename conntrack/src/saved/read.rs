@@ -51,7 +51,8 @@ pub fn entry(
         tcp,
         replied: record.replied,
         until_stream: 0,
-        extra: (windows.is_some() || role.is_some()).then(|| Box::new(Extra { windows, role })),
+        extra: (windows.is_some() || role.is_some())
+            .then(|| Box::new(Extra { windows, role, ..Extra::default() })),
     })
 }
 

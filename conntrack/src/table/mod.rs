@@ -220,9 +220,11 @@ impl Table {
     }
 
     pub fn remove(&self, Locked { cell, mut guard }: Locked) {
-        let entry = guard.take().expect(CELL_IS_OCCUPIED);
+        let mut entry = guard.take().expect(CELL_IS_OCCUPIED);
         self.changes.record(&entry);
         self.expectations.withdraw_for(&entry);
+        // Its watchers hear of it before anyone can find the cell empty.
+        entry.extra = None;
         drop(guard);
         let hashes = entry.tuples.map(|tuple| self.hash(&tuple));
         for hash in distinct(hashes) {

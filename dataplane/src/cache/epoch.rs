@@ -10,10 +10,11 @@
 //! kept in banks of their own.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use foldhash::fast::RandomState;
+use mio::Waker;
 use parking_lot::Mutex;
 
 /// Something that a translation relied on, or on the absence of.
@@ -48,15 +49,16 @@ pub(crate) struct Epoch(u64);
 pub(crate) struct Epochs {
     current: AtomicU64,
     stamps: Box<[AtomicU64]>,
-    /// Keeps a later epoch from being published before an earlier one's stamps.
-    writer: Mutex<()>,
+    /// Keeps a later epoch from being published before an earlier one's stamps. It holds the threads
+    /// that the next change must wake.
+    writer: Mutex<Vec<Arc<Waker>>>,
 }
 
 impl Default for Epochs {
     fn default() -> Self {
         let stamps =
             (0..u32::from(Dependency::BANKS) << u16::BITS).map(|_| AtomicU64::new(0)).collect();
-        Self { current: AtomicU64::new(0), stamps, writer: Mutex::new(()) }
+        Self { current: AtomicU64::new(0), stamps, writer: Mutex::default() }
     }
 }
 
@@ -67,12 +69,25 @@ impl Epochs {
     }
 
     pub fn invalidate(&self, changed: impl IntoIterator<Item = Dependency>) {
-        let _writer = self.writer.lock();
+        let mut sleepers = self.writer.lock();
         let next = self.current.load(Ordering::Relaxed) + 1;
         for Dependency(slot) in changed {
             self.stamps[slot as usize].store(next, Ordering::Relaxed);
         }
         self.current.store(next, Ordering::SeqCst);
+        sleepers.drain(..).for_each(|it| it.wake().expect("an eventfd can be written"));
+    }
+
+    /// Unlike [`Self::current`], this is ordered with what the caller has stored before.
+    pub fn has_moved_from(&self, epoch: Epoch) -> bool {
+        self.current.load(Ordering::SeqCst) != epoch.0
+    }
+
+    pub fn wake_at_next_change(&self, waker: &Arc<Waker>) {
+        let mut sleepers = self.writer.lock();
+        if !sleepers.iter().any(|other| Arc::ptr_eq(other, waker)) {
+            sleepers.push(Arc::clone(waker));
+        }
     }
 
     pub fn unchanged_since(&self, epoch: Epoch, dependencies: &[Dependency]) -> bool {

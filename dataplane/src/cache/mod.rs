@@ -8,6 +8,7 @@
 //! Valid entries may overlap, but then they agree: each is a pure function of its masked bits.
 
 mod epoch;
+mod followed;
 mod program;
 mod shares;
 mod slow_path;
@@ -174,15 +175,26 @@ impl<'a, S: SlowPath> Cache<'a, S> {
         packet: &Packet,
         now: Time,
     ) -> Rc<Program<S>> {
+        let mut usage = Usage::default();
+        usage.count(packet, now);
+        self.slow_path.credit(&translation.record, &usage);
+        self.misses += 1;
+        self.insert(input, translation, keep, packet, usage)
+    }
+
+    /// `usage` is what has been credited to the translation already.
+    fn insert(
+        &mut self,
+        input: DpPort,
+        translation: Translation<S::Continuation, S::Record>,
+        keep: Option<(TableId, Epoch)>,
+        packet: &Packet,
+        usage: Usage,
+    ) -> Rc<Program<S>> {
         let Translation { actions, children, mask, mut dependencies, rechecked, record } =
             translation;
         let (first_rechecked, record_size) = (dependencies.len(), S::record_size(&record));
         dependencies.extend(rechecked);
-        let mut usage = Usage::default();
-        usage.count(packet, now);
-        self.slow_path.credit(&record, &usage);
-        self.misses += 1;
-
         let children: Box<_> =
             children.into_iter().map(|f| self.tree.adopt(input, Some(f))).collect();
         let first_zone = Action::first_zone(&actions);
@@ -212,7 +224,7 @@ impl<'a, S: SlowPath> Cache<'a, S> {
             tunnel_options: (mask.get(key::TUN_OPTIONS) != 0)
                 .then(|| packet.tunnel_options().into()),
             valid_in,
-            uncredited: Usage { last: now, ..Usage::default() },
+            uncredited: Usage { last: usage.last, ..Usage::default() },
             credited: usage.tally,
             program: Rc::clone(&program),
             table,

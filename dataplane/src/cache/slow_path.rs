@@ -22,8 +22,18 @@ pub trait SlowPath: Send + Sync + 'static {
         now: Time,
     ) -> Translation<Self::Continuation, Self::Record>;
 
+    /// [`Self::translate`] for a packet that has not come. `None` if it would teach the switch anything.
+    fn foresee(
+        &self,
+        _input: DpPort,
+        _: Option<&Self::Continuation>,
+        _: &Packet,
+    ) -> Option<Translation<Self::Continuation, Self::Record>> {
+        None
+    }
+
     /// Whether a translation still holds for every key that agrees with `key` on `mask`, though some
-    /// of what it lists as `rechecked` has changed.
+    /// of what it lists as `rechecked` has changed. After a no, it is not asked again.
     fn still_holds(&self, _: &Self::Record, _key: &Key, _mask: &Key) -> bool {
         false
     }

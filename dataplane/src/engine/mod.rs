@@ -6,6 +6,7 @@
 //! first lookups are done ahead, and the connections that they lead to are prefetched.
 
 mod execute;
+mod upkeep;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,11 +15,11 @@ use std::sync::atomic::Ordering;
 use vswitch_conntrack::{BucketHint, ConnectionHint, probably_same_connection};
 use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 
+pub(crate) use self::upkeep::Goal;
 use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
 use crate::ports::{Egress, Snapshot};
-use crate::{
-    Batch, CacheStats, DpPort, DropReason, Port, RxQueue, SharedState, SlowPath, Tally, Translation,
-};
+use crate::promotion::{Promotions, Stage};
+use crate::{Batch, DpPort, DropReason, Port, RxQueue, SharedState, SlowPath, Tally, Translation};
 
 /// The most passes that a packet may take.
 pub const MAX_PASSES: u32 = 32;
@@ -29,6 +30,7 @@ pub struct Engine<'a, S: SlowPath> {
     shared: &'a SharedState,
     slow_path: &'a S,
     cache: Cache<'a, S>,
+    promotions: Promotions<S>,
     pool: Pool,
     egress: Egress,
     epoch: Epoch,
@@ -52,6 +54,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             shared,
             slow_path,
             cache: Cache::new(slow_path, &shared.epochs, flow_limit),
+            promotions: Promotions::new(),
             pool: Pool::default(),
             egress: Egress::default(),
             epoch: shared.epochs.current(),
@@ -91,6 +94,10 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         let mut batch = std::mem::take(&mut self.batch);
         let root = self.cache.root(port.number);
         self.extract(port, &mut batch);
+        let entrance = queue.entrance();
+        if let (Some(_), Some(table)) = (entrance, &self.snapshot.shortcut) {
+            self.promotions.observe(table, port, &batch);
+        }
         let before = (self.epoch, self.cache.removals);
         self.look_ahead(root, &batch);
         for (index, packet) in batch.drain(..).enumerate() {
@@ -100,6 +107,10 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             self.run_passes(root, found, packet, 0);
         }
         self.batch = batch;
+        if let Some(entrance) = entrance.filter(|_| self.promotions.has_due()) {
+            let (promotions, mut stage) = self.promotions_and_stage();
+            promotions.promote_due(&mut stage, port, entrance);
+        }
         self.cache.free_orphans();
         received
     }
@@ -128,24 +139,9 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         self.egress.has_backlog()
     }
 
-    /// Tells the slow path of every packet that has hit the cache.
-    pub fn credit(&mut self) {
-        self.cache.plan_credit();
-        while self.keep_up() {}
-    }
-
-    pub fn cache_stats(&self) -> CacheStats {
-        self.cache.stats()
-    }
-
-    pub(crate) fn cache(&mut self) -> &mut Cache<'a, S> {
-        &mut self.cache
-    }
-
-    /// Does a slice of the work that is planned on the cache, and returns whether more is left.
-    pub(crate) fn keep_up(&mut self) -> bool {
-        self.catch_up();
-        self.cache.keep_up(self.epoch, self.shared.clock.now())
+    fn promotions_and_stage(&mut self) -> (&mut Promotions<S>, Stage<'_, 'a, S>) {
+        let Self { shared, ref snapshot, ref mut cache, ref mut pool, epoch, now, .. } = *self;
+        (&mut self.promotions, Stage { shared, snapshot, cache, pool, epoch, now })
     }
 
     #[inline]

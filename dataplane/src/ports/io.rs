@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use vswitch_packet::{Packet, Pool};
 
 use crate::Drops;
+use crate::shortcut::Entrance;
 
 /// The number of packets that a poll thread wants from a queue at a time.
 pub const BATCH: usize = 32;
@@ -16,7 +17,7 @@ pub trait RxQueue: Send {
     /// Appends about [`BATCH`] packets at most, with their offload state and with any mark or
     /// tunnel fields in their keys. It is called in a loop while the queue is busy, so finding
     /// nothing should be cheap. Appending nothing must mean that nothing is waiting, unless
-    /// [`Self::has_backlog`] says otherwise.
+    /// [`Self::has_backlog`] says otherwise. What earlier calls gave has been transmitted.
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops);
 
     /// Whether more may be waiting behind what the last call dropped. No new readiness would tell.
@@ -26,6 +27,11 @@ pub trait RxQueue: Send {
 
     /// One of these is readable while packets are waiting.
     fn readiness(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// The queue's name in the shortcut, if its frames can take that.
+    fn entrance(&self) -> Option<Entrance> {
+        None
+    }
 
     /// Adds what the kernel has dropped since the last call, which was about a second ago.
     fn collect_drops(&mut self, _drops: &Drops) {}
@@ -45,6 +51,11 @@ pub trait TxQueue: Send {
     /// Whether the device could send at this moment, which the control side learns only later.
     fn is_up(&mut self) -> bool {
         true
+    }
+
+    /// For a tunnel, the longest frame that could go whole where `packet` goes, if anything can.
+    fn longest_frame(&mut self, _packet: &Packet) -> Option<usize> {
+        None
     }
 }
 

@@ -6,7 +6,7 @@ mod io;
 mod port;
 mod snapshot;
 
-pub use self::dummy::Dummy;
+pub use self::dummy::{Dummy, DummyShortcut};
 pub(crate) use self::egress::{Egress, lower, vlan_bytes};
 pub use self::io::{BATCH, Batch, Offloads, PortIo, RxQueue, Tally, TxQueue};
 pub(crate) use self::port::Transmitter;

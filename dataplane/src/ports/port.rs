@@ -1,9 +1,11 @@
 //! A port's identity and counters, which outlast the opening and closing of its device.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
+use vswitch_packet::Packet;
 
+use crate::shortcut::Exit;
 use crate::{Drops, Offloads, Tally, TxQueue};
 
 /// The data plane's number for a port. Numbers are small, and are used again.
@@ -29,6 +31,8 @@ pub struct Port {
     /// What was dropped on the way out of this port, or at any later point after coming in by it.
     pub drops: Drops,
     mtu: AtomicU32,
+    pub(crate) exit: Mutex<Option<Exit>>,
+    has_shortcut_output: AtomicBool,
     pub(crate) transmitter: RwLock<Transmitter>,
 }
 
@@ -48,6 +52,8 @@ impl Port {
             malformed: AtomicU64::new(0),
             drops: Drops::default(),
             mtu: AtomicU32::new(1500),
+            exit: Mutex::default(),
+            has_shortcut_output: AtomicBool::new(false),
             transmitter: RwLock::default(),
         }
     }
@@ -58,6 +64,23 @@ impl Port {
 
     pub fn set_mtu(&self, mtu: u32) {
         self.mtu.store(mtu, Ordering::Relaxed);
+    }
+
+    /// Whether the shortcut has sent here since the last call. It cannot see what a device then drops.
+    pub fn take_shortcut_output(&self) -> bool {
+        self.has_shortcut_output.swap(false, Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_shortcut_output(&self) {
+        self.has_shortcut_output.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn exit(&self) -> Option<Exit> {
+        *self.exit.lock()
+    }
+
+    pub(crate) fn longest_frame(&self, packet: &Packet) -> Option<usize> {
+        self.transmitter.read().queues.first()?.lock().longest_frame(packet)
     }
 }
 

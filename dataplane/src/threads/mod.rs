@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 pub(crate) use self::poll::Command;
 use self::poll::{Mailbox, PollLoop, Source};
-use crate::{CacheStats, DpPort, Engine, Port, RxQueue, SharedState, SlowPath};
+use crate::{CacheStats, DpPort, Engine, Port, RxQueue, SharedState, ShortcutStats, SlowPath};
 
 /// So much that a poll thread never has to [grow it](crate::descend). Untouched pages are free.
 const STACK_SIZE: usize = 64 << 20;
@@ -47,6 +47,7 @@ pub struct ThreadStats {
     /// The time spent in rounds that had packets. Unlike CPU time, it leaves out idle polling.
     pub busy: Duration,
     pub cache: CacheStats,
+    pub shortcut: ShortcutStats,
 }
 
 #[derive(Default)]

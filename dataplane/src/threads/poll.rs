@@ -16,7 +16,7 @@ use slab::Slab;
 use vswitch_packet::Time;
 
 use super::turns::{Debt, Turns};
-use crate::cache::Progress;
+use crate::engine::Goal;
 use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
 
 /// How often a busy thread looks at its quiet queues and its commands.
@@ -34,6 +34,8 @@ pub(crate) enum Command {
     Poll(Source),
     Withdraw(DpPort, Sender<Vec<Source>>),
     Sync(Sender<()>),
+    /// Answered once the shortcut agrees with every earlier change.
+    Settle(Sender<()>),
     /// Answered once the whole cache has been swept.
     Sweep(Sender<()>),
     /// Sends the cache's entries, a few at a time.
@@ -44,7 +46,7 @@ pub(crate) enum Command {
 
 pub(crate) struct Mailbox {
     commands: Sender<Command>,
-    waker: Waker,
+    waker: Arc<Waker>,
 }
 
 impl Mailbox {
@@ -97,12 +99,13 @@ impl Source {
 pub(crate) struct PollLoop {
     poll: Poll,
     events: Events,
+    waker: Arc<Waker>,
     commands: Receiver<Command>,
     sources: Slab<Source>,
     active: Vec<usize>,
     turns: Turns,
-    /// Who waits for the cache's upkeep to get how far.
-    waiting: Vec<(Progress, Sender<()>)>,
+    /// Who waits for the engine's upkeep to get how far.
+    waiting: Vec<(Goal, Sender<()>)>,
     /// The next slot of each running dump.
     dumps: Vec<(usize, Sender<Vec<Megaflow>>)>,
     spin: bool,
@@ -114,13 +117,15 @@ impl PollLoop {
     pub fn new(spin: bool) -> io::Result<(Self, Mailbox)> {
         let poll = Poll::new()?;
         let (sender, commands) = crossbeam_channel::unbounded();
-        let mailbox = Mailbox { commands: sender, waker: Waker::new(poll.registry(), MAILBOX)? };
+        let waker = Arc::new(Waker::new(poll.registry(), MAILBOX)?);
+        let mailbox = Mailbox { commands: sender, waker: Arc::clone(&waker) };
         let events = Events::with_capacity(1024);
         let (sources, active, turns, waiting, dumps, packets, busy) = Default::default();
         Ok((
             Self {
                 poll,
                 events,
+                waker,
                 commands,
                 sources,
                 active,
@@ -160,10 +165,12 @@ impl PollLoop {
             }
             if real - collected >= COLLECT_INTERVAL {
                 self.sources.iter_mut().for_each(|(_, s)| s.queue.collect_drops(&s.port.drops));
+                engine.plan_sync();
                 collected = real;
             }
             if sleep {
                 engine.cache().plan_credit();
+                engine.wake_for_changes(&self.waker);
             }
             let has_work = self.keep_up(&mut engine);
             let timeout = match (sleep && !has_work, engine.has_backlog()) {
@@ -174,7 +181,7 @@ impl PollLoop {
             self.wait(timeout, &engine);
             while let Ok(command) = self.commands.try_recv() {
                 if !self.handle_command(command, &mut engine) {
-                    engine.credit();
+                    engine.stop();
                     return self.withdraw(|_| true);
                 }
             }
@@ -228,9 +235,9 @@ impl PollLoop {
     /// Does a slice of the work that packets do not ask for, and returns whether more is left.
     fn keep_up<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>) -> bool {
         let has_more = engine.keep_up();
-        let cache = engine.cache();
         // Dropping a sender tells its receiver that we are done.
-        self.waiting.retain(|&(goal, _)| !cache.has_reached(goal));
+        self.waiting.retain(|&(goal, _)| !engine.has_reached(goal));
+        let cache = engine.cache();
         self.dumps.retain_mut(|(slot, dump)| {
             cache.megaflows(slot).is_some_and(|it| dump.send(it).is_ok())
         });
@@ -268,16 +275,16 @@ impl PollLoop {
                 self.wait(Duration::ZERO, engine);
                 self.turns.clear_debts();
                 self.round(engine, real);
-                self.waiting.push((engine.cache().plan_credit(), reply));
+                self.waiting.push((engine.plan_sync(), reply));
             }
-            Command::Sweep(reply) => {
-                self.waiting.push((engine.cache().plan_sweep(Duration::MAX), reply))
-            }
+            Command::Settle(reply) => self.waiting.push((engine.plan_settling(), reply)),
+            Command::Sweep(reply) => self.waiting.push((engine.plan_sweep(), reply)),
             Command::Megaflows(reply) => self.dumps.push((0, reply)),
             Command::Stats(reply) => {
                 let (queues, cache) = (self.sources.len(), engine.cache_stats());
-                let Self { packets, busy, .. } = *self;
-                let _ = reply.send(ThreadStats { cpu: None, queues, packets, busy, cache });
+                let (packets, busy, shortcut) = (self.packets, self.busy, engine.shortcut_stats());
+                let _ =
+                    reply.send(ThreadStats { cpu: None, queues, packets, busy, cache, shortcut });
             }
             Command::Stop => return false,
         }

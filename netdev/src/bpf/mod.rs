@@ -1,19 +1,29 @@
 //! The BPF programs, which `build.rs` compiles from the package's `bpf` folder.
 
 mod disown;
+mod express;
+mod gate;
+mod mapped;
 mod redirect;
+mod shortcut;
 pub(crate) mod steering;
+mod tunnel;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::LazyLock;
 
-use aya::maps::Map;
+use aya::maps::{Map, MapFd};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use parking_lot::Mutex;
 
 pub(crate) use self::disown::Disown;
+pub(crate) use self::express::Express;
+pub(crate) use self::gate::{Gate, Selection};
 pub(crate) use self::redirect::Redirect;
+pub(crate) use self::shortcut::Shortcut;
+pub(crate) use self::tunnel::{Arrival, Arrivals};
 use crate::error::os_error;
 
 /// Making a loader parses all the kernel's types, which is slow, and our programs need none.
@@ -40,6 +50,18 @@ where
 {
     let program = object.program_mut(name).and_then(|program| program.try_into().ok());
     program.expect("the object defines the program")
+}
+
+/// That of a program which has been loaded.
+fn descriptor<'a>(object: &'a Ebpf, name: &str) -> BorrowedFd<'a> {
+    object.program(name).and_then(|program| program.fd().ok()).expect("it is loaded").as_fd()
+}
+
+fn array<'a>(object: &'a Ebpf, name: &str) -> &'a MapFd {
+    let Some(Map::Array(map) | Map::PerCpuArray(map)) = object.map(name) else {
+        unreachable!("the object defines the array")
+    };
+    map.fd()
 }
 
 /// The verifier's reasons are long, so only the debug log has them.

@@ -4,31 +4,21 @@
 //! leaves a [`Note`] of what no socket would tell.
 
 use std::io;
+use std::sync::Arc;
 
-use aya::maps::{Array, MapData, RingBuf};
+use aya::maps::{MapData, RingBuf};
 use aya::programs::SocketFilter;
 use bytemuck::{Pod, Zeroable};
 use socket2::Socket;
 
-use crate::error::os_error;
+use super::{Gate, Selection, Shortcut};
 
 pub(crate) const MAX_PLAIN_LEN: usize = 1920;
+/// The most frames that the ring is given to hold, but for a few that processors race to add.
+pub(crate) const MAX_RING_FRAMES: usize = 1024;
 /// The notes that can wait to be read. Each has a header of 8 bytes in the kernel's ring.
 pub(crate) const MAX_NOTES: usize = (256 << 10) / (size_of::<Note>() + 8).next_multiple_of(8);
 const HEAD_LEN: usize = 64;
-
-/// The places in `struct state`.
-const LOST: usize = 1;
-const ONLY_FROM: usize = 2;
-const WANTS_MARKS: usize = 3;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Selection {
-    /// Take only the frames that came in by the device with this index.
-    pub only_from: Option<u32>,
-    /// Whether a frame's mark matters.
-    pub wants_marks: bool,
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -52,38 +42,35 @@ impl Note {
 
 pub(crate) struct Steering {
     notes: RingBuf<MapData>,
-    state: Array<MapData, [u32; 4]>,
-    lost: u32,
+    pub gate: Arc<Gate>,
 }
 
 impl Steering {
-    pub(crate) fn attach(ring: &Socket, queue: &Socket, selection: Selection) -> io::Result<Self> {
+    /// `sockets` are the ring's and the queue's. With `shortcut`, the filters keep the frames that take it
+    /// from both, once the gate is opened.
+    pub(crate) fn attach(
+        sockets: [&Socket; 2],
+        selection: Selection,
+        shortcut: Option<&Shortcut>,
+    ) -> io::Result<Self> {
         let object = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/steering.o"));
         let mut object = super::load(object)?;
-        let mut steering = Self {
-            notes: super::take_map(&mut object, "notes")?,
-            state: super::take_map(&mut object, "states")?,
-            lost: 0,
+        let gate = Arc::new(Gate::new(&object, selection)?);
+        let names = match shortcut {
+            Some(shortcut) => {
+                shortcut.lend_maps(&object).map(|()| ["vswitch_ring", "vswitch_queue"])?
+            }
+            None => ["vswitch_ring_all", "vswitch_queue_all"],
         };
-        let mut state = [0; 4];
-        state[ONLY_FROM] = selection.only_from.unwrap_or(0);
-        state[WANTS_MARKS] = selection.wants_marks.into();
-        steering.state.set(0, state, 0).map_err(os_error)?;
-        for (name, socket) in [("vswitch_ring", ring), ("vswitch_queue", queue)] {
+        for (name, socket) in names.into_iter().zip(sockets) {
             let filter: &mut SocketFilter = super::program(&mut object, name);
             filter.load().and_then(|()| filter.attach(socket)).map_err(super::refusal)?;
         }
-        Ok(steering)
+        Ok(Self { notes: super::take_map(&mut object, "notes")?, gate })
     }
 
     #[inline]
     pub(crate) fn next_note(&mut self) -> Option<Note> {
         self.notes.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes))
-    }
-
-    /// How many frames were dropped since the last call, for want of room for their notes.
-    pub(crate) fn take_lost(&mut self) -> u32 {
-        let total = self.state.get(&0, 0).map_or(self.lost, |state| state[LOST]);
-        total.wrapping_sub(std::mem::replace(&mut self.lost, total))
     }
 }

@@ -3,13 +3,16 @@
 mod claim;
 pub(crate) mod isolation;
 mod owner;
+pub(crate) mod relay;
+pub(crate) mod tunnel;
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use vswitch_dataplane::PortIo;
 
 pub(crate) use self::claim::Claim;
 pub(crate) use self::owner::Owner;
+use crate::bpf::Gate;
 use crate::host::Link;
 
 /// What a kind of I/O makes of a device.
@@ -20,6 +23,8 @@ pub(crate) struct Opened {
     pub shortcoming: Option<String>,
     /// `None` if no change of the device can outdate the I/O.
     pub health: Option<Weak<dyn Health>>,
+    /// If the frames can take the shortcut, once this is opened.
+    pub gate: Option<Arc<Gate>>,
 }
 
 /// The state of open I/O, as the control side may ask for it.

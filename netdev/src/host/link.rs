@@ -38,7 +38,12 @@ pub struct Link {
     pub(crate) enslaved: bool,
     /// For a veth with tc filters of others on its way in, the devices to which they redirect.
     pub(crate) ingress_filters: Option<Vec<u32>>,
+    /// Whether a qdisc or tc filter that someone has set up may drop frames on their way out.
+    pub(crate) is_shaped: bool,
 }
+
+/// The qdiscs that the kernel gives a device by itself.
+const DEFAULT_QDISCS: [&str; 6] = ["noqueue", "noop", "mq", "fq_codel", "fq", "pfifo_fast"];
 
 impl Link {
     pub(super) fn parse(message: Message) -> Option<Self> {
@@ -59,6 +64,7 @@ impl Link {
                     link.mac = Mac(bytes.try_into().unwrap_or_default())
                 }
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Qdisc(kind) => link.is_shaped = !DEFAULT_QDISCS.contains(&&*kind),
                 LinkAttribute::LinkInfo(details) => link.kind = kind(&details),
                 LinkAttribute::Link(index) => link.peer = Some(index),
                 LinkAttribute::LinkNetNsId(_) => peer_is_away = true,
@@ -80,13 +86,26 @@ impl Link {
     }
 }
 
-/// How many frames the device and its driver have lost on the way in.
-pub(super) fn receive_losses(message: &Message) -> Option<u64> {
-    let Message::NewLink(message) = message else { return None };
-    message.attributes.iter().find_map(|attribute| match attribute {
-        LinkAttribute::Stats64(it) => Some(it.rx_dropped + it.rx_missed_errors + it.rx_errors),
-        _ => None,
-    })
+/// How many frames a device and its driver have lost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Losses {
+    pub rx_dropped: u64,
+    pub rx_errors: u64,
+    pub tx: u64,
+}
+
+impl Losses {
+    pub(super) fn parse(message: &Message) -> Option<Self> {
+        let Message::NewLink(message) = message else { return None };
+        message.attributes.iter().find_map(|attribute| match attribute {
+            LinkAttribute::Stats64(it) => Some(Self {
+                rx_dropped: it.rx_dropped + it.rx_missed_errors,
+                rx_errors: it.rx_errors,
+                tx: it.tx_dropped + it.tx_errors,
+            }),
+            _ => None,
+        })
+    }
 }
 
 fn kind(details: &[LinkInfo]) -> LinkKind {

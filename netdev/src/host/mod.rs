@@ -18,6 +18,7 @@ use vswitch_packet::Mac;
 
 pub use conntrack::{KernelConntrack, NoConntrack, Removal};
 pub use ethtool::Speed;
+pub(crate) use link::Losses;
 pub use link::{Link, LinkKind};
 pub(crate) use netlink::Netlink;
 pub use routing::{Address, Neighbour, Route};

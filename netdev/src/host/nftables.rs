@@ -1,4 +1,4 @@
-//! nftables chains that drop all that a device receives, after its tc filters have run.
+//! nftables chains that keep all that a device receives from the host, after its tc filters have run.
 
 use std::io::{self, ErrorKind, Read};
 
@@ -31,6 +31,7 @@ const DATA_VALUE: u16 = 1;
 const DATA_VERDICT: u16 = 2;
 const VERDICT_CODE: u16 = 1;
 const DUP_DEVICE_REGISTER: u16 = 2;
+const FWD_DEVICE_REGISTER: u16 = 1;
 /// The kind of user data that `nft` shows as a comment.
 const COMMENT: u8 = 0;
 
@@ -44,8 +45,15 @@ pub(crate) struct Chain<'a> {
     pub device: &'a str,
     pub priority: i32,
     pub comment: &'a str,
-    /// The index of a device that is sent a copy of each frame.
-    pub copy_to: Option<u32>,
+    pub fate: Fate,
+}
+
+/// What a chain does with each frame. The numbers are indexes of devices.
+#[derive(Clone, Copy)]
+pub(crate) enum Fate {
+    Drop,
+    CopyAndDrop(u32),
+    Forward(u32),
 }
 
 /// Changes that the kernel makes all at once, or not at all.
@@ -78,7 +86,7 @@ impl Changes {
     }
 
     /// Replaces any chain of that name, whose device may be an earlier one.
-    pub fn set_chain(self, Chain { table, device, priority, comment, copy_to }: Chain) -> Self {
+    pub fn set_chain(self, Chain { table, device, priority, comment, fate }: Chain) -> Self {
         let hook = Builder::default()
             .number(HOOK_NUMBER, libc::NF_NETDEV_INGRESS as u32)
             .number(HOOK_PRIORITY, priority.cast_unsigned())
@@ -90,7 +98,7 @@ impl Changes {
         let rule = Builder::default()
             .text(RULE_TABLE, table)
             .text(RULE_CHAIN, device)
-            .nested(RULE_EXPRESSIONS, copy_and_drop(copy_to));
+            .nested(RULE_EXPRESSIONS, expressions(fate));
         self.delete_chain(table, device).push(libc::NFT_MSG_NEWCHAIN, NLM_F_CREATE, &chain).push(
             libc::NFT_MSG_NEWRULE,
             NLM_F_CREATE | NLM_F_APPEND,
@@ -116,7 +124,7 @@ fn user_data(comment: &str) -> Vec<u8> {
     [&[COMMENT, comment.len() as u8 + 1], comment.as_bytes(), &[0]].concat()
 }
 
-fn copy_and_drop(copy_to: Option<u32>) -> Builder {
+fn expressions(fate: Fate) -> Builder {
     let add = |list: Builder, name, data| {
         let expression =
             Builder::default().text(EXPRESSION_NAME, name).nested(EXPRESSION_DATA, data);
@@ -125,22 +133,19 @@ fn copy_and_drop(copy_to: Option<u32>) -> Builder {
     let load = |register: libc::c_int, data| {
         Builder::default().number(IMMEDIATE_REGISTER, register as u32).nested(IMMEDIATE_DATA, data)
     };
-    let mut list = Builder::default();
-    if let Some(index) = copy_to {
+    let send = |name, register_attribute, index: u32| {
         let device = Builder::default().bytes(DATA_VALUE, &index.to_ne_bytes());
-        list = add(list, "immediate", load(libc::NFT_REG_1, device));
-        list = add(
-            list,
-            "dup",
-            Builder::default().number(DUP_DEVICE_REGISTER, libc::NFT_REG_1 as u32),
-        );
-    }
+        let list = add(Builder::default(), "immediate", load(libc::NFT_REG_1, device));
+        add(list, name, Builder::default().number(register_attribute, libc::NFT_REG_1 as u32))
+    };
+    let list = match fate {
+        Fate::Drop => Builder::default(),
+        Fate::CopyAndDrop(index) => send("dup", DUP_DEVICE_REGISTER, index),
+        Fate::Forward(index) => return send("fwd", FWD_DEVICE_REGISTER, index),
+    };
     let drop = Builder::default().number(VERDICT_CODE, libc::NF_DROP as u32);
-    add(
-        list,
-        "immediate",
-        load(libc::NFT_REG_VERDICT, Builder::default().nested(DATA_VERDICT, drop)),
-    )
+    let verdict = Builder::default().nested(DATA_VERDICT, drop);
+    add(list, "immediate", load(libc::NFT_REG_VERDICT, verdict))
 }
 
 /// The rules of the namespace in which it was opened. The kernel answers a request as it is sent.

@@ -19,9 +19,12 @@ use super::netlink::Netlink;
 const PRIORITY: u32 = 1;
 /// The handle of the filter that cuts the host off from a device.
 pub(crate) const ISOLATION_HANDLE: u32 = u32::from_be_bytes(*b"vswi");
+/// The handle of the filter that carries the shortcut's frames.
+pub(crate) const SHORTCUT_HANDLE: u32 = u32::from_be_bytes(*b"vsws");
 
 const BPF_OPS_LEN: u16 = 4;
 const BPF_OPS: u16 = 5;
+const ACT_OK: u32 = 0;
 const ACT_SHOT: u32 = 2;
 
 const ACTION_KIND: u16 = 1;
@@ -52,6 +55,8 @@ pub(crate) enum Program<'a> {
     DropAll {
         memo: u32,
     },
+    /// Drops what the host sends, and lets the shortcut's frames out, which say that they are another's.
+    DropOwn,
     Loaded(BorrowedFd<'a>),
 }
 
@@ -105,7 +110,9 @@ impl Filter {
 
 /// The indexes of the devices to which the filters of others send frames, if there are such filters.
 pub(super) fn redirections_of_others(filters: &[Filter]) -> Option<Vec<u32>> {
-    let is_of_others = |it: &&Filter| !it.is_heading() && it.handle() != ISOLATION_HANDLE;
+    let is_of_others = |it: &&Filter| {
+        !it.is_heading() && ![ISOLATION_HANDLE, SHORTCUT_HANDLE].contains(&it.handle())
+    };
     let mut targets = None;
     for filter in filters.iter().filter(is_of_others) {
         let options = emit(&filter.options());
@@ -174,6 +181,7 @@ impl Netlink {
     ) -> io::Result<()> {
         let mut options = match program {
             Program::DropAll { memo } => drop_all(memo),
+            Program::DropOwn => drop_own(),
             Program::Loaded(fd) => {
                 vec![TcOption::Bpf(TcFilterBpfOption::ProgFd(fd.as_raw_fd().cast_unsigned()))]
             }
@@ -231,16 +239,29 @@ fn class_option(class: u32) -> TcOption {
     TcOption::Bpf(TcFilterBpfOption::ClassId(class.max(1).into()))
 }
 
+const RETURN: u32 = libc::BPF_RET | libc::BPF_K;
+
 fn drop_all(memo: u32) -> Vec<TcOption> {
-    let instruction = |opcode: u32, constant: u32| {
-        [&(opcode as u16).to_ne_bytes()[..], &[0, 0], &constant.to_ne_bytes()].concat()
+    classic(&[(libc::BPF_LD | libc::BPF_IMM, 0, memo), (RETURN, 0, ACT_SHOT)])
+}
+
+fn drop_own() -> Vec<TcOption> {
+    let packet_type = (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE).cast_unsigned();
+    classic(&[
+        (libc::BPF_LD | libc::BPF_ABS, 0, packet_type),
+        (libc::BPF_JMP | libc::BPF_JEQ, 1, libc::PACKET_OTHERHOST.into()),
+        (RETURN, 0, ACT_SHOT),
+        (RETURN, 0, ACT_OK),
+    ])
+}
+
+/// Each instruction is an opcode, how many to skip if its test holds, and a constant.
+fn classic(program: &[(u32, u8, u32)]) -> Vec<TcOption> {
+    let encode = |&(opcode, skip, constant): &(u32, u8, u32)| {
+        [&(opcode as u16).to_ne_bytes()[..], &[skip, 0], &constant.to_ne_bytes()].concat()
     };
-    let program = [
-        instruction(libc::BPF_LD | libc::BPF_IMM, memo),
-        instruction(libc::BPF_RET | libc::BPF_K, ACT_SHOT),
-    ];
     vec![
         TcOption::Other(DefaultNla::new(BPF_OPS_LEN, (program.len() as u16).to_ne_bytes().into())),
-        TcOption::Other(DefaultNla::new(BPF_OPS, program.concat())),
+        TcOption::Other(DefaultNla::new(BPF_OPS, program.iter().flat_map(encode).collect())),
     ]
 }

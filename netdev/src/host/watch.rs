@@ -116,7 +116,8 @@ impl Stale {
                 self.links.insert(link.header.index);
                 self.routes = true;
             }
-            Message::DelQueueDiscipline(tc)
+            Message::NewQueueDiscipline(tc)
+            | Message::DelQueueDiscipline(tc)
             | Message::NewTrafficFilter(tc)
             | Message::DelTrafficFilter(tc) => {
                 self.links.insert(tc.header.index as u32);

@@ -33,6 +33,11 @@ impl LinkProbe {
         self.has(libc::IFF_RUNNING)
     }
 
+    /// It fails only if the device has gone.
+    pub(super) fn set_down(&self) {
+        sys::set_link_down(&self.socket, self.index).ok();
+    }
+
     fn has(&mut self, flag: c_int) -> bool {
         let now = Instant::now();
         if self.running_at.is_some_and(|then| now - then < UP_CACHE_TIME) {

@@ -365,7 +365,7 @@ fn a_change_in_the_number_of_queues_is_noticed() {
         let port = Port::open("p0", PortKind::AfXdp).await;
         for (script, is_outdated) in [("true", false), ("ethtool -L p0 rx 4", true)] {
             sh(script);
-            port.attachment.inspect().await.unwrap();
+            port.attachment.inspect(&Default::default()).await.unwrap();
             assert_eq!(port.attachment.needs_reopen(&port.attachment.link), is_outdated);
         }
     });

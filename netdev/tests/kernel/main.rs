@@ -5,6 +5,7 @@ mod host;
 mod internal;
 mod lifecycle;
 mod sandbox;
+mod shortcut;
 mod streams;
 mod transfer;
 mod wiring;

@@ -35,6 +35,7 @@ impl Capture {
             (taps.len() < MAX_CAPTURES).then(|| taps.push(Arc::clone(&capture.tap)))
         };
         switch.edit_taps(&capture.request.port, add).ok_or(CaptureError::TooMany)?;
+        switch.settle();
         Ok(capture)
     }
 

@@ -15,6 +15,6 @@ mod trace;
 pub use self::capture::{Capture, CaptureError};
 pub use self::datapath::megaflows;
 pub use self::drops::drops;
-pub use self::overview::{Sampler, overview};
+pub use self::overview::{Sampler, overview, shortcut};
 pub use self::packet_trace::trace_packet;
 pub use self::trace::{TraceError, TraceRequest, trace};

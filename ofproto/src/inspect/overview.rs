@@ -49,13 +49,35 @@ pub fn overview(switch: &Switch) -> Overview {
     let conntrack = &dataplane.conntrack;
     let zones = conntrack.zone_limits(now).into_iter();
     let zones = zones.map(|it| (it.zone.0, usage(it.count as usize, it.limit as usize)));
+    let threads = dataplane.thread_stats();
     Overview {
         bridges,
         drops,
-        threads: dataplane.thread_stats().iter().map(thread).collect(),
+        threads: threads.iter().map(thread).collect(),
+        shortcut: sum_shortcut(switch, &threads),
         connections: usage(conntrack.len(now), conntrack.max_connections()),
         zones: zones.collect(),
     }
+}
+
+/// What the shortcut has carried, with every packet so far.
+pub fn shortcut(switch: &Switch) -> Option<report::Shortcut> {
+    switch.dataplane().sync();
+    sum_shortcut(switch, &switch.dataplane().thread_stats())
+}
+
+fn sum_shortcut(switch: &Switch, threads: &[ThreadStats]) -> Option<report::Shortcut> {
+    let sum = |count: fn(&ThreadStats) -> u64| threads.iter().map(count).sum();
+    let limit = switch.dataplane().shortcut()?.capacity() as u64;
+    Some(report::Shortcut {
+        flows: Usage { count: sum(|it| it.shortcut.flows as u64), limit },
+        carried: Traffic {
+            packets: sum(|it| it.shortcut.carried.packets),
+            bytes: sum(|it| it.shortcut.carried.bytes),
+        },
+        other_packets: sum(|it| it.packets),
+        overtakings: sum(|it| it.shortcut.overtakings),
+    })
 }
 
 fn summarise(switch: &Switch, bridge: &Bridge) -> report::Bridge {

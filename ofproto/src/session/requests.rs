@@ -36,7 +36,10 @@ impl Session {
         match request {
             Request::Hello | Request::EchoReply(_) | Request::Error(_) => {}
             Request::Echo(payload) => self.reply(to, &Reply::Echo(payload)),
-            Request::Barrier => self.reply(to, &Reply::Barrier),
+            Request::Barrier => {
+                switch.settle();
+                self.reply(to, &Reply::Barrier);
+            }
 
             Request::SetConfig(config) => self.set_config(config)?,
             Request::SetDialect(dialect) => {
@@ -57,6 +60,7 @@ impl Session {
             }
             Request::BundleControl(control) => {
                 self.control_bundle(control, message)?;
+                self.switch.settle();
                 let flags = BundleFlags::empty();
                 self.reply(to, &Reply::BundleControl(BundleControl { flags, ..control }));
             }

@@ -126,6 +126,13 @@ impl Switch {
         }
     }
 
+    /// Call before promising that no packet meets the state before a change. No lock may be held.
+    pub fn settle(&self) {
+        if !self.dataplane.is_settled() {
+            self.blocking(|| self.dataplane.settle());
+        }
+    }
+
     /// Runs `work`, which may take long, without holding up what else this thread serves.
     pub(crate) fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
         let (mut work, mut result) = (Some(work), None);

@@ -29,6 +29,16 @@ impl SlowPath for Switch {
         self.accept(outcome, now)
     }
 
+    fn foresee(
+        &self,
+        input: DpPort,
+        continuation: Option<&Continuation>,
+        packet: &Packet,
+    ) -> Option<Translation> {
+        let outcome = translate(&self.state.read(), input, continuation, packet, None);
+        outcome.effects.is_empty().then_some(outcome.translation)
+    }
+
     fn still_holds(&self, record: &Record, key: &Key, mask: &Key) -> bool {
         record.still_holds(&self.state.read(), key, mask)
     }

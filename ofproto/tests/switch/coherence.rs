@@ -1,4 +1,4 @@
-//! Cached forwarding against fresh translation, on random pipelines under random changes.
+//! Cached forwarding and the shortcut against fresh translation, on random pipelines under random changes.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{Change, PortConfig, PortMod, Request};
-use vswitch_packet::{Mac, neighbour};
+use vswitch_packet::{Mac, checksum, neighbour};
 use vswitch_pipeline::{BridgeSpec, VlanMode, Vlans};
 use vswitch_property::for_all;
 use vswitch_rig::Rig;
@@ -145,6 +145,25 @@ impl Dice {
         twins
     }
 
+    /// A frame that could take the shortcut, or would but for a bit in its headers or a flag.
+    fn of_few_flows(&mut self) -> Vec<u8> {
+        let mut ends = [
+            ("01", "10.0.0.1:336"),
+            ("02", *["10.0.0.2:80", "10.0.1.2:80"].choose(&mut self.0).unwrap()),
+        ]
+        .map(|(mac, socket)| Endpoint::new(&format!("02:00:00:00:00:{mac}"), socket));
+        ends.rotate_left(self.0.random_range(0..2));
+        let make = [frames::udp, frames::udp, frames::ack, frames::ack, frames::ack, frames::syn];
+        let mut frame = make.choose(&mut self.0).unwrap()(ends[0], ends[1]);
+        match self.0.random_range(0..12) {
+            0 => drop(frame.splice(12..12, [0x81, 0, 0, 5])),
+            1 => frame[self.0.random_range(0..12)] ^= 1,
+            2 => set_ttl(&mut frame, *[1, 63].choose(&mut self.0).unwrap()),
+            _ => {}
+        }
+        frame
+    }
+
     fn setting(&mut self) -> Setting {
         use Setting::*;
         *[Access, Protected, Carrier, Number, FloodVlan].choose(&mut self.0).unwrap()
@@ -174,6 +193,13 @@ impl Dice {
             _ => Step::Flows(self.flow()),
         }
     }
+}
+
+/// With the right checksum, since only conntrack in the engine would mind a wrong one.
+fn set_ttl(frame: &mut [u8], ttl: u8) {
+    (frame[22], frame[24], frame[25]) = (ttl, 0, 0);
+    let sum = checksum::of(&frame[14..34]);
+    frame[24..26].copy_from_slice(&sum.to_be_bytes());
 }
 
 #[derive(Clone, Debug)]
@@ -270,4 +296,49 @@ fn cached_forwarding_and_counters_agree_with_fresh_translation() {
     });
     let (hits, forwarded) = (hits.get(), forwarded.get());
     assert!(hits > 5000 && forwarded > 10_000, "too few cases: {hits} and {forwarded}");
+}
+
+#[test]
+fn the_shortcut_and_its_counters_agree_with_fresh_translation() {
+    let carried = Cell::new(0);
+    let groups = rolled(|dice| [1, 2, 3].map(|id| dice.group(id)).join("\n"));
+    let rounds =
+        vec((1..=3u32, vec(rolled(Dice::of_few_flows), 1..40), rolled(Dice::change)), 0..50);
+    let cases = (select(vec![1000, 1000, 8]), groups, vec(rolled(Dice::flow), 0..10), rounds);
+    for_all(40, cases, |(cache_size, groups, flows, rounds)| {
+        let rigs = [Rig::with_shortcut(PORTS, 4096), Rig::new(PORTS)];
+        let [mut cached, mut fresh] = [rigs[0].engine(cache_size), rigs[1].engine(0)];
+        let flows = flows.join("\n")
+            + "\npriority=0,ip,actions=ct(commit,zone=3,table=1)
+               table=1,priority=0,ct_state=-rpl,actions=resubmit(,2),output:4
+               table=1,priority=0,ct_state=+rpl,ip,actions=dec_ttl,normal";
+        rigs.iter().for_each(|rig| rig.groups(&groups).and_then(|()| rig.flows(&flows)).unwrap());
+        let state = |rig: &Rig| {
+            let ports =
+                (1..=PORTS).map(|it| [rig.port(it).received.get(), rig.port(it).sent.get()]);
+            let connections = rig.switch.dataplane().conntrack.dump(None, rig.switch.now());
+            let mut connections = Vec::from_iter(connections.iter().map(|it| format!("{it:?}")));
+            connections.sort();
+            (rig.dump(), Vec::from_iter(ports), connections)
+        };
+
+        for (round, (port, frames, step)) in rounds.into_iter().enumerate() {
+            let actual = rigs[0].capture.during(|| rigs[0].receive(&mut cached, port, &frames));
+            let one_by_one =
+                || frames.chunks(1).for_each(|frame| rigs[1].receive(&mut fresh, port, frame));
+            assert_eq!(actual, rigs[1].capture.during(one_by_one), "round {round}");
+            if round % 10 == 9 || matches!(step, Step::Wait(_)) {
+                cached.credit();
+                assert_eq!(state(&rigs[0]), state(&rigs[1]), "round {round}");
+            }
+            let is_wait = matches!(step, Step::Wait(_));
+            rigs.iter().for_each(|rig| step.apply(rig));
+            // A poll thread would have found the flows that are idle now.
+            if is_wait {
+                cached.credit();
+            }
+        }
+        carried.set(carried.get() + cached.shortcut_stats().carried.packets);
+    });
+    assert!(carried.get() > 2000, "too few cases: {}", carried.get());
 }

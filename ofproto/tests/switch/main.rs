@@ -13,6 +13,7 @@ mod odd_packets;
 mod ports;
 mod restarts;
 mod scale;
+mod shortcut;
 mod transactions;
 mod tunnels;
 

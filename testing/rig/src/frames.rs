@@ -44,6 +44,14 @@ pub fn syn(from: Endpoint, to: Endpoint) -> Vec<u8> {
     frame
 }
 
+/// A segment in the middle of a connection.
+pub fn ack(from: Endpoint, to: Endpoint) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let headers = ip(from, to).tcp(from.socket.port(), to.socket.port(), 2, 8192).ack(2);
+    headers.write(&mut frame, &PAYLOAD).expect("the payload is small");
+    frame
+}
+
 fn ip(from: Endpoint, to: Endpoint) -> PacketBuilderStep<IpHeaders> {
     let ethernet = PacketBuilder::ethernet2(from.mac.0, to.mac.0);
     match (from.socket.ip(), to.socket.ip()) {

@@ -9,6 +9,7 @@ pub mod tunnels;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use vswitch_dataplane::shortcut::{Entrance, Exit, Model, Way};
 use vswitch_dataplane::{Dataplane, Engine, Port, PortIo};
 use vswitch_ofproto::{Session, SessionKind, SessionOptions, Switch};
 use vswitch_openflow::message::text::{parse_flow_file, parse_group_file};
@@ -29,6 +30,7 @@ pub struct Rig {
     spec: Mutex<SwitchSpec>,
     session: Mutex<Session>,
     codec: Codec,
+    shortcut: Option<Model>,
 }
 
 impl Rig {
@@ -63,7 +65,20 @@ impl Rig {
         session.consume(session.output().len());
         session.handle_bytes(&hello);
         let (spec, session, codec) = (spec.into(), session.into(), Codec::new(Version::V15));
-        Self { switch, capture, ports, spec, session, codec }
+        Self { switch, capture, ports, spec, session, codec, shortcut: None }
+    }
+
+    /// The same, with a model of the shortcut that has `slots`. A port's number is its entrance and its device.
+    pub fn with_shortcut(ports: u32, slots: usize) -> Self {
+        let rig = Self::new(ports);
+        let dataplane = rig.switch.dataplane();
+        let model = Model::new(slots, Arc::clone(&dataplane.clock));
+        dataplane.set_shortcut(Some(Arc::clone(&model.0)));
+        for device in 1..=ports {
+            let port = rig.port(device);
+            dataplane.set_exit(port, Some(Exit { device, way: Way::Plain, mtu: port.mtu() }));
+        }
+        Self { shortcut: Some(model), ..rig }
     }
 
     /// Changes what the switch should be, as a commit to the database does.
@@ -84,7 +99,16 @@ impl Rig {
 
     /// Has `engine` receive `frames` on a port, in batches, and transmit what comes of them.
     pub fn receive(&self, engine: &mut Engine<Switch>, port: u32, frames: &[Vec<u8>]) {
-        self.replay(engine, port, &mut Replay::new(frames), frames.len());
+        let Some(model) = &self.shortcut else {
+            return self.replay(engine, port, &mut Replay::new(frames), frames.len());
+        };
+        for frame in frames.chunks(1) {
+            engine.settle();
+            match model.forward(Entrance(port), &frame[0]) {
+                Some((device, frame)) => self.capture.add(device, frame),
+                None => self.replay(engine, port, &mut Replay::new(frame).at(Entrance(port)), 1),
+            }
+        }
     }
 
     /// [`Self::receive`] for the next `count` frames of `source`.

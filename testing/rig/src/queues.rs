@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use vswitch_dataplane::shortcut::Entrance;
 use vswitch_dataplane::{BATCH, Batch, Drops, RxQueue, Tally, TxQueue};
 use vswitch_packet::{Packet, Pool};
 
@@ -16,6 +17,7 @@ pub struct Replay {
     next: usize,
     offset: usize,
     allowed: usize,
+    entrance: Option<Entrance>,
     /// Stands in for a descriptor, since nobody waits for this queue.
     never_read: Stdin,
 }
@@ -29,8 +31,13 @@ impl Replay {
             next: 0,
             offset: 0,
             allowed: 0,
+            entrance: None,
             never_read: std::io::stdin(),
         }
+    }
+
+    pub(crate) fn at(self, entrance: Entrance) -> Self {
+        Self { entrance: Some(entrance), ..self }
     }
 
     pub(crate) fn allow(&mut self, count: usize) {
@@ -55,6 +62,10 @@ impl RxQueue for Replay {
     fn readiness(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.never_read.as_fd()]
     }
+
+    fn entrance(&self) -> Option<Entrance> {
+        self.entrance
+    }
 }
 
 type Frames = Vec<(u32, Vec<u8>)>;
@@ -71,6 +82,12 @@ impl Capture {
         let mut frames = self.0.lock().take().unwrap_or_default();
         frames.sort_by_key(|&(port, _)| port);
         frames
+    }
+
+    pub(crate) fn add(&self, port: u32, frame: Vec<u8>) {
+        if let Some(frames) = &mut *self.0.lock() {
+            frames.push((port, frame));
+        }
     }
 
     pub(crate) fn queue(&self, port: u32) -> Box<dyn TxQueue> {

@@ -47,6 +47,7 @@ mod pitfalls;
 mod ports;
 mod restart;
 mod shaping;
+mod shortcut;
 mod tunnels;
 mod uplinks;
 

@@ -90,7 +90,8 @@ fn a_shaped_pod_cannot_get_around_the_flow_table() {
     assert_connected(&a, &b, "10.0.0.2");
     assert_cut_off(&switch, &a, "pod-a");
     bandwidth(&switch, &a, "DEL", [1_000_000_000; 2]);
-    assert_eq!(switch.sh("ip link show type ifb"), "");
+    let ifbs = switch.sh("ip -oneline link show type ifb");
+    assert!(ifbs.lines().all(|line| line.contains(": vsr")), "{ifbs}");
 }
 
 #[test]

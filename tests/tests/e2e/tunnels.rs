@@ -71,6 +71,18 @@ impl Node {
             .map(|(it, side)| Self::new(it, side, underlays[side], family, tunnel))
     }
 
+    /// Unless the kernel has no device of the tunnel's kind, which the port must then say.
+    fn assert_uses_the_shortcut(&self) {
+        let (kind, status) =
+            ["type", "status:shortcut"].map(|it| self.switch.interface("tun0", it)).into();
+        if Host::new().try_sh(&format!("ip link add probe type {kind} external")).is_ok() {
+            assert_eq!(status, "on");
+            assert!(self.switch.carried() > 100, "{}", self.switch.sh("vswitchctl show"));
+        } else {
+            assert!(status.contains("off: cannot create a kernel tunnel device"), "{status}");
+        }
+    }
+
     /// A node, and a plain host in the place of the second.
     fn facing_a_host(underlay: Underlay, family: &Family, tunnel: &str) -> (Self, Host) {
         let switch = Switch::start();
@@ -95,6 +107,9 @@ fn carries_traffic(underlays: [Underlay; 2], family: &Family, tunnel: &str) {
         check();
     }
     assert_eq!(checksum_errors(), at_first);
+    if matches!(underlays, [Underlay::Host, Underlay::Host]) {
+        near.assert_uses_the_shortcut();
+    }
 }
 
 fn geneve_over_ipv4(underlay: Underlay) {
@@ -155,10 +170,15 @@ fn geneve_options_and_keys_are_carried(underlay: Underlay) {
         );
     }
     assert_connected(&nodes[0].pod, &nodes[1].pod, "10.0.0.2");
+    if let Underlay::Host = underlay {
+        nodes[0].assert_uses_the_shortcut();
+    }
 }
 
 fn bad_tunnel_packets_are_counted_drops(underlay: Underlay) {
     let (node, peer) = Node::facing_a_host(underlay, &IPV4, "type=geneve options:key=5");
+    // The kernel's own device drops some of these without counting them.
+    node.switch.sh("ovs-vsctl set Open_vSwitch . other_config:shortcut=false");
     node.switch.add_flows("br0", "in_port=tun0,actions=output:pod");
     peer.await_ping("192.0.2.1");
     let sender = Udp::bind(&peer, 0);

@@ -28,6 +28,11 @@ fn main() -> Result<ExitCode> {
 
     let mut trials = Vec::new();
     for (name, path) in files::find(&workspace().join(root))? {
+        if let Subject::Ours = subject {
+            let (name, path) = (format!("shortcut::{name}"), path.clone());
+            let compare = move || replay::compare(&path, Subject::Modelled);
+            trials.push(trial(name, Some(Subject::Modelled), compare));
+        }
         trials.push(trial(name, Some(subject), move || {
             if records { replay::record(&path) } else { replay::compare(&path, subject) }
         }));

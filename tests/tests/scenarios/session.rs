@@ -17,6 +17,8 @@ use crate::parse::Action;
 #[derive(Clone, Copy)]
 pub enum Subject {
     Ours,
+    /// Ours, with a model of the shortcut that takes each flow at its first packet.
+    Modelled,
     Stock,
 }
 
@@ -24,7 +26,7 @@ impl Subject {
     /// The programs that it needs besides the harness's.
     pub fn tools(self) -> &'static [&'static str] {
         match self {
-            Self::Ours => &["bash", "ovsdb-client"],
+            Self::Ours | Self::Modelled => &["bash", "ovsdb-client"],
             Self::Stock => &["bash", "ovsdb-client", "ovsdb-server", "ovsdb-tool", "ovs-vswitchd"],
         }
     }
@@ -32,6 +34,7 @@ impl Subject {
     fn start(self) -> Switch {
         match self {
             Self::Ours => Switch::run(Host::new(), "vswitchd --enable-dummy"),
+            Self::Modelled => Switch::run(Host::new(), "vswitchd --enable-dummy --model-shortcut"),
             Self::Stock => {
                 let flags = "--enable-dummy --disable-system --disable-system-route";
                 let switch = Switch::stock_with(flags);

@@ -10,16 +10,14 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
-use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use vswitch_config::RunDir;
-use vswitch_ovsdb::Client;
 use vswitch_report::{Connection, command};
 
-use crate::daemon;
+use crate::daemon::{self, ask};
 use crate::output::print_json;
 
 #[derive(Debug, Subcommand)]
@@ -71,16 +69,6 @@ pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()
         Command::Capture(options) => capture::run(options, rundir, out),
         Command::Top(options) => top::run(&options, rundir, out),
     }
-}
-
-fn ask<T: DeserializeOwned>(
-    daemon: &mut Client,
-    name: &str,
-    argument: Option<String>,
-) -> Result<T> {
-    let answer = daemon.call(name, argument.into_iter().map(Into::into).collect())?;
-    serde_json::from_str(answer.as_str().unwrap_or_default())
-        .context("cannot read the switch's answer; is vswitchd of another version?")
 }
 
 /// Sends `stop()` for each signal that asks the process to end, and when `timeout` is up.

@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use vswitch_config::{DATABASE, RunDir};
 use vswitch_ovsdb::{Atom, Database, Row};
+use vswitch_report::{Shortcut, command};
 
 use crate::daemon;
 use crate::output::print_json;
 
 const ROOT_COLUMNS: &[&str] = &["manager_options", "bridges", "ovs_version"];
 /// What is shown of an interface's `status`.
-const STATUS_KEYS: [&str; 2] = ["io", "warning"];
+const STATUS_KEYS: [&str; 3] = ["io", "shortcut", "warning"];
 
 pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
@@ -20,14 +21,28 @@ pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
         writeln!(out, "{}", root.uuid())?;
         write_columns(&db, root, ROOT_COLUMNS, 1, out)?;
     }
+    if let Some(Shortcut { flows, carried, other_packets, .. }) = shortcut(rundir) {
+        let all = carried.packets + other_packets;
+        let percent = 100 * carried.packets / all.max(1);
+        writeln!(out, "    shortcut: {} flows, {percent}% of {all} packets", flows.count)?;
+    }
     Ok(())
+}
+
+/// The database may be served by a switch that has no such thing.
+fn shortcut(rundir: &RunDir) -> Option<Shortcut> {
+    daemon::ask(&mut daemon::control(rundir).ok()?, command::SHORTCUT, None).ok()?
 }
 
 /// The same outline, with the rows of each list in order of name.
 pub(crate) fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     let root = vswitch_config::root(&db);
-    print_json(&root.map_or(json!({}), |root| to_json(&db, root, ROOT_COLUMNS)), out)
+    let mut outline = root.map_or(json!({}), |root| to_json(&db, root, ROOT_COLUMNS));
+    if let Some(shortcut) = shortcut(rundir) {
+        outline["shortcut"] = json!(shortcut);
+    }
+    print_json(&outline, out)
 }
 
 fn to_json(db: &Database, row: &Row, columns: &[&str]) -> Value {
@@ -96,7 +111,8 @@ fn write_columns(
         }
     }
     for key in STATUS_KEYS.iter().filter(|_| row.table().name == "Interface") {
-        if let Some(text) = row.get("status").get(key) {
+        // A port that uses the shortcut is the usual case.
+        if let Some(text) = row.get("status").get(key).filter(|&text| text != "on") {
             writeln!(out, "{indent}{key}: {}", text.replace(char::is_control, " "))?;
         }
     }

@@ -85,6 +85,8 @@ fn dump(switch: &Switch, arguments: &[&str]) -> Reply {
     let (zone, rest) = split_zone(without_datapath(&rest))?;
     no_more(rest)?;
     let mut out = String::new();
+    // Packets that took the shortcut have prolonged their connections.
+    switch.dataplane().sync();
     for connection in conntrack(switch).dump(zone, switch.now()) {
         say!(out, "{}", connection.display(detail));
     }

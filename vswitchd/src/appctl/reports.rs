@@ -12,6 +12,7 @@ use super::{Command, Reply, parse, switch_command};
 pub const COMMANDS: &[Command] = &[
     switch_command(name::CONNECTIONS, "[zone]", 0..=1, connections),
     switch_command(name::DROPS, "", 0..=0, |switch, _| json(&inspect::drops(switch))),
+    switch_command(name::SHORTCUT, "", 0..=0, |switch, _| json(&inspect::shortcut(switch))),
     switch_command(name::TRACE, "json", 1..=1, |switch, arguments| {
         json(
             &inspect::trace_packet(switch, &request(arguments[0])?)
@@ -30,6 +31,8 @@ pub fn request<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 
 fn connections(switch: &Switch, arguments: &[&str]) -> Reply {
     let zone = arguments.first().map(|zone| parse(zone, "zone").map(Zone)).transpose()?;
+    // Packets that took the shortcut have prolonged their connections.
+    switch.dataplane().sync();
     let all = switch.dataplane().conntrack.dump(zone, switch.now());
     let mut all: Vec<_> = all.into_iter().map(connection).collect();
     all.sort_unstable();

@@ -51,15 +51,29 @@ pub struct Access {
 
 /// What a client needs of the daemon's main loop.
 pub struct Request {
-    work_item: Box<dyn FnOnce(&mut Context) + Send>,
+    work_item: Box<dyn FnOnce(&mut Context) -> Deliver + Send>,
     /// Closes once the reply has been written.
     delivered: oneshot::Receiver<()>,
 }
 
+type Deliver = Box<dyn FnOnce()>;
+
+/// A command that has run, and whose client still waits.
+pub struct Answer {
+    deliver: Deliver,
+    delivered: oneshot::Receiver<()>,
+}
+
 impl Request {
-    /// Runs the command. The future may be awaited, to let the reply reach the client.
-    pub fn answer(self, context: &mut Context) -> impl Future<Output = ()> + use<> {
-        (self.work_item)(context);
+    pub fn run(self, context: &mut Context) -> Answer {
+        Answer { deliver: (self.work_item)(context), delivered: self.delivered }
+    }
+}
+
+impl Answer {
+    /// The future may be awaited, to let the reply reach the client.
+    pub fn send(self) -> impl Future<Output = ()> + use<> {
+        (self.deliver)();
         async move { drop(timeout(CLOSE_TIMEOUT, self.delivered).await) }
     }
 }
@@ -130,7 +144,11 @@ impl Client {
                 Ok(feed) => (silence(), Some(feed)),
                 Err(error) => (Err(error), None),
             },
-            _ => (self.run_listed(&name, arguments).await?, None),
+            _ => {
+                let reply = self.run_listed(&name, arguments).await?;
+                self.daemon.switch.settle();
+                (reply, None)
+            }
         })
     }
 
@@ -155,7 +173,10 @@ impl Client {
     ) -> Result<T> {
         let ((reply, answer), (delivering, delivered)) = (oneshot::channel(), oneshot::channel());
         self.delivering = Some(delivering);
-        let work_item = Box::new(|context: &mut Context| drop(reply.send(work(context))));
+        let work_item = Box::new(|context: &mut Context| -> Deliver {
+            let result = work(context);
+            Box::new(|| drop(reply.send(result)))
+        });
         // If the daemon is stopping the request is dropped, and the answer says so.
         let _ = self.daemon.main_loop.send(Request { work_item, delivered }).await;
         Ok(answer.await?)

@@ -77,9 +77,12 @@ impl Reconciler {
         database: Arc<SharedDatabase>,
         admin_requests: AdminRequests,
         enable_dummy: bool,
+        models_shortcut: bool,
     ) -> io::Result<Self> {
         let switch = Arc::clone(&endpoints.switch);
-        let mut devices = Devices::new(Arc::clone(switch.dataplane()), endpoints.dir.path()).await;
+        let mut devices =
+            Devices::new(Arc::clone(switch.dataplane()), endpoints.dir.path(), models_shortcut)
+                .await;
         if database.began_empty {
             devices.keep_inherited();
         }
@@ -191,6 +194,7 @@ impl Reconciler {
         self.connections
             .start_wanted(&self.wanted.config.bridges, self.wanted.config.flow_restore_wait);
         self.devices.free_retired();
+        self.switch.dataplane().settle();
         self.write_status(host, false);
     }
 
@@ -292,6 +296,10 @@ impl Reconciler {
         let last_cfg = std::mem::replace(&mut self.last_cfg, self.wanted.config.next_cfg);
         let (wanted, misconfigured) =
             (self.wanted.devices(&self.devices), self.wanted.misconfigured());
+        // Its table is large, so it is made only once a port can use it.
+        let is_of_use =
+            self.devices.has_shortcut() || wanted.values().any(|it| it.backend.may_use_shortcut());
+        self.devices.set_shortcut(self.wanted.config.shortcut && is_of_use);
         self.devices.converge(&wanted, &misconfigured, host.snapshot(), last_cfg);
     }
 

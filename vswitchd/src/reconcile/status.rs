@@ -302,6 +302,7 @@ impl<'a> Report<'a> {
     fn interface(&mut self, interface: &Interface, spec: &InterfaceSpec, device: Option<&Device>) {
         let mut status = self.unsupported("interface", &interface.name, &interface.unsupported);
         status.extend(device.map(|device| ("io", device.method().to_owned())));
+        status.extend(device.and_then(Device::shortcut_status).map(|it| ("shortcut", it)));
         let mut shortcomings: Vec<_> = device.into_iter().flat_map(Device::shortcomings).collect();
         shortcomings.extend(self.reconciler.devices.stranded_address(&interface.name, self.host.snapshot()).map(
             |Address { ip, prefix_len, .. }| {

@@ -110,7 +110,7 @@ fn panic_beside_a_daemon(dir: &Path) {
     let rig = Rig::new(1);
     rig.flows("actions=in_port").unwrap();
     let dataplane = &rig.switch.dataplane();
-    let (dummy, io) = Dummy::open(|_| panic!("a port has a fault")).unwrap();
+    let (dummy, io) = Dummy::open(|_| panic!("a port has a fault"), None).unwrap();
     let port = dataplane.port(rig.port(1).number).unwrap();
     dataplane.close_port(&port);
     dataplane.open_port(&port, io);

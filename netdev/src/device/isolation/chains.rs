@@ -9,7 +9,7 @@ use std::io;
 
 use crate::device::Owner;
 use crate::host::Link;
-use crate::host::nftables::{Chain, Changes, Nftables};
+use crate::host::nftables::{Chain, Changes, Fate, Nftables};
 
 const PERSISTENT_TABLE: &str = "vswitch";
 /// Ahead of the priorities that firewalls use.
@@ -28,7 +28,7 @@ pub(crate) struct Chains {
 #[derive(Clone)]
 struct Blocked {
     device: String,
-    copy_to: Option<u32>,
+    fate: Fate,
 }
 
 impl Chains {
@@ -39,15 +39,15 @@ impl Chains {
         Ok(Self { nftables, own_table, comment, blocked: BTreeMap::new() })
     }
 
-    /// Drops what `link` receives, after sending a copy to the device with index `copy_to`.
-    pub(crate) fn block(&mut self, link: &Link, copy_to: Option<u32>) -> io::Result<()> {
+    /// Keeps what `link` receives from the host. It meets `fate` while this process runs.
+    pub(crate) fn block(&mut self, link: &Link, fate: Fate) -> io::Result<()> {
         let (device, comment) = (link.name.as_str(), self.comment.as_str());
         let (table, priority) = (PERSISTENT_TABLE, PERSISTENT_PRIORITY);
-        let lasting = Chain { table, device, priority, comment, copy_to: None };
-        let own = Chain { table: &self.own_table, priority: OWN_PRIORITY, copy_to, ..lasting };
+        let lasting = Chain { table, device, priority, comment, fate: Fate::Drop };
+        let own = Chain { table: &self.own_table, priority: OWN_PRIORITY, fate, ..lasting };
         self.nftables.apply(self.tables().set_chain(lasting).set_chain(own))?;
         self.blocked.retain(|_, blocked| blocked.device != device);
-        self.blocked.insert(link.index, Blocked { device: device.into(), copy_to });
+        self.blocked.insert(link.index, Blocked { device: device.into(), fate });
         Ok(())
     }
 
@@ -86,10 +86,10 @@ impl Chains {
         }
         let lasting: HashSet<_> =
             self.nftables.chains(PERSISTENT_TABLE, None)?.into_iter().collect();
-        for (index, Blocked { device, copy_to }) in self.blocked.clone() {
+        for (index, Blocked { device, fate }) in self.blocked.clone() {
             let Some(link) = links.get(&index) else { continue };
             if link.name != device || !lasting.contains(&device) {
-                self.block(link, copy_to)?;
+                self.block(link, fate)?;
             }
             if link.name != device && self.blocked.values().all(|it| it.device != device) {
                 self.delete(&device, true)?;

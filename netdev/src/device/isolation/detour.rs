@@ -6,11 +6,9 @@
 //! leave that. The kernel hands these to the host past every hook, so each is first marked as meant
 //! for another host.
 
-use std::io;
 use std::os::fd::AsFd;
 
-use rtnetlink::packet_route::link::InfoKind;
-use rtnetlink::{LinkMessageBuilder, LinkUnspec};
+use rtnetlink::LinkUnspec;
 
 use crate::bpf::Disown;
 use crate::device::Owner;
@@ -38,13 +36,7 @@ pub(crate) async fn prepare(
     link: &Link,
     targets: &[u32],
 ) -> Result<Detour, Error> {
-    let name = owner.device_name(PREFIX, &link.name);
-    let ifb = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(InfoKind::Ifb).name(&*name);
-    match netlink.add_link(ifb.build()).await {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        result => result.during("create an ifb device")?,
-    }
-    let own = netlink.link_named(&name).await?.ok_or(Error::NoDevice)?.index;
+    let own = netlink.find_or_add_ifb(&owner.device_name(PREFIX, &link.name)).await?;
     let settings = LinkUnspec::new_with_index(own).alias(&link.name).up();
     netlink.set_link(settings.build()).await.during("bring an ifb device up")?;
 

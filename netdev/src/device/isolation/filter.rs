@@ -5,12 +5,13 @@
 //! what must be undone when the device is given back.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use crate::device::Owner;
 use crate::error::{During, Error};
 use crate::host::Netlink;
 use crate::host::ethtool::Features;
-use crate::host::tc::{Direction, Filter, ISOLATION_HANDLE, Place, Program};
+use crate::host::tc::{Direction, Filter, ISOLATION_HANDLE, Place, Program, SHORTCUT_HANDLE};
 
 const LIST: &str = "list tc filters";
 
@@ -69,7 +70,10 @@ pub(crate) async fn block(
     let earlier = changed(netlink, index).await?.unwrap_or_default();
     let added_qdisc = netlink.add_filter_qdisc(index).await.during("add a tc qdisc")?;
     let changed = Changed { features, added_qdisc: added_qdisc || earlier.added_qdisc };
-    let program = Program::DropAll { memo: changed.memo() };
+    let program = match direction {
+        Direction::Ingress => Program::DropAll { memo: changed.memo() },
+        Direction::Egress => Program::DropOwn,
+    };
     let Err(error) = netlink.set_filter(place(index, direction), program, owner.class()).await
     else {
         return Ok(());
@@ -78,6 +82,31 @@ pub(crate) async fn block(
         netlink.delete_unused_filter_qdisc(index).await.during("remove a tc qdisc")?;
     }
     Err(explain_refusal(netlink, index, direction, error).await)
+}
+
+/// Has `program` see the frames of a blocked device before they are dropped, or with `None` no longer.
+/// Among filters of one priority, the kernel puts a new one first.
+pub(crate) async fn run_first(
+    netlink: &Netlink,
+    index: u32,
+    owner: Owner,
+    program: Option<BorrowedFd<'_>>,
+) -> Result<(), Error> {
+    let Some(program) = program.map(Program::Loaded) else {
+        return remove_first(netlink, index).await;
+    };
+    netlink.set_filter(first_place(index), program, owner.class()).await.during("add a tc filter")
+}
+
+fn first_place(index: u32) -> Place {
+    Place { index, direction: Direction::Ingress, handle: SHORTCUT_HANDLE }
+}
+
+async fn remove_first(netlink: &Netlink, index: u32) -> Result<(), Error> {
+    match netlink.delete_filter(first_place(index)).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.during("remove a tc filter"),
+    }
 }
 
 async fn explain_refusal(
@@ -98,6 +127,7 @@ async fn explain_refusal(
 /// Gives the device's frames back to the host, whichever switch took them.
 pub(crate) async fn lift(netlink: &Netlink, index: u32) -> Result<(), Error> {
     let Some(changed) = changed(netlink, index).await? else { return Ok(()) };
+    remove_first(netlink, index).await?;
     netlink.delete_filter(place(index, Direction::Ingress)).await.during("remove a tc filter")?;
     if changed.added_qdisc {
         netlink.delete_unused_filter_qdisc(index).await.during("remove a tc qdisc")?;

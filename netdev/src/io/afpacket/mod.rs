@@ -10,14 +10,16 @@ mod rx;
 mod tx;
 mod vnet;
 
+use std::io;
 use std::sync::Arc;
 
 use vswitch_dataplane::{Offloads, PortIo, RxQueue};
 
-use self::rx::Tap;
+use self::rx::{Method, Tap};
 use self::tx::PacketTx;
 use super::packet_socket;
-use crate::bpf::steering::Selection;
+use crate::bpf::steering::Steering;
+use crate::bpf::{Selection, Shortcut};
 use crate::device::{Claim, Opened};
 use crate::error::{During, Error};
 use crate::host::Link;
@@ -37,8 +39,20 @@ pub(crate) enum Role<'a> {
     Internal,
 }
 
-pub(crate) fn open(link: &Link, claim: Claim, role: Role) -> Result<Opened, Error> {
-    let selection = Selection { only_from: None, wants_marks: role == Role::Internal };
+/// Fails if the kernel would refuse a port's filters for their use of `shortcut`.
+pub(crate) fn try_filters(shortcut: &Shortcut) -> io::Result<()> {
+    let socket = packet_socket::open()?;
+    Steering::attach([&socket; 2], Selection::default(), Some(shortcut)).map(drop)
+}
+
+/// With `shortcut`, which is not for [`Role::Filtered`], the result has a gate to open.
+pub(crate) fn open(
+    link: &Link,
+    claim: Claim,
+    role: Role,
+    shortcut: Option<&Shortcut>,
+) -> Result<Opened, Error> {
+    let selection = Selection { wants_marks: role == Role::Internal, ..Selection::default() };
     let taps = match role {
         Role::Existing | Role::Internal => vec![Tap { index: link.index, selection }],
         Role::Filtered(shapers) => {
@@ -46,17 +60,20 @@ pub(crate) fn open(link: &Link, claim: Claim, role: Role) -> Result<Opened, Erro
             shapers.iter().map(|&index| Tap { index, selection }).collect()
         }
     };
-    let (claim, mut shortcoming) = (Arc::new(claim), None);
+    let (claim, mut shortcoming, mut gate) = (Arc::new(claim), None, None);
     let mut rx: Vec<Box<dyn RxQueue>> = Vec::new();
     for tap in taps {
-        let (queue, why_no_ring) = rx::open(tap, Arc::clone(&claim)).during(ACTION)?;
+        let (queue, method) = rx::open(tap, Arc::clone(&claim), shortcut).during(ACTION)?;
         rx.push(queue);
-        shortcoming = why_no_ring.map(|cause| {
-            format!(
-                "small frames are slow, and large ones may be lost, since no BPF filter can be \
-                 loaded: {cause}; grant CAP_BPF"
-            )
-        });
+        match method {
+            Method::Steered(own) => gate = shortcut.and(Some(own)),
+            Method::Queued(cause) => {
+                shortcoming = Some(format!(
+                    "small frames are slow, and large ones may be lost, since no BPF filter can be \
+                     loaded: {cause}; grant CAP_BPF"
+                ));
+            }
+        }
     }
     let tx = PacketTx::open(link, role == Role::Internal).during(ACTION)?;
     if link.filters_addresses() {
@@ -70,5 +87,5 @@ pub(crate) fn open(link: &Link, claim: Claim, role: Role) -> Result<Opened, Erro
     };
     let offloads = Offloads { checksum: true, segmentation: true };
     let io = PortIo { rx, tx: vec![Box::new(tx)], offloads };
-    Ok(Opened { io, method: method.into(), shortcoming, health: None })
+    Ok(Opened { io, method: method.into(), shortcoming, health: None, gate })
 }

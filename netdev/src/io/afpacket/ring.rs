@@ -12,11 +12,11 @@ use vswitch_packet::{Packet, Pool};
 
 use super::queue::{restore_tag, stripped_tag};
 use super::vnet;
-use crate::bpf::steering::MAX_PLAIN_LEN;
+use crate::bpf::steering::{MAX_PLAIN_LEN, MAX_RING_FRAMES};
 use crate::io::packet_socket::set_option;
 use crate::sys;
 
-pub(super) const SLOTS: usize = 1024;
+pub(super) const SLOTS: usize = MAX_RING_FRAMES + BLOCK_SIZE / SLOT_SIZE;
 /// The kernel's headers in front of a frame take less than the difference.
 const SLOT_SIZE: usize = MAX_PLAIN_LEN + 128;
 /// A multiple of any page size and of the slot size, so that the slots lie end to end.

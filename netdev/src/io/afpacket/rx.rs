@@ -4,7 +4,7 @@
 //! the kernel cannot describe a frame's offloads it drops the frame, and many kernels then leave the
 //! ring stuck for good. So BPF filters give the ring plain frames only. All others wait in the queue
 //! of a second socket, and each leaves a note of its place among the ring's frames, which keeps the
-//! two in order. After an overflow that order can be off by the number of frames lost, for a second.
+//! two in order.
 //!
 //! A note is written just before its frame is queued. So the frame of a note may still be on its way,
 //! or may have found no room, and frames from several processors may swap places.
@@ -15,12 +15,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use socket2::Socket;
+use vswitch_dataplane::shortcut::Entrance;
 use vswitch_dataplane::{BATCH, Batch, DropReason, Drops, RxQueue};
 use vswitch_packet::Pool;
 
 use super::queue::Queue;
 use super::ring::{Ring, SLOTS};
-use crate::bpf::steering::{MAX_NOTES, Note, Selection, Steering};
+use crate::bpf::steering::{MAX_NOTES, Note, Steering};
+use crate::bpf::{Gate, Selection, Shortcut};
 use crate::device::Claim;
 use crate::io::packet_socket::{self, set_option, take_overflows};
 use crate::sys;
@@ -46,28 +48,37 @@ impl Tap {
     }
 }
 
-/// Without BPF every frame goes through the queue, and the second value says why.
+/// How a tap's frames are read.
+pub(super) enum Method {
+    /// With the gate of its filters.
+    Steered(Arc<Gate>),
+    /// Without BPF every frame goes through the queue. This says why.
+    Queued(io::Error),
+}
+
 pub(super) fn open(
     tap: Tap,
     claim: Arc<Claim>,
-) -> io::Result<(Box<dyn RxQueue>, Option<io::Error>)> {
+    shortcut: Option<&Shortcut>,
+) -> io::Result<(Box<dyn RxQueue>, Method)> {
     let (queue, ring_socket) = (Queue::open()?, packet_socket::open()?);
-    match Steering::attach(&ring_socket, &queue.socket, tap.selection) {
+    match Steering::attach([&ring_socket, &queue.socket], tap.selection, shortcut) {
         Ok(steering) => {
-            let ring = Ring::new(ring_socket)?;
+            let (ring, gate) = (Ring::new(ring_socket)?, Arc::clone(&steering.gate));
             tap.bind(&queue.socket).and_then(|()| tap.bind(&ring.socket))?;
-            let notes = Notes { steering, pending: VecDeque::new(), orphans: 0, overflows: 0 };
+            let (pending, passed, orphans, overflows) = Default::default();
+            let notes = Notes { steering, pending, passed, orphans, overflows };
             let rx =
                 SteeredRx { ring, ring_frames: 0, queue, notes, empty_polls: 0, _claim: claim };
-            Ok((Box::new(rx), None))
+            Ok((Box::new(rx), Method::Steered(gate)))
         }
-        Err(cause) if tap.selection.only_from.is_none() => {
+        Err(cause) if tap.selection.only_from.is_none() && shortcut.is_none() => {
             if tap.selection.wants_marks {
                 // Before Linux 5.19 frames then arrive without their mark.
                 sys::set_option(&queue.socket, libc::SOL_SOCKET, libc::SO_RCVMARK, 1).ok();
             }
             tap.bind(&queue.socket)?;
-            Ok((Box::new(QueuedRx { queue, _claim: claim }), Some(cause)))
+            Ok((Box::new(QueuedRx { queue, _claim: claim }), Method::Queued(cause)))
         }
         Err(cause) => Err(cause),
     }
@@ -96,8 +107,8 @@ fn fill(
 
 struct SteeredRx {
     ring: Ring,
-    /// How many frames the ring has given or dropped. It wraps around.
-    ring_frames: u32,
+    /// How many frames the ring has given or dropped.
+    ring_frames: u64,
     queue: Queue,
     notes: Notes,
     empty_polls: u32,
@@ -106,11 +117,16 @@ struct SteeredRx {
 
 impl SteeredRx {
     #[inline]
+    fn gate(&self) -> &Gate {
+        &self.notes.steering.gate
+    }
+
+    #[inline]
     fn read(&mut self, pool: &mut Pool, batch: &mut Batch) -> Option<Result<usize, DropReason>> {
         // Look at the ring first: whatever came before the frame there has then left its note.
         let ring_has_frame = self.ring.has_frame();
         if let Some(ring_frames) = self.notes.oldest().map(|note| note.ring_frames) {
-            let is_due = self.ring_frames.wrapping_sub(ring_frames).cast_signed() >= 0;
+            let is_due = (self.ring_frames as u32).wrapping_sub(ring_frames).cast_signed() >= 0;
             if is_due || !self.ring.has_frame() {
                 return self.read_queue(pool, batch, ring_has_frame);
             }
@@ -127,7 +143,7 @@ impl SteeredRx {
         batch: &mut Batch,
     ) -> Option<Result<usize, DropReason>> {
         let packet = self.ring.take(pool)?;
-        self.ring_frames = self.ring_frames.wrapping_add(1);
+        self.ring_frames += 1;
         Some(packet.map(|packet| {
             let len = packet.frame_len();
             batch.push(packet);
@@ -166,7 +182,9 @@ impl SteeredRx {
 impl RxQueue for SteeredRx {
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops) {
         let before = batch.len();
+        self.gate().set_done(self.ring_frames + self.notes.passed);
         fill(batch, drops, |batch| self.read(pool, batch));
+        self.gate().set_ring_taken(self.ring_frames);
         if batch.len() == before { self.note_empty_poll() } else { self.empty_polls = 0 }
     }
 
@@ -174,13 +192,16 @@ impl RxQueue for SteeredRx {
         vec![self.ring.socket.as_fd(), self.queue.socket.as_fd()]
     }
 
+    fn entrance(&self) -> Option<Entrance> {
+        self.gate().entrance()
+    }
+
     fn collect_drops(&mut self, drops: &Drops) {
-        let of_ring = take_overflows(&self.ring.socket);
-        self.ring_frames = self.ring_frames.wrapping_add(of_ring);
+        let of_ring = u64::from(take_overflows(&self.ring.socket));
+        self.ring_frames += of_ring;
         self.notes.count_overflows(&self.queue.socket);
         let of_queue = std::mem::take(&mut self.notes.overflows);
-        let unnoted = self.notes.steering.take_lost();
-        drops.add(DropReason::RxOverflow, u64::from(of_ring) + of_queue + u64::from(unnoted));
+        drops.add(DropReason::RxOverflow, of_ring + of_queue + self.gate().take_lost());
     }
 }
 
@@ -188,6 +209,8 @@ impl RxQueue for SteeredRx {
 struct Notes {
     steering: Steering,
     pending: VecDeque<Note>,
+    /// How many have been used or discarded.
+    passed: u64,
     /// How many notes are known to have no frame. Which they are is not known.
     orphans: usize,
     /// Frames that found no room, and have yet to be counted as drops.
@@ -211,17 +234,24 @@ impl Notes {
                 self.pending.extend(self.steering.next_note());
             }
             match self.pending.get(place) {
-                Some(note) if note.describes(frame) => return (self.pending.remove(place), place),
+                Some(note) if note.describes(frame) => return (self.pass(place), place),
                 Some(_) => {}
                 None => break,
             }
         }
-        self.pending.pop_front();
+        self.pass(0);
         (None, 0)
+    }
+
+    fn pass(&mut self, place: usize) -> Option<Note> {
+        self.pending.remove(place).inspect(|_| self.passed += 1)
     }
 
     fn count_overflows(&mut self, socket: &Socket) {
         let overflows = take_overflows(socket);
+        if overflows > 0 {
+            self.steering.gate.note_overflow();
+        }
         self.orphans += overflows as usize;
         self.overflows += u64::from(overflows);
     }
@@ -229,7 +259,7 @@ impl Notes {
     /// Call when the queue has passed over all pending notes, or is empty.
     fn discard_orphans(&mut self, socket: &Socket) {
         self.count_overflows(socket);
-        while self.orphans > 0 && self.pending.pop_front().is_some() {
+        while self.orphans > 0 && self.pass(0).is_some() {
             self.orphans -= 1;
         }
     }

@@ -86,7 +86,7 @@ pub(crate) fn open(
         io.rx.push(Box::new(XdpRx::new(receiver, Arc::clone(&lease))));
     }
     let shortcoming = native.err().map(|cause| explain_generic_mode(link, &cause));
-    Ok(Opened { io, method, shortcoming, health: Some(Arc::downgrade(&lease) as _) })
+    Ok(Opened { io, method, shortcoming, health: Some(Arc::downgrade(&lease) as _), gate: None })
 }
 
 /// A transmitter for a few frames, which needs no program on the device. It never waits.

@@ -22,7 +22,7 @@ pub(super) struct Envelope {
     source: u128,
     tos: u8,
     ttl: u8,
-    mark: u32,
+    pub mark: u32,
     pub dont_fragment: bool,
 }
 

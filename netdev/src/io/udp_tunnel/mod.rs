@@ -1,38 +1,59 @@
 //! Geneve and VXLAN over the host's UDP stack, which brings its own routes, neighbours and
-//! firewall, and needs no tunnel module.
+//! firewall. Sockets need no tunnel module. The shortcut does, and the kernel's device then receives
+//! in their place.
 //!
 //! One port serves every peer of a UDP port number: endpoints, identifier and options travel in
 //! each packet's key. The stack's cost is per call rather than per byte, so datagrams cross it in
 //! trains of equal size (`UDP_SEGMENT` and `UDP_GRO`).
 
 mod control;
+mod device_rx;
 mod rx;
 mod socket;
 #[cfg(test)]
 mod tests;
 mod tx;
 
-use vswitch_dataplane::{Offloads, PortIo};
+use vswitch_dataplane::{Offloads, PortIo, RxQueue};
 use vswitch_packet::tunnel::Kind;
 
+use self::device_rx::DeviceReceiver;
 use self::rx::Receiver;
 use self::socket::Family;
 use self::tx::Transmitter;
+use super::link_probe::LinkProbe;
+use crate::bpf::Arrivals;
 use crate::error::{During, Error};
 
 /// Opens the tunnel port for `dst_port` on every local address, with IPv6 if the host has it.
-pub fn open(kind: Kind, dst_port: u16) -> Result<PortIo, Error> {
-    let mut port = PortIo::default();
+pub(crate) fn open(kind: Kind, dst_port: u16) -> Result<PortIo, Error> {
+    let mut rx: Vec<Box<dyn RxQueue>> = Vec::new();
+    for family in [Family::Ipv4, Family::Ipv6] {
+        let socket = socket::if_supported(socket::listen(family, dst_port));
+        if let Some(socket) = socket.during("listen on the tunnel's UDP port")? {
+            rx.push(Box::new(Receiver::new(kind, socket)));
+        }
+    }
+    with_transmitter(rx, kind, dst_port)
+}
+
+/// The same, where the device with index `device` listens.
+pub(crate) fn open_on_device(
+    kind: Kind,
+    dst_port: u16,
+    device: u32,
+    arrivals: Arrivals,
+) -> Result<PortIo, Error> {
+    let device = LinkProbe::open(device).during("open a socket")?;
+    with_transmitter(vec![Box::new(DeviceReceiver::new(arrivals, device))], kind, dst_port)
+}
+
+fn with_transmitter(rx: Vec<Box<dyn RxQueue>>, kind: Kind, dst_port: u16) -> Result<PortIo, Error> {
     let mut transmitter = Transmitter::new(kind, dst_port);
     for family in [Family::Ipv4, Family::Ipv6] {
-        match socket::listen(family, dst_port) {
-            Ok(socket) => port.rx.push(Box::new(Receiver::new(kind, socket))),
-            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => continue,
-            Err(error) => return Err(Error::new("listen on the tunnel's UDP port", error)),
-        }
-        transmitter.open_sources(family).during("open the tunnel's source ports")?;
+        socket::if_supported(transmitter.open_sources(family))
+            .during("open the tunnel's source ports")?;
     }
-    port.tx.push(Box::new(transmitter));
-    port.offloads = Offloads { checksum: true, segmentation: true };
-    Ok(port)
+    let offloads = Offloads { checksum: true, segmentation: true };
+    Ok(PortIo { rx, tx: vec![Box::new(transmitter)], offloads })
 }

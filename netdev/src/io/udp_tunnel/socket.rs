@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
 use socket2::{Domain, Socket, Type};
 
-use crate::sys::{enlarge_receive_buffer, enlarge_send_buffer, set_option};
+use crate::sys::{enlarge_receive_buffer, enlarge_send_buffer, get_option, set_option};
 
 /// About ten milliseconds of traffic, for while the poll thread is kept from running.
 const BUFFER_SIZE: usize = 8 << 20;
@@ -15,6 +15,28 @@ const BUFFER_SIZE: usize = 8 << 20;
 pub(super) enum Family {
     Ipv4,
     Ipv6,
+}
+
+/// `None` if the host does not have the family that `result` is about.
+pub(super) fn if_supported<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The most that one datagram with `mark` can carry to `destination`, without being fragmented.
+pub(super) fn longest_payload(destination: SocketAddr, mark: u32) -> io::Result<usize> {
+    const UDP_HEADER_LEN: usize = 8;
+    let socket = Socket::new(Domain::for_address(destination), Type::DGRAM, None)?;
+    socket.set_mark(mark)?;
+    socket.connect(&destination.into())?;
+    let (level, name, ip_header_len) = match destination {
+        SocketAddr::V4(_) => (SOL_IP, libc::IP_MTU, 20),
+        SocketAddr::V6(_) => (SOL_IPV6, libc::IPV6_MTU, 40),
+    };
+    let mtu: u32 = get_option(&socket, level, name)?;
+    Ok((mtu as usize).saturating_sub(ip_header_len + UDP_HEADER_LEN))
 }
 
 /// The socket that receives for `port`, and tells the outer headers of each datagram.

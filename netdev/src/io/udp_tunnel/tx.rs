@@ -17,7 +17,7 @@ use vswitch_packet::tunnel::Kind;
 use vswitch_packet::{Packet, Pool};
 
 use super::control::Envelope;
-use super::socket::{Family, Source};
+use super::socket::{self, Family, Source};
 use crate::sys;
 
 /// Source ports for each family: enough to spread flows over a peer's queues and the paths to it.
@@ -100,6 +100,16 @@ impl TxQueue for Transmitter {
         }
         round.flush();
         round.sent
+    }
+
+    fn longest_frame(&mut self, packet: &Packet) -> Option<usize> {
+        let (envelope, options) = (Envelope::of(&packet.key)?, packet.tunnel_options());
+        // The kernel's VXLAN device would take options for a group policy.
+        (self.kind == Kind::Geneve || options.is_empty()).then_some(())?;
+        self.headers.clear();
+        self.kind.append_header(&packet.key, options, &mut self.headers);
+        let destination = SocketAddr::new(envelope.destination, self.dst_port);
+        socket::longest_payload(destination, envelope.mark).ok()?.checked_sub(self.headers.len())
     }
 }
 

@@ -41,7 +41,7 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 enum Event {
-    Measured(Result<Rates>),
+    Measured(Result<Box<Rates>>),
     Terminal(event::Event),
     Stop,
 }
@@ -58,7 +58,7 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
     let (sender, events) = mpsc::channel();
     stop_on_request(&sender, options.timeout, || Event::Stop)?;
     let keys = sender.clone();
-    thread::spawn(move || while sender.send(Event::Measured(measure())).is_ok() {});
+    thread::spawn(move || while sender.send(Event::Measured(measure().map(Box::new))).is_ok() {});
 
     let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
     thread::spawn(move || {
@@ -86,7 +86,7 @@ fn watch(terminal: &mut DefaultTerminal, events: &Receiver<Event>) -> Result<()>
     loop {
         terminal.draw(|frame| view.draw(frame))?;
         match events.recv()? {
-            Event::Measured(rates) => view.update(rates?),
+            Event::Measured(rates) => view.update(*rates?),
             Event::Terminal(event::Event::Key(key)) => match key.code {
                 KeyCode::Char('q' | 'Q') | KeyCode::Esc => return Ok(()),
                 KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),

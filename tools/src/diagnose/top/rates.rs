@@ -10,6 +10,8 @@ pub struct Rates {
     pub seconds: f64,
     pub connections: Usage,
     pub threads: Vec<Thread>,
+    /// `None` while it is off.
+    pub shortcut: Option<Shortcut>,
     /// By bridge and name.
     pub ports: Vec<Port>,
     /// By port and reason.
@@ -35,6 +37,13 @@ pub struct Thread {
     pub cache_misses_per_second: f64,
     pub cache_entries: u64,
     pub cache_masks: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Shortcut {
+    pub flows: Usage,
+    #[serde(flatten)]
+    pub rate: Rate,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -135,6 +144,10 @@ impl Rates {
             seconds: interval.0,
             connections: now.connections,
             threads: threads.map(|(then, now)| interval.thread(then, now)).collect(),
+            shortcut: now.shortcut.map(|now| Shortcut {
+                flows: now.flows,
+                rate: interval.traffic(then.shortcut.unwrap_or_default().carried, now.carried),
+            }),
             ports: interval.ports(&then.bridges, &now.bridges),
             drops: interval.drops(&then.drops, &now.drops),
             flows: flows.collect(),

@@ -133,12 +133,17 @@ fn summary(rates: &Rates, width: usize) -> String {
     let (count, limit) = (rates.connections.count as f64, rates.connections.limit as f64);
     let hits =
         hit_rate(total(|it| it.cache_hits_per_second), total(|it| it.cache_misses_per_second));
+    let polled = total(|it| it.packets_per_second);
+    let carried = rates.shortcut.map(|it| it.rate.packets_per_second);
     let mut parts = vec![
-        format!("packets {}/s", scaled(total(|it| it.packets_per_second))),
+        format!("packets {}/s", scaled(polled + carried.unwrap_or(0.0))),
         format!("drops {}/s", scaled(rates.drops.iter().map(|it| it.packets_per_second).sum())),
         format!("connections {} of {}", scaled(count), scaled(limit)),
         format!("cache hits {hits}"),
     ];
+    if let Some(carried) = carried {
+        parts.insert(2, format!("shortcut {}", hit_rate(carried, polled)));
+    }
     while parts.join("   ").len() > width && parts.pop().is_some() {}
     parts.join("   ")
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use vswitch_dataplane::shortcut::Exit;
 use vswitch_dataplane::{Dummy, Port};
-use vswitch_netdev::Attachment;
 use vswitch_netdev::host::Link;
+use vswitch_netdev::{Attachment, ShortcutUse};
 
 use super::job::{OpenBackend, Settings};
 
@@ -37,7 +38,7 @@ impl Device {
                 Some(old) if old.dummy().is_some() => link = old.link.clone(),
                 _ => link.mtu = MEMORY_MTU,
             },
-            OpenBackend::Tunnel { .. } => link.mtu = TUNNEL_MTU,
+            OpenBackend::Tunnel(_) => link.mtu = TUNNEL_MTU,
         }
         port.set_mtu(link.mtu);
         let (link_resets, requested, faults) = match old.filter(|old| old.link.index == link.index)
@@ -51,10 +52,28 @@ impl Device {
     /// Which I/O was picked.
     pub fn method(&self) -> &str {
         match &self.backend {
-            OpenBackend::Host(attachment) => &attachment.method,
+            OpenBackend::Host(attachment) | OpenBackend::Tunnel(Some(attachment)) => {
+                &attachment.method
+            }
             OpenBackend::Memory { .. } => "memory",
-            OpenBackend::Tunnel { sockets: true } => "udp",
-            OpenBackend::Tunnel { sockets: false } => "bridges only",
+            OpenBackend::Tunnel(None) => "bridges only",
+        }
+    }
+
+    /// Whether its frames can take the shortcut, if they should.
+    pub fn shortcut_status(&self) -> Option<String> {
+        match &self.attachment()?.shortcut {
+            ShortcutUse::Unwanted => None,
+            ShortcutUse::On => Some("on".to_owned()),
+            ShortcutUse::Impossible(reason) => Some(format!("off: {reason}")),
+        }
+    }
+
+    pub(super) fn exit(&self) -> Option<Exit> {
+        match &self.backend {
+            OpenBackend::Host(attachment) => attachment.exit(&self.link),
+            OpenBackend::Memory { dummy, .. } => dummy.exit(self.link.mtu),
+            OpenBackend::Tunnel(attachment) => attachment.as_ref().and_then(|it| it.exit(&it.link)),
         }
     }
 
@@ -65,7 +84,7 @@ impl Device {
             OpenBackend::Memory { instead_of, .. } => instead_of
                 .as_ref()
                 .map(|why| format!("the host has no interface for this port: {why}")),
-            OpenBackend::Tunnel { .. } => None,
+            OpenBackend::Tunnel(_) => None,
         };
         of_io.into_iter().chain(self.faults.iter().cloned())
     }
@@ -93,7 +112,7 @@ impl Device {
                 self.set_link(link);
                 None
             }
-            OpenBackend::Tunnel { .. } => None,
+            OpenBackend::Tunnel(_) => None,
         }
     }
 
@@ -115,11 +134,16 @@ impl Device {
     pub(super) fn attachment(&self) -> Option<&Attachment> {
         match &self.backend {
             OpenBackend::Host(attachment) => Some(attachment),
-            OpenBackend::Memory { .. } | OpenBackend::Tunnel { .. } => None,
+            OpenBackend::Tunnel(attachment) => attachment.as_ref(),
+            OpenBackend::Memory { .. } => None,
         }
     }
 
     pub(super) fn needs_reopen(&self, link: &Link) -> bool {
-        self.attachment().is_some_and(|attachment| attachment.needs_reopen(link))
+        match &self.backend {
+            OpenBackend::Host(attachment) => attachment.needs_reopen(link),
+            OpenBackend::Tunnel(Some(attachment)) => attachment.needs_reopen(&attachment.link),
+            OpenBackend::Memory { .. } | OpenBackend::Tunnel(None) => false,
+        }
     }
 }

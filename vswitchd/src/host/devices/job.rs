@@ -1,11 +1,12 @@
 //! The slow work on one device.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tracing::{info, warn};
-use vswitch_dataplane::{Dummy, PortIo};
+use vswitch_dataplane::{Dummy, DummyShortcut, PortIo};
 use vswitch_netdev::host::{self, Link};
-use vswitch_netdev::{Attachment, Error, PortKind, Ports, udp_tunnel};
+use vswitch_netdev::{Attachment, Error, PortKind, Ports};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
@@ -41,13 +42,26 @@ impl Backend {
         }
     }
 
+    pub fn may_use_shortcut(&self) -> bool {
+        self.marks_host() && *self != Self::AfXdp
+    }
+
     /// Whether opening leaves something on the host that must be released.
     pub fn marks_host(&self) -> bool {
         match self {
             Self::System | Self::AfXdp | Self::Internal | Self::Local => true,
-            Self::Memory { .. } | Self::Tunnel { .. } => false,
+            Self::Tunnel { sockets, .. } => *sockets,
+            Self::Memory { .. } => false,
         }
     }
+}
+
+/// What jobs open devices with.
+#[derive(Clone)]
+pub struct Means {
+    pub ports: Ports,
+    /// The model that takes the kernel's place in the shortcut, for ports in memory.
+    pub model: Option<Arc<DummyShortcut>>,
 }
 
 /// What to change of a link.
@@ -104,9 +118,8 @@ pub enum OpenBackend {
         dummy: Dummy,
         instead_of: Option<String>,
     },
-    Tunnel {
-        sockets: bool,
-    },
+    /// Without an attachment, the tunnel runs only through bridges.
+    Tunnel(Option<Attachment>),
 }
 
 pub struct Fault {
@@ -135,13 +148,13 @@ impl Job {
         Self { release: Some(name.clone()), name, ..Self::default() }
     }
 
-    pub async fn run(self, ports: Ports) -> Outcome {
+    pub async fn run(self, means: Means) -> Outcome {
         let Self { name, close, release, adjust, open } = self;
         if let Some(io) = close {
             tokio::task::spawn_blocking(|| drop(io)).await.expect("closing does not panic");
         }
         if let Some(device) = release {
-            match ports.release(&device).await {
+            match means.ports.release(&device).await {
                 Ok(()) => info!("released {device:?}"),
                 Err(error) => warn!("cannot give {device:?} back to the host: {error}"),
             }
@@ -151,7 +164,7 @@ impl Job {
             outcome.adjusted = Some(adjust_link(index, settings).await);
         }
         if let Some(want) = open {
-            outcome.opened = Some(open_within_limit(&ports, &outcome.name, want).await);
+            outcome.opened = Some(open_within_limit(&means, &outcome.name, want).await);
         }
         outcome
     }
@@ -174,19 +187,19 @@ async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settin
 }
 
 async fn open_within_limit(
-    ports: &Ports,
+    means: &Means,
     name: &str,
     want: WantedDevice,
 ) -> Result<(PortIo, OpenBackend), Fault> {
     let check =
         || descriptors::check_reserve().map_err(|message| Fault { message, transient: true });
     check()?;
-    let opened = open_device(ports, name, want).await?;
+    let opened = open_device(means, name, want).await?;
     check().map(|()| opened)
 }
 
 async fn open_device(
-    ports: &Ports,
+    means: &Means,
     name: &str,
     want: WantedDevice,
 ) -> Result<(PortIo, OpenBackend), Fault> {
@@ -194,29 +207,34 @@ async fn open_device(
         Backend::System => PortKind::System,
         Backend::AfXdp => PortKind::AfXdp,
         Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
-        Backend::Memory { tx_pcap } => return open_in_memory(tx_pcap.as_deref(), None),
-        Backend::Tunnel { kind, udp_port, sockets } => {
-            let io = if sockets { udp_tunnel::open(kind, udp_port)? } else { PortIo::default() };
-            return Ok((io, OpenBackend::Tunnel { sockets }));
+        Backend::Memory { tx_pcap } => return open_in_memory(means, tx_pcap.as_deref(), None),
+        Backend::Tunnel { sockets: false, .. } => {
+            return Ok((PortIo::default(), OpenBackend::Tunnel(None)));
+        }
+        Backend::Tunnel { kind, udp_port, .. } => {
+            let (io, attachment) = means.ports.open_tunnel(name, kind, udp_port).await?;
+            return Ok((io, OpenBackend::Tunnel(Some(attachment))));
         }
     };
-    match ports.open(name, kind).await {
+    match means.ports.open(name, kind).await {
         Ok((io, attachment)) => Ok((io, OpenBackend::Host(attachment))),
         Err(error @ Error::NotPermitted(_)) if want.backend == Backend::Local => {
-            open_in_memory(None, Some(error.to_string()))
+            open_in_memory(means, None, Some(error.to_string()))
         }
         Err(error) => Err(error.into()),
     }
 }
 
 fn open_in_memory(
+    means: &Means,
     tx_pcap: Option<&Path>,
     instead_of: Option<String>,
 ) -> Result<(PortIo, OpenBackend), Fault> {
     let fault = |message| Fault { message, transient: true };
     let open = |path| Pcap::open(path).map_err(|error| fault(format!("{path:?}: {error}")));
     let mut pcap = tx_pcap.map(open).transpose()?;
-    let opened = Dummy::open(move |frame| pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame)));
+    let sink = move |frame: &[u8]| pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame));
+    let opened = Dummy::open(sink, means.model.clone());
     let (dummy, io) = opened.map_err(|error| fault(error.to_string()))?;
     Ok((io, OpenBackend::Memory { dummy, instead_of }))
 }

@@ -6,6 +6,7 @@
 //! one transaction join their bridge together, and no later transaction waits for them.
 
 mod device;
+mod express;
 mod inspection;
 mod job;
 mod pcap;
@@ -19,20 +20,23 @@ pub use device::Device;
 use futures_util::{StreamExt, stream};
 use inspection::Inspector;
 pub use job::{Backend, Settings, WantedDevice};
-use job::{Fault, Job, OpenBackend, Outcome};
+use job::{Fault, Job, Means, OpenBackend, Outcome};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
-use vswitch_dataplane::{Dataplane, Port};
+use vswitch_dataplane::shortcut::Model;
+use vswitch_dataplane::{Dataplane, DummyShortcut, Port};
 use vswitch_netdev::Ports;
 use vswitch_netdev::host::{Address, Link, Snapshot};
 use vswitch_ovsdb::Uuid;
 
 /// Jobs mostly wait for the kernel, so many can overlap.
 const CONCURRENT_JOBS: usize = 64;
+const MODEL_SLOTS: usize = 4096;
 
 pub struct Devices {
     dataplane: Arc<Dataplane>,
-    ports: Ports,
+    means: Means,
+    has_shortcut: bool,
     inspector: Inspector,
     slots: BTreeMap<String, Slot>,
     /// The devices that have a job, or have just had one.
@@ -60,18 +64,49 @@ struct Slot {
     /// only a difference from this is news.
     observed: Option<Link>,
     must_open: bool,
+    /// Whether it was opened, or is being opened, with another setting of the shortcut.
+    is_outdated: bool,
     admin_request: Option<bool>,
 }
 
 impl Devices {
-    pub async fn new(dataplane: Arc<Dataplane>, rundir: &Path) -> Self {
+    /// With `models_shortcut`, ports in memory use a model of the shortcut, and no others use it.
+    pub async fn new(dataplane: Arc<Dataplane>, rundir: &Path, models_shortcut: bool) -> Self {
         let ports = Ports::new(rundir);
         let inherited = ports.unreleased().await.unwrap_or_else(|error| {
             warn!("cannot find the devices of earlier runs: {error}");
             Vec::new()
         });
-        let (inspector, slots, unsettled, batches, retired) = Default::default();
-        Self { dataplane, ports, inspector, slots, unsettled, batches, inherited, retired }
+        let model = models_shortcut.then(|| Model::new(MODEL_SLOTS, Arc::clone(&dataplane.clock)));
+        dataplane.set_shortcut(model.as_ref().map(|Model(table)| Arc::clone(table)));
+        let means = Means { ports, model: model.map(DummyShortcut::new) };
+        let (has_shortcut, inspector, slots, unsettled, batches, retired) = Default::default();
+        Self {
+            dataplane,
+            means,
+            has_shortcut,
+            inspector,
+            slots,
+            unsettled,
+            batches,
+            inherited,
+            retired,
+        }
+    }
+
+    /// Has the next comparison reopen every port that this changes anything for.
+    pub fn set_shortcut(&mut self, is_wanted: bool) {
+        if self.means.model.is_some() || self.has_shortcut == is_wanted {
+            return;
+        }
+        self.has_shortcut = is_wanted;
+        self.dataplane.set_shortcut(self.means.ports.set_shortcut(is_wanted));
+        let is_affected = |slot: &&mut Slot| slot.backend.may_use_shortcut();
+        self.slots.values_mut().filter(is_affected).for_each(|slot| slot.is_outdated = true);
+    }
+
+    pub fn has_shortcut(&self) -> bool {
+        self.has_shortcut
     }
 
     /// Leaves alone what earlier runs left. An empty database is more likely the wrong one than a
@@ -121,7 +156,7 @@ impl Devices {
     /// which the next comparison sees to.
     pub fn inspect(&mut self, host: &Snapshot) -> bool {
         let devices = || self.slots.values().filter_map(Slot::device);
-        self.inspector.start(&self.ports, devices(), host);
+        self.inspector.start(&self.means.ports, devices(), host);
         devices().any(|device| device.needs_reopen(&device.link))
     }
 
@@ -172,6 +207,10 @@ impl Devices {
             self.unsettled.entry(job.name.clone()).or_insert(fresh).busy = true;
         }
         self.unsettled.retain(|_, it| it.busy);
+        let is_open = |(name, _): &(&String, _)| !self.unsettled.contains_key(*name);
+        for device in self.slots.iter().filter(is_open).filter_map(|(_, slot)| slot.device()) {
+            self.dataplane.set_exit(&device.port, device.exit());
+        }
         self.start(jobs);
     }
 
@@ -202,6 +241,9 @@ impl Devices {
         let jobs = self.slots.iter().map(close).chain(inherited).collect();
         self.start(jobs);
         self.batches.join_all().await;
+        if let Err(error) = self.means.ports.remove_relay().await {
+            debug!("cannot remove the shortcut's device: {error}");
+        }
     }
 
     fn release_inherited(
@@ -216,8 +258,8 @@ impl Devices {
 
     fn start(&mut self, jobs: Vec<Job>) {
         if !jobs.is_empty() {
-            let ports = self.ports.clone();
-            let running = stream::iter(jobs).map(move |job| job.run(ports.clone()));
+            let means = self.means.clone();
+            let running = stream::iter(jobs).map(move |job| job.run(means.clone()));
             self.batches.spawn_local(running.buffered(CONCURRENT_JOBS).collect());
         }
     }
@@ -262,6 +304,7 @@ impl Slot {
             state: None,
             observed: None,
             must_open: true,
+            is_outdated: false,
             admin_request: None,
         }
     }
@@ -311,7 +354,8 @@ impl Slot {
             self.must_open = true;
         }
         let retyped = self.backend != want.backend;
-        let mut must_open = std::mem::take(&mut self.must_open) || retyped;
+        let mut must_open =
+            std::mem::take(&mut self.must_open) | std::mem::take(&mut self.is_outdated) | retyped;
         let mut adjust = None;
         if let (false, Some(Ok(device))) = (must_open, &mut self.state) {
             let change =

@@ -2,7 +2,7 @@
 
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-use vswitch_report::{Bridge, Overview, Port, TableCounts, Thread, Usage};
+use vswitch_report::{Bridge, Overview, Port, Shortcut, TableCounts, Thread, Usage};
 
 use crate::VERSION;
 
@@ -50,6 +50,16 @@ const THREADS: &[Definition<Thread>] = &[
     ("cache_masks", "Masks in the thread's cache.", |it| it.cache_masks as f64),
 ];
 
+const SHORTCUT: &[Definition<Shortcut>] = &[
+    ("shortcut_flows", "Flows that the kernel forwards by itself.", |it| it.flows.count as f64),
+    ("shortcut_flows_limit", "The size of the shortcut's table.", |it| it.flows.limit as f64),
+    ("shortcut_packets_total", "Packets that took the shortcut.", |it| it.carried.packets as f64),
+    ("shortcut_bytes_total", "Bytes that took the shortcut.", |it| it.carried.bytes as f64),
+    ("shortcut_overtakings_total", "Times that a TCP flow passed its own segments.", |it| {
+        it.overtakings as f64
+    }),
+];
+
 const CONNECTIONS: &[Definition<Usage>] = &[
     ("connections", "Tracked connections.", |it| it.count as f64),
     ("connections_limit", "The most connections that can be tracked.", |it| it.limit as f64),
@@ -61,7 +71,7 @@ const ZONES: &[Definition<Usage>] = &[
 ];
 
 pub fn render(overview: &Overview) -> String {
-    let Overview { bridges, drops, threads, connections, zones } = overview;
+    let Overview { bridges, drops, threads, shortcut, connections, zones } = overview;
     let within =
         |bridge: &Bridge, label, value| vec![("bridge", bridge.name.clone()), (label, value)];
     let ports = bridges.iter().flat_map(|bridge| {
@@ -82,6 +92,7 @@ pub fn render(overview: &Overview) -> String {
     page.add(TABLES, tables);
     page.add(DROPS, drops);
     page.add(THREADS, threads.map(|(index, it)| (vec![("thread", index.to_string())], it)));
+    page.add(SHORTCUT, shortcut.iter().map(|it| (Labels::new(), it)));
     page.add(CONNECTIONS, [(Labels::new(), connections)]);
     page.add(ZONES, zones.iter().map(|(zone, it)| (vec![("zone", zone.to_string())], it)));
     TextEncoder::new().encode_to_string(&page.0).expect("each family has a name and a metric")
@@ -140,7 +151,7 @@ mod tests {
     fn the_manual_lists_every_metric() {
         let manual = include_str!("../../../../docs/reference/metrics.md");
         let switch = [names(BUILD), names(BRIDGES), names(PORTS), names(TABLES), names(DROPS)];
-        let rest = [names(THREADS), names(CONNECTIONS), names(ZONES)];
+        let rest = [names(THREADS), names(SHORTCUT), names(CONNECTIONS), names(ZONES)];
         for name in [switch.concat(), rest.concat()].concat() {
             assert!(manual.contains(&format!("`vswitch_{name}`")), "{name}");
         }

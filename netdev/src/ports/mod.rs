@@ -4,21 +4,27 @@
 //! stays cut off from the host's stack, and an internal port keeps its interface. Only
 //! [`Ports::release`] undoes that.
 
+mod shortcut;
+mod tunnel;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vswitch_dataplane::PortIo;
+use vswitch_dataplane::shortcut::Way;
+use vswitch_dataplane::{Drops, PortIo};
 use vswitch_packet::Mac;
 
-use crate::attachment::Attachment;
+use crate::attachment::{Attachment, ShortcutUse};
+use crate::bpf::{Express, Shortcut};
 use crate::device::isolation::chains::Chains;
 use crate::device::isolation::{detour, filter};
-use crate::device::{Claim, Opened, Owner};
+use crate::device::{self, Claim, Opened, Owner};
 use crate::error::{During, Error};
 use crate::host::ethtool::{self, Features};
+use crate::host::nftables::Fate;
 use crate::host::tc::Direction;
 use crate::host::{Link, LinkKind, Netlink};
 use crate::io::afpacket::{self, Role};
@@ -46,13 +52,18 @@ pub struct Ports {
     owner: Owner,
     /// `None` on a kernel without netfilter.
     chains: Option<Arc<Mutex<Chains>>>,
+    /// If it is wanted: the shortcut, or why the kernel cannot carry it.
+    shortcut: Option<Result<Arc<Shortcut>, String>>,
+    /// The index of the relay that has the shortcut's program.
+    relay: Arc<tokio::sync::Mutex<Option<u32>>>,
 }
 
 impl Ports {
     /// A switch is known by its run directory, given as the same absolute path on every start.
     pub fn new(rundir: &Path) -> Self {
         let owner = Owner::of(rundir);
-        Self { owner, chains: Chains::open(owner).ok().map(|it| Arc::new(Mutex::new(it))) }
+        let chains = Chains::open(owner).ok().map(|it| Arc::new(Mutex::new(it)));
+        Self { owner, chains, shortcut: None, relay: Arc::default() }
     }
 
     /// Opens the device `name`. If that fails, the host keeps what it had.
@@ -61,10 +72,15 @@ impl Ports {
             return Err(Error::BadName);
         }
         let netlink = Netlink::connect()?;
-        match kind {
-            PortKind::Internal { mac } => self.open_internal(&netlink, name, mac).await,
-            PortKind::System | PortKind::AfXdp => self.open_existing(&netlink, name, kind).await,
+        let (io, attachment) = match kind {
+            PortKind::Internal { mac } => self.open_internal(&netlink, name, mac).await?,
+            PortKind::System | PortKind::AfXdp => self.open_existing(&netlink, name, kind).await?,
+        };
+        // Later inspections count from here.
+        if attachment.wants_inspection() || attachment.exit.is_some() {
+            attachment.inspect(&Drops::default()).await?;
         }
+        Ok((io, attachment))
     }
 
     /// Undoes what opening `name` did to the host, in this run or an earlier one: deletes an
@@ -87,8 +103,8 @@ impl Ports {
         let chained = self.with_chains(Chains::devices).await.unwrap_or_default();
         let mut names = BTreeSet::from_iter(chained);
         for link in netlink.links().await? {
-            let made_for = internal::port_name(self.owner, &link);
-            if let Some(name) = made_for.or_else(|| detour::port_name(self.owner, &link)) {
+            let makers = [internal::port_name, detour::port_name, device::tunnel::port_name];
+            if let Some(name) = makers.iter().find_map(|port_name| port_name(self.owner, &link)) {
                 names.insert(name.into());
             } else if filter::is_owned_by(&netlink, link.index, self.owner).await? {
                 names.insert(link.name);
@@ -117,14 +133,10 @@ impl Ports {
         }
         let index = link.index;
         let claim = off_runtime(move || Claim::take(index)).await?;
-        if link.kind == LinkKind::Veth {
-            return self.open_veth(netlink, link, claim, kind).await;
+        match link.kind {
+            LinkKind::Veth => self.open_veth(netlink, link, claim, kind).await,
+            _ => self.open_other(netlink, link, claim, kind).await,
         }
-        let (io, attachment) = self.open_other(netlink, link, claim, kind).await?;
-        if attachment.wants_inspection() {
-            attachment.inspect().await?;
-        }
-        Ok((io, attachment))
     }
 
     async fn open_veth(
@@ -142,18 +154,29 @@ impl Ports {
             None => Ok(None),
         };
         let taps = detour.as_ref().ok().cloned().flatten();
-        let (device, has_detour) = (link.clone(), taps.is_some());
+        let (device, has_detour, shortcut) =
+            (link.clone(), taps.is_some(), self.shortcut_for(kind));
         let mut opened = off_runtime(move || match (kind, taps) {
             (PortKind::AfXdp, _) => afxdp::open(&device, claim, |_| Ok(())),
-            (_, Some(taps)) => afpacket::open(&device, claim, Role::Filtered(&taps)),
-            (_, None) => afpacket::open(&device, claim, Role::Existing),
+            (_, Some(taps)) => afpacket::open(&device, claim, Role::Filtered(&taps), None),
+            (_, None) => afpacket::open(&device, claim, Role::Existing, shortcut.as_deref()),
         })
         .await?;
-        if has_detour || may_chain && self.block_with_chain(&link, None).await.is_ok() {
-            filter::lift(netlink, link.index).await?;
-        } else {
-            self.block_with_filter(netlink, &link, Features::empty()).await?;
-        }
+        let chained = match (has_detour, may_chain) {
+            (true, _) => {
+                Some(self.without_shortcut(kind, "the device has tc filters on its way in"))
+            }
+            (_, true) => self.chain_with_shortcut(netlink, &link, &opened, kind).await.ok(),
+            (_, false) => None,
+        };
+        let is_chained = chained.is_some();
+        let shortcut = match chained {
+            Some(shortcut) => filter::lift(netlink, link.index).await.map(|()| shortcut)?,
+            None => {
+                self.block_with_filter(netlink, &link, Features::empty()).await?;
+                self.filter_with_shortcut(netlink, link.index, &opened, kind).await?
+            }
+        };
         match detour {
             Ok(Some(_)) => {}
             Ok(None) => detour::remove(netlink, self.owner, &link.name).await?,
@@ -162,8 +185,11 @@ impl Ports {
                     Some(format!("frames bypass the device's tc filters: {cause}"));
             }
         }
-        let (io, mut attachment) = Attachment::new(link, opened);
-        attachment.follows_filters = follows_filters;
+        let relayed = opened.gate.as_ref().filter(|_| is_chained && shortcut == ShortcutUse::On);
+        let express = relayed.zip(self.shortcut_for(kind)).map(|(gate, it)| Express::new(gate, it));
+        let (io, mut attachment) = self.attach(link.index, link, opened, kind, shortcut);
+        (attachment.follows_filters, attachment.express) = (follows_filters, express);
+        attachment.set_express(true).await;
         Ok((io, attachment))
     }
 
@@ -175,7 +201,7 @@ impl Ports {
         targets: &[u32],
     ) -> Result<Vec<u32>, Error> {
         let detour = detour::prepare(netlink, self.owner, link, targets).await?;
-        self.block_with_chain(link, Some(detour.own)).await?;
+        self.block_with_chain(link, Fate::CopyAndDrop(detour.own)).await?;
         Ok([detour.own].into_iter().chain(detour.shapers).collect())
     }
 
@@ -192,13 +218,15 @@ impl Ports {
         let active = active.await.during("read the device's offloads")?;
         let originally_on = turned_off | active;
         let opened = async {
-            let device = link.clone();
-            let opened = off_runtime(move || open_io(&device, claim, kind, originally_on)).await?;
+            let (device, shortcut) = (link.clone(), self.shortcut_for(kind));
+            let open = move || open_io(&device, claim, kind, originally_on, shortcut.as_deref());
+            let opened = off_runtime(open).await?;
             self.block_with_filter(netlink, &link, originally_on).await?;
-            Ok(opened)
+            let shortcut = self.filter_with_shortcut(netlink, link.index, &opened, kind).await?;
+            Ok((opened, shortcut))
         };
         match opened.await {
-            Ok(opened) => Ok(Attachment::new(link, opened)),
+            Ok((opened, shortcut)) => Ok(self.attach(link.index, link, opened, kind, shortcut)),
             Err(error) => {
                 turn_on(&link, active).await.ok();
                 Err(error)
@@ -221,9 +249,14 @@ impl Ports {
             internal::prepare(netlink, self.owner, name, &switch_end).await?;
             let host_end = internal::configure_host_end(netlink, &switch_end, mac).await?;
             let link = netlink.link(switch_end.index).await?.ok_or(Error::NoDevice)?;
-            let device = link.clone();
-            let open = move || afpacket::open(&device, Claim::take(device.index)?, Role::Internal);
-            Ok(Attachment::new(host_end.unwrap_or(link), off_runtime(open).await?))
+            let (index, kind) = (link.index, PortKind::Internal { mac });
+            let (device, shortcut) = (link.clone(), self.shortcut_for(kind));
+            let open = move || {
+                afpacket::open(&device, Claim::take(index)?, Role::Internal, shortcut.as_deref())
+            };
+            let opened = off_runtime(open).await?;
+            let shortcut = self.filter_with_shortcut(netlink, index, &opened, kind).await?;
+            Ok(self.attach(index, host_end.unwrap_or(link), opened, kind, shortcut))
         };
         let attached = attached.await;
         if attached.is_err() && created {
@@ -232,7 +265,26 @@ impl Ports {
         attached
     }
 
+    /// `device` is the index of the one that the I/O sends on.
+    fn attach(
+        &self,
+        device: u32,
+        link: Link,
+        opened: Opened,
+        kind: PortKind,
+        shortcut: ShortcutUse,
+    ) -> (PortIo, Attachment) {
+        let (io, mut attachment) = Attachment::new(link, opened);
+        let way = if kind == PortKind::System { Way::Plain } else { Way::Internal };
+        attachment.exit = self.shortcut_for(kind).map(|_| (device, way));
+        attachment.shortcut = shortcut;
+        (io, attachment)
+    }
+
     async fn release_device(&self, netlink: &Netlink, name: &str) -> Result<(), Error> {
+        if device::tunnel::remove(netlink, self.owner, name).await? {
+            return Ok(());
+        }
         if let Some(switch_end) = internal::find_switch_end(netlink, self.owner, name).await? {
             return netlink.delete_link(switch_end.index).await;
         }
@@ -248,9 +300,9 @@ impl Ports {
         filter::lift(netlink, link.index).await.and(restored)
     }
 
-    async fn block_with_chain(&self, link: &Link, copy_to: Option<u32>) -> Result<(), Error> {
+    async fn block_with_chain(&self, link: &Link, fate: Fate) -> Result<(), Error> {
         let link = link.clone();
-        self.with_chains(move |chains| chains.block(&link, copy_to)).await.during(CHANGE_CHAINS)
+        self.with_chains(move |chains| chains.block(&link, fate)).await.during(CHANGE_CHAINS)
     }
 
     async fn block_with_filter(
@@ -280,6 +332,7 @@ fn open_io(
     claim: Claim,
     kind: PortKind,
     originally_on: Features,
+    shortcut: Option<&Shortcut>,
 ) -> Result<Opened, Error> {
     let turn_off = |features| {
         let changed = ethtool::change_features(&link.name, originally_on - features, features);
@@ -288,7 +341,7 @@ fn open_io(
     if kind == PortKind::AfXdp {
         return afxdp::open(link, claim, turn_off);
     }
-    let opened = afpacket::open(link, claim, Role::Existing)?;
+    let opened = afpacket::open(link, claim, Role::Existing, shortcut)?;
     // What LRO has joined cannot be cut into the same frames again.
     turn_off(Features::LRO)?;
     Ok(opened)

@@ -1,0 +1,37 @@
+//! A place to run the shortcut's tc program for veths, without a qdisc on them.
+//!
+//! A veth has room for one ingress qdisc, and the `bandwidth` plugin fails if that is taken. So the
+//! veth's nftables chain passes each frame to this device, whose egress filter is the program. The device
+//! stays down, so whatever the program leaves is dropped.
+
+use std::os::fd::BorrowedFd;
+
+use super::Owner;
+use crate::error::{During, Error};
+use crate::host::Netlink;
+use crate::host::tc::{Direction, Place, Program, SHORTCUT_HANDLE};
+
+const PREFIX: &str = "vsr";
+
+/// Finds or makes the switch's relay, and returns its index.
+pub(crate) async fn prepare(
+    netlink: &Netlink,
+    owner: Owner,
+    program: BorrowedFd<'_>,
+) -> Result<u32, Error> {
+    let index = netlink.find_or_add_ifb(&owner.device_name(PREFIX, "")).await?;
+    netlink.add_filter_qdisc(index).await.during("add a tc qdisc")?;
+    let place = Place { index, direction: Direction::Egress, handle: SHORTCUT_HANDLE };
+    netlink
+        .set_filter(place, Program::Loaded(program), owner.class())
+        .await
+        .during("add a tc filter")?;
+    Ok(index)
+}
+
+pub(crate) async fn remove(netlink: &Netlink, owner: Owner) -> Result<(), Error> {
+    match netlink.link_named(&owner.device_name(PREFIX, "")).await? {
+        Some(link) => netlink.delete_link(link.index).await,
+        None => Ok(()),
+    }
+}
