@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import threading
 import time
@@ -12,7 +13,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 import openflow
-from lab import Failure
+from lab import TRAFFIC_CPU, Failure
 from openflow import ADD, ANY, DELETE_STRICT, FLOW_MOD, message
 
 RATE = 100
@@ -31,7 +32,8 @@ def _flow_mod(number: int) -> bytes:
     return message(FLOW_MOD, fixed + match)
 
 
-def _control(path: Path, stop: threading.Event) -> None:
+def _control(path: Path, stop: threading.Event, cpu: int) -> None:
+    os.sched_setaffinity(0, {cpu})
     with openflow.connect(path) as switch:
         start, sent = time.monotonic(), 0
         while not stop.wait(start + sent / RATE - time.monotonic()):
@@ -43,11 +45,11 @@ def _control(path: Path, stop: threading.Event) -> None:
 
 
 @contextmanager
-def flow_mods(path: Path) -> Iterator[None]:
+def flow_mods(path: Path, cpu: int = TRAFFIC_CPU) -> Iterator[None]:
     """Sends them for the length of the block, and fails unless the switch kept up."""
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        controller = pool.submit(_control, path, stop)
+        controller = pool.submit(_control, path, stop, cpu)
         try:
             yield
         finally:

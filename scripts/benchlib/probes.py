@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from churn import flow_mods
 from lab import PATIENCE, TRAFFIC_CPU, Failure
+from pipeline import Service
 from sample import Round, Sample
 from switches import Switch, running
 from topology import POD_DEVICES, Node, Pod
@@ -18,7 +19,7 @@ PING_INTERVAL = 0.002
 GENERATOR_LIMIT = "the generator was the limit"
 
 
-def _ends(nodes: list[Node]) -> tuple[Pod, Pod]:
+def ends(nodes: list[Node]) -> tuple[Pod, Pod]:
     """The sender and the receiver, once one has answered the other."""
     sender, receiver = nodes[0].pods[0], nodes[-1].pods[-1]
     sender.host.sh(f"ping -q -c 1 -i 0.2 -w 10 {receiver.station.ip}")
@@ -26,7 +27,7 @@ def _ends(nodes: list[Node]) -> tuple[Pod, Pod]:
 
 
 def offer_load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
-    sender, receiver = _ends(nodes)
+    sender, receiver = ends(nodes)
     # A veth takes the generator's XDP frames only if it has an XDP program or GRO.
     if "xdp" not in nodes[0].host.sh(f"ip link show {POD_DEVICES[0]}"):
         nodes[0].host.sh(f"ethtool -K {POD_DEVICES[0]} gro on")
@@ -87,25 +88,33 @@ def open_connections(this: Round, switch: Switch, connections: int, service: boo
         return Opening(rate, Sample((host.memory() - before) / tracked))
 
 
-def tcp_stream(this: Round, switch: Switch, across_nodes: bool = False) -> Sample:
-    """Gbit/s received over one connection."""
-    seconds = max(1, round(this.seconds))
-    with running(switch, this.pipeline, across_nodes) as nodes:
-        sender, receiver = _ends(nodes)
-        receiver.host.spawn("iperf3 --server --one-off", TRAFFIC_CPU)
-        receiver.host.wait_for("ss --listening --tcp --numeric | grep :5201")
-        command = f"iperf3 -c {receiver.station.ip} -t {seconds} --connect-timeout 2000 --json"
-        report = json.loads(sender.host.sh(f"{command} || true", seconds + 6))
+def stream_rate(
+    nodes: list[Node], seconds: float, service: Service | None = None
+) -> tuple[Sample, int]:
+    """Gbit/s received over one connection, and the whole seconds that it lasted."""
+    seconds = max(1, round(seconds))
+    sender, receiver = ends(nodes)
+    port = service.target_port if service else 5201
+    receiver.host.spawn(f"iperf3 --server --one-off --port {port}", TRAFFIC_CPU)
+    receiver.host.wait_for(f"ss --listening --tcp --numeric | grep :{port}")
+    target = f"{service.ip} --port {service.port}" if service else receiver.station.ip
+    command = f"iperf3 -c {target} -t {seconds} --connect-timeout 2000 --json"
+    report = json.loads(sender.host.sh(f"{command} || true", seconds + 6))
     if "error" in report:
         raise Failure(report["error"])
-    return Sample(report["end"]["sum_received"]["bits_per_second"] / 1e9)
+    return Sample(report["end"]["sum_received"]["bits_per_second"] / 1e9), seconds
+
+
+def tcp_stream(this: Round, switch: Switch, across_nodes: bool = False) -> Sample:
+    with running(switch, this.pipeline, across_nodes) as nodes:
+        return stream_rate(nodes, this.seconds)[0]
 
 
 def round_trip(this: Round, switch: Switch) -> Sample:
     """The median round trip of a ping in microseconds, through a switch that is otherwise idle."""
     count = max(1, round(this.seconds / PING_INTERVAL))
     with running(switch, this.pipeline) as nodes:
-        sender, receiver = _ends(nodes)
+        sender, receiver = ends(nodes)
         command = f"ping -c {count} -i {PING_INTERVAL} {receiver.station.ip}"
         times = re.findall(
             r"time=([\d.]+) ms", sender.host.sh(command, 10 * this.seconds + PATIENCE)

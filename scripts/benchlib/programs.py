@@ -10,6 +10,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 TARGET = PROJECT / os.environ.get("CARGO_TARGET_DIR", "target")
 PEERS = TARGET / "bench-peers"
 FORWARDER = PEERS / "forwarder"
+SOCKETS = PEERS / "sockets"
 OVS_DPDK = PEERS / "usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk"
 
 PACKAGES = ("vswitchd", "vswitch-load", "vswitch-benches")
@@ -23,10 +24,20 @@ def build_ours() -> Path:
     return TARGET / "release"
 
 
+def _compile(program: Path, *libraries: str) -> None:
+    """One that is up to date is kept, since a guest has no compiler."""
+    source = Path(__file__).with_name(f"{program.name}.c")
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        PEERS.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["cc", "-O2", "-Wall", source, "-o", program, *libraries], check=True)
+
+
 def build_forwarder() -> None:
-    PEERS.mkdir(parents=True, exist_ok=True)
-    source = Path(__file__).with_name("forwarder.c")
-    subprocess.run(["cc", "-O2", "-Wall", source, "-o", FORWARDER, "-lxdp"], check=True)
+    _compile(FORWARDER, "-lxdp")
+
+
+def build_sockets() -> None:
+    _compile(SOCKETS)
 
 
 def unpack_ovs_dpdk() -> None:

@@ -18,13 +18,15 @@ from programs import build_forwarder, unpack_ovs_dpdk
 from restart import restart_rows
 from row import Row, Target
 from sample import Measure, Round, Sample
+from shortcut import shortcut_rows
 from stalls import stall_rows
-from switches import BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
+from switches import POLLING, BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
 
 T = TypeVar("T")
 Size = Callable[[int], int]
 
 DEFAULT = {"vswitch default": Vswitch()}
+POLLED = {"vswitch default, shortcut off": POLLING}
 AFXDP = {"vswitch afxdp": Vswitch("afxdp")}
 OVS_AFXDP: dict[str, Daemon] = {"OVS afxdp": OpenVswitch("afxdp")}
 OVS_ANY_CACHE = {
@@ -89,7 +91,7 @@ def _rate_rows(size: Size) -> dict[str, Row]:
     )
     crowded = _each(
         partial(rate_among_ports, connections=connections, ports=ports),
-        {f"{ports} ports": Vswitch()},
+        {f"{ports} ports": POLLING},
     )
     return {
         "rate-afxdp": Row(
@@ -107,7 +109,7 @@ def _rate_rows(size: Size) -> dict[str, Row]:
         "rate-default": Row(
             f"{title}, default ports",
             "Mpps",
-            _each(rate, DEFAULT),
+            _each(rate, POLLED),
             bare_packet,
             Target(0.85),
             prepare=build_forwarder,
@@ -116,7 +118,7 @@ def _rate_rows(size: Size) -> dict[str, Row]:
             f"Rate with {ports} ports, 2 of them busy",
             "Mpps",
             crowded,
-            _each(rate, DEFAULT),
+            _each(rate, POLLED),
             Target(0.9),
         ),
     }
@@ -124,10 +126,10 @@ def _rate_rows(size: Size) -> dict[str, Row]:
 
 def _stream_rows() -> dict[str, Row]:
     spinning = {
-        f"{name}, spinning": replace(switch, other_config=("pmd-sleep-max=0",))
-        for name, switch in {**AFXDP, **DEFAULT}.items()
+        f"{name}, spinning": replace(switch, other_config=(*switch.other_config, "pmd-sleep-max=0"))
+        for name, switch in {**AFXDP, **POLLED}.items()
     }
-    tunnelling = {"vswitch, host's UDP stack": Vswitch(), "vswitch, br-phy": Vswitch(br_phy=True)}
+    tunnelling = {"vswitch, host's UDP stack": POLLING, "vswitch, br-phy": Vswitch(br_phy=True)}
     ovs_tunnelling = {
         **OVS_TSO,
         "OVS system, pods' tx off": OpenVswitch("system", pod_offloads=False),
@@ -141,7 +143,7 @@ def _stream_rows() -> dict[str, Row]:
         "tcp": Row(
             "One TCP stream between pods",
             "Gbit/s",
-            _each(tcp_stream, DEFAULT),
+            _each(tcp_stream, POLLED),
             _each(tcp_stream, OVS_TSO),
             Target(1.75),
             _each(tcp_stream, BRIDGE),
@@ -156,7 +158,7 @@ def _stream_rows() -> dict[str, Row]:
         "latency": Row(
             "Round trip between pods",
             "us",
-            _each(round_trip, {**spinning, **DEFAULT}),
+            _each(round_trip, {**spinning, **POLLED}),
             _each(round_trip, OVS_AFXDP),
             Target(1),
         ),
@@ -288,6 +290,7 @@ def all_rows(scale: float) -> dict[str, Row]:
         return round(full * scale)
 
     return {
+        **shortcut_rows(),
         **_engine_rows(size),
         **_rate_rows(size),
         **flood_rows(size(10_000)),

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from pipeline import POD_A_PORT
 from row import Row, Target
 from sample import Measure, Round, Sample
 from spray import ADDRESSES
-from switches import Daemon, OpenVswitch, Vswitch, running
+from switches import POLLING, Daemon, OpenVswitch, running
 from topology import Node
 
 PYTHON = f"{sys.executable} -B {Path(__file__).resolve().parent}"
@@ -168,7 +169,7 @@ def _measure(this: Round, switch: Daemon, size: int) -> tuple[dict[str, Stall], 
 
 
 def stall_rows(flows: int) -> dict[str, Row]:
-    ours, peer = Vswitch(main_cpu=TRAFFIC_CPU), OpenVswitch("afxdp", pod_offloads=False)
+    ours, peer = replace(POLLING, main_cpu=TRAFFIC_CPU), OpenVswitch("afxdp", pod_offloads=False)
 
     def row(
         title: str, unit: str, pick: Callable[[dict[str, Stall], int], float], target: Target

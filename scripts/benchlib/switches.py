@@ -31,10 +31,16 @@ class Vswitch:
     other_config: tuple[str, ...] = ()
     br_phy: bool = False
     main_cpu: int = SWITCH_CPU  # For every thread but the poll thread.
+    poll_cpu: int = SWITCH_CPU
+    tunnel: str = "geneve"
 
     def install(self, node: Node) -> None:
-        start_vswitch(node.host, self.other_config, self.main_cpu)
-        _add_bridges(node, self.port_type, self.br_phy)
+        start_vswitch(node.host, self.other_config, self.main_cpu, self.poll_cpu)
+        _add_bridges(node, self.port_type, self.br_phy, self.tunnel)
+
+
+# For what is measured of the poll threads, on ports of the default type.
+POLLING = Vswitch(other_config=("shortcut=false",))
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,13 @@ class OpenVswitch:
         main_cpu = SWITCH_CPU if self.port_type == "system" else TRAFFIC_CPU
         start_ovs(node.host, "ovs-vswitchd", self.other_config, main_cpu)
         _add_bridges(node, self.port_type, br_phy=True)
+
+
+@dataclass(frozen=True)
+class KernelOpenVswitch:
+    def install(self, node: Node) -> None:
+        start_ovs(node.host, "ovs-vswitchd", (), SWITCH_CPU, flags="")
+        _add_bridges(node, "system", br_phy=False, tunnel="vxlan", datapath="system")
 
 
 @dataclass(frozen=True)
@@ -94,16 +107,27 @@ def running(switch: Switch, pipeline: Pipeline, across_nodes: bool = False) -> I
         yield nodes
 
 
-def start_vswitch(host: Host, other_config: tuple[str, ...], main_cpu: int = SWITCH_CPU) -> None:
+def start_vswitch(
+    host: Host,
+    other_config: tuple[str, ...],
+    main_cpu: int = SWITCH_CPU,
+    poll_cpu: int = SWITCH_CPU,
+) -> None:
     host.spawn("vswitchd", main_cpu)
-    _initialise(host, other_config)
+    _initialise(host, other_config, poll_cpu)
 
 
-def start_ovs(host: Host, program: str, other_config: tuple[str, ...], main_cpu: int) -> None:
+def start_ovs(
+    host: Host,
+    program: str,
+    other_config: tuple[str, ...],
+    main_cpu: int,
+    flags: str = "--disable-system",
+) -> None:
     host.sh("ovsdb-tool create conf.db")
     host.spawn("ovsdb-server conf.db --remote=punix:db.sock -vsyslog:off", TRAFFIC_CPU)
-    _initialise(host, other_config)
-    host.spawn(f"{program} --pidfile --disable-system -vsyslog:off", main_cpu)
+    _initialise(host, other_config, SWITCH_CPU)
+    host.spawn(f"{program} --pidfile {flags} -vsyslog:off", main_cpu)
 
 
 def set_options(other_config: tuple[str, ...]) -> str:
@@ -111,13 +135,13 @@ def set_options(other_config: tuple[str, ...]) -> str:
     return "set Open_vSwitch . " + " ".join(f"other_config:{option}" for option in other_config)
 
 
-def _initialise(host: Host, other_config: tuple[str, ...]) -> None:
-    options = set_options((f"pmd-cpu-mask={1 << SWITCH_CPU:x}", *other_config))
+def _initialise(host: Host, other_config: tuple[str, ...], poll_cpu: int) -> None:
+    options = set_options((f"pmd-cpu-mask={1 << poll_cpu:x}", *other_config))
     host.wait_for(f"ovs-vsctl --no-wait init -- {options}")
 
 
-def add_bridge(host: Host) -> None:
-    host.sh("ovs-vsctl add-br br0 -- set Bridge br0 datapath_type=netdev fail_mode=secure")
+def add_bridge(host: Host, datapath: str = "netdev") -> None:
+    host.sh(f"ovs-vsctl add-br br0 -- set Bridge br0 datapath_type={datapath} fail_mode=secure")
 
 
 def load_pipeline(host: Host, pipeline: Pipeline) -> None:
@@ -126,10 +150,12 @@ def load_pipeline(host: Host, pipeline: Pipeline) -> None:
         host.sh(f"ovs-ofctl -O OpenFlow15 add-{kind} br0 {kind}")
 
 
-def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
+def _add_bridges(
+    node: Node, port_type: str, br_phy: bool, tunnel: str = "geneve", datapath: str = "netdev"
+) -> None:
     """The same commands set up vswitch and Open vSwitch."""
     host, pipeline = node.host, node.pipeline
-    add_bridge(host)
+    add_bridge(host, datapath)
     add_port(host, "br0", "gw0", f"type=internal ofport_request={GATEWAY_PORT}")
     for number, device in enumerate(POD_DEVICES, POD_A_PORT):
         add_port(host, "br0", device, f"type={port_type} ofport_request={number}")
@@ -139,8 +165,8 @@ def _add_bridges(node: Node, port_type: str, br_phy: bool) -> None:
             add_port(host, "br-phy", UPLINK, f"type={port_type}")
         owner = "br-phy" if br_phy else UPLINK
         host.sh(f"ip link set dev {owner} up; ip address add {pipeline.node} dev {owner}")
-        tunnel = f"type=geneve options:remote_ip=flow options:key=flow ofport_request={TUNNEL_PORT}"
-        add_port(host, "br0", "tun0", tunnel)
+        options = f"options:remote_ip=flow options:key=flow ofport_request={TUNNEL_PORT}"
+        add_port(host, "br0", "tun0", f"type={tunnel} {options}")
     load_pipeline(host, pipeline)
 
 
