@@ -15,7 +15,7 @@ pub use keyword::{
     ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
 };
 pub use rundir::RunDir;
-pub use schema::{DATABASE, OpenError, open_database, root, schema};
+pub use schema::{DATABASE, OpenError, open_database, prepare_database, root, schema};
 pub use state::{
     Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
     Manager, Mirror, Port, PortCache, RateLimit, Ssl, Tunnel, TunnelField, is_setting,

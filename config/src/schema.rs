@@ -25,6 +25,12 @@ pub enum OpenError {
 /// Opens or creates the switch's database, and gives it its root row and `db_version`.
 pub fn open_database(path: &Path, now: Instant) -> Result<Server, OpenError> {
     let mut server = Server::open(path, schema())?;
+    prepare_database(&mut server, now)?;
+    Ok(server)
+}
+
+/// Gives the database its root row, with the schema's version.
+pub fn prepare_database(server: &mut Server, now: Instant) -> Result<(), OpenError> {
     let values = [("db_version", Datum::set(&server.database().schema().version))];
     let mut transaction = Transaction::default();
     match root(server.database()) {
@@ -32,7 +38,7 @@ pub fn open_database(path: &Path, now: Instant) -> Result<Server, OpenError> {
         None => drop(transaction.insert(DATABASE, values)),
     }
     server.transact(&transaction, now)?;
-    Ok(server)
+    Ok(())
 }
 
 /// The row of the `Open_vSwitch` table. A client can delete it, and everything with it.

@@ -41,8 +41,8 @@ pub use entry::Watcher;
 pub use filter::{Filter, InvalidFilter};
 pub use reassembly::Reassembly;
 pub use request::{CommitError, Helper, Masked, Nat, NatRange, Request, Zone};
-pub use saved::{InvalidConnections, SavedConnections};
-pub use table::ZoneLimit;
+pub use saved::{ConnectionFeed, ConnectionReplica, InvalidConnections, SavedConnections};
+pub use table::{RecordMemory, ZoneLimit};
 pub use tcp::{TcpPeer, TcpState};
 pub use track::{BucketHint, ConnectionHint, probably_same_connection, untrack};
 pub use udp_dnat::{Changes, UdpDnat};
@@ -87,6 +87,11 @@ impl Conntrack {
         now: Time,
     ) -> Reassembly {
         reassembly::reassemble(&self.fragments, packet, zone, source, pool, now)
+    }
+
+    /// Whether any fragment waits for the rest of its datagram.
+    pub fn holds_fragments(&self) -> bool {
+        !self.fragments.lock().is_empty()
     }
 
     /// Frees a bounded amount of what has expired.

@@ -48,11 +48,13 @@ pub(crate) struct Match<'a> {
     pub direction: Direction,
     /// The flags of a translation that the packet has had already.
     translated: CtState,
+    /// Whether the packet has made the connection, or changed more than its expiry.
+    has_changed: bool,
 }
 
 impl<'a> Match<'a> {
     fn new(entry: Locked<'a>, direction: Direction) -> Self {
-        Self { entry, direction, translated: CtState::empty() }
+        Self { entry, direction, translated: CtState::empty(), has_changed: false }
     }
 }
 
@@ -123,7 +125,9 @@ impl Conntrack {
             }
             let source = Source::new(source);
             match self.commit(packet, &info, request, parent.as_ref(), source, now)? {
-                Commit::Done(entry) => break Match::new(entry, Direction::Original),
+                Commit::Done(entry) => {
+                    break Match { has_changed: true, ..Match::new(entry, Direction::Original) };
+                }
                 Commit::Raced => {}
                 Commit::AlreadyTranslated => {
                     report_uncommitted(&mut packet.key, &info.tuple, request);
@@ -191,11 +195,13 @@ impl Conntrack {
         info: &PacketInfo,
         now: Tick,
     ) -> Verdict {
-        let Match { entry, direction, .. } = matched;
+        let Match { entry, direction, has_changed, .. } = matched;
+        let progress = |it: &Entry| (it.tcp.states, it.tcp.stray_syn, it.replied);
         let transport = if matches!(info.kind, Kind::Tcp(_)) { packet.l4() } else { &[] };
-        let expiry = entry.expires;
+        let (expiry, before) = (entry.expires, progress(entry));
         let verdict =
             entry.advance(info.kind, transport, *direction, self.tcp_sequence_check(), now);
+        *has_changed = progress(entry) != before;
         if entry.expires < expiry {
             self.table.note_expiry(entry);
         }
@@ -222,7 +228,7 @@ impl Conntrack {
         let same_way = (direction == Direction::Reply) == state.contains(CtState::REPLY);
         let reported = entry.parent().unwrap_or(entry.original());
         let same = original_fields(reported).iter().all(|&(bits, value)| key.get(bits) == value);
-        (same && same_way).then_some(Match { entry, direction, translated })
+        (same && same_way).then_some(Match { translated, ..Match::new(entry, direction) })
     }
 
     /// Marks the connection, describes it in the key, and translates the packet.
@@ -235,8 +241,10 @@ impl Conntrack {
         request: &Request,
         now: Tick,
     ) -> Result<(), CommitError> {
-        let Match { mut entry, direction, translated } = matched;
-        amend(&mut entry, request);
+        let Match { mut entry, direction, translated, has_changed } = matched;
+        if amend(&mut entry, request) | has_changed {
+            self.table.note_change(&entry);
+        }
         entry.tell_watchers_of_change();
         let wanted = request.nat.is_some() && translated.is_empty();
         let translation = if wanted { entry.translation(direction) } else { None };
@@ -247,6 +255,7 @@ impl Conntrack {
             if let Some(parent) = entry.parent() {
                 report_related(&mut packet.key, state, parent, entry.mark, entry.label);
             } else if wanted || entry.nat.is_none() || info.kind == Kind::Datagram {
+                self.table.note_change(&entry);
                 self.run_helper(&mut entry, packet, info, direction, now)?;
             }
         }
@@ -258,25 +267,24 @@ impl Conntrack {
     }
 }
 
-/// Gives the connection the mark, label and helper that a commit asks for.
+/// Gives the connection the mark, label and helper that a commit asks for. Returns whether that may
+/// have changed it.
 #[inline(always)]
-pub(crate) fn amend(entry: &mut Entry, request: &Request) {
-    if request.commit {
-        entry.mark = request.mark.apply(entry.mark);
-        entry.label = request.label.apply(entry.label.get()).into();
-        if let Some(helper) = request.helper {
-            attach(entry, helper);
-        }
+pub(crate) fn amend(entry: &mut Entry, request: &Request) -> bool {
+    if !request.commit {
+        return false;
     }
+    let before = (entry.mark, entry.label);
+    entry.mark = request.mark.apply(entry.mark);
+    entry.label = request.label.apply(entry.label.get()).into();
+    request.helper.is_some_and(|helper| attach(entry, helper))
+        || (entry.mark, entry.label) != before
 }
 
 #[cold]
-fn attach(entry: &mut Entry, helper: Helper) {
-    if entry.role().is_none()
-        && let Some(role) = Role::control(helper, entry.original().protocol())
-    {
-        entry.set_role(role);
-    }
+fn attach(entry: &mut Entry, helper: Helper) -> bool {
+    let role = entry.role().is_none().then(|| Role::control(helper, entry.original().protocol()));
+    role.flatten().map(|role| entry.set_role(role)).is_some()
 }
 
 /// What an earlier `ct` in `zone` made of the packet, if it found it valid.

@@ -1,5 +1,6 @@
 //! The control plane's handle on the poll threads.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,8 +12,11 @@ use vswitch_packet::Clock;
 
 use crate::cache::Epoch;
 use crate::ports::Transmitter;
-use crate::threads::{Command, Threads};
+use crate::threads::{Command, Source, Threads};
 use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats};
+
+/// For each port by name, those of its receive queues and of its transmit queues.
+pub type Positions = BTreeMap<String, (Vec<Vec<u8>>, Vec<Vec<u8>>)>;
 
 /// The poll threads, and the state that they share.
 pub struct Dataplane {
@@ -46,9 +50,48 @@ impl Dataplane {
         self.threads.lock().run(&self.shared, slow_path, config)
     }
 
-    /// While paused, the ports that are opened are not yet polled.
+    /// While paused, no port receives or transmits, and the shortcut goes on.
     pub fn set_paused(&self, is_paused: bool) {
-        self.threads.lock().set_paused(is_paused);
+        let mut threads = self.threads.lock();
+        if threads.is_paused() == is_paused {
+            return;
+        }
+        // No packet that is received may find its output paused.
+        if is_paused {
+            threads.set_paused(true);
+        }
+        self.ports().iter().for_each(|port| port.transmitter.write().set_paused(is_paused));
+        threads.set_paused(is_paused);
+    }
+
+    /// Where each port's queues have got to. The data plane must be paused.
+    pub fn positions(&self) -> Positions {
+        let mut positions = Positions::new();
+        for source in self.threads.lock().parked() {
+            positions.entry(source.port.name.clone()).or_default().0.push(source.queue.position());
+        }
+        for port in self.ports() {
+            let own =
+                port.transmitter.read().paused.iter().map(|it| it.lock().position()).collect();
+            positions.entry(port.name.clone()).or_default().1 = own;
+        }
+        positions
+    }
+
+    /// Has the queues go on from those of another process. The data plane must be paused.
+    pub fn seek(&self, positions: &Positions) -> io::Result<()> {
+        let failure = |port: &Port, error| io::Error::other(format!("{:?}: {error}", port.name));
+        for Source { port, queue, index, .. } in self.threads.lock().parked() {
+            let position = positions.get(&port.name).and_then(|(rx, _)| rx.get(*index));
+            position.map_or(Ok(()), |it| queue.seek(it)).map_err(|it| failure(port, it))?;
+        }
+        for port in self.ports() {
+            let own = positions.get(&port.name).into_iter().flat_map(|(_, tx)| tx);
+            for (queue, position) in port.transmitter.read().paused.iter().zip(own) {
+                queue.lock().seek(position).map_err(|it| failure(&port, it))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn stop_threads(&self) {
@@ -57,17 +100,25 @@ impl Dataplane {
 
     /// Starts receiving and transmitting. The port must not be open.
     pub fn open_port(&self, port: &Arc<Port>, io: PortIo) {
-        let queues = io.tx.into_iter().map(Mutex::new).collect();
-        *port.transmitter.write() = Transmitter { queues, offloads: io.offloads };
-        self.threads.lock().assign(port, io.rx);
+        let (queues, mut threads) =
+            (io.tx.into_iter().map(Mutex::new).collect(), self.threads.lock());
+        let mut transmitter = Transmitter { queues, paused: Vec::new(), offloads: io.offloads };
+        transmitter.set_paused(threads.is_paused());
+        *port.transmitter.write() = transmitter;
+        threads.assign(port, io.rx);
     }
 
     /// Takes the port's queues from the poll threads, so that the caller bears their closing.
     pub fn close_port(&self, port: &Port) -> PortIo {
         self.set_exit(port, None);
         let rx = self.threads.lock().withdraw(port.number);
-        let Transmitter { queues, offloads } = std::mem::take(&mut *port.transmitter.write());
-        PortIo { rx, tx: queues.into_iter().map(Mutex::into_inner).collect(), offloads }
+        let Transmitter { queues, paused, offloads } =
+            std::mem::take(&mut *port.transmitter.write());
+        PortIo {
+            rx,
+            tx: queues.into_iter().chain(paused).map(Mutex::into_inner).collect(),
+            offloads,
+        }
     }
 
     /// Closes the port and frees its number. No valid translation may still name it.

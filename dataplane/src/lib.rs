@@ -26,7 +26,7 @@ mod threads;
 
 pub use action::{Action, Edit};
 pub use cache::{CacheStats, Dependency, Megaflow, SlowPath, Translation, Usage};
-pub use dataplane::Dataplane;
+pub use dataplane::{Dataplane, Positions};
 pub use drops::{DropReason, Drops};
 pub use engine::{Engine, MAX_PASSES};
 pub use meter::{Band, Meter, MeterUnit};

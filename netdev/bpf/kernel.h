@@ -31,14 +31,23 @@ typedef unsigned long long u64;
         value_type *value;                      \
     } name SECTION(".maps")
 
+#define HASH_MAP(name, entries, value_type)      \
+    struct {                                     \
+        int (*type)[MAP_HASH];                   \
+        int (*map_flags)[MAP_GROWS_WHEN_NEEDED]; \
+        int (*max_entries)[entries];             \
+        u32 *key;                                \
+        value_type *value;                       \
+    } name SECTION(".maps")
+
 #define RING_BUFFER(name, bytes)   \
     struct {                       \
         int (*type)[MAP_RINGBUF];  \
         int (*max_entries)[bytes]; \
     } name SECTION(".maps")
 
-enum { MAP_ARRAY = 2, MAP_PER_CPU = 6, MAP_DEVMAP = 14, MAP_XSKMAP = 17, MAP_RINGBUF = 27 };
-enum { MAP_IS_MAPPABLE = 1 << 10 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PER_CPU = 6, MAP_DEVMAP = 14, MAP_XSKMAP = 17, MAP_RINGBUF = 27 };
+enum { MAP_GROWS_WHEN_NEEDED = 1, MAP_IS_MAPPABLE = 1 << 10 };
 enum { XDP_DROP = 1, XDP_PASS = 2 };
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
 enum { PACKET_OTHERHOST = 3 };

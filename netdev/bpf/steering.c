@@ -52,15 +52,14 @@ INLINE int give_to_queue(struct __sk_buff *skb, struct gate *gate)
 INLINE enum verdict try_shortcut(struct __sk_buff *skb, struct gate *gate)
 {
     struct frame *frame = element(&frames, 0);
-    if (!frame || !gate->entrance)
+    if (!frame)
         return HAND_UP;
     /* Our last decision is still there, so something keeps the port's frames from that program. */
-    if (frame->pending == gate->entrance) {
-        frame->pending = gate->entrance = 0;
+    if (frame->pending && frame->pending == gate->entrance) {
+        gate->entrance = 0;
         gate->lost++;
-        return HAND_UP;
     }
-    enum verdict verdict = decide(skb, gate, frame, 0);
+    enum verdict verdict = gate->entrance ? decide(skb, gate, frame, 0) : HAND_UP;
     frame->pending = verdict == CARRY ? gate->entrance : 0;
     frame->device = skb->ingress_ifindex;
     frame->len = skb->len;
@@ -70,7 +69,7 @@ INLINE enum verdict try_shortcut(struct __sk_buff *skb, struct gate *gate)
 INLINE int filter(struct __sk_buff *skb, enum socket socket, int has_shortcut)
 {
     struct gate *gate = element(&gates, 0);
-    if (!gate || (gate->only_from && gate->only_from != skb->ingress_ifindex))
+    if (!gate || gate->is_muted || (gate->only_from && gate->only_from != skb->ingress_ifindex))
         return REFUSE;
     int is_plain = !skb->gso_size && skb->len <= MAX_PLAIN_LEN && !(gate->wants_marks && skb->mark);
     if (socket != (is_plain ? RING : QUEUE) || (has_shortcut && try_shortcut(skb, gate) != HAND_UP))

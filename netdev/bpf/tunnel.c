@@ -70,7 +70,7 @@ SECTION("classifier") int vswitch_tunnel(struct __sk_buff *skb)
     if (!gate || !frame || !gate->entrance || read_tunnel(skb, gate, frame))
         return TC_ACT_SHOT;
 
-    enum verdict verdict = decide(skb, gate, frame, 1);
+    enum verdict verdict = is_permitted(element(&permits, 0)) ? decide(skb, gate, frame, 1) : HAND_UP;
     if (verdict != HAND_UP)
         return verdict == CARRY ? carry(skb, frame) : TC_ACT_SHOT;
     if (skb->len <= 1 << 11)

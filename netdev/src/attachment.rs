@@ -10,6 +10,7 @@ use vswitch_dataplane::{DropReason, Drops, PortIo};
 use crate::bpf::Express;
 use crate::device::{Health, Opened};
 use crate::error::Error;
+use crate::handles::Held;
 use crate::host::{Link, LinkKind, Losses, Netlink};
 use crate::sys::off_runtime;
 
@@ -28,6 +29,8 @@ pub struct Attachment {
     /// The device that the shortcut sends on, and how.
     pub(crate) exit: Option<(u32, Way)>,
     pub(crate) express: Option<Express>,
+    /// What a process that takes over needs of the port.
+    pub handles: Held,
     health: Option<Weak<dyn Health>>,
     findings: Arc<Findings>,
 }
@@ -59,7 +62,7 @@ struct Reading {
 impl Attachment {
     pub(crate) fn new(link: Link, opened: Opened) -> (PortIo, Self) {
         let Opened { io, method, shortcoming, health, .. } = opened;
-        let (follows_filters, exit, express, findings) = Default::default();
+        let (follows_filters, exit, express, handles, findings) = Default::default();
         let shortcut = ShortcutUse::Unwanted;
         (
             io,
@@ -71,6 +74,7 @@ impl Attachment {
                 shortcut,
                 exit,
                 express,
+                handles,
                 health,
                 findings,
             },

@@ -37,6 +37,8 @@ pub enum Error {
         "the driver cannot turn rxvlan off, so AF_XDP would lose VLAN tags; leave the port's type empty"
     )]
     StripsTags,
+    #[error("before Linux 6.4 an AF_XDP socket cannot pass to another process; restart instead")]
+    XdpNotInheritable,
     #[error("cannot lock memory for AF_XDP; grant CAP_IPC_LOCK, or raise `ulimit -l`")]
     LockedMemory,
     #[error(

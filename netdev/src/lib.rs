@@ -7,12 +7,15 @@ mod attachment;
 mod bpf;
 mod device;
 mod error;
+mod handles;
 pub mod host;
 mod internal;
 mod io;
 mod ports;
+pub mod process;
 mod sys;
 
 pub use attachment::{Attachment, ShortcutUse};
 pub use error::Error;
-pub use ports::{PortKind, Ports};
+pub use handles::{Held, IO_VERSION, Inherited};
+pub use ports::{Inheritance, PortKind, Ports};

@@ -2,7 +2,7 @@
 #![expect(unsafe_code)]
 
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
@@ -78,18 +78,35 @@ pub(crate) fn bind_to_link(socket: impl AsFd, index: u32, protocol: u16) -> io::
     Ok(())
 }
 
-/// Whether AF_XDP knows the bind flags `flags`. It checks them before it looks for the device.
-pub(crate) fn xdp_knows_flags(socket: impl AsFd, flags: u16) -> bool {
+pub(crate) fn bind_to_queue(
+    socket: impl AsFd,
+    index: u32,
+    queue: u32,
+    flags: u16,
+) -> nix::Result<()> {
     let address = libc::sockaddr_xdp {
         sxdp_family: libc::AF_XDP as u16,
         sxdp_flags: flags,
-        sxdp_ifindex: 0,
-        sxdp_queue_id: 0,
+        sxdp_ifindex: index,
+        sxdp_queue_id: queue,
         sxdp_shared_umem_fd: 0,
     };
     let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&address) as socklen_t);
     // SAFETY: the kernel reads `len` bytes of `address`.
-    Errno::result(unsafe { libc::bind(fd, (&raw const address).cast(), len) }) != Err(Errno::EINVAL)
+    Errno::result(unsafe { libc::bind(fd, (&raw const address).cast(), len) }).map(drop)
+}
+
+/// Attaches an XDP program for as long as the result is open. aya would not give that out.
+pub(crate) fn link_xdp(program: BorrowedFd, index: u32, mode: u32) -> io::Result<OwnedFd> {
+    const LINK_CREATE: c_int = 28;
+    const XDP: u32 = 37;
+    let request = [program.as_raw_fd().cast_unsigned(), index, XDP, mode];
+    // SAFETY: the kernel reads the four words, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let link =
+            libc::syscall(libc::SYS_bpf, LINK_CREATE, &raw const request, size_of_val(&request));
+        Ok(OwnedFd::from_raw_fd(Errno::result(link)? as c_int))
+    }
 }
 
 /// The `IFF_` flags of a device in the socket's namespace. The kernel answers without a lock.

@@ -4,9 +4,13 @@
 //! [`Session`]s, and answers the data plane's misses. It owns no socket, thread or clock.
 
 pub mod inspect;
+mod records;
 pub mod saved;
 mod session;
 mod switch;
 
 pub use session::{Session, SessionError, SessionKind, SessionOptions};
-pub use switch::{BridgeStatus, Host, InterfaceStatus, Switch};
+pub use switch::{
+    BridgeIdentity, BridgeStatus, Feed, Host, InterfaceStatus, Journal, JournalUse, SavedLinks,
+    Surroundings, Switch,
+};

@@ -28,6 +28,13 @@ pub trait LinkProtocol: Send {
     fn deadline(&self) -> Option<Time>;
 
     fn status(&self) -> Status;
+
+    /// All but its settings, for a process that takes over with the same clock.
+    fn save(&self) -> Vec<u8>;
+
+    /// Goes on from what [`Self::save`] gave. Returns false, and changes nothing, if it is anything else.
+    #[must_use]
+    fn restore(&mut self, saved: &[u8]) -> bool;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

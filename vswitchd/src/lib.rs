@@ -1,6 +1,6 @@
 //! The daemon: the sockets, clock and host around the switch.
 //!
-//! The control thread runs one loop, which owns the [`Daemon`](daemon::Daemon) and makes the switch
+//! The control thread runs one loop, which owns the daemon's parts and makes the switch
 //! agree with the database. Clients are served on [other threads](threads).
 
 mod appctl;
@@ -12,6 +12,7 @@ mod process;
 mod reconcile;
 mod restart;
 mod serve;
+mod takeover;
 mod threads;
 
 use std::net::SocketAddr;
@@ -54,6 +55,15 @@ pub struct Options {
     /// Serve Prometheus metrics over HTTP at this address, such as 127.0.0.1:9310
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<SocketAddr>,
+    /// Take the place of the running daemon, without losing a packet; give its other flags too
+    #[arg(long, conflicts_with = "release_devices")]
+    pub take_over: bool,
+    /// Return once the take-over has ended, and leave the new daemon in the background
+    #[arg(long, requires = "take_over")]
+    pub detach: bool,
+    /// Die after this step of a take-over
+    #[arg(long, value_name = "STEP", requires_all = ["take_over", "enable_dummy"], hide = true)]
+    fail_after: Option<takeover::Step>,
     /// Give the host back the devices of a stopped switch, and exit
     #[arg(long)]
     pub release_devices: bool,
@@ -62,6 +72,12 @@ pub struct Options {
 /// Takes over the process's log, umask, signals and panics, and runs the switch until it is told
 /// to stop.
 pub fn run(options: Options) -> ExitCode {
+    if options.detach {
+        return takeover::detach().unwrap_or_else(|error| {
+            eprintln!("vswitchd: cannot start the new daemon: {error}");
+            ExitCode::FAILURE
+        });
+    }
     abort_on_panic();
     let (log, writer) = Log::install();
     let failure = run_control_thread(options, log).err();
@@ -77,15 +93,30 @@ fn run_control_thread(options: Options, log: Log) -> anyhow::Result<()> {
     }
 
     let control = thread::Builder::new().name("control".into()).stack_size(STACK_SIZE);
+    let (end, outcome) = crossbeam_channel::bounded(1);
     let control = control.spawn(move || {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.thread_stack_size(STACK_SIZE).enable_all().build()?;
-        match options.release_devices {
-            true => runtime.block_on(daemon::release_devices(options)),
-            false => tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log)),
-        }
+        // What this process has made now serves its successor, and dropping it would undo that.
+        let depart = || {
+            let _ = end.send(Ok(()));
+            loop {
+                thread::park();
+            }
+        };
+        let _ = end.send(run_daemon(options, log, &depart));
     });
-    control.context("cannot start a thread")?.join().expect("the control thread does not panic")
+    control.context("cannot start a thread")?;
+    outcome.recv().expect("the control thread does not panic")
+}
+
+fn run_daemon(options: Options, log: Log, depart: &dyn Fn()) -> anyhow::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.thread_stack_size(STACK_SIZE).enable_all().build()?;
+    match options.release_devices {
+        true => runtime.block_on(daemon::release_devices(options)),
+        false => {
+            tokio::task::LocalSet::new().block_on(&runtime, daemon::serve(options, log, depart))
+        }
+    }
 }
 
 /// A switch that has lost a task or a thread must not go on looking healthy.

@@ -209,6 +209,12 @@ impl Entry {
         Some((self.tuples[direction.opposite() as usize].reversed(), flag))
     }
 
+    /// The seconds that it could have left, if it has just had a packet.
+    pub fn longest_timeout(&self) -> u32 {
+        let may_be_stream = self.original().protocol() == ip_proto::UDP && self.replied;
+        if may_be_stream { UDP_STREAM_TIMEOUT } else { self.timeout() }
+    }
+
     /// Seconds of silence after which the connection is forgotten. These are Linux's.
     #[inline(always)]
     fn timeout(&self) -> u32 {

@@ -45,6 +45,12 @@ pub struct Reassembler {
     abandoned: u64,
 }
 
+impl Reassembler {
+    pub fn is_empty(&self) -> bool {
+        self.datagrams.is_empty()
+    }
+}
+
 pub fn reassemble(
     shared: &Mutex<Reassembler>,
     mut packet: Box<Packet>,

@@ -1,4 +1,4 @@
-//! Connections in version 1 of the saved state.
+//! Connections in the saved state.
 //!
 //! These records are the file's format, in Postcard's encoding. Released files hold them, so no
 //! field or variant may be added, removed, retyped or moved: that takes a new version.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use vswitch_packet::Time;
 use vswitch_packet::key::ip_proto;
 
-use super::{TCP_STATES, format};
+use super::format;
 use crate::entry::{Control, Edit, Entry, Extra, MAX_EDITS, Role, Side, Stream};
 use crate::expectation::Expectation;
-use crate::tcp::{Scale, Tcp, Window, Windows};
+use crate::tcp::{Scale, Tcp, TcpState, Window, Windows};
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple, has_ports};
 use crate::{Helper, Zone};
@@ -56,6 +56,17 @@ pub fn entry(
     })
 }
 
+/// The same checks, for a connection that was read from its fixed record.
+pub fn check_recorded(entry: &Entry) -> Checked<()> {
+    let [original, reply] = &entry.tuples;
+    require(entry.nat.is_some() || *reply == original.reversed(), "a translation without NAT")?;
+    let fits = |it: &Tuple| it.ipv6() || (it.src.get() | it.dst.get()) >> u32::BITS == 0;
+    require(entry.tuples.iter().all(fits), "mixed families")?;
+    let numbered = has_ports(original.protocol()) || original.is_icmp();
+    let has_none = |it: &Tuple| (it.src_port(), it.dst_port()) == (0, 0);
+    require(numbered || entry.tuples.iter().all(has_none), "ports that its protocol lacks")
+}
+
 /// A tuple of the same zone, family and protocol as `template`.
 fn tuple(ends: &format::Ends, template: &Tuple) -> Checked<Tuple> {
     require(
@@ -73,7 +84,8 @@ fn tick(milliseconds: u64) -> Tick {
 }
 
 fn tcp(record: format::Tcp) -> Checked<(Tcp, Option<Windows>)> {
-    let [Some(&one), Some(&other)] = record.states.map(|it| TCP_STATES.get(usize::from(it))) else {
+    let [Some(&one), Some(&other)] = record.states.map(|it| TcpState::ALL.get(usize::from(it)))
+    else {
         return Err("an unknown TCP state");
     };
     let scales = record.window_scales;

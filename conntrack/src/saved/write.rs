@@ -2,7 +2,7 @@
 
 use vswitch_packet::key::ip_proto;
 
-use super::{TCP_STATES, format};
+use super::format;
 use crate::entry::{Edit, Entry, Role, Side, Stream};
 use crate::expectation::Expectations;
 use crate::tcp::{Tcp, Window, Windows};
@@ -52,11 +52,10 @@ fn milliseconds(tick: Tick) -> u64 {
 }
 
 fn tcp(tcp: &Tcp, windows: Option<&Windows>) -> format::Tcp {
-    let number = |state| TCP_STATES.iter().position(|&it| it == state).expect("all are listed");
     let window =
         |Window { end, limit, max_window }| format::Window { end, limit, largest: max_window };
     format::Tcp {
-        states: tcp.states.map(|state| number(state) as u8),
+        states: tcp.states.map(|state| state as u8),
         window_scales: tcp.scales.map(|scale| scale.0.checked_sub(1)),
         stray_syn: tcp.stray_syn.map(|direction| direction == Direction::Reply),
         windows: windows.map(|windows| windows.0.map(window)),

@@ -13,9 +13,11 @@
 //!   commit that needs its cell.
 
 mod chunks;
+mod copies;
 mod expiry;
 mod index;
 mod owners;
+pub mod records;
 mod slab;
 #[cfg(test)]
 mod tests;
@@ -32,6 +34,7 @@ use spin::relax::Yield;
 
 pub use index::Hash;
 pub use owners::Source;
+pub use records::RecordMemory;
 pub use slab::CellId;
 pub use zones::ZoneLimit;
 
@@ -41,6 +44,7 @@ use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
 use crate::udp_dnat::ChangeQueue;
 use crate::{CommitError, Zone};
+use copies::Copies;
 use expiry::SweepCursor;
 use index::Index;
 use owners::Owners;
@@ -59,6 +63,7 @@ pub struct Table {
     index: Index,
     slab: Slab,
     owners: Owners,
+    copies: Copies,
     pub zones: Zones,
     pub changes: ChangeQueue,
     pub expectations: Expectations,
@@ -74,6 +79,12 @@ pub struct Locked<'a> {
 }
 
 const CELL_IS_OCCUPIED: &str = "only a cell that holds a connection is handed out";
+
+impl Locked<'_> {
+    pub fn cell(&self) -> CellId {
+        self.cell
+    }
+}
 
 impl Deref for Locked<'_> {
     type Target = Entry;
@@ -98,6 +109,7 @@ impl Table {
             index: Index::new(),
             slab: Slab::new(),
             owners: Owners::new(),
+            copies: Copies::new(),
             zones: Zones::new(),
             changes: ChangeQueue::default(),
             expectations: Expectations::default(),
@@ -221,6 +233,7 @@ impl Table {
 
     pub fn remove(&self, Locked { cell, mut guard }: Locked) {
         let mut entry = guard.take().expect(CELL_IS_OCCUPIED);
+        self.copies.note_removal(cell);
         self.changes.record(&entry);
         self.expectations.withdraw_for(&entry);
         // Its watchers hear of it before anyone can find the cell empty.
@@ -255,7 +268,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn lock(&self, cell: CellId) -> Option<Locked<'_>> {
+    pub fn lock(&self, cell: CellId) -> Option<Locked<'_>> {
         let guard = self.slab.cell(cell).0.lock();
         guard.is_some().then_some(Locked { cell, guard })
     }

@@ -34,6 +34,11 @@ pub enum TcpState {
     TimeWait,
 }
 
+impl TcpState {
+    /// By their numbers in saved state.
+    pub(crate) const ALL: [Self; 6] = [Closed, SynSent, Established, Closing, FinWait2, TimeWait];
+}
+
 /// One end of a TCP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TcpPeer {

@@ -1,6 +1,13 @@
 //! Connections across a restart.
 
-use vswitch_conntrack::{CommitError, Conntrack, Helper, Masked, Request, SavedConnections, Zone};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use vswitch_conntrack::{
+    CommitError, ConnectionFeed, ConnectionReplica, Conntrack, Filter, Helper, Masked,
+    RecordMemory, Request, SavedConnections, Zone,
+};
 
 use crate::frames::{Segment, tcp, tcp_carrying, udp};
 use crate::tracker::{CLIENT, SERVER, Tracker, commit, dnat, nat, packet, snat, state, to};
@@ -62,6 +69,63 @@ fn a_restart_between_any_two_packets_changes_nothing() {
             assert_eq!(dump(&restarted), dump(&steady));
         }
     }
+}
+
+struct Records(Vec<AtomicU64>);
+
+impl RecordMemory for Records {
+    fn words(&self) -> &[AtomicU64] {
+        &self.0
+    }
+}
+
+fn crash(tracker: &mut Tracker, records: &Records) {
+    let mut unrecorded = Vec::new();
+    tracker.ct.save_unrecorded(tracker.now, &mut unrecorded);
+    let bytes = Vec::from_iter(records.0.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()));
+    let saved = SavedConnections::decode(&unrecorded).unwrap().with_records(&bytes, tracker.now);
+    tracker.ct = Conntrack::default();
+    tracker.ct.restore(saved.unwrap(), tracker.now);
+}
+
+/// Runs the script on a tracker that `replace` puts another in the place of, around each packet.
+fn assert_same_verdicts(mut replace: impl FnMut(&mut Tracker, &mut dyn FnMut(&Tracker))) {
+    let (steady, mut replaced) = <(Tracker, Tracker)>::default();
+    for (frame, request, _) in script() {
+        replace(&mut replaced, &mut |tracker| {
+            let [wanted, got] =
+                [&steady, tracker].map(|it| it.run(&frame, std::slice::from_ref(&request)));
+            assert_eq!((got.bytes(), got.key), (wanted.bytes(), wanted.key));
+        });
+        assert_eq!(replaced.dump(), steady.dump());
+    }
+    let flush = |tracker: &Tracker| tracker.ct.flush(&Filter::default());
+    replace(&mut replaced, &mut |tracker| flush(tracker));
+    assert_eq!(replaced.dump().len(), 0);
+}
+
+#[test]
+fn a_crash_between_any_two_packets_changes_no_verdict() {
+    assert_same_verdicts(|tracker, pass_packet| {
+        let records = Arc::new(Records((0..4096).map(|_| AtomicU64::new(0)).collect()));
+        tracker.ct.record_in(Arc::clone(&records) as _);
+        pass_packet(tracker);
+        crash(tracker, &records);
+    });
+}
+
+#[test]
+fn nor_does_a_take_over_that_a_packet_falls_into() {
+    assert_same_verdicts(|tracker, pass_packet| {
+        let (new, mut replica) = (Conntrack::default(), ConnectionReplica::default());
+        let feed = ConnectionFeed::new(&tracker.ct);
+        replica.apply(&new, &feed.take(tracker.now), tracker.now).unwrap();
+        pass_packet(tracker);
+        replica.apply(&new, &feed.take(tracker.now), tracker.now).unwrap();
+        assert!(feed.take(tracker.now).is_empty());
+        drop(feed);
+        tracker.ct = new;
+    });
 }
 
 #[test]

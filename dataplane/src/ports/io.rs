@@ -1,5 +1,6 @@
 //! What a kind of port implements. Ports copy frames in and out, and never block.
 
+use std::io;
 use std::os::fd::BorrowedFd;
 
 use vswitch_packet::{Packet, Pool};
@@ -35,6 +36,21 @@ pub trait RxQueue: Send {
 
     /// Adds what the kernel has dropped since the last call, which was about a second ago.
     fn collect_drops(&mut self, _drops: &Drops) {}
+
+    /// Whether it has taken packets from the kernel that [`Self::receive`] has yet to give.
+    fn holds_packets(&self) -> bool {
+        false
+    }
+
+    /// What another process, which has the same descriptors, needs in order to go on from here.
+    fn position(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Goes on from another's position. That one may yet go on instead, so nothing shared may change.
+    fn seek(&mut self, _position: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A sink of packets, used by one poll thread at a time.
@@ -56,6 +72,16 @@ pub trait TxQueue: Send {
     /// For a tunnel, the longest frame that could go whole where `packet` goes, if anything can.
     fn longest_frame(&mut self, _packet: &Packet) -> Option<usize> {
         None
+    }
+
+    /// As [`RxQueue::position`].
+    fn position(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// As [`RxQueue::seek`].
+    fn seek(&mut self, _position: &[u8]) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -39,7 +39,18 @@ pub struct Port {
 #[derive(Default)]
 pub(crate) struct Transmitter {
     pub queues: Vec<Mutex<Box<dyn TxQueue>>>,
+    /// The queues are here instead while the data plane is paused.
+    pub paused: Vec<Mutex<Box<dyn TxQueue>>>,
     pub offloads: Offloads,
+}
+
+impl Transmitter {
+    pub fn set_paused(&mut self, is_paused: bool) {
+        match is_paused {
+            true => self.paused.append(&mut self.queues),
+            false => self.queues.append(&mut self.paused),
+        }
+    }
 }
 
 impl Port {

@@ -15,4 +15,4 @@ pub use self::model::Model;
 pub(crate) use self::recipe::Recipe;
 pub use self::recipe::{Exit, Way};
 pub(crate) use self::table::{Counts, Lease};
-pub use self::table::{Entrance, Memory, Table};
+pub use self::table::{Entrance, Loan, Memory, Table};

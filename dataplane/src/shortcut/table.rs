@@ -3,12 +3,14 @@
 //! The kernel reads both without a lock. So a slot is filled before it is turned on, and once it is off
 //! its holder must let the packets that were on their way finish before it gives the slot back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use vswitch_conntrack::Watcher;
 
 use super::headers::Headers;
@@ -29,6 +31,9 @@ const REFUSED: usize = 4;
 const USED: usize = 5;
 const RECIPE: usize = 6;
 
+/// How long the slots go on without a daemon.
+const UNATTENDED_TIME: Duration = Duration::from_secs(60);
+
 /// The ticket of a slot that no packet has found yet.
 const UNSEEN: u64 = u64::MAX;
 /// Refused frames are counted above this bit, and their bytes below.
@@ -42,17 +47,28 @@ pub trait Memory: Send + Sync {
     fn slots(&self) -> &[AtomicU64];
     /// The clock by which slots say when they were last used.
     fn now(&self) -> Duration;
+    /// Lets the slots be used until then, even if this process has gone.
+    fn permit_until(&self, _end: Duration) {}
 }
 
 /// Names an open port in the table. No other has the name later, so what is left of it does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Entrance(pub u32);
 
+static NEXT_ENTRANCE: AtomicU32 = AtomicU32::new(1);
+
 impl Entrance {
     pub fn unique() -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
+        Self(NEXT_ENTRANCE.fetch_add(1, Relaxed))
     }
+}
+
+/// What a process that takes over may use of the table, while this one still has flows in it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Loan {
+    seed: u64,
+    next_entrance: u32,
+    slots: Vec<u32>,
 }
 
 pub struct Table {
@@ -63,6 +79,8 @@ pub struct Table {
     pub(crate) threshold: u8,
     /// Also held while the index changes.
     free: Mutex<Vec<u32>>,
+    /// Whether slots stay on when their leases end, for the time after this process.
+    is_left_on: AtomicBool,
 }
 
 /// What the kernel has counted in a slot.
@@ -97,8 +115,57 @@ impl Table {
     pub const BUCKET_ENTRIES: usize = BUCKET_LEN << BUCKET_BITS;
 
     pub fn new(memory: impl Memory + 'static, threshold: u8) -> Arc<Self> {
-        let free = Mutex::new((0..(memory.slots().len() / SLOT_WORDS) as u32).rev().collect());
-        Arc::new(Self { memory: Box::new(memory), seed: rand::random(), threshold, free })
+        let slots = (0..(memory.slots().len() / SLOT_WORDS) as u32).rev().collect();
+        Self::borrowed(memory, threshold, Loan { seed: rand::random(), next_entrance: 1, slots })
+    }
+
+    /// A table whose memory another process has filled.
+    pub fn borrowed(memory: impl Memory + 'static, threshold: u8, loan: Loan) -> Arc<Self> {
+        let Loan { seed, next_entrance, mut slots } = loan;
+        NEXT_ENTRANCE.fetch_max(next_entrance, Relaxed);
+        slots.retain(|&number| (number as usize) < memory.slots().len() / SLOT_WORDS);
+        let (memory, free, is_left_on) = (Box::new(memory), Mutex::new(slots), false.into());
+        Arc::new(Self { memory, seed, threshold, free, is_left_on })
+    }
+
+    /// Gives up half of the free slots.
+    pub fn lend(&self) -> Loan {
+        let mut free = self.free.lock();
+        let half = free.len() / 2;
+        let slots = free.drain(..half).collect();
+        Loan { seed: self.seed, next_entrance: NEXT_ENTRANCE.load(Relaxed), slots }
+    }
+
+    /// For a loan that was never used.
+    pub fn take_back(&self, loan: Loan) {
+        self.free.lock().splice(..0, loan.slots);
+    }
+
+    /// For a table that was [borrowed](Self::borrowed), once the lender has stopped or died.
+    pub fn take_the_rest(&self, loan: &Loan) {
+        let lent: HashSet<_> = loan.slots.iter().copied().collect();
+        for entry in self.memory.buckets() {
+            let old = entry.load(Relaxed);
+            let number = old % (1 << SLOT_BITS);
+            if old != 0 && !lent.contains(&number) {
+                self.slot(number).turn_off();
+                let _ = entry.compare_exchange(old, 0, SeqCst, Relaxed);
+            }
+        }
+        // They are used last, long after any packet that had found one.
+        let rest: Vec<_> =
+            (0..self.capacity() as u32).rev().filter(|it| !lent.contains(it)).collect();
+        self.free.lock().splice(..0, rest);
+    }
+
+    /// Should be called every second at least.
+    pub fn renew(&self) {
+        self.memory.permit_until(self.memory.now() + UNATTENDED_TIME);
+    }
+
+    /// No slot is turned off from now on. Nothing that the flows rely on may change any more.
+    pub fn leave_on(&self) {
+        self.is_left_on.store(true, SeqCst);
     }
 
     pub fn capacity(&self) -> usize {
@@ -255,7 +322,9 @@ impl Lease {
 
     pub fn end(&self) {
         let mut state = self.state.lock();
-        if let State::Started(place) = std::mem::replace(&mut *state, State::Ended) {
+        if let State::Started(place) = std::mem::replace(&mut *state, State::Ended)
+            && !self.table.is_left_on.load(SeqCst)
+        {
             self.slot().turn_off();
             let _index = self.table.free.lock();
             let is_ours = |entry: &&AtomicU32| place.number_in(entry) == Some(self.number);

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-pub(crate) use self::poll::Command;
-use self::poll::{Mailbox, PollLoop, Source};
+pub(crate) use self::poll::{Command, Source};
+use self::poll::{Mailbox, PollLoop};
 use crate::{CacheStats, DpPort, Engine, Port, RxQueue, SharedState, ShortcutStats, SlowPath};
 
 /// So much that a poll thread never has to [grow it](crate::descend). Untouched pages are free.
@@ -89,10 +89,24 @@ impl Threads {
         Ok(())
     }
 
-    /// Only the queues that are assigned during a pause wait for its end.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
+        if is_paused {
+            self.running.iter_mut().for_each(|thread| thread.ports.clear());
+            let polled = self.ask(|reply| Command::Withdraw(None, reply));
+            self.parked.extend(polled.into_iter().flatten().flatten());
+        }
         std::mem::take(&mut self.parked).into_iter().for_each(|source| self.place(source));
+    }
+
+    /// Each port's are in their order.
+    pub fn parked(&mut self) -> &mut [Source] {
+        self.parked.sort_by_key(|source| source.index);
+        &mut self.parked
     }
 
     pub fn stop(&mut self) {
@@ -104,15 +118,15 @@ impl Threads {
     }
 
     pub fn assign(&mut self, port: &Arc<Port>, queues: Vec<Box<dyn RxQueue>>) {
-        for queue in queues {
-            self.place(Source::new(Arc::clone(port), queue));
+        for (index, queue) in queues.into_iter().enumerate() {
+            self.place(Source::new(Arc::clone(port), index, queue));
         }
     }
 
     pub fn withdraw(&mut self, port: DpPort) -> Vec<Box<dyn RxQueue>> {
         self.running.iter_mut().for_each(|thread| thread.ports.retain(|&other| other != port));
         let polled =
-            self.ask(|reply| Command::Withdraw(port, reply)).into_iter().flatten().flatten();
+            self.ask(|reply| Command::Withdraw(Some(port), reply)).into_iter().flatten().flatten();
         let parked = self.parked.extract_if(.., |source| source.port.number == port);
         polled.chain(parked).map(|source| source.queue).collect()
     }

@@ -32,7 +32,8 @@ const MAILBOX: Token = Token(usize::MAX);
 
 pub(crate) enum Command {
     Poll(Source),
-    Withdraw(DpPort, Sender<Vec<Source>>),
+    /// Gives back the queues of one port, or of all.
+    Withdraw(Option<DpPort>, Sender<Vec<Source>>),
     Sync(Sender<()>),
     /// Answered once the shortcut agrees with every earlier change.
     Settle(Sender<()>),
@@ -59,6 +60,8 @@ impl Mailbox {
 /// A receive queue.
 pub(crate) struct Source {
     pub port: Arc<Port>,
+    /// Among the queues of its port.
+    pub index: usize,
     pub queue: Box<dyn RxQueue>,
     /// When it last had packets, while it is active.
     active: Option<Time>,
@@ -71,8 +74,8 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn new(port: Arc<Port>, queue: Box<dyn RxQueue>) -> Self {
-        Self { port, queue, active: None, streak: 0, watched: false, debt: Debt::default() }
+    pub fn new(port: Arc<Port>, index: usize, queue: Box<dyn RxQueue>) -> Self {
+        Self { port, index, queue, active: None, streak: 0, watched: false, debt: Debt::default() }
     }
 
     fn watch(&mut self, poll: &Poll, id: usize, watched: bool) {
@@ -269,7 +272,15 @@ impl PollLoop {
                 self.active.push(self.sources.insert(Source { active: Some(real), ..source }));
             }
             Command::Withdraw(port, reply) => {
-                let _ = reply.send(self.withdraw(|source| source.port.number == port));
+                let mut sources =
+                    self.withdraw(|it| port.is_none_or(|port| port == it.port.number));
+                for Source { port, queue, .. } in &mut sources {
+                    while queue.holds_packets() {
+                        engine.receive(port, &mut **queue, real);
+                        engine.flush();
+                    }
+                }
+                let _ = reply.send(sources);
             }
             Command::Sync(reply) => {
                 self.wait(Duration::ZERO, engine);
@@ -294,7 +305,7 @@ impl PollLoop {
     fn withdraw(&mut self, wanted: impl Fn(&Source) -> bool) -> Vec<Source> {
         let matching = self.sources.iter().filter(|(_, source)| wanted(source));
         let ids: Vec<usize> = matching.map(|(id, _)| id).collect();
-        self.active.retain(|id| !ids.contains(id));
+        self.active.retain(|id| ids.binary_search(id).is_err());
         let take = |id| {
             let mut source = self.sources.remove(id);
             source.watch(&self.poll, id, false);

@@ -1,33 +1,61 @@
 //! The file of saved state, and a switch that takes it up.
 //!
-//! An input is a file without its checksum, and then a conversation for the restored connections.
+//! An input is a file, and then a conversation for the restored connections. The file's checksums are
+//! put right.
 
-use std::time::UNIX_EPOCH;
-
-use vswitch_ofproto::saved::{self, BridgeContext, SaveContext, SavedState};
+use vswitch_ofproto::saved::{self, Replica, SavedState};
+use vswitch_ofproto::{BridgeIdentity, Surroundings};
 use vswitch_openflow::Version;
-use vswitch_pipeline::model::Routing;
 use vswitch_rig::tunnels::UNDERLAY;
 
 use crate::testbed::{BRIDGE, Testbed};
 use crate::{conntrack, flow_text, input};
 
+/// The signature and the version.
+const OPENING_LEN: usize = 16;
+const SECTION_HEADER_LEN: usize = 6;
 const CHECKSUM_LEN: usize = 4;
-const FIXTURE: &[u8] = include_bytes!("../../../vswitchd/tests/daemon/fixtures/v1/conf.db.state");
+const VERSION_1: &[u8] = include_bytes!("../../../vswitchd/tests/daemon/fixtures/v1/conf.db.state");
+
+fn with_right_checksums(file: &[u8]) -> Vec<u8> {
+    let seal = |part: &mut [u8]| {
+        if let Some((body, checksum)) = part.split_last_chunk_mut::<CHECKSUM_LEN>() {
+            *checksum = crc32fast::hash(body).to_be_bytes();
+        }
+    };
+    let mut file = file.to_vec();
+    if file.starts_with(&VERSION_1[..OPENING_LEN]) {
+        seal(&mut file);
+        return file;
+    }
+    let mut rest = file.get_mut(OPENING_LEN..).unwrap_or_default();
+    while let [_, _, a, b, c, d, ..] = *rest {
+        let len = SECTION_HEADER_LEN + u32::from_be_bytes([a, b, c, d]) as usize + CHECKSUM_LEN;
+        let section;
+        (section, rest) = rest.split_at_mut(len.min(rest.len()));
+        seal(section);
+    }
+    file
+}
 
 pub fn run(input: &[u8]) {
     let mut parts = input::parts(input);
     let body = parts.next().expect("there is always one part");
     let _ = SavedState::decode(body);
-    let Ok(state) = SavedState::decode(&[body, &crc32fast::hash(body).to_be_bytes()].concat())
-    else {
-        return;
-    };
+    let file = with_right_checksums(body);
+    let Ok(state) = SavedState::decode_journal(&file) else { return };
     let testbed = Testbed::empty();
     let (switch, dataplane) = (&testbed.switch, testbed.switch.dataplane());
     dataplane.clock.warp(state.clock.max(dataplane.clock.now()) - dataplane.clock.now());
     dataplane.conntrack.restore(state.connections, dataplane.clock.now());
-    state.bridges.into_iter().for_each(|bridge| _ = saved::restore(switch, bridge));
+    if file.len().is_multiple_of(2) {
+        state.bridges.into_iter().for_each(|bridge| _ = saved::restore(switch, bridge));
+    } else {
+        let mut replica = Replica::default();
+        state.bridges.into_iter().for_each(|bridge| _ = replica.add(switch, bridge));
+        let _ = replica.apply(switch, &file[OPENING_LEN..]);
+        let _ = replica.credit(switch, &file);
+    }
     switch.expire();
     SavedState::decode(&save(&testbed)).expect("what was restored can be saved and read");
 
@@ -37,9 +65,9 @@ pub fn run(input: &[u8]) {
 }
 
 fn save(testbed: &Testbed) -> Vec<u8> {
-    let bridges = [BRIDGE, UNDERLAY].map(|name| (name.into(), BridgeContext::default()));
-    let (routing, bridges) = (Routing::default(), bridges.into());
-    saved::save(&testbed.switch, &SaveContext { database: 1, date: UNIX_EPOCH, routing, bridges })
+    let bridges = [BRIDGE, UNDERLAY].map(|name| (name.into(), BridgeIdentity::default())).into();
+    testbed.switch.set_surroundings(Surroundings { bridges, ..Surroundings::default() });
+    saved::save(&testbed.switch)
 }
 
 /// All but the fixture have a few flows, and stop half way through a conversation.
@@ -60,8 +88,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let (before, after) = parts.split_at(parts.len() / 2);
         conntrack::converse(&dataplane.conntrack, before.iter().copied(), dataplane.clock.now());
         let file = save(&testbed);
-        input::join(&[&[&file[..file.len() - CHECKSUM_LEN]], after].concat())
+        input::join(&[&[&file[..]], after].concat())
     };
-    let fixture = FIXTURE[..FIXTURE.len() - CHECKSUM_LEN].to_vec();
-    conntrack::seeds().iter().zip(flows.chunks(3)).map(seed).chain([fixture]).collect()
+    conntrack::seeds().iter().zip(flows.chunks(3)).map(seed).chain([VERSION_1.to_vec()]).collect()
 }

@@ -21,9 +21,9 @@ enum verdict { HAND_UP, CARRY, DISCARD };
         !difference;                                           \
     })
 
-INLINE struct slot *find_slot(struct gate *gate, struct frame *frame, u64 tunnel_id)
+INLINE struct slot *find_slot(u64 seed, u64 entrance, struct frame *frame, u64 tunnel_id)
 {
-    u64 hash = gate->seed ^ gate->entrance ^ tunnel_id << 32;
+    u64 hash = seed ^ entrance ^ tunnel_id << 32;
     UNROLLED for (u32 i = 0; i < LENGTH(frame->flow.words); i++)
         hash = (hash ^ hash >> 32 ^ frame->flow.words[i]) * 0x9e3779b97f4a7c15;
 
@@ -37,7 +37,7 @@ INLINE struct slot *find_slot(struct gate *gate, struct frame *frame, u64 tunnel
 
     /* The array has no slot with a number that still has bits of a tag. */
     struct slot *slot = element(&slots, frame->slot = number);
-    if (!slot || slot->entrance != gate->entrance)
+    if (!slot || slot->entrance != entrance)
         return 0;
     return ARE_EQUAL(frame->flow, slot->recipe.before) ? slot : 0;
 }
@@ -46,6 +46,11 @@ INLINE int passes_guard(struct recipe *recipe, struct frame *frame, u32 mark, in
 {
     return !((frame->details ^ recipe->details) & recipe->details_mask) && mark == recipe->mark_before &&
            frame->wire_len <= recipe->longest && (!is_tunnelled || ARE_EQUAL(frame->tunnel, recipe->tunnel));
+}
+
+INLINE int is_permitted(struct permit *permit)
+{
+    return permit && ktime_get_coarse_ns() < permit->until;
 }
 
 /* For a frame that passes its guard, but has others of its flow ahead of it in the daemon. Handing it up
@@ -84,7 +89,7 @@ INLINE enum verdict decide(struct __sk_buff *skb, struct gate *gate, struct fram
         return HAND_UP;
     }
 
-    struct slot *slot = find_slot(gate, frame, is_tunnelled ? frame->tunnel.id : 0);
+    struct slot *slot = find_slot(gate->seed, gate->entrance, frame, is_tunnelled ? frame->tunnel.id : 0);
     if (!slot)
         return HAND_UP;
     if (!passes_guard(&slot->recipe, frame, gate->wants_marks ? skb->mark : 0, is_tunnelled)) {

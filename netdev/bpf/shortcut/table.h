@@ -76,8 +76,8 @@ struct ipv6 {
 /* All that is known of the frame that a processor is working on. It is not on the stack, since
  * without CAP_PERFMON the kernel puts a barrier behind the first write to each word there. */
 struct frame {
-    /* The entrance whose filter has left a decision for the tc program, and for which frame. */
-    u32 pending, device, len;
+    /* The frame that a socket's filter has just seen. If that is to be carried, also its entrance. */
+    u32 device, len, pending;
     u32 slot;
 
     u64 details;
@@ -95,6 +95,11 @@ struct frame {
     };
 };
 
+struct permit {
+    u64 until; /* When the slots lapse, if no daemon renews this. */
+    u64 seed;
+};
+
 /* Only the object that owns the maps gives them their size. Others are loaded with the owner's. */
 #ifdef OWNS_TABLE
 #define SIZE(bits) (1 << (bits))
@@ -105,3 +110,4 @@ struct frame {
 MAPPED_ARRAY(buckets, SIZE(BUCKET_BITS), struct bucket);
 MAPPED_ARRAY(slots, SIZE(SLOT_BITS), struct slot);
 MAP(frames, MAP_PER_CPU, 1, struct frame);
+MAPPED_ARRAY(permits, 1, struct permit);

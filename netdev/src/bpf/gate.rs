@@ -1,16 +1,20 @@
 //! What the kernel and the daemon tell each other about one port. `bpf/gate.h` says what each word is.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use aya::Ebpf;
 use aya::programs::tc::SchedClassifierLink;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
-use vswitch_dataplane::shortcut::{Entrance, Table};
+use vswitch_dataplane::shortcut::Entrance;
 
 use super::mapped::Mapped;
+use super::shortcut::Shortcut;
+use crate::handles::Handles;
 
 #[derive(Clone, Copy)]
 enum Word {
@@ -19,6 +23,7 @@ enum Word {
     OnlyFrom,
     WantsMarks,
     HasOptions,
+    IsMuted,
     Done = 8,
     RingTaken,
     Handed = 16,
@@ -39,16 +44,21 @@ pub(crate) struct Selection {
 
 pub(crate) struct Gate {
     memory: Mapped,
+    _map: OwnedFd,
+    /// Once it is open. With the index of the device, unless that has a program of its own.
+    shortcut: OnceLock<(Arc<Shortcut>, Option<u32>)>,
     was_open: AtomicBool,
     reported_losses: AtomicU64,
     pub(super) express: Mutex<Option<(SchedClassifierLink, OwnedSemaphorePermit)>>,
 }
 
 impl Gate {
-    pub(super) fn new(object: &Ebpf, selection: Selection) -> io::Result<Self> {
-        let memory = Mapped::new(object, "gates", (Word::OverflowedAt as usize + 1) * 8)?;
+    pub(super) fn new(object: &Ebpf, selection: Selection, handles: &Handles) -> io::Result<Self> {
+        let map = super::keep_map(object, "gates", handles)?;
         let gate = Self {
-            memory,
+            memory: Mapped::new(&map, (Word::OverflowedAt as usize + 1) * 8)?,
+            _map: map,
+            shortcut: OnceLock::new(),
             was_open: false.into(),
             reported_losses: 0.into(),
             express: None.into(),
@@ -59,16 +69,35 @@ impl Gate {
         Ok(gate)
     }
 
-    /// Lets the port's frames take the shortcut. The tc program must be in place.
-    pub(crate) fn open(&self, table: &Table) {
-        self.word(Word::Seed).store(table.seed, Relaxed);
-        self.word(Word::Entrance).store(Entrance::unique().0.into(), Release);
-        self.was_open.store(true, Relaxed);
+    /// While it is muted, the port's filters refuse every frame.
+    pub(crate) fn set_muted(&self, is_muted: bool) {
+        self.word(Word::IsMuted).store(is_muted.into(), Release);
     }
 
-    pub(crate) fn close(&self) {
-        self.was_open.store(false, Relaxed);
+    /// Lets the port's frames take the shortcut. The tc program must be in place.
+    pub(crate) fn open(&self, shortcut: &Arc<Shortcut>, device: Option<u32>) {
+        let entrance = self.entrance().unwrap_or_else(Entrance::unique);
+        self.word(Word::Seed).store(shortcut.table.seed, Relaxed);
+        self.word(Word::Entrance).store(entrance.0.into(), Release);
+        self.set_muted(false);
+        self.was_open.store(true, Relaxed);
+        let wants_marks = self.word(Word::WantsMarks).load(Relaxed) != 0;
+        device.into_iter().for_each(|it| shortcut.set_entrance(it, Some((entrance, wants_marks))));
+        self.shortcut.get_or_init(|| (Arc::clone(shortcut), device));
+    }
+
+    /// Returns false, and does nothing, if the port's flows are to go on without this process.
+    pub(crate) fn close(&self) -> bool {
+        let ours = self.shortcut.get().filter(|(shortcut, _)| shortcut.is_ours.load(Relaxed));
+        let Some((shortcut, device)) = ours else { return false };
         self.word(Word::Entrance).store(0, Release);
+        device.iter().for_each(|&device| shortcut.set_entrance(device, None));
+        true
+    }
+
+    /// For a port that another process has served until now.
+    pub(crate) fn forget_losses(&self) {
+        self.reported_losses.store(self.word(Word::Lost).load(Relaxed), Relaxed);
     }
 
     #[inline]
@@ -114,5 +143,11 @@ impl Gate {
     #[inline]
     fn word(&self, word: Word) -> &AtomicU64 {
         &self.memory.words()[word as usize]
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.close();
     }
 }

@@ -5,18 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use aya::Ebpf;
 use memmap2::{MmapOptions, MmapRaw};
 
 pub(super) struct Mapped(MmapRaw);
 
 impl Mapped {
-    /// The first `len` bytes of the array `name`.
-    pub(super) fn new(object: &Ebpf, name: &str, len: usize) -> io::Result<Self> {
-        MmapOptions::new()
-            .len(len)
-            .map_raw(super::array(object, name).as_fd().as_raw_fd())
-            .map(Self)
+    /// The first `len` bytes of `array`.
+    pub(super) fn new(array: impl AsFd, len: usize) -> io::Result<Self> {
+        MmapOptions::new().len(len).map_raw(array.as_fd().as_raw_fd()).map(Self)
     }
 
     #[inline]

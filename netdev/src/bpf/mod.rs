@@ -5,15 +5,16 @@ mod express;
 mod gate;
 mod mapped;
 mod redirect;
+mod ring_buffer;
 mod shortcut;
 pub(crate) mod steering;
 mod tunnel;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 
-use aya::maps::{Map, MapFd};
+use aya::maps::Map;
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use parking_lot::Mutex;
@@ -25,6 +26,8 @@ pub(crate) use self::redirect::Redirect;
 pub(crate) use self::shortcut::Shortcut;
 pub(crate) use self::tunnel::{Arrival, Arrivals};
 use crate::error::os_error;
+use crate::handles::Handles;
+use crate::sys;
 
 /// Making a loader parses all the kernel's types, which is slow, and our programs need none.
 static LOADER: LazyLock<Mutex<EbpfLoader>> = LazyLock::new(|| {
@@ -57,11 +60,20 @@ fn descriptor<'a>(object: &'a Ebpf, name: &str) -> BorrowedFd<'a> {
     object.program(name).and_then(|program| program.fd().ok()).expect("it is loaded").as_fd()
 }
 
-fn array<'a>(object: &'a Ebpf, name: &str) -> &'a MapFd {
-    let Some(Map::Array(map) | Map::PerCpuArray(map)) = object.map(name) else {
-        unreachable!("the object defines the array")
-    };
-    map.fd()
+fn map<'a>(object: &'a Ebpf, name: &str) -> BorrowedFd<'a> {
+    match object.map(name) {
+        Some(Map::Array(map) | Map::PerCpuArray(map) | Map::HashMap(map) | Map::RingBuf(map)) => {
+            map.fd().as_fd()
+        }
+        _ => unreachable!("the object defines the map"),
+    }
+}
+
+/// A map of `object`, whose programs are not loaded yet. If one is inherited, they will use that.
+fn keep_map(object: &Ebpf, name: &str, handles: &Handles) -> io::Result<OwnedFd> {
+    let own = map(object, name);
+    let kept = handles.take_or_make(name, || own.try_clone_to_owned())?;
+    sys::repoint(own, kept.as_fd()).map(|()| kept)
 }
 
 /// The verifier's reasons are long, so only the debug log has them.

@@ -1,27 +1,26 @@
 //! The XDP program that hands each queue's frames to its socket.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use aya::Ebpf;
 use aya::maps::{MapData, XskMap};
-use aya::programs::links::FdLink;
-use aya::programs::{Xdp, XdpMode};
+use aya::programs::Xdp;
 
 use crate::error::{During, Error, os_error};
-use crate::sys::retry_while_busy;
+use crate::sys::{self, retry_while_busy};
 
 /// Long enough for the program of a port that is being closed to go.
 const DETACH_TIMEOUT: Duration = Duration::from_millis(250);
+const GENERIC_MODE: u32 = 1 << 1;
+const NATIVE_MODE: u32 = 1 << 2;
 
 pub(crate) struct Redirect {
     object: Ebpf,
     /// Of the program in `object` that this kernel took.
     name: &'static str,
     sockets: XskMap<MapData>,
-    /// A descriptor, so that the program goes with the process however that ends.
-    _link: Option<FdLink>,
 }
 
 impl Redirect {
@@ -33,30 +32,27 @@ impl Redirect {
         let mut load = |name| super::program::<Xdp>(&mut object, name).load().map(|()| name);
         let name = load("vswitch").or_else(|_| load("vswitch_single"));
         let name = name.map_err(super::refusal).during(LOAD)?;
-        Ok(Self { object, name, sockets, _link: None })
+        Ok(Self { object, name, sockets })
     }
 
-    /// Has the driver run the program. The inner error is the driver's refusal.
-    pub(crate) fn attach_native(&mut self, index: u32) -> Result<io::Result<()>, Error> {
-        self.attach(index, XdpMode::Driver)
+    /// Has the driver run the program, for as long as the result is open. The inner error is the driver's
+    /// refusal.
+    pub(crate) fn attach_native(&self, index: u32) -> Result<io::Result<OwnedFd>, Error> {
+        self.attach(index, NATIVE_MODE)
     }
 
     /// Has the kernel's generic code run the program.
-    pub(crate) fn attach_generic(&mut self, index: u32) -> Result<(), Error> {
-        self.attach(index, XdpMode::Skb)?.during("attach the XDP program")
+    pub(crate) fn attach_generic(&self, index: u32) -> Result<OwnedFd, Error> {
+        self.attach(index, GENERIC_MODE)?.during("attach the XDP program")
     }
 
-    fn attach(&mut self, index: u32, mode: XdpMode) -> Result<io::Result<()>, Error> {
-        let program: &mut Xdp = super::program(&mut self.object, self.name);
-        let attempt = || program.attach_to_if_index(index, mode).map_err(os_error);
-        // If aya fell back to netlink, whose attachments outlive a crash, this detaches and fails.
-        let link = retry_while_busy(DETACH_TIMEOUT, attempt)
-            .and_then(|id| program.take_link(id).map_err(os_error)?.try_into().map_err(os_error));
-        match link {
+    fn attach(&self, index: u32, mode: u32) -> Result<io::Result<OwnedFd>, Error> {
+        let program = super::descriptor(&self.object, self.name);
+        match retry_while_busy(DETACH_TIMEOUT, || sys::link_xdp(program, index, mode)) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST)) => {
                 Err(Error::XdpBusy)
             }
-            link => Ok(link.map(|link| self._link = Some(link))),
+            link => Ok(link),
         }
     }
 

@@ -4,23 +4,29 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use aya::Ebpf;
+use aya::maps::{HashMap, MapData};
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use vswitch_dataplane::shortcut::{Memory, Table};
+use vswitch_dataplane::shortcut::{Entrance, Loan, Memory, Table};
 
 use super::mapped::Mapped;
+use crate::handles::{Handles, Held};
 use crate::sys;
 
 pub(super) const CARRY: &str = "vswitch_carry";
 /// How many veths can be [express](super::Express). Each makes a stop of the daemon some 15 ms longer.
 const EXPRESS_PLACES: usize = 8;
-const SHARED_MAPS: [&str; 3] = ["buckets", "slots", "frames"];
+const SHARED_MAPS: [&str; 4] = ["buckets", "slots", "frames", "permits"];
+/// The words of the permit.
+const PERMIT_END: usize = 0;
+const PERMIT_SEED: usize = 1;
 /// A flow is given a slot at this packet. Most that have had so many go on for long.
 const THRESHOLD: u8 = 8;
 
@@ -33,16 +39,36 @@ pub(crate) struct Shortcut {
     program: OwnedFd,
     /// In the order of [`SHARED_MAPS`].
     maps: Vec<OwnedFd>,
+    /// For each device, the port's entrance and whether it wants marks.
+    entrances: Mutex<HashMap<MapData, u32, [u32; 2]>>,
+    /// Whether closing a port takes it out of the shortcut. Not if another process forwards by it too,
+    /// or if it is to go on without any.
+    pub(super) is_ours: AtomicBool,
+    pub held: Held,
+    _entrances: OwnedFd,
 }
 
 impl Shortcut {
-    pub(crate) fn load() -> io::Result<Self> {
+    /// An inherited shortcut comes with a `loan`.
+    pub(crate) fn load(handles: &Handles, loan: Option<Loan>) -> io::Result<Self> {
         let mut object =
             super::load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/shortcut.o")))?;
+        let keep = |name| super::keep_map(&object, name, handles);
+        let maps = SHARED_MAPS.into_iter().map(keep).collect::<io::Result<_>>()?;
+        let _entrances = keep("entrances")?;
+        let mapped = |name, len| Mapped::new(super::map(&object, name), len);
         let memory = KernelMemory {
-            buckets: Mapped::new(&object, "buckets", Table::BUCKET_ENTRIES * size_of::<u32>())?,
-            slots: Mapped::new(&object, "slots", Table::MAX_SLOTS * Table::SLOT_SIZE)?,
+            buckets: mapped("buckets", Table::BUCKET_ENTRIES * size_of::<u32>())?,
+            slots: mapped("slots", Table::MAX_SLOTS * Table::SLOT_SIZE)?,
+            permit: mapped("permits", 2 * size_of::<u64>())?,
         };
+        let permit = mapped("permits", 2 * size_of::<u64>())?;
+        let table = match loan {
+            Some(loan) => Table::borrowed(memory, THRESHOLD, loan),
+            None => Table::new(memory, THRESHOLD),
+        };
+        permit.words()[PERMIT_SEED].store(table.seed, Relaxed);
+        table.renew();
         let carry: &mut SchedClassifier = super::program(&mut object, CARRY);
         carry.load().map_err(super::refusal)?;
 
@@ -50,15 +76,32 @@ impl Shortcut {
         let options = TestRunOptions { data_in: Some(&[0; 64]), ..TestRunOptions::new() };
         let answer = probe.load().and_then(|()| probe.test_run(options));
         let knows_tunnels = answer.is_ok_and(|answer| answer.return_value == 1);
-        let map = |name| super::array(&object, name).as_fd().try_clone_to_owned();
         Ok(Self {
-            table: Table::new(memory, THRESHOLD),
+            table,
             knows_tunnels,
             express_places: Arc::new(Semaphore::new(EXPRESS_PLACES)),
             program: super::descriptor(&object, CARRY).try_clone_to_owned()?,
-            maps: SHARED_MAPS.into_iter().map(map).collect::<io::Result<_>>()?,
+            maps,
+            entrances: Mutex::new(super::take_map(&mut object, "entrances")?),
+            is_ours: AtomicBool::new(!handles.are_inherited()),
+            held: handles.finish()?,
+            _entrances,
             object: Mutex::new(object),
         })
+    }
+
+    pub(crate) fn set_ours(&self, is_ours: bool) {
+        self.is_ours.store(is_ours, Relaxed);
+    }
+
+    /// Says how a device's frames are found in the table once its sockets have gone, or that they are not.
+    pub(super) fn set_entrance(&self, device: u32, entrance: Option<(Entrance, bool)>) {
+        let mut entrances = self.entrances.lock();
+        // Without an entry, the port forwards nothing while no daemon runs.
+        let _ = match entrance {
+            Some((Entrance(name), marks)) => entrances.insert(device, [name, marks.into()], 0),
+            None => entrances.remove(&device),
+        };
     }
 
     /// The tc program.
@@ -70,15 +113,14 @@ impl Shortcut {
     /// They name maps by descriptor, and aya cannot be given any.
     pub(super) fn lend_maps(&self, object: &Ebpf) -> io::Result<()> {
         let mut pairs = SHARED_MAPS.into_iter().zip(&self.maps);
-        pairs.try_for_each(|(name, map)| {
-            sys::repoint(super::array(object, name).as_fd(), map.as_fd())
-        })
+        pairs.try_for_each(|(name, map)| sys::repoint(super::map(object, name), map.as_fd()))
     }
 }
 
 struct KernelMemory {
     buckets: Mapped,
     slots: Mapped,
+    permit: Mapped,
 }
 
 impl Memory for KernelMemory {
@@ -92,5 +134,9 @@ impl Memory for KernelMemory {
 
     fn now(&self) -> Duration {
         clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
+    }
+
+    fn permit_until(&self, end: Duration) {
+        self.permit.words()[PERMIT_END].store(end.as_nanos() as u64, Relaxed);
     }
 }

@@ -6,18 +6,20 @@
 use std::io;
 use std::sync::Arc;
 
-use aya::maps::{MapData, RingBuf};
 use aya::programs::SocketFilter;
 use bytemuck::{Pod, Zeroable};
 use socket2::Socket;
 
+use super::ring_buffer::RingBuffer;
 use super::{Gate, Selection, Shortcut};
+use crate::handles::Handles;
 
 pub(crate) const MAX_PLAIN_LEN: usize = 1920;
 /// The most frames that the ring is given to hold, but for a few that processors race to add.
 pub(crate) const MAX_RING_FRAMES: usize = 1024;
 /// The notes that can wait to be read. Each has a header of 8 bytes in the kernel's ring.
-pub(crate) const MAX_NOTES: usize = (256 << 10) / (size_of::<Note>() + 8).next_multiple_of(8);
+pub(crate) const MAX_NOTES: usize = NOTES_SIZE / (size_of::<Note>() + 8).next_multiple_of(8);
+const NOTES_SIZE: usize = 256 << 10;
 const HEAD_LEN: usize = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,21 +43,24 @@ impl Note {
 }
 
 pub(crate) struct Steering {
-    notes: RingBuf<MapData>,
+    notes: RingBuffer,
     pub gate: Arc<Gate>,
 }
 
 impl Steering {
     /// `sockets` are the ring's and the queue's. With `shortcut`, the filters keep the frames that take it
-    /// from both, once the gate is opened.
+    /// from both, once the gate is opened; a new gate is muted until then.
     pub(crate) fn attach(
         sockets: [&Socket; 2],
         selection: Selection,
         shortcut: Option<&Shortcut>,
+        handles: &Handles,
     ) -> io::Result<Self> {
         let object = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/steering.o"));
         let mut object = super::load(object)?;
-        let gate = Arc::new(Gate::new(&object, selection)?);
+        let gate = Arc::new(Gate::new(&object, selection, handles)?);
+        gate.set_muted(shortcut.is_some() && !handles.are_inherited());
+        let notes = RingBuffer::new(super::keep_map(&object, "notes", handles)?, NOTES_SIZE)?;
         let names = match shortcut {
             Some(shortcut) => {
                 shortcut.lend_maps(&object).map(|()| ["vswitch_ring", "vswitch_queue"])?
@@ -66,11 +71,11 @@ impl Steering {
             let filter: &mut SocketFilter = super::program(&mut object, name);
             filter.load().and_then(|()| filter.attach(socket)).map_err(super::refusal)?;
         }
-        Ok(Self { notes: super::take_map(&mut object, "notes")?, gate })
+        Ok(Self { notes, gate })
     }
 
     #[inline]
     pub(crate) fn next_note(&mut self) -> Option<Note> {
-        self.notes.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes))
+        self.notes.next(bytemuck::pod_read_unaligned)
     }
 }

@@ -3,12 +3,15 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use aya::maps::{MapData, RingBuf};
 use aya::programs::SchedClassifier;
 use bytemuck::{Pod, Zeroable};
 use vswitch_dataplane::shortcut::Tunnel;
 
+use super::ring_buffer::RingBuffer;
 use super::{Gate, Selection, Shortcut};
+use crate::handles::Handles;
+
+const RING_SIZE: usize = 16 << 20;
 
 /// What comes before a frame in the ring.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -31,30 +34,41 @@ impl Arrival {
 }
 
 pub(crate) struct Arrivals {
-    ring: RingBuf<MapData>,
+    ring: RingBuffer,
     pub gate: Gate,
 }
 
 impl Arrivals {
+    pub(crate) const HANDLE: &str = "arrivals";
+
     /// Also returns the program.
-    pub(crate) fn load(shortcut: &Shortcut, has_options: bool) -> io::Result<(Self, OwnedFd)> {
+    pub(crate) fn load(
+        shortcut: &Shortcut,
+        has_options: bool,
+        handles: &Handles,
+    ) -> io::Result<(Self, OwnedFd)> {
         let mut object =
             super::load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tunnel.o")))?;
         shortcut.lend_maps(&object)?;
-        let gate =
-            Gate::new(&object, Selection { only_from: None, wants_marks: true, has_options })?;
+        let gate = Gate::new(
+            &object,
+            Selection { only_from: None, wants_marks: true, has_options },
+            handles,
+        )?;
+        let ring = RingBuffer::new(super::keep_map(&object, Self::HANDLE, handles)?, RING_SIZE)?;
         let program: &mut SchedClassifier = super::program(&mut object, "vswitch_tunnel");
         program.load().map_err(super::refusal)?;
         let program = super::descriptor(&object, "vswitch_tunnel").try_clone_to_owned()?;
-        Ok((Self { ring: super::take_map(&mut object, "arrivals")?, gate }, program))
+        Ok((Self { ring, gate }, program))
     }
 
     /// Shows `read` the next frame, or none if that was too long for the ring.
     pub(crate) fn next<T>(&mut self, read: impl FnOnce(&Arrival, Option<&[u8]>) -> T) -> Option<T> {
-        let record = self.ring.next()?;
-        let (arrival, room) = record.split_at(size_of::<Arrival>());
-        let arrival: &Arrival = bytemuck::from_bytes(arrival);
-        Some(read(arrival, room.get(..arrival.len as usize)))
+        self.ring.next(|record| {
+            let (arrival, room) = record.split_at(size_of::<Arrival>());
+            let arrival: &Arrival = bytemuck::from_bytes(arrival);
+            read(arrival, room.get(..arrival.len as usize))
+        })
     }
 }
 

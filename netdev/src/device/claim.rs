@@ -11,8 +11,11 @@ use nix::unistd::geteuid;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::sys::retry_while_busy;
 
+const ACTION: &str = "claim the device";
+const HANDLE: &str = "claim";
 /// Long enough for a port that is being closed to finish.
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -21,21 +24,31 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(crate) fn take(index: u32) -> Result<Self, Error> {
-        const ACTION: &str = "claim the device";
+    pub(crate) fn take(index: u32, handles: &Handles) -> Result<Self, Error> {
+        let listener = match handles.are_inherited() {
+            true if handles.lack(HANDLE) => None,
+            true => handles.take(HANDLE).during(ACTION)?.map(Socket::from),
+            false => Self::bind(index)?,
+        };
+        if let Some(listener) = &listener {
+            // This also makes it name this process.
+            listener.listen(libc::SOMAXCONN).during(ACTION)?;
+            handles.hold(HANDLE, listener);
+        }
+        Ok(Self { _listener: listener })
+    }
+
+    fn bind(index: u32) -> Result<Option<Socket>, Error> {
         let name = SockAddr::unix(format!("\0vswitch/device/{index}")).during(ACTION)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).during(ACTION)?;
         match retry_while_busy(RELEASE_TIMEOUT, || socket.bind(&name)) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 match holder(&socket, &name) {
                     Some(pid) => Err(Error::Claimed(pid)),
-                    None => Ok(Self { _listener: None }),
+                    None => Ok(None),
                 }
             }
-            bound => {
-                bound.and_then(|()| socket.listen(libc::SOMAXCONN)).during(ACTION)?;
-                Ok(Self { _listener: Some(socket) })
-            }
+            bound => bound.map(|()| Some(socket)).during(ACTION),
         }
     }
 }

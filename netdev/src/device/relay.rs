@@ -4,29 +4,18 @@
 //! veth's nftables chain passes each frame to this device, whose egress filter is the program. The device
 //! stays down, so whatever the program leaves is dropped.
 
-use std::os::fd::BorrowedFd;
-
 use super::Owner;
 use crate::error::{During, Error};
 use crate::host::Netlink;
-use crate::host::tc::{Direction, Place, Program, SHORTCUT_HANDLE};
+use crate::host::tc::{Direction, Place, SHORTCUT_HANDLE};
 
 const PREFIX: &str = "vsr";
 
-/// Finds or makes the switch's relay, and returns its index.
-pub(crate) async fn prepare(
-    netlink: &Netlink,
-    owner: Owner,
-    program: BorrowedFd<'_>,
-) -> Result<u32, Error> {
+/// Finds or makes the switch's relay, and returns the place for the program.
+pub(crate) async fn prepare(netlink: &Netlink, owner: Owner) -> Result<Place, Error> {
     let index = netlink.find_or_add_ifb(&owner.device_name(PREFIX, "")).await?;
     netlink.add_filter_qdisc(index).await.during("add a tc qdisc")?;
-    let place = Place { index, direction: Direction::Egress, handle: SHORTCUT_HANDLE };
-    netlink
-        .set_filter(place, Program::Loaded(program), owner.class())
-        .await
-        .during("add a tc filter")?;
-    Ok(index)
+    Ok(Place { index, direction: Direction::Egress, handle: SHORTCUT_HANDLE })
 }
 
 pub(crate) async fn remove(netlink: &Netlink, owner: Owner) -> Result<(), Error> {

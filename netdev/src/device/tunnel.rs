@@ -1,7 +1,5 @@
 //! The kernel's own VXLAN and Geneve devices, in the mode in which each packet has its own endpoints.
 
-use std::os::fd::BorrowedFd;
-
 use rtnetlink::packet_route::link::{InfoData, InfoGeneve, InfoKind, InfoVxlan};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec};
 use vswitch_packet::tunnel::Kind;
@@ -23,14 +21,12 @@ pub(crate) fn port_name(owner: Owner, link: &Link) -> Option<&str> {
     owner.port_of(PREFIX, link)
 }
 
-/// Finds or makes the device of the port `name`, gives its frames to `program` alone, and only then has
-/// it listen on `udp_port`.
+/// Finds or makes the device of the port `name`, cut off from the host, and returns its index.
 pub(crate) async fn prepare(
     netlink: &Netlink,
     owner: Owner,
     (name, kind, udp_port): (&str, Kind, u16),
-    program: BorrowedFd<'_>,
-) -> Result<Link, Error> {
+) -> Result<u32, Error> {
     let device = owner.device_name(PREFIX, name);
     let (info_kind, data) = settings(kind, udp_port);
     let request = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(info_kind).name(&*device);
@@ -40,7 +36,11 @@ pub(crate) async fn prepare(
     netlink.set_link(settings.build()).await.during(CREATE)?;
     netlink.forbid_addresses(index).await;
     filter::block(netlink, index, Direction::Ingress, owner, Features::empty()).await?;
-    filter::run_first(netlink, index, owner, Some(program)).await?;
+    Ok(index)
+}
+
+/// Has the device listen on its UDP port.
+pub(crate) async fn start(netlink: &Netlink, index: u32) -> Result<Link, Error> {
     let up = LinkUnspec::new_with_index(index).up();
     netlink.set_link(up.build()).await.during("listen on the tunnel's UDP port")?;
     netlink.link(index).await?.ok_or(Error::NoDevice)

@@ -5,6 +5,7 @@
 //! [`Ports::release`] undoes that.
 
 mod shortcut;
+mod succession;
 mod tunnel;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,12 +18,15 @@ use vswitch_dataplane::shortcut::Way;
 use vswitch_dataplane::{Drops, PortIo};
 use vswitch_packet::Mac;
 
+pub use self::succession::Inheritance;
+use self::succession::Succession;
 use crate::attachment::{Attachment, ShortcutUse};
 use crate::bpf::{Express, Shortcut};
 use crate::device::isolation::chains::Chains;
 use crate::device::isolation::{detour, filter};
 use crate::device::{self, Claim, Opened, Owner};
 use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::host::ethtool::{self, Features};
 use crate::host::nftables::Fate;
 use crate::host::tc::Direction;
@@ -56,6 +60,7 @@ pub struct Ports {
     shortcut: Option<Result<Arc<Shortcut>, String>>,
     /// The index of the relay that has the shortcut's program.
     relay: Arc<tokio::sync::Mutex<Option<u32>>>,
+    succession: Arc<Mutex<Succession>>,
 }
 
 impl Ports {
@@ -63,7 +68,7 @@ impl Ports {
     pub fn new(rundir: &Path) -> Self {
         let owner = Owner::of(rundir);
         let chains = Chains::open(owner).ok().map(|it| Arc::new(Mutex::new(it)));
-        Self { owner, chains, shortcut: None, relay: Arc::default() }
+        Self { owner, chains, shortcut: None, relay: Arc::default(), succession: Arc::default() }
     }
 
     /// Opens the device `name`. If that fails, the host keeps what it had.
@@ -71,11 +76,14 @@ impl Ports {
         if !is_device_name(name) {
             return Err(Error::BadName);
         }
-        let netlink = Netlink::connect()?;
-        let (io, attachment) = match kind {
-            PortKind::Internal { mac } => self.open_internal(&netlink, name, mac).await?,
-            PortKind::System | PortKind::AfXdp => self.open_existing(&netlink, name, kind).await?,
+        let (netlink, handles) = (Netlink::connect()?, self.handles(name));
+        let opened = match kind {
+            PortKind::Internal { mac } => self.open_internal(&netlink, name, mac, &handles).await?,
+            PortKind::System | PortKind::AfXdp => {
+                self.open_existing(&netlink, name, kind, &handles).await?
+            }
         };
+        let (io, attachment) = with_handles(opened, &handles)?;
         // Later inspections count from here.
         if attachment.wants_inspection() || attachment.exit.is_some() {
             attachment.inspect(&Drops::default()).await?;
@@ -123,6 +131,7 @@ impl Ports {
         netlink: &Netlink,
         name: &str,
         kind: PortKind,
+        handles: &Handles,
     ) -> Result<(PortIo, Attachment), Error> {
         let link = netlink.link_named(name).await?.ok_or(Error::NoDevice)?;
         if link.kind == LinkKind::NotEthernet {
@@ -131,11 +140,11 @@ impl Ports {
         if link.enslaved {
             return Err(Error::Enslaved);
         }
-        let index = link.index;
-        let claim = off_runtime(move || Claim::take(index)).await?;
+        let (index, own) = (link.index, handles.clone());
+        let claim = off_runtime(move || Claim::take(index, &own)).await?;
         match link.kind {
-            LinkKind::Veth => self.open_veth(netlink, link, claim, kind).await,
-            _ => self.open_other(netlink, link, claim, kind).await,
+            LinkKind::Veth => self.open_veth(netlink, link, claim, kind, handles).await,
+            _ => self.open_other(netlink, link, claim, kind, handles).await,
         }
     }
 
@@ -145,6 +154,7 @@ impl Ports {
         link: Link,
         claim: Claim,
         kind: PortKind,
+        handles: &Handles,
     ) -> Result<(PortIo, Attachment), Error> {
         // Without BPF, a frame that a filter has sent round an ifb device would reach the host.
         let may_chain = self.chains.is_some() && off_runtime(bpf::is_permitted).await;
@@ -154,12 +164,12 @@ impl Ports {
             None => Ok(None),
         };
         let taps = detour.as_ref().ok().cloned().flatten();
-        let (device, has_detour, shortcut) =
-            (link.clone(), taps.is_some(), self.shortcut_for(kind));
+        let (device, has_detour, shortcut, own) =
+            (link.clone(), taps.is_some(), self.shortcut_for(kind), handles.clone());
         let mut opened = off_runtime(move || match (kind, taps) {
-            (PortKind::AfXdp, _) => afxdp::open(&device, claim, |_| Ok(())),
-            (_, Some(taps)) => afpacket::open(&device, claim, Role::Filtered(&taps), None),
-            (_, None) => afpacket::open(&device, claim, Role::Existing, shortcut.as_deref()),
+            (PortKind::AfXdp, _) => afxdp::open(&device, claim, |_| Ok(()), &own),
+            (_, Some(taps)) => afpacket::open(&device, claim, Role::Filtered(&taps), None, &own),
+            (_, None) => afpacket::open(&device, claim, Role::Existing, shortcut.as_deref(), &own),
         })
         .await?;
         let chained = match (has_detour, may_chain) {
@@ -211,6 +221,7 @@ impl Ports {
         link: Link,
         claim: Claim,
         kind: PortKind,
+        handles: &Handles,
     ) -> Result<(PortIo, Attachment), Error> {
         let turned_off = filter::changed(netlink, link.index).await?.unwrap_or_default().features;
         let name = link.name.clone();
@@ -218,8 +229,9 @@ impl Ports {
         let active = active.await.during("read the device's offloads")?;
         let originally_on = turned_off | active;
         let opened = async {
-            let (device, shortcut) = (link.clone(), self.shortcut_for(kind));
-            let open = move || open_io(&device, claim, kind, originally_on, shortcut.as_deref());
+            let (device, shortcut, own) = (link.clone(), self.shortcut_for(kind), handles.clone());
+            let open =
+                move || open_io(&device, claim, kind, originally_on, shortcut.as_deref(), &own);
             let opened = off_runtime(open).await?;
             self.block_with_filter(netlink, &link, originally_on).await?;
             let shortcut = self.filter_with_shortcut(netlink, link.index, &opened, kind).await?;
@@ -239,6 +251,7 @@ impl Ports {
         netlink: &Netlink,
         name: &str,
         mac: Option<Mac>,
+        handles: &Handles,
     ) -> Result<(PortIo, Attachment), Error> {
         let (switch_end, created) =
             match internal::find_switch_end(netlink, self.owner, name).await? {
@@ -250,9 +263,15 @@ impl Ports {
             let host_end = internal::configure_host_end(netlink, &switch_end, mac).await?;
             let link = netlink.link(switch_end.index).await?.ok_or(Error::NoDevice)?;
             let (index, kind) = (link.index, PortKind::Internal { mac });
-            let (device, shortcut) = (link.clone(), self.shortcut_for(kind));
+            let (device, shortcut, own) = (link.clone(), self.shortcut_for(kind), handles.clone());
             let open = move || {
-                afpacket::open(&device, Claim::take(index)?, Role::Internal, shortcut.as_deref())
+                afpacket::open(
+                    &device,
+                    Claim::take(index, &own)?,
+                    Role::Internal,
+                    shortcut.as_deref(),
+                    &own,
+                )
             };
             let opened = off_runtime(open).await?;
             let shortcut = self.filter_with_shortcut(netlink, index, &opened, kind).await?;
@@ -333,18 +352,27 @@ fn open_io(
     kind: PortKind,
     originally_on: Features,
     shortcut: Option<&Shortcut>,
+    handles: &Handles,
 ) -> Result<Opened, Error> {
     let turn_off = |features| {
         let changed = ethtool::change_features(&link.name, originally_on - features, features);
         changed.during(CHANGE_OFFLOADS)
     };
     if kind == PortKind::AfXdp {
-        return afxdp::open(link, claim, turn_off);
+        return afxdp::open(link, claim, turn_off, handles);
     }
-    let opened = afpacket::open(link, claim, Role::Existing, shortcut)?;
+    let opened = afpacket::open(link, claim, Role::Existing, shortcut, handles)?;
     // What LRO has joined cannot be cut into the same frames again.
     turn_off(Features::LRO)?;
     Ok(opened)
+}
+
+fn with_handles(
+    (io, mut attachment): (PortIo, Attachment),
+    handles: &Handles,
+) -> Result<(PortIo, Attachment), Error> {
+    attachment.handles = handles.finish().during("take the port over")?;
+    Ok((io, attachment))
 }
 
 async fn turn_on(link: &Link, features: Features) -> Result<(), Error> {

@@ -7,6 +7,7 @@ use vswitch_dataplane::shortcut::Table;
 use super::{PortKind, Ports};
 use crate::attachment::ShortcutUse;
 use crate::bpf::Shortcut;
+use crate::device::isolation::chains::Chains;
 use crate::device::isolation::filter;
 use crate::device::{Opened, relay};
 use crate::error::Error;
@@ -18,16 +19,30 @@ impl Ports {
     /// Decides whether the ports that are opened from now on use the shortcut, and returns its table if
     /// they can. Turning it on takes some tens of milliseconds.
     pub fn set_shortcut(&mut self, is_wanted: bool) -> Option<Arc<Table>> {
-        let load = || Shortcut::load().and_then(|it| afpacket::try_filters(&it).map(|()| it));
+        let (handles, loan) = self.shortcut_handles();
+        let load = || {
+            Shortcut::load(&handles, loan).and_then(|it| afpacket::try_filters(&it).map(|()| it))
+        };
         let explain = |cause| format!("the kernel does not take its BPF programs: {cause}");
         self.relay = Arc::default();
         self.shortcut = is_wanted.then(|| load().map(Arc::new).map_err(explain));
         self.shortcut_for(PortKind::System).map(|shortcut| Arc::clone(&shortcut.table))
     }
 
+    /// Why the kernel cannot carry the shortcut, if that is wanted.
+    pub fn shortcut_failure(&self) -> Option<String> {
+        self.shortcut.clone()?.err()
+    }
+
     /// Removes what the ports have shared, in this run or an earlier one. None may be open.
     pub async fn remove_relay(&self) -> Result<(), Error> {
         relay::remove(&Netlink::connect()?, self.owner).await
+    }
+
+    /// The same, unless the shortcut's flows are to go on through it.
+    pub async fn remove_unused_relay(&self) -> Result<(), Error> {
+        let is_used = self.with_chains(Chains::lead_to_relay).await.unwrap_or_default();
+        if is_used { Ok(()) } else { self.remove_relay().await }
     }
 
     pub(super) fn shortcut_for(&self, kind: PortKind) -> Option<Arc<Shortcut>> {
@@ -55,17 +70,18 @@ impl Ports {
         if let Some((gate, shortcut)) = opened.gate.as_ref().zip(self.shortcut_for(kind)) {
             let relayed = async {
                 let relay = self.relay(netlink, &shortcut).await?;
-                self.block_with_chain(link, Fate::Forward(relay)).await
+                self.block_with_chain(link, Fate::Forward(relay)).await.map(|()| relay)
             };
             match relayed.await {
-                Ok(()) => {
-                    gate.open(&shortcut.table);
+                Ok(relay) => {
+                    self.open_gate(gate, &shortcut, link.index, relay);
                     return Ok(ShortcutUse::On);
                 }
                 Err(cause) => failure = cause.to_string(),
             }
         }
         self.block_with_chain(link, Fate::Drop).await?;
+        opened.gate.iter().for_each(|gate| gate.set_muted(false));
         Ok(self.without_shortcut(kind, failure))
     }
 
@@ -74,7 +90,9 @@ impl Ports {
         match *prepared {
             Some(index) if netlink.link(index).await?.is_some() => Ok(index),
             _ => {
-                Ok(*prepared.insert(relay::prepare(netlink, self.owner, shortcut.program()).await?))
+                let place = relay::prepare(netlink, self.owner).await?;
+                self.install(netlink, place, shortcut.program()).await?;
+                Ok(*prepared.insert(place.index))
             }
         }
     }
@@ -89,15 +107,16 @@ impl Ports {
     ) -> Result<ShortcutUse, Error> {
         let mut failure = String::new();
         if let Some((gate, shortcut)) = opened.gate.as_ref().zip(self.shortcut_for(kind)) {
-            match filter::run_first(netlink, index, self.owner, Some(shortcut.program())).await {
+            match self.install(netlink, filter::first_place(index), shortcut.program()).await {
                 Ok(()) => {
-                    gate.open(&shortcut.table);
+                    self.open_gate(gate, &shortcut, index, index);
                     return Ok(ShortcutUse::On);
                 }
                 Err(cause) => failure = cause.to_string(),
             }
         }
-        filter::run_first(netlink, index, self.owner, None).await?;
+        filter::remove_first(netlink, index).await?;
+        opened.gate.iter().for_each(|gate| gate.set_muted(false));
         Ok(self.without_shortcut(kind, failure))
     }
 }

@@ -7,11 +7,13 @@ use vswitch_dataplane::shortcut::Way;
 use vswitch_dataplane::{Drops, PortIo};
 use vswitch_packet::tunnel::Kind;
 
-use super::{PortKind, Ports};
+use super::{PortKind, Ports, with_handles};
 use crate::attachment::{Attachment, ShortcutUse};
 use crate::bpf::{Arrivals, Shortcut};
+use crate::device::isolation::filter;
 use crate::device::{Opened, tunnel};
 use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::host::{Link, Netlink};
 use crate::io::udp_tunnel;
 use crate::sys::off_runtime;
@@ -25,20 +27,28 @@ impl Ports {
         kind: Kind,
         udp_port: u16,
     ) -> Result<(PortIo, Attachment), Error> {
-        let netlink = Netlink::connect()?;
-        let failure = match self.shortcut_for(PortKind::System).filter(|it| it.knows_tunnels) {
+        let (netlink, handles, port) =
+            (Netlink::connect()?, self.handles(name), (name, kind, udp_port));
+        let usable = self.shortcut_for(PortKind::System).filter(|it| it.knows_tunnels);
+        let failure = match usable {
             None => "the kernel's BPF cannot see all of a tunnel's headers".to_owned(),
-            Some(shortcut) => {
-                match self.open_device(&netlink, (name, kind, udp_port), shortcut).await {
-                    Ok(opened) => return Ok(opened),
-                    Err(cause) => cause.to_string(),
-                }
+            Some(_) if handles.lack(Arrivals::HANDLE) => {
+                "an earlier daemon used sockets".to_owned()
             }
+            Some(shortcut) => match self.open_device(&netlink, port, shortcut, &handles).await {
+                Err(cause) if !handles.are_inherited() => cause.to_string(),
+                opened => return with_handles(opened?, &handles),
+            },
         };
-        tunnel::remove(&netlink, self.owner, name).await?;
-        let (io, mut attachment) = attach(Link::default(), udp_tunnel::open(kind, udp_port)?);
+        // An attempt that failed has closed what it held.
+        let handles = if handles.are_inherited() { handles } else { Handles::default() };
+        if !handles.are_inherited() {
+            tunnel::remove(&netlink, self.owner, name).await?;
+        }
+        let (io, mut attachment) =
+            attach(Link::default(), udp_tunnel::open(kind, udp_port, &handles)?);
         attachment.shortcut = self.without_shortcut(PortKind::System, failure);
-        Ok((io, attachment))
+        with_handles((io, attachment), &handles)
     }
 
     async fn open_device(
@@ -46,15 +56,18 @@ impl Ports {
         netlink: &Netlink,
         port @ (_, kind, udp_port): (&str, Kind, u16),
         shortcut: Arc<Shortcut>,
+        handles: &Handles,
     ) -> Result<(PortIo, Attachment), Error> {
+        let own = handles.clone();
         let load = move || {
-            let loaded = Arrivals::load(&shortcut, kind == Kind::Geneve);
-            loaded.inspect(|(arrivals, _)| arrivals.gate.open(&shortcut.table))
+            let loaded = Arrivals::load(&shortcut, kind == Kind::Geneve, &own);
+            loaded.inspect(|(arrivals, _)| arrivals.gate.open(&shortcut, None))
         };
         let (arrivals, program) = off_runtime(load).await.during("load a tc program")?;
-        let link = tunnel::prepare(netlink, self.owner, port, program.as_fd()).await?;
-        let (index, io) =
-            (link.index, udp_tunnel::open_on_device(kind, udp_port, link.index, arrivals)?);
+        let index = tunnel::prepare(netlink, self.owner, port).await?;
+        self.install(netlink, filter::first_place(index), program.as_fd()).await?;
+        let link = tunnel::start(netlink, index).await?;
+        let io = udp_tunnel::open_on_device(kind, udp_port, index, arrivals, handles)?;
         let (io, mut attachment) = attach(Link { carrier: true, ..link }, io);
         (attachment.shortcut, attachment.exit) = (ShortcutUse::On, Some((index, Way::Tunnel)));
         attachment.inspect(&Drops::default()).await?;

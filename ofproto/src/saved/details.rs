@@ -1,17 +1,17 @@
-//! Saving and restoring what lies around a bridge's pipeline: ports, tables and learned addresses.
+//! Restoring what lies around a bridge's pipeline: ports, tables and learned addresses.
 
 use std::collections::HashMap;
 
+use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{FragmentHandling, PortConfig, TABLE_COUNT};
 use vswitch_openflow::{OfPort, TableId};
 use vswitch_packet::{Mac, Time};
-use vswitch_pipeline::model::{
-    Bridge, Interface, Neighbour, NeighbourKey, Ports, Readiness, State, Station,
-};
+use vswitch_pipeline::model::{Bridge, Ports, Readiness};
 use vswitch_pipeline::{BridgeId, FailMode, PortSpec};
 
-use super::{RestoreError, format, tally, traffic};
+use super::invalid::RestoreError;
 use crate::Switch;
+use crate::records::format;
 use crate::switch::Mode;
 
 /// The kinds that can be set, with their numbers in OpenFlow.
@@ -44,62 +44,42 @@ pub fn check_fit(details: &format::Details, bridge: &Bridge) -> Result<(), Resto
     Ok(())
 }
 
-pub fn record(switch: &Switch, state: &State, bridge: &Bridge, now: Time) -> format::Details {
-    let tables = bridge.tables.flows.iter().map(|(id, table)| format::Table {
-        id: id.0,
-        name: table.name.clone(),
-        evicts: table.config.eviction,
-        matched: traffic(table.matched.tally()),
-        missed: traffic(table.missed.tally()),
-    });
-    let is_touched = |it: &format::Table| {
-        !it.name.is_empty() || it.evicts || [it.matched, it.missed] != [(0, 0); 2]
-    };
-    let mirrors = bridge.spec.mirrors.iter().zip(&bridge.mirrored);
-    let station = |Station { port, vlan, mac, age }| {
-        let heard = age.map(|age| now.0 - age.as_nanos() as u64);
-        format::Station { vlan, mac: mac.0, port: port.to_u16(), heard }
-    };
-    let neighbour = |((owner, address), known): (NeighbourKey, Neighbour)| {
-        let (Mac(mac), Time(heard)) = (known.mac, known.last_heard());
-        (owner == bridge.id).then_some(format::Neighbour { address, mac, heard })
-    };
-    format::Details {
-        is_secure: bridge.spec.fail_mode == FailMode::Secure,
-        has_controllers: Mode::of(&bridge.spec) == Mode::Controlled,
-        has_forwarded: bridge.readiness != Readiness::AwaitingFlows,
-        fragments: bridge.fragments as u8,
-        interfaces: bridge
-            .ports
-            .interfaces()
-            .map(|it| record_interface(switch, bridge, it))
-            .collect(),
-        tables: tables.filter(is_touched).collect(),
-        mirrors: mirrors.map(|(it, copied)| (it.name.clone(), traffic(copied.tally()))).collect(),
-        stations: bridge.macs.stations(now).into_iter().map(station).collect(),
-        neighbours: state.neighbours.all().into_iter().filter_map(neighbour).collect(),
-    }
-}
-
-/// What names a port or mirror that has gone is passed over.
-pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) {
-    let now = switch.now();
-    switch.read(|state| {
-        for &format::Neighbour { address, mac, heard } in &details.neighbours {
-            if state.neighbours.get(id, address).is_none() {
-                state.neighbours.learn((id, address), Mac(mac), Time(heard), false);
-            }
-        }
-    });
-    switch.edit_ports(id, |bridge| restored_ports(switch, bridge, &details.interfaces, now));
+/// What names a port or mirror that has gone is passed over, here and below.
+pub fn restore(switch: &Switch, id: BridgeId, details: &format::Details) {
+    switch.edit_ports(id, |bridge| restored_ports(bridge, &details.interfaces, switch.now()));
     switch.edit(id, |bridge| {
         if details.has_forwarded {
             bridge.readiness = Readiness::Resumed;
         }
-        bridge.fragments = fragment_handling(&details).expect("it was checked");
+        bridge.fragments = fragment_handling(details).expect("it was checked");
+        for id in 0..TABLE_COUNT {
+            let saved = details.tables.iter().find(|it| it.id == id);
+            let table = bridge.tables.flows.get_mut(TableId(id)).expect("it is below the count");
+            (table.name, table.config.eviction) =
+                saved.map(|it| (it.name.clone(), it.evicts)).unwrap_or_default();
+        }
+    });
+}
+
+/// Adds the counters of the ports, tables and mirrors.
+pub fn credit(switch: &Switch, id: BridgeId, details: &format::Details) {
+    let now = switch.now();
+    let interfaces: HashMap<_, _> = details.interfaces.iter().map(|it| (&it.name, it)).collect();
+    switch.read(|state| {
+        let Ok(bridge) = state.bridge(id) else { return };
+        for interface in bridge.ports.interfaces() {
+            let Some(saved) = interfaces.get(&interface.spec.name) else { continue };
+            let (received, sent) = (tally(saved.received), tally(saved.sent));
+            if let Some(port) = interface.device().and_then(|it| switch.dataplane().port(it)) {
+                port.received.add(received);
+                port.sent.add(sent);
+            } else {
+                interface.received.credit(received, now);
+                interface.sent.credit(sent, now);
+            }
+        }
         for saved in &details.tables {
-            let table = bridge.tables.flows.get_mut(TableId(saved.id)).expect("it was checked");
-            (table.name, table.config.eviction) = (saved.name.clone(), saved.evicts);
+            let table = bridge.tables.flows.get(TableId(saved.id)).expect("it was checked");
             table.matched.credit(tally(saved.matched), now);
             table.missed.credit(tally(saved.missed), now);
         }
@@ -107,49 +87,45 @@ pub fn restore(switch: &Switch, id: BridgeId, details: format::Details) {
             let saved = details.mirrors.iter().find(|(name, _)| *name == mirror.name);
             counters.credit(saved.map(|&(_, copied)| tally(copied)).unwrap_or_default(), now);
         }
-        details.stations.iter().for_each(|station| restore_station(bridge, station, now));
     });
-    if details.has_forwarded {
-        switch.expect_incoming(id);
+}
+
+/// No packet may have been translated yet.
+pub fn restore_addresses(switch: &Switch, id: BridgeId, addresses: &format::Addresses) {
+    switch.read(|state| {
+        for &format::Neighbour { address, mac, heard } in &addresses.neighbours {
+            let known = state.neighbours.get(id, address);
+            if known.is_none_or(|known| known.last_heard() < Time(heard)) {
+                state.neighbours.learn((id, address), Mac(mac), Time(heard), false);
+            }
+        }
+        let Ok(bridge) = state.bridge(id) else { return };
+        addresses.stations.iter().for_each(|it| restore_station(bridge, it, switch.now()));
+    });
+}
+
+/// Notes when each station was last heard.
+pub fn credit_addresses(switch: &Switch, id: BridgeId, addresses: &format::Addresses) {
+    let Ok(macs) = switch.read(|state| state.bridge(id).map(|it| it.macs.clone())) else { return };
+    for &format::Station { vlan, mac, heard, .. } in &addresses.stations {
+        if let Some((at, heard)) = macs.locate((vlan, Mac(mac))).0.zip(heard) {
+            at.activity.used.advance(Time(heard));
+        }
     }
 }
 
-fn record_interface(switch: &Switch, bridge: &Bridge, interface: &Interface) -> format::Interface {
-    let number = interface.spec.number;
-    let [received, sent] = match interface.device().and_then(|it| switch.dataplane().port(it)) {
-        Some(port) => [port.received.get(), port.sent.get()],
-        None => [interface.received.tally(), interface.sent.tally()],
-    };
-    format::Interface {
-        name: interface.spec.name.clone(),
-        number: number.to_u16(),
-        config: interface.config.bits(),
-        is_active: bridge.ports.port_of(number).is_some_and(|it| it.active == Some(number)),
-        added: interface.added.0,
-        received: traffic(received),
-        sent: traffic(sent),
-    }
+pub fn tally((packets, bytes): format::Traffic) -> Tally {
+    Tally { packets, bytes }
 }
 
-fn restored_ports(
-    switch: &Switch,
-    bridge: &Bridge,
-    saved: &[format::Interface],
-    now: Time,
-) -> Ports {
+fn restored_ports(bridge: &Bridge, saved: &[format::Interface], now: Time) -> Ports {
     let saved: HashMap<_, _> = saved.iter().map(|it| (&it.name, it)).collect();
     let ports = bridge.ports.changed(|interface| {
         let Some(saved) = saved.get(&interface.spec.name) else { return };
-        let (received, sent) = (tally(saved.received), tally(saved.sent));
         let mut config = PortConfig::from_bits_truncate(saved.config);
-        if let Some(port) = interface.device().and_then(|it| switch.dataplane().port(it)) {
+        if interface.device().is_some() {
             // A device remembers whether it is up, and knows if that has changed since.
             config.set(PortConfig::PORT_DOWN, !interface.spec.admin_up);
-            port.received.add(received);
-            port.sent.add(sent);
-        } else {
-            interface.received.credit(received, now);
-            interface.sent.credit(sent, now);
         }
         (interface.config, interface.added) = (config, Time(saved.added));
     });
@@ -168,8 +144,9 @@ fn restore_station(bridge: &Bridge, saved: &format::Station, now: Time) {
     let Some(port) = bridge.ports.port_of(number) else { return };
     let could_learn = port.spec.vlans.carries(vlan) && !bridge.spec.flood_vlans.contains(&vlan);
     let is_static = saved.heard.is_none();
-    if is_static || could_learn {
-        let (key, heard) = ((vlan, Mac(saved.mac)), saved.heard.map_or(now, Time));
+    let (key, heard) = ((vlan, Mac(saved.mac)), saved.heard.map_or(now, Time));
+    let known = bridge.macs.locate(key).0.map(|at| (at.port, at.is_static));
+    if (is_static || could_learn) && known != Some((port.id(), is_static)) {
         bridge.macs.learn(key, port.id(), is_static, bridge.spec.mac_limit, heard);
     }
 }

@@ -1,111 +1,195 @@
-//! Saving and restoring what controllers program: the TLV table, meters, groups and flows.
+//! Restoring what controllers program: the TLV table, meters, groups and flows.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{
-    Bucket, Change, Counts, FlowFlags, FlowStats, Group, GroupMod, GroupType, Meter, MeterMod,
-    Request, Selection, TABLE_COUNT, TLV_FIELDS, TlvMapping, TlvMod,
+    Bucket, Change, FlowCommand, FlowFilter, FlowFlags, FlowMod, Group, GroupMod, GroupType, Meter,
+    MeterMod, Request, Selection, TABLE_COUNT, TLV_FIELDS, TlvMapping, TlvMod,
 };
-use vswitch_openflow::{GroupId, Match, OfPort, Result, TableId};
+use vswitch_openflow::{GroupId, Match, MeterId, OfPort, Result, TableId};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::Bridge;
-use vswitch_tables::groups::GroupEntry;
-use vswitch_tables::meters::MeterEntry;
+use vswitch_tables::rule::Rule;
 use vswitch_tables::tlv::TlvTable;
 
-use super::wire::{self, Owner, invalid};
-use super::{format, tally, traffic};
+use super::details::tally;
+use super::gathered;
 use crate::Switch;
-use crate::switch::{History, Target};
+use crate::records::format;
+use crate::records::wire::{self, Owner, invalid};
+use crate::switch::{History, PastFlow, Target};
 
 /// By their numbers in OpenFlow.
 const GROUP_TYPES: [GroupType; 4] =
     [GroupType::All, GroupType::Select, GroupType::Indirect, GroupType::FastFailover];
 const MAX_OPTION_LEN: u8 = 124;
 
+/// By their numbers in the sections.
+pub type Rules = HashMap<u64, Arc<Rule>>;
+
+/// A whole pipeline, or what has changed of one.
 pub struct Pipeline {
-    tlv: TlvTable,
+    tlv_table: Option<Vec<TlvMapping>>,
     meters: Vec<(Meter, History)>,
     groups: Vec<(Group, History)>,
-    /// As they were dumped at `clock`.
-    flows: Vec<FlowStats<'static>>,
-    clock: Time,
-}
-
-/// A flow whose match OpenFlow cannot say is left out, and logged.
-pub fn record(bridge: &Bridge, now: Time) -> format::Pipeline {
-    let (name, tlv) = (&bridge.spec.name, &bridge.tables.flows.tlv);
-    let mapping = |it: TlvMapping| (it.class, it.kind, it.len, it.index as u8);
-    let mut rules = bridge.tables.rules();
-    rules.sort_unstable_by_key(|rule| rule.serial);
-    let mut faults = Vec::new();
-    let flows = rules.iter().filter_map(|rule| {
-        let flow = rule.stats(now);
-        record_flow(&flow, tlv, now).map_err(|error| faults.push((flow.table.0, error))).ok()
-    });
-    let flows = flows.collect();
-    if let Some((table, error)) = faults.first() {
-        let count = faults.len();
-        tracing::warn!("bridge {name:?}: cannot save {count} flows; one in table {table}: {error}");
-    }
-    format::Pipeline {
-        tlv_table: tlv.mappings().into_iter().map(mapping).collect(),
-        meters: bridge.tables.meters.values().map(record_meter).collect(),
-        groups: bridge.tables.groups.values().map(|entry| record_group(entry, tlv)).collect(),
-        flows,
-    }
+    flows: Vec<(u64, PastFlow)>,
+    removed_meters: Vec<MeterId>,
+    removed_groups: Vec<GroupId>,
+    removed_flows: Vec<u64>,
 }
 
 impl Pipeline {
-    pub fn decode(record: format::Pipeline, clock: Time) -> Result<Self> {
-        let mappings = record.tlv_table.into_iter().map(decode_mapping).collect::<Result<_>>()?;
+    pub fn decode(records: gathered::Pipeline) -> Result<Self> {
+        let gathered::Pipeline { tlv_table, meters, groups, flows, removed_flows } = records;
+        let flow = |(number, (at, it))| decode_flow(it, Time(at)).map(|flow| (number, flow));
         Ok(Self {
-            tlv: TlvTable::default().changed(&TlvMod::Add(mappings), |_| false)?,
-            meters: record.meters.into_iter().map(decode_meter).collect::<Result<_>>()?,
-            groups: record.groups.into_iter().map(decode_group).collect::<Result<_>>()?,
-            flows: record
-                .flows
-                .into_iter()
-                .map(|it| decode_flow(it, clock))
-                .collect::<Result<_>>()?,
-            clock,
+            tlv_table: tlv_table.map(decode_tlv_table).transpose()?,
+            removed_meters: meters
+                .iter()
+                .filter(|it| it.1.is_none())
+                .map(|it| MeterId(*it.0))
+                .collect(),
+            removed_groups: groups
+                .iter()
+                .filter(|it| it.1.is_none())
+                .map(|it| GroupId(*it.0))
+                .collect(),
+            meters: meters.into_values().flatten().map(decode_meter).collect::<Result<_>>()?,
+            groups: groups.into_values().flatten().map(decode_group).collect::<Result<_>>()?,
+            flows: flows.into_iter().map(flow).collect::<Result<_>>()?,
+            removed_flows,
+        })
+    }
+
+    pub fn assume_traffic(&mut self, now: Time) {
+        for (_, flow) in &mut self.flows {
+            flow.used = now;
+            // A packet that teaches it again restarts its hard timeout.
+            if flow.is_learned {
+                flow.modified = now;
+            }
+        }
+    }
+
+    pub fn forget_traffic(&mut self) {
+        let meters = self.meters.iter_mut().map(|(_, history)| history);
+        for history in meters.chain(self.groups.iter_mut().map(|(_, history)| history)) {
+            (history.whole, history.parts) = Default::default();
+        }
+        self.flows.iter_mut().for_each(|(_, flow)| flow.traffic = Tally::default());
+    }
+
+    /// Replaces the flows of a new bridge. After a failure that is as it was.
+    pub fn restore(self, switch: &Switch, id: BridgeId) -> Result<Rules> {
+        let mut rules = Rules::with_capacity(self.flows.len());
+        let restored =
+            self.transact(switch, id, &mut rules, Some(FlowMod::new(FlowCommand::Delete)));
+        if restored.is_err() {
+            let _ = switch.transact(id, Target::Live, |it| it.tlv_mod(&TlvMod::Clear));
+        }
+        restored.map(|()| rules)
+    }
+
+    /// Changes a bridge that has been restored.
+    pub fn amend(self, switch: &Switch, id: BridgeId, rules: &mut Rules) -> Result<()> {
+        // An option can leave the TLV table only once the flows that use it are gone for good.
+        if self.tlv_table.is_some() {
+            let numbers = self.removed_flows.iter().chain(self.flows.iter().map(|it| &it.0));
+            switch.transact(id, Target::Live, |transaction| {
+                let old = numbers.filter_map(|number| rules.get(number).cloned());
+                old.for_each(|rule| transaction.remove_restored(rule));
+                transaction.keep_learned_flows();
+                Ok(())
+            })?;
+        }
+        self.transact(switch, id, rules, None)
+    }
+
+    fn transact(
+        self,
+        switch: &Switch,
+        id: BridgeId,
+        rules: &mut Rules,
+        first: Option<FlowMod>,
+    ) -> Result<()> {
+        switch.transact(id, Target::Live, |transaction| {
+            self.tlv_table.iter().try_for_each(|it| transaction.restore_tlv_table(it))?;
+            first.into_iter().try_for_each(|flow| transaction.flow_mod(flow))?;
+            let replaced = self.flows.iter().filter_map(|(number, _)| rules.get(number).cloned());
+            replaced.for_each(|rule| transaction.remove_restored(rule));
+            let removed = self.removed_flows.iter().filter(|number| {
+                self.flows.binary_search_by_key(*number, |&(number, _)| number).is_err()
+            });
+            removed
+                .filter_map(|it| rules.remove(it))
+                .for_each(|it| transaction.remove_restored(it));
+
+            for id in self.removed_meters {
+                transaction.meter_mod(MeterMod::Delete(Some(id)))?;
+            }
+            for id in self.removed_groups {
+                transaction.group_mod(GroupMod::Delete(Some(id)))?;
+            }
+            for (meter, history) in self.meters {
+                transaction.restore_meter(meter, history)?;
+            }
+            for (group, history) in self.groups {
+                transaction.restore_group(group, history)?;
+            }
+            for (number, flow) in self.flows {
+                let serial = rules.get(&number).map(|old| old.serial);
+                rules.insert(number, transaction.restore_flow(flow, serial)?);
+            }
+            transaction.keep_learned_flows();
+            Ok(())
         })
     }
 }
 
-/// Returns the number of flows. After a failure the bridge is as a new one.
-pub fn restore(switch: &Switch, id: BridgeId, pipeline: Pipeline) -> Result<usize> {
-    let Pipeline { tlv, meters, groups, flows, clock } = pipeline;
-    let count = flows.len();
-    let restored = switch.transact(id, Target::Live, |transaction| {
-        transaction.edit(|tables| tables.flows.tlv = tlv);
-        transaction.restore_meters(meters)?;
-        transaction.restore_groups(groups)?;
-        transaction.restore_flows(flows, clock)
-    });
-    if restored.is_err() {
-        switch.edit(id, |bridge| bridge.tables.flows.tlv = TlvTable::default());
+/// Adds the counters and ages in `records` to what was restored without them.
+pub fn credit(switch: &Switch, id: BridgeId, records: gathered::Pipeline, rules: &Rules) {
+    for (number, (at, format::NumberedFlow { flow, .. })) in records.flows {
+        if let Some(rule) = rules.get(&number) {
+            rule.counters.credit(tally(flow.traffic), before(Time(at), flow.idle_age));
+            rule.modified.advance(before(Time(at), flow.hard_age));
+        }
     }
-    restored.map(|()| count)
+    let of_bridge = |bridge: &Bridge| (bridge.tables.meters.clone(), bridge.tables.groups.clone());
+    let Ok((meters, groups)) = switch.read(|state| state.bridge(id).map(of_bridge)) else { return };
+    for (id, record) in records.meters {
+        if let Some((meter, record)) = meters.get(&MeterId(id)).zip(record) {
+            meter
+                .buckets
+                .credit(tally(record.input), record.dropped_by_band.into_iter().map(tally));
+        }
+    }
+    for (id, record) in records.groups {
+        if let Some((group, record)) = groups.get(&GroupId(id)).zip(record) {
+            group.counters.credit(tally(record.traffic), group.created);
+            let buckets = group.bucket_counters.iter().zip(record.buckets);
+            buckets.for_each(|(it, bucket)| it.credit(tally(bucket.traffic), group.created));
+        }
+    }
 }
 
-fn decode_mapping((class, kind, len, index): (u16, u8, u8, u8)) -> Result<TlvMapping> {
+fn before(at: Time, seconds: u32) -> Time {
+    Time(at.0.saturating_sub(Duration::from_secs(seconds.into()).as_nanos() as u64))
+}
+
+fn decode_tlv_table(records: Vec<format::TlvMapping>) -> Result<Vec<TlvMapping>> {
+    let mappings = records.into_iter().map(decode_mapping).collect::<Result<_>>()?;
+    Ok(TlvTable::default().changed(&TlvMod::Add(mappings), |_| false)?.mappings())
+}
+
+fn decode_mapping((class, kind, len, index): format::TlvMapping) -> Result<TlvMapping> {
     let index = index.into();
     match len.is_multiple_of(4) && len <= MAX_OPTION_LEN && index < TLV_FIELDS {
         true => Ok(TlvMapping { class, kind, len, index }),
         false => Err(invalid(format!("there is no tun_metadata{index} of {len} bytes"))),
-    }
-}
-
-fn record_meter(entry: &MeterEntry) -> format::Meter {
-    let (input, dropped) = entry.buckets.statistics();
-    format::Meter {
-        meter_mod: wire::encode_request(&Request::MeterMod(MeterMod::Add(entry.meter.clone()))),
-        created: entry.created.0,
-        input: traffic(input),
-        dropped_by_band: dropped.into_iter().map(traffic).collect(),
     }
 }
 
@@ -115,31 +199,6 @@ fn decode_meter(record: format::Meter) -> Result<(Meter, History)> {
     };
     let parts = record.dropped_by_band.into_iter().map(tally).collect();
     Ok((meter, History { created: Time(record.created), whole: tally(record.input), parts }))
-}
-
-fn record_group(entry: &GroupEntry, tlv: &TlvTable) -> format::Group {
-    let Group { id, kind, ref selection, ref buckets } = entry.group;
-    let selection = (*selection != Selection::Default).then(|| {
-        let empty = Group { id, kind, selection: selection.clone(), buckets: Vec::new() };
-        wire::encode_request(&Request::Change(Change::Group(GroupMod::Add(empty))))
-    });
-    let buckets =
-        buckets.iter().zip(&entry.bucket_counters).map(|(bucket, counters)| format::Bucket {
-            id: bucket.id,
-            weight: bucket.weight,
-            watch_port: bucket.watch_port.map(OfPort::to_u16),
-            watch_group: bucket.watch_group.map(|group| group.0),
-            actions: wire::encode_actions(&bucket.actions, Owner::Bucket, tlv),
-            traffic: traffic(counters.tally()),
-        });
-    format::Group {
-        id: id.0,
-        kind: kind as u8,
-        selection,
-        created: entry.created.0,
-        traffic: traffic(entry.counters.tally()),
-        buckets: buckets.collect(),
-    }
 }
 
 fn decode_group(record: format::Group) -> Result<(Group, History)> {
@@ -166,42 +225,29 @@ fn decode_group(record: format::Group) -> Result<(Group, History)> {
     Ok((group, History { created: Time(record.created), whole: tally(record.traffic), parts }))
 }
 
-fn record_flow(flow: &FlowStats, tlv: &TlvTable, now: Time) -> Result<format::Flow> {
-    Ok(format::Flow {
-        table: flow.table.0,
-        priority: flow.priority,
-        matches: wire::encode_match(&flow.matches, tlv)?,
-        instructions: wire::encode_actions(&flow.actions, Owner::Flow(&flow.matches), tlv),
-        cookie: flow.cookie,
-        idle_timeout: flow.idle_timeout,
-        hard_timeout: flow.hard_timeout,
-        importance: flow.importance,
-        flags: flow.flags.bits(),
-        created: now.0 - flow.duration.as_nanos() as u64,
-        idle_age: flow.idle_age.unwrap_or(0),
-        hard_age: flow.hard_age.unwrap_or(0),
-        traffic: (flow.counts.packets, flow.counts.bytes),
-    })
-}
-
-fn decode_flow(record: format::Flow, clock: Time) -> Result<FlowStats<'static>> {
+fn decode_flow(numbered: format::NumberedFlow, at: Time) -> Result<PastFlow> {
+    let format::NumberedFlow { is_learned, flow: record, .. } = numbered;
     if record.table >= TABLE_COUNT {
         return Err(invalid(format!("there is no table {}", record.table)));
     }
-    let (matches, (packets, bytes)) = (Match::decode_nxm(&record.matches)?, record.traffic);
-    Ok(FlowStats {
-        table: TableId(record.table),
-        priority: record.priority,
+    let (table, matches) = (Some(TableId(record.table)), Match::decode_nxm(&record.matches)?);
+    let flow = FlowMod {
+        command: FlowCommand::Add,
         actions: wire::decode_actions(&record.instructions, Owner::Flow(&matches))?,
-        matches: Cow::Owned(matches),
-        cookie: record.cookie,
+        filter: FlowFilter { table, matches, ..FlowFilter::default() },
+        priority: record.priority,
+        cookie: Some(record.cookie),
         idle_timeout: record.idle_timeout,
         hard_timeout: record.hard_timeout,
         importance: record.importance,
         flags: FlowFlags::from_bits_truncate(record.flags),
-        duration: clock - Time(record.created),
-        idle_age: Some(record.idle_age),
-        hard_age: Some(record.hard_age),
-        counts: Counts { packets, bytes },
+    };
+    Ok(PastFlow {
+        flow,
+        is_learned,
+        created: Time(record.created).min(at),
+        modified: before(at, record.hard_age),
+        used: before(at, record.idle_age),
+        traffic: tally(record.traffic),
     })
 }

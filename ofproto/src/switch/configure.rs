@@ -64,11 +64,14 @@ impl Switch {
         };
         stale.extend(deleted.iter().flat_map(|bridge| gone(bridge).stale));
         self.changed(stale);
+        self.recorder.note_new_settings();
         updates.iter().for_each(|update| self.publish_ports(&update.port_changes));
         drop(control);
 
         deleted.iter().for_each(|(_, bridge)| bridge.listeners.close_all());
         if !deleted.is_empty() || !incoming.is_empty() {
+            let unused = deleted.iter().map(|(_, bridge)| &bridge.tables).chain(&incoming);
+            unused.for_each(|tables| self.recorder.note_discarded(tables));
             self.spawn(move |_| drop((deleted, incoming)));
         }
         updates.into_iter().for_each(|update| self.follow_update(update));
@@ -102,11 +105,14 @@ impl Switch {
             actions: Arc::new([Action::output(OfPort::NORMAL)]),
             ..FlowMod::new(FlowCommand::Add)
         });
-        Tables::new(flows, normal, self.now())
+        let tables = Tables::new(flows, normal, self.now());
+        self.recorder.note_new_tables(&tables, self.now());
+        tables
     }
 
     /// Frees tables that have been replaced, in the background. `listeners` hear of their flows.
     pub(super) fn discard(&self, tables: Tables, listeners: Listeners) {
+        self.recorder.note_discarded(&tables);
         self.spawn(move |switch| {
             switch.dataplane.sync();
             for rule in tables.rules() {

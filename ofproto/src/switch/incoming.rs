@@ -34,6 +34,15 @@ impl Switch {
         });
     }
 
+    /// A bridge that is between restored tables and new ones, if any is.
+    pub fn bridge_in_transition(&self) -> Option<String> {
+        self.read(|state| {
+            let mut bridges = state.bridges.values();
+            let found = bridges.find(|it| it.incoming.is_some() || it.leftovers.is_some());
+            found.map(|bridge| bridge.spec.name.clone())
+        })
+    }
+
     pub(super) fn take_up_incoming(&self, id: BridgeId) {
         let Some((incoming, writer)) = self.read(|state| {
             let tables = &state.bridges.get(&id)?.incoming.as_ref()?.tables;
@@ -54,6 +63,7 @@ impl Switch {
             Some((bridge.spec.name.clone(), tables))
         });
         self.changed(difference.is_some().then_some(Part::Bridge(id)));
+        self.recorder.note_new_settings();
         drop(control);
         let Some((name, tables)) = unused else { return };
         match difference {

@@ -1,6 +1,7 @@
 //! Running link protocols on interfaces: their frames, their timers, and what they allow.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 
 use vswitch_openflow::{Action, OfPort};
 use vswitch_packet::{Packet, Time};
@@ -14,6 +15,9 @@ const SOURCE_MAC: std::ops::Range<usize> = 6..12;
 
 /// By the name of the interface, and then of the protocol.
 pub(super) type Sessions = BTreeMap<String, BTreeMap<&'static str, Session>>;
+
+/// For each session, the names of its interface and of its protocol, and its state.
+pub type SavedLinks = Vec<(String, String, Vec<u8>)>;
 
 pub(super) struct Session {
     protocol: Box<dyn LinkProtocol>,
@@ -51,11 +55,44 @@ impl Switch {
         self.publish_gates();
     }
 
+    /// While they are held, no timer of theirs runs.
+    pub fn hold_link_protocols(&self, is_held: bool) {
+        let _sessions = self.link_sessions.lock();
+        self.links_are_held.store(is_held, Relaxed);
+        self.link_sessions_changed.notify_one();
+    }
+
+    pub fn save_link_protocols(&self) -> SavedLinks {
+        let all = self.link_sessions.lock();
+        let of_interfaces = all.iter().flat_map(|(interface, own)| {
+            own.iter().map(|(&name, it)| (interface.clone(), name.to_owned(), it.protocol.save()))
+        });
+        of_interfaces.collect()
+    }
+
+    /// Fails with the name of an interface whose session cannot go on.
+    pub fn restore_link_protocols(&self, saved: SavedLinks) -> Result<(), String> {
+        let (mut sessions, mut has_changed) = (self.link_sessions.lock(), false);
+        for (interface, name, state) in saved {
+            let own = sessions.get_mut(&interface).and_then(|own| own.get_mut(name.as_str()));
+            let Some(session) = own else { return Err(interface) };
+            session.protocol.restore(&state).then_some(()).ok_or(interface)?;
+            has_changed |= session.has_new_status();
+            session.status = session.protocol.status();
+        }
+        drop(sessions);
+        if has_changed {
+            self.publish_gates();
+        }
+        Ok(())
+    }
+
     /// Returns when [`Self::run_link_protocols`] has something to do.
     pub fn await_link_protocols(&self) {
         let mut sessions = self.link_sessions.lock();
         loop {
-            let all = || sessions.values().flat_map(BTreeMap::values);
+            let is_running = !self.links_are_held.load(Relaxed);
+            let all = || sessions.values().flat_map(BTreeMap::values).filter(|_| is_running);
             let deadline = all().filter_map(|it| it.protocol.deadline()).min();
             let pause = deadline.map(|deadline| deadline - self.now());
             if pause.is_some_and(|it| it.is_zero()) || all().any(Session::has_new_status) {
@@ -72,7 +109,8 @@ impl Switch {
     /// in the background.
     pub fn run_link_protocols(&self) {
         let (now, mut frames, mut has_changed) = (self.now(), Vec::new(), false);
-        for (interface, sessions) in self.link_sessions.lock().iter_mut() {
+        let is_running = |_: &_| !self.links_are_held.load(Relaxed);
+        for (interface, sessions) in self.link_sessions.lock().iter_mut().filter(is_running) {
             for Session { protocol, status } in sessions.values_mut() {
                 frames.extend(protocol.handle_timeout(now).map(|frame| (interface.clone(), frame)));
                 has_changed |= std::mem::replace(status, protocol.status()) != *status;

@@ -4,23 +4,25 @@
 //!
 //! Locks are taken in this order, and any may be left out:
 //!
+//! 0. The journal's outputs, which a flush holds.
 //! 1. The `writer` of a bridge's tables, which a transaction holds from its start to its end. That of
 //!    incoming tables comes before that of the live ones.
 //! 2. `control`, which every thread takes before `state` unless it only forwards a packet. So nobody
 //!    waits to write `state` behind a long reader, which would stop all other readers too. Long work
 //!    gives it up between slices.
 //! 3. `state`. It is held for writing only to swap in what has been prepared, or for a few rules.
-//! 4. `awaited_hops` and then the neighbours, or `link_sessions`, `deferred`, a bridge's MAC table or
-//!    the log of drops.
+//! 4. `awaited_hops` and then the neighbours, or `link_sessions`, `deferred`, a bridge's MAC table,
+//!    the log of drops or the journal's queue.
 //! 5. A bridge's list of sessions, and then the queue of one session's events.
 //!
-//! A poll thread never waits long for the first two. It waits for the others, so nobody may wait for a
+//! A poll thread never waits long for the first three. It waits for the others, so nobody may wait for a
 //! poll thread ([`Dataplane::sync`]) while holding one of those.
 
 mod configure;
 mod expiry;
 mod host;
 mod incoming;
+mod journal;
 mod learning;
 mod link_protocols;
 mod next_hops;
@@ -29,8 +31,10 @@ mod ports;
 mod search;
 mod slow_path;
 mod status;
+mod target;
 mod transaction;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{
@@ -44,9 +48,12 @@ use vswitch_pipeline::model::{Bridge, Part, State, Tap, deleted};
 
 pub(crate) use self::configure::Mode;
 pub use self::host::Host;
+pub use self::journal::{BridgeIdentity, Feed, Journal, JournalUse, Surroundings};
+pub use self::link_protocols::SavedLinks;
 pub(crate) use self::packet_io::apply_fields;
 pub use self::status::{BridgeStatus, InterfaceStatus};
-pub(crate) use self::transaction::{History, Target};
+pub(crate) use self::target::Target;
+pub(crate) use self::transaction::{History, PastFlow};
 
 pub struct Switch {
     this: Weak<Self>,
@@ -58,6 +65,9 @@ pub struct Switch {
     link_sessions: Mutex<link_protocols::Sessions>,
     link_sessions_changed: Condvar,
     deferred: Mutex<learning::Deferred>,
+    /// Whether the link protocols wait to be told where an earlier process left them.
+    links_are_held: AtomicBool,
+    recorder: journal::Recorder,
     /// Held while flows expire.
     expiring: Mutex<()>,
 }
@@ -74,6 +84,8 @@ impl Switch {
             link_sessions: Mutex::default(),
             link_sessions_changed: Condvar::new(),
             deferred: Mutex::default(),
+            links_are_held: AtomicBool::new(false),
+            recorder: journal::Recorder::default(),
             expiring: Mutex::default(),
         })
     }
@@ -100,6 +112,7 @@ impl Switch {
         let _control = self.lock(&self.control);
         self.write(|state| state.bridges.get_mut(&id).map(edit));
         self.changed([Part::Bridge(id)]);
+        self.recorder.note_new_settings();
     }
 
     /// [`Self::edit`] for the captures of one interface.
@@ -126,8 +139,10 @@ impl Switch {
         }
     }
 
-    /// Call before promising that no packet meets the state before a change. No lock may be held.
+    /// Call before promising that the changes so far outlast a crash, and that no packet meets the state
+    /// before them. No lock may be held.
     pub fn settle(&self) {
+        self.flush_journal();
         if !self.dataplane.is_settled() {
             self.blocking(|| self.dataplane.settle());
         }

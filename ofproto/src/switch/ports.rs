@@ -27,6 +27,7 @@ impl Switch {
             state.bridges.get_mut(&id).map(|bridge| std::mem::replace(&mut bridge.ports, ports))
         });
         self.publish_ports(&changes);
+        self.recorder.note_new_settings();
         Some(changes)
     }
 

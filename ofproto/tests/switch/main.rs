@@ -7,6 +7,7 @@ mod eviction;
 mod groups;
 mod invalidation;
 mod isolation;
+mod journal;
 mod learning;
 mod limits;
 mod odd_packets;

@@ -1,11 +1,9 @@
 //! State that goes from one switch to the next.
 
-use std::time::SystemTime;
-
-use vswitch_ofproto::saved::{BridgeContext, SaveContext, SavedState, restore, save};
+use vswitch_ofproto::saved::{SavedState, restore, save};
+use vswitch_ofproto::{BridgeIdentity, Surroundings};
 use vswitch_openflow::Version;
 use vswitch_openflow::message::TlvMapping;
-use vswitch_pipeline::model::Routing;
 use vswitch_rig::Rig;
 use vswitch_rig::controller::tlv_mods;
 use vswitch_rig::frames::udp;
@@ -13,9 +11,9 @@ use vswitch_rig::frames::udp;
 use crate::{FLOW_LIMIT, forward, host, ports_of};
 
 fn restart(old: &Rig, ports: u32) -> Rig {
-    let bridges = [("br0".into(), BridgeContext::default())].into();
-    let (date, routing) = (SystemTime::UNIX_EPOCH, Routing::default());
-    let bytes = save(&old.switch, &SaveContext { database: 1, date, routing, bridges });
+    let bridges = [("br0".into(), BridgeIdentity::default())].into();
+    old.switch.set_surroundings(Surroundings { bridges, ..Surroundings::default() });
+    let bytes = save(&old.switch);
     let (saved, new) = (SavedState::decode(&bytes).unwrap(), Rig::new(ports));
     new.switch.dataplane().clock.warp(saved.clock - new.switch.dataplane().clock.now());
     saved.bridges.into_iter().for_each(|bridge| _ = restore(&new.switch, bridge).unwrap());

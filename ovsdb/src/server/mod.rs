@@ -7,6 +7,7 @@ mod session;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -58,16 +59,29 @@ impl Server {
     /// Opens and locks the file at `path`, or creates it. If the file has another version of
     /// `schema`, the database gets the tables and columns of both.
     pub fn open(path: &Path, schema: Schema) -> Result<Self, FileError> {
-        let (storage, db) = Storage::open(path, schema)?;
+        Storage::open(path, schema).map(Self::of)
+    }
+
+    /// The same for a file that another process has open, and has given its [lock](Self::lock_file) for.
+    /// Nothing is written before the first transaction, so until then that process can go on instead.
+    pub fn inherit(path: &Path, schema: Schema, lock: File) -> Result<Self, FileError> {
+        Storage::inherit(path, schema, lock).map(Self::of)
+    }
+
+    pub fn lock_file(&self) -> &File {
+        &self.stores[MAIN].storage.as_ref().expect("the served database has a file").lock
+    }
+
+    fn of((storage, db): (Storage, Database)) -> Self {
         let description = Store::describing(db.schema());
-        Ok(Self {
+        Self {
             id: crate::random_uuid(),
             stores: [Store { db, storage: Some(storage), generation: 0 }, description],
             sessions: BTreeMap::new(),
             last_client: 0,
             locks: Locks::default(),
             edited: BTreeSet::new(),
-        })
+        }
     }
 
     pub fn database(&self) -> &Database {

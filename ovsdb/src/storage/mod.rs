@@ -8,7 +8,7 @@ mod record;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -41,6 +41,8 @@ enum Cause {
     Io(#[from] io::Error),
     #[error("the database is in use; stop the vswitchd or ovsdb-server that has it open")]
     Locked,
+    #[error("the running daemon has another database; give the same --db")]
+    NotTheirs,
     #[error("the database is clustered; convert it with `ovsdb-tool cluster-to-standalone`")]
     Clustered,
     #[error("the file holds the database {found}, not {wanted}")]
@@ -59,7 +61,9 @@ pub(crate) struct Storage {
     compact_at: u64,
     /// Bytes may lie past `len`, or the file's name may not be on disk yet.
     needs_repair: bool,
-    _lock: File,
+    /// The file has another schema than the database.
+    needs_rewriting: bool,
+    pub lock: File,
 }
 
 impl Storage {
@@ -68,23 +72,34 @@ impl Storage {
         Self::try_open(path, schema).map_err(|cause| FileError { path: path.to_owned(), cause })
     }
 
+    /// The same, but it changes nothing yet.
+    pub fn inherit(path: &Path, schema: Schema, lock: File) -> Result<(Self, Database), FileError> {
+        let inherit = || {
+            let path = follow_links(path)?;
+            let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+            if fs::metadata(lock_path(&path)?).map(identity).ok()
+                != Some(identity(lock.metadata()?))
+            {
+                return Err(Cause::NotTheirs);
+            }
+            let (db, len, is_current) = load_as(&fs::read(&path)?, &schema)?;
+            let (file, len, compact_at) = (open_private(&path)?, len as u64, MIN_COMPACTION_LEN);
+            let (needs_repair, needs_rewriting) = (true, !is_current);
+            Ok((Self { path, file, len, compact_at, needs_repair, needs_rewriting, lock }, db))
+        };
+        inherit().map_err(|cause| FileError { path: path.to_owned(), cause })
+    }
+
     fn try_open(path: &Path, schema: Schema) -> Result<(Self, Database), Cause> {
         // The lock and the rename belong beside the real file, not beside a link to it.
         let path = follow_links(path)?;
-        let _lock = lock(&path)?;
+        let lock = lock(&path)?;
         let file = open_private(&path)?;
         // A crash during a rewrite leaves the copy.
         let _ = fs::remove_file(path.with_added_extension("tmp"));
         let bytes = fs::read(&path)?;
-        let (db, len) = if bytes.is_empty() {
-            (Database::new(schema.clone()), 0)
-        } else {
-            load(&bytes, &schema)?
-        };
         // This can still refuse the file, which must then be left as it is.
-        let merged = db.schema().merge(&schema);
-        let is_current = len > 0 && merged == *db.schema();
-        let db = if is_current { db } else { convert(&db, merged)? };
+        let (db, len, is_current) = load_as(&bytes, &schema)?;
 
         file.set_permissions(fs::Permissions::from_mode(MODE))?;
         if len < bytes.len() {
@@ -99,7 +114,8 @@ impl Storage {
             warn!("{}: cut off an incomplete last record, {fate}", path.display());
         }
         let (len, compact_at) = (len as u64, MIN_COMPACTION_LEN);
-        let mut storage = Self { path, file, len, compact_at, needs_repair: true, _lock };
+        let mut storage =
+            Self { path, file, len, compact_at, needs_repair: true, needs_rewriting: false, lock };
         storage.repair()?;
         if !is_current {
             storage.rewrite(&db)?;
@@ -115,8 +131,12 @@ impl Storage {
         comment: &str,
     ) -> Result<bool, Error> {
         let Some(record) = record::of_changes(db, changes, comment) else { return Ok(false) };
-        self.append(&log::encode(&record))
-            .map_err(|error| Error::new("I/O error", self.file_error(error)))?;
+        let stored = if self.needs_rewriting {
+            self.rewrite(db)
+        } else {
+            self.append(&log::encode(&record))
+        };
+        stored.map_err(|error| Error::new("I/O error", self.file_error(error)))?;
         if self.len >= self.compact_at
             && let Err(error) = self.compact(db)
         {
@@ -166,9 +186,19 @@ impl Storage {
         self.file = replaced.inspect_err(|_| drop(fs::remove_file(&copy)))?;
         self.len = bytes.len() as u64;
         self.compact_at = MIN_COMPACTION_LEN.max(self.len * GROWTH_FACTOR);
-        self.needs_repair = true;
+        (self.needs_repair, self.needs_rewriting) = (true, false);
         self.repair()
     }
+}
+
+/// Returns the database with the tables of both schemas, the length of the whole records, and whether the
+/// file has that schema already.
+fn load_as(bytes: &[u8], schema: &Schema) -> Result<(Database, usize, bool), Cause> {
+    let (db, len) =
+        if bytes.is_empty() { (Database::new(schema.clone()), 0) } else { load(bytes, schema)? };
+    let merged = db.schema().merge(schema);
+    let is_current = len > 0 && merged == *db.schema();
+    Ok((if is_current { db } else { convert(&db, merged)? }, len, is_current))
 }
 
 /// Replays a file under its own schema. Returns the database and the length of the whole records.
@@ -226,8 +256,7 @@ fn directory_of(path: &Path) -> &Path {
 /// OVS takes a POSIX write lock on `.NAME.~lock~`. Ours conflicts with that one, but belongs to
 /// the open file and not to the process, so a second open in this process is refused too.
 fn lock(path: &Path) -> Result<File, Cause> {
-    let name = path.file_name().ok_or(io::Error::from(io::ErrorKind::IsADirectory))?;
-    let file = open_private(&path.with_file_name(format!(".{}.~lock~", name.display())))?;
+    let file = open_private(&lock_path(path)?)?;
     let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
     let whole_file = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
     match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file)) {
@@ -235,6 +264,11 @@ fn lock(path: &Path) -> Result<File, Cause> {
         Err(Errno::EAGAIN | Errno::EACCES) => Err(Cause::Locked),
         Err(errno) => Err(Cause::Io(errno.into())),
     }
+}
+
+fn lock_path(path: &Path) -> io::Result<PathBuf> {
+    let name = path.file_name().ok_or(io::ErrorKind::IsADirectory)?;
+    Ok(path.with_file_name(format!(".{}.~lock~", name.display())))
 }
 
 fn open_private(path: &Path) -> io::Result<File> {

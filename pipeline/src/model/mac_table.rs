@@ -95,6 +95,12 @@ impl MacTable {
         self.0.read().stations.len()
     }
 
+    /// Changes whenever an address is learned, moves or goes.
+    pub fn version(&self) -> (u64, usize) {
+        let entries = self.0.read();
+        (entries.next_serial, entries.stations.len())
+    }
+
     /// At the `limit`, the port with the most entries loses one, so that a port that sprays source
     /// addresses pushes out only its own.
     pub fn learn(

@@ -71,4 +71,16 @@ impl LinkProtocol for Bfd {
     fn status(&self) -> Status {
         Status::Bfd(self.0.status())
     }
+
+    fn save(&self) -> Vec<u8> {
+        postcard::to_stdvec(&self.0).expect("a session fits in memory")
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> bool {
+        let Ok(saved) = postcard::from_bytes(saved) else { return false };
+        let spec = self.0.spec;
+        self.0 = saved;
+        self.0.spec = spec;
+        true
+    }
 }

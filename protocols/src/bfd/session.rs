@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use vswitch_packet::Time;
 
 use super::settings::{BfdSpec, BfdStatus};
@@ -33,7 +34,7 @@ const DIAGNOSTICS: [&str; 9] = [
     "Reverse Concatenated Path Down",
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum State {
     AdminDown,
     #[default]
@@ -49,7 +50,7 @@ impl State {
 }
 
 /// A control packet.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Control {
     diagnostic: u8,
     state: State,
@@ -95,8 +96,10 @@ impl Control {
     }
 }
 
-#[derive(Debug)]
+/// A take-over carries these fields, so a change to them is one to its protocol.
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Session {
+    #[serde(skip)]
     pub spec: BfdSpec,
     discriminator: u32,
     state: State,

@@ -45,6 +45,8 @@ pub struct Rule {
     pub modified: Stamp,
     /// Its place in a dump.
     pub serial: u64,
+    /// Whether a `learn` action made its match.
+    pub is_learned: bool,
     idle_timeout: AtomicU16,
     hard_timeout: AtomicU16,
     added_in: TablesVersion,
@@ -67,6 +69,7 @@ impl Rule {
             created: now,
             modified: Stamp::new(now),
             serial,
+            is_learned: false,
             idle_timeout: flow.idle_timeout.into(),
             hard_timeout: flow.hard_timeout.into(),
             added_in,
@@ -98,6 +101,7 @@ impl Rule {
             flags: self.flags,
             importance: self.importance,
             created: self.created,
+            is_learned: self.is_learned,
             idle_timeout: self.idle_timeout().into(),
             hard_timeout: self.hard_timeout().into(),
             ..new

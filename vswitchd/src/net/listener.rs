@@ -1,6 +1,7 @@
 //! Listening sockets, and a bounded number of clients on each.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tracing::warn;
+
+use super::succession::{self, Offered};
 
 const MAX_CLIENTS: usize = 512;
 
@@ -28,11 +31,33 @@ pub trait Listener: Send + Sync {
     fn next_client(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
 }
 
-impl Listener for TcpListener {
+/// A listening TCP socket.
+pub struct TcpPort {
+    _offered: Offered,
+    listener: TcpListener,
+}
+
+impl TcpPort {
+    /// `purpose` tells it from others that ask for any port.
+    pub async fn bind(purpose: &str, address: SocketAddr) -> io::Result<Self> {
+        let name = format!("{address} for {purpose}");
+        let listener = match succession::take_inherited(&name) {
+            Some(socket) => TcpListener::from_std(socket.into())?,
+            None => TcpListener::bind(address).await?,
+        };
+        Ok(Self { _offered: Offered::new(name, &listener), listener })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+impl Listener for TcpPort {
     type Stream = TcpStream;
 
     async fn next_client(&self) -> io::Result<TcpStream> {
-        let (stream, _) = self.accept().await?;
+        let (stream, _) = self.listener.accept().await?;
         stream.set_nodelay(true)?;
         Ok(stream)
     }
@@ -40,6 +65,7 @@ impl Listener for TcpListener {
 
 /// A listening Unix socket, whose file goes when it does.
 pub struct SocketFile {
+    _offered: Offered,
     listener: UnixListener,
     path: PathBuf,
 }
@@ -47,7 +73,11 @@ pub struct SocketFile {
 impl SocketFile {
     /// Replaces a socket on which nobody listens, and nothing else.
     pub async fn bind(path: PathBuf) -> io::Result<Self> {
+        let name = path.to_string_lossy().into_owned();
         let bound = async {
+            if let Some(socket) = succession::take_inherited(&name) {
+                return UnixListener::from_std(socket.into());
+            }
             if path.as_os_str().len() > MAX_PATH_LEN {
                 return Err(io::Error::other(format!(
                     "a socket's path may have at most {MAX_PATH_LEN} bytes; use a shorter name or \
@@ -58,7 +88,7 @@ impl SocketFile {
             UnixListener::bind(&path)
         };
         match bound.await {
-            Ok(listener) => Ok(Self { listener, path }),
+            Ok(listener) => Ok(Self { _offered: Offered::new(name, &listener), listener, path }),
             Err(error) => Err(io::Error::other(format!("cannot listen on {path:?}: {error}"))),
         }
     }
@@ -96,7 +126,7 @@ pub async fn serve<L: Listener, F: Future<Output = ()> + Send + 'static>(
     let mut clients = JoinSet::new();
     let mut troubled = false;
     loop {
-        let accepted = listener.next_client().await;
+        let accepted = succession::while_accepting(|| listener.next_client()).await;
         while clients.try_join_next().is_some() {}
         let trouble = match accepted {
             Ok(stream) if clients.len() < MAX_CLIENTS => {
@@ -114,6 +144,24 @@ pub async fn serve<L: Listener, F: Future<Output = ()> + Send + 'static>(
         }
         troubled = trouble.is_some();
     }
+}
+
+/// Takes clients only for `time`, and then serves those to their end.
+pub async fn serve_for<L: Listener, F: Future<Output = ()> + Send + 'static>(
+    time: Duration,
+    listener: L,
+    serve_client: impl Fn(L::Stream) -> F,
+) {
+    let (mut clients, end) = (JoinSet::new(), tokio::time::Instant::now() + time);
+    let next =
+        || tokio::time::timeout_at(end, succession::while_accepting(|| listener.next_client()));
+    while clients.len() < MAX_CLIENTS
+        && let Ok(Ok(stream)) = next().await
+    {
+        clients.spawn(serve_client(stream));
+    }
+    drop(listener);
+    clients.join_all().await;
 }
 
 /// Waits for `duration`, or for ever.

@@ -3,3 +3,4 @@
 pub mod endpoint;
 pub mod listener;
 pub mod stream;
+pub mod succession;

@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use tokio::time::sleep;
 use vswitch_config::RunDir;
 
 use crate::net::listener;
@@ -23,30 +25,23 @@ pub struct RunFiles {
 impl RunFiles {
     /// Changes nothing that is already there.
     pub fn lock(dir: &RunDir) -> Result<Self> {
-        let made = fs::create_dir_all(dir.path()).and_then(|()| dir.path().canonicalize());
-        let dir = RunDir::new(made.with_context(|| {
-            format!("cannot use {} as the run directory; see --rundir", dir.path().display())
-        })?);
+        let made = fs::create_dir_all(dir.path()).with_context(|| unusable(dir));
+        let dir = made.and_then(|()| resolve(dir))?;
         let pid_files =
             [PidFile::lock(dir.vswitchd_pid_file())?, PidFile::lock(dir.ovsdb_pid_file())?];
         Ok(Self { dir, pid_files })
     }
 
-    /// The control sockets of the two daemons that this one stands for.
-    pub fn control_sockets(&self) -> [PathBuf; 2] {
-        let pid = std::process::id();
-        [self.dir.control_socket(pid), self.dir.path().join(format!("ovsdb-server.{pid}.ctl"))]
-    }
-
-    /// Removes the sockets that a killed daemon left.
-    pub async fn clear_stale_sockets(&self) -> Result<()> {
-        for entry in fs::read_dir(self.dir.path())? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|it| it == "ctl" || it == "mgmt") {
-                listener::remove_if_stale(&path).await?;
+    /// Waits for a daemon that has been taken over to let go.
+    pub async fn lock_after_exit(dir: &RunDir) -> Result<Self> {
+        let lock = async |path: PathBuf| loop {
+            match PidFile::lock(path.clone()) {
+                Err(error) if error.is::<AlreadyRunning>() => sleep(Duration::from_millis(1)).await,
+                locked => return locked,
             }
-        }
-        Ok(())
+        };
+        let pid_files = [lock(dir.vswitchd_pid_file()).await?, lock(dir.ovsdb_pid_file()).await?];
+        Ok(Self { dir: dir.clone(), pid_files })
     }
 
     /// Tells clients where to find the daemon.
@@ -61,6 +56,39 @@ impl RunFiles {
             written.with_context(|| format!("cannot write {}", path.display()))
         })
     }
+}
+
+/// Makes it absolute, and without links.
+pub fn resolve(dir: &RunDir) -> Result<RunDir> {
+    dir.path().canonicalize().map(RunDir::new).with_context(|| unusable(dir))
+}
+
+/// The control sockets of the two daemons that this one stands for.
+pub fn control_sockets(dir: &RunDir) -> [PathBuf; 2] {
+    let pid = std::process::id();
+    [dir.control_socket(pid), dir.path().join(format!("ovsdb-server.{pid}.ctl"))]
+}
+
+/// Removes the sockets that a killed daemon left.
+pub async fn clear_stale_sockets(dir: &RunDir) -> Result<()> {
+    for entry in fs::read_dir(dir.path())? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|it| it == "ctl" || it == "mgmt") {
+            listener::remove_if_stale(&path).await?;
+        }
+    }
+    Ok(())
+}
+
+fn unusable(dir: &RunDir) -> String {
+    format!("cannot use {} as the run directory; see --rundir", dir.path().display())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: already running as pid {pid}; stop it, replace it with --take-over, or use another --rundir", path.display())]
+struct AlreadyRunning {
+    path: PathBuf,
+    pid: i32,
 }
 
 struct PidFile {
@@ -80,8 +108,7 @@ impl PidFile {
             match fcntl(&file, FcntlArg::F_SETLK(&lock)) {
                 Err(Errno::EAGAIN | Errno::EACCES) => {
                     fcntl(&file, FcntlArg::F_GETLK(&mut lock)).with_context(failed)?;
-                    let (path, pid) = (path.display(), lock.l_pid);
-                    bail!("{path}: already running as pid {pid}; stop it, or use another --rundir");
+                    bail!(AlreadyRunning { path: path.clone(), pid: lock.l_pid });
                 }
                 locked => locked.with_context(failed)?,
             };

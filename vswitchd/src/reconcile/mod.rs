@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tracing::{error, info, warn};
 use vswitch_config::{Bridge, Config, DATABASE, PortCache};
 use vswitch_dataplane::ThreadConfig;
-use vswitch_ofproto::Switch;
+use vswitch_ofproto::{BridgeIdentity, Surroundings, Switch};
 use vswitch_packet::{Time, VlanLimit};
 use vswitch_pipeline::SwitchSpec;
 
@@ -72,17 +72,14 @@ pub struct Reconciler {
 
 impl Reconciler {
     /// Reads the database, but does not act on it yet.
-    pub async fn new(
+    pub fn new(
         endpoints: EndpointContext,
         database: Arc<SharedDatabase>,
+        mut devices: Devices,
         admin_requests: AdminRequests,
         enable_dummy: bool,
-        models_shortcut: bool,
     ) -> io::Result<Self> {
         let switch = Arc::clone(&endpoints.switch);
-        let mut devices =
-            Devices::new(Arc::clone(switch.dataplane()), endpoints.dir.path(), models_shortcut)
-                .await;
         if database.began_empty {
             devices.keep_inherited();
         }
@@ -127,9 +124,26 @@ impl Reconciler {
         &mut self.connections
     }
 
-    /// The port numbers that a running bridge has ever used.
-    pub fn spent_ports(&self, bridge: &str) -> Option<Vec<u16>> {
-        self.numbering.get(bridge).map(Numbering::spent)
+    /// The root row lasts as long as the database does.
+    pub fn database_identity(&self) -> u128 {
+        self.wanted.config.uuid.map_or(0, |uuid| uuid.as_u128())
+    }
+
+    /// Tells the switch what to keep with its state.
+    pub fn note_surroundings(&self, host: &HostNetwork) {
+        let running =
+            self.wanted.config.bridges.iter().filter(|it| !self.deleted.contains(&it.name));
+        let bridges = running.filter_map(|bridge| {
+            let (uuid, spent_ports) =
+                (bridge.uuid.as_u128(), self.numbering.get(&bridge.name)?.spent());
+            Some((bridge.name.clone(), BridgeIdentity { uuid, spent_ports }))
+        });
+        let (database, routing) = (self.database_identity(), host.user_routing().clone());
+        self.switch.set_surroundings(Surroundings {
+            database,
+            routing,
+            bridges: bridges.collect(),
+        });
     }
 
     /// Keeps `numbers`, which an earlier run used, from being given to other ports.
@@ -159,11 +173,20 @@ impl Reconciler {
         }
     }
 
-    /// Starts the poll threads, which take up no port before the first pass. They come first, since
+    /// Starts the poll threads, which take up no port before [`Self::start_forwarding`]. They come first, since
     /// ports may use up all descriptors.
     pub fn start_threads(&self) -> io::Result<()> {
         self.switch.dataplane().set_paused(true);
+        self.switch.hold_link_protocols(true);
         self.configure_dataplane()
+    }
+
+    pub async fn start_forwarding(&self) {
+        self.switch.dataplane().set_paused(false);
+        self.switch.hold_link_protocols(false);
+        if let Err(error) = self.devices.ports().start().await {
+            warn!("some ports will go without the shortcut: {error}");
+        }
     }
 
     /// Waits until every device that is wanted has opened or failed to.
@@ -190,11 +213,10 @@ impl Reconciler {
             self.deleted.clear();
         }
         self.configure_switch(host);
-        self.switch.dataplane().set_paused(false);
         self.connections
             .start_wanted(&self.wanted.config.bridges, self.wanted.config.flow_restore_wait);
         self.devices.free_retired();
-        self.switch.dataplane().settle();
+        self.switch.settle();
         self.write_status(host, false);
     }
 
@@ -208,6 +230,7 @@ impl Reconciler {
             self.spec = spec;
             host.copy_neighbours();
         }
+        self.note_surroundings(host);
         self.link_protocols.configure(&self.switch, &self.wanted.config, &self.spec, changed);
     }
 

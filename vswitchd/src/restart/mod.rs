@@ -1,44 +1,74 @@
-//! Starting where the last run stopped.
+//! Starting where the last run stopped, or was killed.
 //!
-//! Nothing is forwarded from the stop of one run's poll threads to the start of the next's. Most of
-//! that gap is spent waiting for the kernel to close and open devices, so the state is saved and
-//! read meanwhile, on another thread.
+//! A clean stop writes the state [`file`], which may outlast a reboot. In case of a crash, the run directory
+//! always has a [`journal`] and the [`connections`]. Most of a restart is spent waiting for the kernel to
+//! close and open devices, so the state is saved and read meanwhile, on another thread.
 
+mod connections;
+mod crashes;
 mod file;
+mod journal;
+mod keeper;
+mod load;
+mod run_file;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::Result;
-pub use file::StateFile;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::{info, warn};
-use vswitch_config::Bridge;
-use vswitch_dataplane::Dataplane;
-use vswitch_ofproto::Switch;
-use vswitch_ofproto::saved::{self, BridgeContext, SaveContext, SavedBridge, SavedState};
+use vswitch_config::{Bridge, RunDir};
+use vswitch_ofproto::saved::{self, RestoreError, SavedBridge};
+use vswitch_ofproto::{BridgeIdentity, Surroundings, Switch};
 
+pub use self::crashes::Crashes;
+pub use self::file::StateFile;
+pub use self::keeper::{ConnectionKeeper, JournalKeeper, Keeper};
+use self::load::Sources;
+pub use self::load::{forget_crash_state, set_clock};
+pub use self::run_file::remove_drafts;
 use crate::host::routes::HostNetwork;
 use crate::reconcile::Reconciler;
 
-/// Opens the devices and makes the bridges, with any state that was saved in `file`. No port is
+/// Opens the devices and makes the bridges, with any state that the last run left. No port is
 /// polled yet, so no packet meets a part of it.
 pub async fn resume(
-    file: &StateFile,
+    (file, dir, crashes): (&StateFile, &RunDir, &mut Crashes),
     switch: &Switch,
     reconciler: &mut Reconciler,
     host: &mut HostNetwork,
 ) {
-    let (file, database) = (file.clone(), database_identity(reconciler));
+    let (file, database) = (file.clone(), reconciler.database_identity());
+    let sources = Sources { file, dir: dir.clone(), database, crashes: crashes.count() };
+    if sources.has_any() {
+        crashes.begin_probation(sources.crashes);
+    }
     let dataplane = Arc::clone(switch.dataplane());
-    let loading = spawn_blocking(move || load(&file, database, &dataplane));
+    let loading = spawn_blocking(move || sources.load(&dataplane));
     reconciler.open_devices(host).await;
-    let Some((context, mut bridges)) = loading.await.expect("loading does not panic") else {
-        return;
+    let Some((surroundings, bridges)) = loading.await.expect("loading does not panic") else {
+        crashes.forget();
+        return reconciler.configure_switch(host);
     };
-    host.edit_user_routing(|routing| *routing = context.routing);
+    let failures =
+        restore(surroundings, bridges, reconciler, host, |it| saved::restore(switch, it));
+    for (name, why) in failures {
+        warn!("bridge {name:?}: starting cold, as its state is stale: {why}");
+    }
+    switch.expire();
+}
+
+/// Makes the bridges, and has `restore` give each its state. Returns those that could not take it.
+pub fn restore(
+    surroundings: Surroundings,
+    mut bridges: Vec<SavedBridge>,
+    reconciler: &mut Reconciler,
+    host: &mut HostNetwork,
+    mut restore: impl FnMut(SavedBridge) -> Result<usize, RestoreError>,
+) -> Vec<(String, RestoreError)> {
+    host.edit_user_routing(|routing| *routing = surroundings.routing);
     bridges.retain(|SavedBridge { name, .. }| {
-        let BridgeContext { uuid, spent_ports } = &context.bridges[name];
+        let BridgeIdentity { uuid, spent_ports } = &surroundings.bridges[name];
         let is_same = |it: &Bridge| it.name == *name && it.uuid.as_u128() == *uuid;
         let exists = reconciler.wanted().config.bridges.iter().any(is_same);
         match exists {
@@ -48,58 +78,31 @@ pub async fn resume(
         exists
     });
     reconciler.configure_switch(host);
-    bridges.into_iter().for_each(|bridge| restore(bridge, switch, reconciler));
-    switch.expire();
+    let mut failures = Vec::new();
+    for bridge in bridges {
+        let (name, has_failed_open) = (bridge.name.clone(), bridge.has_failed_open);
+        match restore(bridge) {
+            Ok(flows) => {
+                info!("bridge {name:?}: restored {flows} flows");
+                if has_failed_open {
+                    reconciler.connections().stop_waiting(&name);
+                }
+            }
+            Err(why) => failures.push((name, why)),
+        }
+    }
+    // A bridge that had failed open must be a learning switch from its first packet.
+    reconciler.configure_switch(host);
+    failures
 }
 
-/// Starts to save the state. The poll threads must have stopped.
-pub fn save(
-    file: StateFile,
-    switch: Arc<Switch>,
-    reconciler: &Reconciler,
-    host: &HostNetwork,
-) -> JoinHandle<Result<()>> {
-    let bridges = reconciler.wanted().config.bridges.iter().filter_map(|bridge| {
-        let spent_ports = reconciler.spent_ports(&bridge.name)?;
-        Some((bridge.name.clone(), BridgeContext { uuid: bridge.uuid.as_u128(), spent_ports }))
-    });
-    let context = SaveContext {
-        database: database_identity(reconciler),
-        date: SystemTime::now(),
-        routing: host.user_routing().clone(),
-        bridges: bridges.collect(),
-    };
+/// Starts to save the state. The poll threads must have stopped. If that fails, the journal stays.
+pub fn save(file: StateFile, dir: RunDir, switch: Arc<Switch>) -> JoinHandle<Result<()>> {
     spawn_blocking(move || {
-        let bytes = saved::save(&switch, &context);
-        file.write(&bytes).inspect(|()| info!("saved {} bytes of state", bytes.len()))
+        let bytes = saved::save(&switch);
+        file.write(&bytes)?;
+        forget_crash_state(&dir);
+        info!("saved {} bytes of state", bytes.len());
+        Ok(())
     })
-}
-
-fn restore(bridge: SavedBridge, switch: &Switch, reconciler: &mut Reconciler) {
-    let (name, has_failed_open) = (bridge.name.clone(), bridge.has_failed_open);
-    match saved::restore(switch, bridge) {
-        Ok(flows) => info!("bridge {name:?}: restored {flows} flows"),
-        Err(why) => return warn!("bridge {name:?}: starting cold, as its state is stale: {why}"),
-    }
-    if has_failed_open {
-        reconciler.connections().stop_waiting(&name);
-    }
-}
-
-/// The root row lasts as long as the database does.
-fn database_identity(reconciler: &Reconciler) -> u128 {
-    reconciler.wanted().config.uuid.map_or(0, |uuid| uuid.as_u128())
-}
-
-/// Restores the clock and the connections, and returns the rest.
-fn load(
-    file: &StateFile,
-    database: u128,
-    dataplane: &Dataplane,
-) -> Option<(SaveContext, Vec<SavedBridge>)> {
-    let (SavedState { context, clock, bridges, connections }, age) = file.take(database)?;
-    dataplane.clock.warp(clock + age - dataplane.clock.now());
-    let count = dataplane.conntrack.restore(connections, dataplane.clock.now());
-    info!("restored {count} connections, from state that was saved {age:.1?} ago");
-    Some((context, bridges))
 }

@@ -1,6 +1,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ pub struct Process(Child);
 impl Process {
     /// Its standard error goes to `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        // A daemon that is being taken over goes on writing to the old one.
+        let _ = fs::remove_file(log);
         Self(command.stderr(File::create(log).unwrap()).spawn().unwrap())
     }
 }
@@ -108,6 +111,20 @@ impl Daemon {
     pub fn resume(&mut self) {
         self.relaunch(|command| command);
         self.wait_until_serving();
+    }
+
+    /// Has a process take the daemon over, which must exit cleanly.
+    pub fn take_over(&mut self) {
+        let mut old = self.processes.remove(0);
+        self.launch(vswitchd(self.dir()).arg("--take-over").stdout(Stdio::null()), LOG);
+        eventually(|| self.log().contains("is serving"));
+        assert!(old.0.wait().unwrap().success());
+    }
+
+    /// Waits for the daemon to die of it.
+    pub fn kill(&mut self, signal: Signal) {
+        self.signal(signal);
+        assert_eq!(self.processes[0].0.wait().unwrap().signal(), Some(signal as i32));
     }
 
     pub fn pid(&self) -> u32 {

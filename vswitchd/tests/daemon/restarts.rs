@@ -10,8 +10,8 @@ use vswitch_rig::frames::{Endpoint, syn, udp};
 
 use crate::harness::{Daemon, eventually, listen};
 
-const DROP: &str = "priority=5,udp actions=drop";
-const COLD: &str = "priority=0 actions=NORMAL";
+pub const DROP: &str = "priority=5,udp actions=drop";
+pub const COLD: &str = "priority=0 actions=NORMAL";
 
 fn state_file(daemon: &Daemon) -> PathBuf {
     daemon.dir().join("conf.db.state")
@@ -23,12 +23,12 @@ pub fn with_ports() -> Option<Daemon> {
     Some(daemon)
 }
 
-fn ends() -> [Endpoint; 2] {
+pub fn ends() -> [Endpoint; 2] {
     [("02:00:00:00:00:01", "10.0.0.1:4000"), ("02:00:00:00:00:02", "10.0.0.2:80")]
         .map(|(mac, socket)| Endpoint::new(mac, socket))
 }
 
-fn receive(daemon: &Daemon, port: &str, frame: &[u8]) {
+pub fn receive(daemon: &Daemon, port: &str, frame: &[u8]) {
     daemon.appctl(&format!("netdev-dummy/receive {port} {}", hex::encode(frame)));
 }
 
@@ -86,6 +86,15 @@ fn flows_of_every_version_are_dumped_as_before() {
 
 #[test]
 fn counters_settings_and_all_that_was_learned_are_kept() {
+    assert_all_is_kept(Daemon::restart);
+}
+
+#[test]
+fn a_take_over_keeps_the_same() {
+    assert_all_is_kept(Daemon::take_over);
+}
+
+fn assert_all_is_kept(replace: fn(&mut Daemon)) {
     let Some(mut daemon) = with_ports() else { return };
     daemon.vsctl(
         "add-bond br0 bond b1 b2 -- set interface b1 type=dummy -- set interface b2 type=dummy",
@@ -147,7 +156,7 @@ fn counters_settings_and_all_that_was_learned_are_kept() {
     {
         assert!(before.contains(part), "no {part} in {before}");
     }
-    daemon.restart();
+    replace(&mut daemon);
     let after = describe(&daemon);
     before.lines().zip(after.lines()).for_each(|(before, after)| assert_eq!(after, before));
     assert_eq!(after.len(), before.len());
@@ -224,12 +233,12 @@ fn state_is_used_once_and_not_kept_by_a_cleanup() {
     daemon.ofctl(&format!("add-flow br0 {}", DROP.replace(' ', ",")));
     daemon.restart();
     assert!(flows(&daemon).contains(DROP));
-    daemon.resume();
-    assert_eq!(flows(&daemon), COLD);
+    assert!(!state_file(&daemon).exists());
 
     daemon.appctl("exit --cleanup");
     eventually(|| !daemon.dir().join("ovs-vswitchd.pid").exists());
-    assert!(!state_file(&daemon).exists());
+    daemon.resume();
+    assert_eq!(flows(&daemon), COLD);
 }
 
 #[test]
@@ -247,8 +256,10 @@ fn a_file_that_cannot_be_used_is_set_aside_and_the_fail_mode_holds() {
     };
     for (bytes, complaint) in [
         (Vec::new(), "it is damaged: it lacks the signature"),
-        (good[..good.len() - 1].to_vec(), "it is damaged: it does not match its checksum"),
-        (changed(15), "format version 2, which is newer"),
+        (good[..good.len() - 1].to_vec(), "it is damaged: it is cut short"),
+        (good[..good.len() - 10].to_vec(), "it is damaged: it is cut short"),
+        (changed(24), "it is damaged: it does not match its checksum"),
+        (changed(15), "format version 3, which is newer"),
         (foreign, "it is stale: it was saved with another database"),
     ] {
         fs::write(state_file(&daemon), &bytes).unwrap();

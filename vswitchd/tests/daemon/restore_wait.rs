@@ -1,5 +1,7 @@
 //! A restart with `flow-restore-wait` set, after which a controller installs its pipeline again.
 
+use std::fs;
+
 use crate::harness::{Daemon, eventually};
 use crate::restarts::{flows, forwards, with_ports};
 
@@ -88,8 +90,10 @@ fn only_flows_that_have_forwarded_go_on_during_the_wait() {
     set_wait(&daemon, true);
     assert!(!forwards(&daemon), "the next wait is a real one");
 
+    daemon.exit();
+    fs::remove_file(daemon.dir().join("conf.db.state")).unwrap();
     daemon.resume();
-    assert!(!forwards(&daemon), "a crash keeps nothing");
+    assert!(!forwards(&daemon), "a cold bridge has nothing to go on with");
     add_flows(&daemon, 2, &OLD);
     daemon.restart();
     assert_eq!(flows(&daemon).lines().count(), 3);

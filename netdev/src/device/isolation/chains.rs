@@ -43,12 +43,18 @@ impl Chains {
     pub(crate) fn block(&mut self, link: &Link, fate: Fate) -> io::Result<()> {
         let (device, comment) = (link.name.as_str(), self.comment.as_str());
         let (table, priority) = (PERSISTENT_TABLE, PERSISTENT_PRIORITY);
-        let lasting = Chain { table, device, priority, comment, fate: Fate::Drop };
+        // The relay drops all but the shortcut's flows, and those too once no daemon has run for a while.
+        let afterwards = if let Fate::Forward(_) = fate { fate } else { Fate::Drop };
+        let lasting = Chain { table, device, priority, comment, fate: afterwards };
         let own = Chain { table: &self.own_table, priority: OWN_PRIORITY, fate, ..lasting };
         self.nftables.apply(self.tables().set_chain(lasting).set_chain(own))?;
         self.blocked.retain(|_, blocked| blocked.device != device);
         self.blocked.insert(link.index, Blocked { device: device.into(), fate });
         Ok(())
+    }
+
+    pub(crate) fn lead_to_relay(&mut self) -> io::Result<bool> {
+        Ok(self.blocked.values().any(|it| matches!(it.fate, Fate::Forward(_))))
     }
 
     /// The devices that this switch was the last to block, in any run. Some may be gone.

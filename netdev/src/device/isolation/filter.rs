@@ -5,7 +5,6 @@
 //! what must be undone when the device is given back.
 
 use std::io;
-use std::os::fd::BorrowedFd;
 
 use crate::device::Owner;
 use crate::error::{During, Error};
@@ -84,25 +83,13 @@ pub(crate) async fn block(
     Err(explain_refusal(netlink, index, direction, error).await)
 }
 
-/// Has `program` see the frames of a blocked device before they are dropped, or with `None` no longer.
-/// Among filters of one priority, the kernel puts a new one first.
-pub(crate) async fn run_first(
-    netlink: &Netlink,
-    index: u32,
-    owner: Owner,
-    program: Option<BorrowedFd<'_>>,
-) -> Result<(), Error> {
-    let Some(program) = program.map(Program::Loaded) else {
-        return remove_first(netlink, index).await;
-    };
-    netlink.set_filter(first_place(index), program, owner.class()).await.during("add a tc filter")
-}
-
-fn first_place(index: u32) -> Place {
+/// Where a program sees the frames of a blocked device before they are dropped. Among filters of one
+/// priority, the kernel puts a new one first.
+pub(crate) fn first_place(index: u32) -> Place {
     Place { index, direction: Direction::Ingress, handle: SHORTCUT_HANDLE }
 }
 
-async fn remove_first(netlink: &Netlink, index: u32) -> Result<(), Error> {
+pub(crate) async fn remove_first(netlink: &Netlink, index: u32) -> Result<(), Error> {
     match netlink.delete_filter(first_place(index)).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result.during("remove a tc filter"),

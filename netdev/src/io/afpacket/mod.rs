@@ -22,6 +22,7 @@ use crate::bpf::steering::Steering;
 use crate::bpf::{Selection, Shortcut};
 use crate::device::{Claim, Opened};
 use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::host::Link;
 
 const ACTION: &str = "open a packet socket";
@@ -42,7 +43,8 @@ pub(crate) enum Role<'a> {
 /// Fails if the kernel would refuse a port's filters for their use of `shortcut`.
 pub(crate) fn try_filters(shortcut: &Shortcut) -> io::Result<()> {
     let socket = packet_socket::open()?;
-    Steering::attach([&socket; 2], Selection::default(), Some(shortcut)).map(drop)
+    Steering::attach([&socket; 2], Selection::default(), Some(shortcut), &Handles::default())
+        .map(drop)
 }
 
 /// With `shortcut`, which is not for [`Role::Filtered`], the result has a gate to open.
@@ -51,6 +53,7 @@ pub(crate) fn open(
     claim: Claim,
     role: Role,
     shortcut: Option<&Shortcut>,
+    handles: &Handles,
 ) -> Result<Opened, Error> {
     let selection = Selection { wants_marks: role == Role::Internal, ..Selection::default() };
     let taps = match role {
@@ -63,7 +66,8 @@ pub(crate) fn open(
     let (claim, mut shortcoming, mut gate) = (Arc::new(claim), None, None);
     let mut rx: Vec<Box<dyn RxQueue>> = Vec::new();
     for tap in taps {
-        let (queue, method) = rx::open(tap, Arc::clone(&claim), shortcut).during(ACTION)?;
+        let (queue, method) =
+            rx::open(tap, Arc::clone(&claim), shortcut, handles).during(ACTION)?;
         rx.push(queue);
         match method {
             Method::Steered(own) => gate = shortcut.and(Some(own)),
@@ -75,8 +79,8 @@ pub(crate) fn open(
             }
         }
     }
-    let tx = PacketTx::open(link, role == Role::Internal).during(ACTION)?;
-    if link.filters_addresses() {
+    let tx = PacketTx::open(link, role == Role::Internal, handles).during(ACTION)?;
+    if link.filters_addresses() && !handles.are_inherited() {
         packet_socket::hold_promiscuous(tx.socket(), link.index)
             .during("make the device promiscuous")?;
     }

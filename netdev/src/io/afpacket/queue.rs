@@ -13,6 +13,7 @@ use vswitch_packet::{Checksum, Offload, Packet, Pool, oversize};
 
 use super::{SOCKET_BUFFER, vnet};
 use crate::bpf::steering::Note;
+use crate::handles::Handles;
 use crate::io::packet_socket::{self, set_option};
 use crate::sys;
 
@@ -38,11 +39,13 @@ struct Details {
 }
 
 impl Queue {
-    pub(super) fn open() -> io::Result<Self> {
-        let socket = packet_socket::open()?;
-        set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
-        set_option(&socket, libc::PACKET_AUXDATA, 1)?;
-        sys::enlarge_receive_buffer(&socket, SOCKET_BUFFER)?;
+    pub(super) fn open(handles: &Handles) -> io::Result<Self> {
+        let socket = handles.take_or_make("packet queue", || {
+            let socket = packet_socket::open()?;
+            set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
+            set_option(&socket, libc::PACKET_AUXDATA, 1)?;
+            sys::enlarge_receive_buffer(&socket, SOCKET_BUFFER).map(|()| socket)
+        })?;
         Ok(Self { socket, oversize: Vec::new() })
     }
 

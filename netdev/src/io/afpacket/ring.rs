@@ -21,6 +21,7 @@ pub(super) const SLOTS: usize = MAX_RING_FRAMES + BLOCK_SIZE / SLOT_SIZE;
 const SLOT_SIZE: usize = MAX_PLAIN_LEN + 128;
 /// A multiple of any page size and of the slot size, so that the slots lie end to end.
 const BLOCK_SIZE: usize = 64 << 10;
+const LEN: usize = SLOTS * SLOT_SIZE;
 
 pub(super) struct Ring {
     memory: MmapRaw,
@@ -29,13 +30,24 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(socket: Socket) -> io::Result<Self> {
-        let len = SLOTS * SLOT_SIZE;
-        set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
-        set_option(&socket, libc::PACKET_VERSION, libc::tpacket_versions::TPACKET_V2 as u32)?;
-        let request = [BLOCK_SIZE, len / BLOCK_SIZE, SLOT_SIZE, SLOTS].map(|size| size as u32);
-        sys::set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, request)?;
-        Ok(Self { memory: MmapOptions::new().len(len).map_raw(&socket)?, socket, next: 0 })
+    /// Gives a new socket its ring.
+    pub(super) fn prepare(socket: &Socket) -> io::Result<()> {
+        set_option(socket, libc::PACKET_VNET_HDR, 1)?;
+        set_option(socket, libc::PACKET_VERSION, libc::tpacket_versions::TPACKET_V2 as u32)?;
+        let request = [BLOCK_SIZE, LEN / BLOCK_SIZE, SLOT_SIZE, SLOTS].map(|size| size as u32);
+        sys::set_option(socket, libc::SOL_PACKET, libc::PACKET_RX_RING, request)
+    }
+
+    pub(super) fn map(socket: Socket) -> io::Result<Self> {
+        Ok(Self { memory: MmapOptions::new().len(LEN).map_raw(&socket)?, socket, next: 0 })
+    }
+
+    pub(super) fn position(&self) -> usize {
+        self.next
+    }
+
+    pub(super) fn seek(&mut self, position: usize) {
+        self.next = position % SLOTS;
     }
 
     #[inline]

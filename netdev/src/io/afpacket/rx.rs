@@ -24,6 +24,7 @@ use super::ring::{Ring, SLOTS};
 use crate::bpf::steering::{MAX_NOTES, Note, Steering};
 use crate::bpf::{Gate, Selection, Shortcut};
 use crate::device::Claim;
+use crate::handles::{Handles, decode_position, encode_position};
 use crate::io::packet_socket::{self, set_option, take_overflows};
 use crate::sys;
 
@@ -60,24 +61,42 @@ pub(super) fn open(
     tap: Tap,
     claim: Arc<Claim>,
     shortcut: Option<&Shortcut>,
+    handles: &Handles,
 ) -> io::Result<(Box<dyn RxQueue>, Method)> {
-    let (queue, ring_socket) = (Queue::open()?, packet_socket::open()?);
-    match Steering::attach([&ring_socket, &queue.socket], tap.selection, shortcut) {
-        Ok(steering) => {
-            let (ring, gate) = (Ring::new(ring_socket)?, Arc::clone(&steering.gate));
-            tap.bind(&queue.socket).and_then(|()| tap.bind(&ring.socket))?;
+    const RING: &str = "packet ring";
+    let (queue, is_new) = (Queue::open(handles)?, !handles.are_inherited());
+    let may_fall_back = if is_new {
+        tap.selection.only_from.is_none() && shortcut.is_none()
+    } else {
+        handles.lack(RING)
+    };
+    let steered = handles.attempt(|handles| {
+        let socket = handles.take_or_make(RING, packet_socket::open)?;
+        let steering =
+            Steering::attach([&socket, &queue.socket], tap.selection, shortcut, handles)?;
+        Ok((socket, steering))
+    });
+    match steered {
+        Ok((socket, steering)) => {
+            if is_new {
+                Ring::prepare(&socket)?;
+                tap.bind(&queue.socket).and_then(|()| tap.bind(&socket))?;
+            }
+            let (ring, gate) = (Ring::map(socket)?, Arc::clone(&steering.gate));
             let (pending, passed, orphans, overflows) = Default::default();
             let notes = Notes { steering, pending, passed, orphans, overflows };
             let rx =
                 SteeredRx { ring, ring_frames: 0, queue, notes, empty_polls: 0, _claim: claim };
             Ok((Box::new(rx), Method::Steered(gate)))
         }
-        Err(cause) if tap.selection.only_from.is_none() && shortcut.is_none() => {
+        Err(cause) if may_fall_back => {
             if tap.selection.wants_marks {
                 // Before Linux 5.19 frames then arrive without their mark.
                 sys::set_option(&queue.socket, libc::SOL_SOCKET, libc::SO_RCVMARK, 1).ok();
             }
-            tap.bind(&queue.socket)?;
+            if is_new {
+                tap.bind(&queue.socket)?;
+            }
             Ok((Box::new(QueuedRx { queue, _claim: claim }), Method::Queued(cause)))
         }
         Err(cause) => Err(cause),
@@ -202,6 +221,24 @@ impl RxQueue for SteeredRx {
         self.notes.count_overflows(&self.queue.socket);
         let of_queue = std::mem::take(&mut self.notes.overflows);
         drops.add(DropReason::RxOverflow, of_ring + of_queue + self.gate().take_lost());
+    }
+
+    fn position(&mut self) -> Vec<u8> {
+        let Notes { pending, passed, orphans, .. } = &self.notes;
+        let pending: Vec<_> = pending.iter().map(bytemuck::bytes_of).collect();
+        encode_position(&(self.ring.position(), self.ring_frames, pending, passed, orphans))
+    }
+
+    fn seek(&mut self, position: &[u8]) -> io::Result<()> {
+        let (slot, pending): (_, Vec<Vec<u8>>);
+        (slot, self.ring_frames, pending, self.notes.passed, self.notes.orphans) =
+            decode_position(position)?;
+        self.ring.seek(slot);
+        self.gate().forget_losses();
+        let note = |bytes: Vec<u8>| bytemuck::try_pod_read_unaligned(&bytes).ok();
+        let pending = pending.into_iter().map(note).collect::<Option<_>>();
+        self.notes.pending = pending.ok_or(io::ErrorKind::InvalidData)?;
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use vswitch_packet::key::{PKT_MARK, eth_type};
 use vswitch_packet::{Packet, Pool};
 
 use super::{SOCKET_BUFFER, vnet};
+use crate::handles::Handles;
 use crate::host::Link;
 use crate::io::afxdp::{self, XdpTx};
 use crate::io::link_probe::LinkProbe;
@@ -26,15 +27,20 @@ pub(super) struct PacketTx {
 }
 
 impl PacketTx {
-    pub(super) fn open(link: &Link, is_internal: bool) -> io::Result<Self> {
+    pub(super) fn open(link: &Link, is_internal: bool, handles: &Handles) -> io::Result<Self> {
+        let socket =
+            handles.take_or_make("sending socket", || Self::open_socket(link, is_internal))?;
+        let probe = LinkProbe::open(link.index)?;
+        Ok(Self { socket, link: link.clone(), probe, is_internal, direct: None })
+    }
+
+    fn open_socket(link: &Link, is_internal: bool) -> io::Result<Socket> {
         let socket = packet_socket::open()?;
         set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
         // The direct path passes the filter that silences the switch's end of an internal port.
         set_option(&socket, libc::PACKET_QDISC_BYPASS, is_internal.into())?;
         sys::enlarge_send_buffer(&socket, SOCKET_BUFFER)?;
-        sys::bind_to_link(&socket, link.index, 0)?;
-        let probe = LinkProbe::open(link.index)?;
-        Ok(Self { socket, link: link.clone(), probe, is_internal, direct: None })
+        sys::bind_to_link(&socket, link.index, 0).map(|()| socket)
     }
 
     pub(super) fn socket(&self) -> &Socket {

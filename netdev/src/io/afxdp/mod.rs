@@ -1,5 +1,6 @@
 //! AF_XDP ports: a socket on every queue of a device.
 
+mod ring;
 mod rx;
 mod socket;
 mod tx;
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use nix::errno::Errno;
+use socket2::Socket;
 use vswitch_dataplane::PortIo;
 
 use self::rx::XdpRx;
@@ -20,6 +22,7 @@ use super::packet_socket;
 use crate::bpf::Redirect;
 use crate::device::{Claim, Health, Opened};
 use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::host::ethtool::{self, Features, Queues, Rings};
 use crate::host::{Link, LinkKind};
 use crate::sys;
@@ -31,6 +34,8 @@ const LINK_HEADERS: u32 = 22;
 const MAX_CHUNKS: u32 = 8192;
 /// The kernel frees a closed socket's queue from a work queue, after several RCU grace periods.
 const QUEUE_RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const NATIVE_LINK: &str = "native XDP program";
+const GENERIC_LINK: &str = "generic XDP program";
 
 /// `turn_off` turns offloads off. That can reset a NIC, so it is called only once no other program
 /// is in the way.
@@ -38,6 +43,7 @@ pub(crate) fn open(
     link: &Link,
     claim: Claim,
     turn_off: impl FnOnce(Features) -> Result<(), Error>,
+    handles: &Handles,
 ) -> Result<Opened, Error> {
     let queues = ethtool::queues(&link.name);
     let layout = layout(link.mtu, queues.rx, ethtool::rings(&link.name).unwrap_or_default());
@@ -45,26 +51,23 @@ pub(crate) fn open(
         return Err(Error::MtuTooLargeForXdp { mtu: link.mtu, most: largest_mtu(layout) });
     }
     let promiscuity = link.filters_addresses().then(|| promiscuity(link)).transpose()?;
-    let mut program = Redirect::load()?;
-    let mut native = program.attach_native(link.index)?;
-    // A driver that runs the program joins no frames. One that has refused may do so for LRO.
-    turn_off(if native.is_ok() { Features::TAG_STRIPPING } else { Features::all() })?;
-    let active = ethtool::active_features(&link.name).unwrap_or_default();
-    if link.kind == LinkKind::Nic && active.intersects(Features::TAG_STRIPPING) {
-        return Err(Error::StripsTags);
-    }
-    if native.is_err() {
-        native = program.attach_native(link.index)?;
-    }
-    if native.is_err() {
-        program.attach_generic(link.index)?;
-    }
+    let mut program = (!handles.are_inherited()).then(Redirect::load).transpose()?;
+    let (attached, native) = match &program {
+        Some(program) => attach(program, link, turn_off)?,
+        None => inherit_program(handles).during("take over the XDP program")?,
+    };
+    handles.hold(if native.is_ok() { NATIVE_LINK } else { GENERIC_LINK }, &attached);
 
     let (mut io, mut receivers, spoiled) = (PortIo::default(), Vec::new(), Arc::default());
     for queue in 0..queues.rx {
-        let (receiver, sender) =
-            socket::bind(&link.name, queue, layout, native.is_ok(), QUEUE_RELEASE_TIMEOUT)?;
-        program.steer(queue, receiver.as_fd())?;
+        let (receiver, sender) = socket::bind(
+            (link.index, queue),
+            layout,
+            native.is_ok(),
+            QUEUE_RELEASE_TIMEOUT,
+            handles,
+        )?;
+        program.iter_mut().try_for_each(|program| program.steer(queue, receiver.as_fd()))?;
         receivers.push(receiver);
         if queue < queues.tx {
             io.tx.push(Box::new(XdpTx::new(sender, layout, link.index, Arc::clone(&spoiled))?));
@@ -78,7 +81,7 @@ pub(crate) fn open(
         is_native: native.is_ok(),
         spoiled,
         sockets: sockets.collect::<io::Result<_>>().during("open an AF_XDP socket")?,
-        _program: program,
+        _program: attached,
         _promiscuity: promiscuity,
         _claim: claim,
     });
@@ -89,20 +92,50 @@ pub(crate) fn open(
     Ok(Opened { io, method, shortcoming, health: Some(Arc::downgrade(&lease) as _), gate: None })
 }
 
+/// Also returns the driver's refusal, if the program runs in generic mode.
+fn attach(
+    program: &Redirect,
+    link: &Link,
+    turn_off: impl FnOnce(Features) -> Result<(), Error>,
+) -> Result<(OwnedFd, io::Result<()>), Error> {
+    let native = program.attach_native(link.index)?;
+    // A driver that runs the program joins no frames. One that has refused may do so for LRO.
+    turn_off(if native.is_ok() { Features::TAG_STRIPPING } else { Features::all() })?;
+    let active = ethtool::active_features(&link.name).unwrap_or_default();
+    if link.kind == LinkKind::Nic && active.intersects(Features::TAG_STRIPPING) {
+        return Err(Error::StripsTags);
+    }
+    match if native.is_ok() { native } else { program.attach_native(link.index)? } {
+        Ok(attached) => Ok((attached, Ok(()))),
+        Err(refusal) => Ok((program.attach_generic(link.index)?, Err(refusal))),
+    }
+}
+
+fn inherit_program(handles: &Handles) -> io::Result<(OwnedFd, io::Result<()>)> {
+    let (name, native) = match handles.lack(NATIVE_LINK) {
+        true => (GENERIC_LINK, Err(io::Error::other("to an earlier daemon"))),
+        false => (NATIVE_LINK, Ok(())),
+    };
+    Ok((handles.take(name)?.expect("the port is inherited"), native))
+}
+
 /// A transmitter for a few frames, which needs no program on the device. It never waits.
 pub(crate) fn open_tx_only(link: &Link) -> Result<XdpTx, Error> {
     let multi_buffer = has_multi_buffer()?;
     let layout = Layout { chunk_size: 4 * KIB, rx_chunks: 1, tx_chunks: 64, multi_buffer };
-    let (_, sender) = socket::bind(&link.name, 0, layout, false, Duration::ZERO)?;
+    let (_, sender) =
+        socket::bind((link.index, 0), layout, false, Duration::ZERO, &Handles::default())?;
     XdpTx::new(sender, layout, link.index, Arc::default())
 }
 
 /// Whether a frame may span chunks, as it may from Linux 6.6 on.
 fn has_multi_buffer() -> Result<bool, Error> {
-    match Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None) {
+    match socket::new_socket() {
         Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Err(Error::NoAfXdp),
         socket => {
-            Ok(sys::xdp_knows_flags(socket.during("open an AF_XDP socket")?, libc::XDP_USE_SG))
+            // The kernel checks the flags before it looks for the device.
+            let socket = socket.during("open an AF_XDP socket")?;
+            Ok(sys::bind_to_queue(socket, 0, 0, libc::XDP_USE_SG) != Err(Errno::EINVAL))
         }
     }
 }
@@ -165,7 +198,7 @@ struct Lease {
     is_native: bool,
     spoiled: Arc<AtomicBool>,
     sockets: Vec<OwnedFd>,
-    _program: Redirect,
+    _program: OwnedFd,
     _promiscuity: Option<Socket>,
     _claim: Claim,
 }

@@ -42,7 +42,7 @@ pub(super) struct XdpRx {
 
 impl XdpRx {
     pub(super) fn new(receiver: Receiver, lease: Arc<impl Health + 'static>) -> Self {
-        Self { receiver, collected: Statistics::default(), _lease: lease }
+        Self { collected: Statistics::of(&receiver), receiver, _lease: lease }
     }
 }
 

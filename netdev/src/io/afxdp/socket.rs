@@ -6,24 +6,29 @@
 //! is the kernel's. Every ring has room for all the chunks of its half, so adding never fails.
 #![expect(unsafe_code)]
 
-use std::io::Write;
-use std::num::NonZeroU32;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::{Pod, Zeroable};
+use libc::SOL_XDP;
+use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::socket::{MsgFlags, recv, send};
+use socket2::{Domain, Socket, Type};
 use vswitch_dataplane::BATCH;
 use vswitch_packet::{Packet, Pool, prefetch};
-use xsk_rs::config::{
-    BindFlags, FrameSize, Interface, LibxdpFlags, QueueSize, SocketConfig, UmemConfig,
-};
-use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
-use crate::error::{During, Error, os_error};
+use super::ring::{Offsets, Ring};
+use crate::error::{During, Error};
+use crate::handles::Handles;
 use crate::sys::{self, retry_while_busy};
 
+const OPEN: &str = "open an AF_XDP socket";
 /// What the kernel keeps free at the start of a chunk.
 const XDP_HEADROOM: usize = 256;
 /// The frames that copy mode sends in one system call.
@@ -47,126 +52,166 @@ impl Layout {
         self.chunk_size as usize - XDP_HEADROOM
     }
 
-    fn allocate(self) -> Result<(Umem, Vec<FrameDesc>), Error> {
-        let config = UmemConfig::builder()
-            .frame_size(FrameSize::new(self.chunk_size).expect("a chunk is at least 2 KiB"))
-            .fill_queue_size(ring_size(self.rx_chunks))
-            .comp_queue_size(ring_size(self.tx_chunks))
-            .build()
-            .expect("a chunk is larger than its headroom");
-        let chunks = NonZeroU32::new(self.rx_chunks + self.tx_chunks).expect("there are chunks");
-        Umem::new(config, chunks, false).map_err(os_error).map_err(|error| {
-            match error.raw_os_error() {
-                Some(libc::EAFNOSUPPORT) => Error::NoAfXdp,
-                Some(libc::ENOBUFS) => Error::LockedMemory,
-                _ => Error::new("open an AF_XDP socket", error),
-            }
-        })
+    fn len(self) -> usize {
+        (self.rx_chunks + self.tx_chunks) as usize * self.chunk_size as usize
     }
 
-    fn socket_config(self, try_zero_copy: bool) -> SocketConfig {
-        let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
-        flags.set(BindFlags::XDP_COPY, !try_zero_copy);
-        flags.set(BindFlags::XDP_USE_SG, self.multi_buffer);
-        SocketConfig::builder()
-            .rx_queue_size(ring_size(self.rx_chunks))
-            .tx_queue_size(ring_size(self.tx_chunks))
-            .libxdp_flags(LibxdpFlags::XSK_LIBXDP_FLAGS_INHIBIT_PROG_LOAD)
-            .bind_flags(flags)
-            .build()
+    /// The addresses of `count` chunks from the `first`.
+    fn chunks(self, first: u32, count: u32) -> impl Iterator<Item = u64> {
+        (first..first + count).map(move |chunk| u64::from(chunk * self.chunk_size))
     }
 }
 
-fn ring_size(entries: u32) -> QueueSize {
-    QueueSize::new(entries).expect("a layout's sizes are powers of two")
+/// The kernel's `xdp_desc`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Descriptor {
+    address: u64,
+    len: u32,
+    options: u32,
+}
+
+impl Descriptor {
+    fn ends_frame(&self) -> bool {
+        self.options & libc::XDP_PKT_CONTD == 0
+    }
+}
+
+/// What the halves share.
+struct Shared {
+    socket: Socket,
+    memory: MmapRaw,
+    layout: Layout,
+    /// The memory is a file, so that another process can map it.
+    _file: File,
+}
+
+impl Shared {
+    /// Returns where the bytes of `chunk` are.
+    #[inline]
+    fn locate(&self, chunk: &Descriptor) -> *mut [u8] {
+        let (start, len) = (chunk.address as usize, chunk.len as usize);
+        assert!(start + len <= self.memory.len(), "a descriptor is of this socket's memory");
+        std::ptr::slice_from_raw_parts_mut(self.memory.as_mut_ptr().wrapping_add(start), len)
+    }
+}
+
+pub(super) fn new_socket() -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None)
 }
 
 /// Waits up to `timeout` for the queue to be free.
 pub(crate) fn bind(
-    device: &str,
-    queue: u32,
+    (device, queue): (u32, u32),
     layout: Layout,
     try_zero_copy: bool,
     timeout: Duration,
+    handles: &Handles,
 ) -> Result<(Receiver, Sender), Error> {
-    const ACTION: &str = "bind an AF_XDP socket";
-    let device: Interface = device.parse().map_err(|_| Error::BadName)?;
-    let (umem, mut chunks) = layout.allocate()?;
-    let config = layout.socket_config(try_zero_copy);
-    // SAFETY: the memory has no other socket, and libxdp is told to load no program.
-    let attempt = || unsafe { Socket::new(config, &umem, &device, queue) }.map_err(os_error);
-    let (tx, rx, memory_rings) = match retry_while_busy(timeout, attempt) {
+    let shared = Arc::new(open(layout, handles).map_err(|error| match error.raw_os_error() {
+        Some(libc::EAFNOSUPPORT) => Error::NoAfXdp,
+        Some(libc::ENOBUFS) => Error::LockedMemory,
+        _ => Error::new(OPEN, error),
+    })?);
+    let (mut receiver, sender) = halves(&shared).map_err(|error| match error.raw_os_error() {
+        Some(libc::EBUSY) => Error::XdpNotInheritable,
+        _ => Error::new(OPEN, error),
+    })?;
+    if handles.are_inherited() {
+        return Ok((receiver, sender));
+    }
+    receiver.fill.produce(layout.chunks(0, layout.rx_chunks));
+    let flags = libc::XDP_USE_NEED_WAKEUP
+        | if try_zero_copy { 0 } else { libc::XDP_COPY }
+        | if layout.multi_buffer { libc::XDP_USE_SG } else { 0 };
+    let attempt = || Ok(sys::bind_to_queue(&shared.socket, device, queue, flags)?);
+    match retry_while_busy(timeout, attempt) {
         Err(error) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::QueueBusy(queue)),
-        socket => socket.during(ACTION),
-    }?;
-    let (fill, completed) = memory_rings.expect("the first socket on its memory gets these rings");
+        bound => bound.map(|()| (receiver, sender)).during("bind an AF_XDP socket"),
+    }
+}
 
+fn open(layout: Layout, handles: &Handles) -> io::Result<Shared> {
+    let socket = handles.take_or_make("AF_XDP socket", new_socket)?;
+    let file = handles.take_or_make("AF_XDP memory", || {
+        let file = File::from(memfd_create("afxdp", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(layout.len() as u64).map(|()| file)
+    })?;
+    if file.metadata()?.len() != layout.len() as u64 {
+        return Err(io::Error::other("the running daemon has other sizes for its rings"));
+    }
+    let memory = MmapOptions::new().len(layout.len()).populate().map_raw(&file)?;
+    if !handles.are_inherited() {
+        // An `xdp_umem_reg`, with no headroom.
+        let sizes: u64 = bytemuck::cast([layout.chunk_size, 0]);
+        let registration = [memory.as_ptr().addr() as u64, layout.len() as u64, sizes];
+        sys::set_option(&socket, SOL_XDP, libc::XDP_UMEM_REG, registration)?;
+        for (ring, size) in [
+            (libc::XDP_RX_RING, layout.rx_chunks),
+            (libc::XDP_UMEM_FILL_RING, layout.rx_chunks),
+            (libc::XDP_TX_RING, layout.tx_chunks),
+            (libc::XDP_UMEM_COMPLETION_RING, layout.tx_chunks),
+        ] {
+            sys::set_option(&socket, SOL_XDP, ring, size)?;
+        }
+        // In copy mode the send buffer must not be the tighter limit on frames in flight.
+        sys::enlarge_send_buffer(&socket, (layout.tx_chunks * layout.chunk_size) as usize)?;
+    }
+    Ok(Shared { socket, memory, layout, _file: file })
+}
+
+fn halves(shared: &Arc<Shared>) -> io::Result<(Receiver, Sender)> {
+    let Shared { socket, layout: layout @ Layout { rx_chunks, tx_chunks, .. }, .. } = &**shared;
+    let [rx, tx, fill, completed]: [Offsets; 4] =
+        sys::get_option(socket, SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
+    let receiver = Receiver {
+        rx: Ring::map(socket, libc::XDP_PGOFF_RX_RING as u64, rx, *rx_chunks)?,
+        fill: Ring::map(socket, libc::XDP_UMEM_PGOFF_FILL_RING, fill, *rx_chunks)?,
+        shared: Arc::clone(shared),
+        held: Vec::new(),
+    };
     let sender = Sender {
-        tx,
-        completed,
-        umem: umem.clone(),
-        capacity: layout.capacity(),
-        free: chunks.split_off(layout.rx_chunks as usize),
+        tx: Ring::map(socket, libc::XDP_PGOFF_TX_RING as u64, tx, *tx_chunks)?,
+        completed: Ring::map(socket, libc::XDP_UMEM_PGOFF_COMPLETION_RING, completed, *tx_chunks)?,
+        shared: Arc::clone(shared),
+        free: layout.chunks(*rx_chunks, *tx_chunks).collect(),
         staged: Vec::new(),
         unsent: 0,
-        scratch: vec![FrameDesc::default(); layout.tx_chunks as usize].into(),
     };
-    let mut receiver = Receiver { rx, fill, umem, held: chunks };
-    receiver.refill(receiver.held.len());
-    fcntl(&receiver, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).during(ACTION)?;
-    // In copy mode the send buffer must not be the tighter limit on frames in flight.
-    let in_flight = (layout.tx_chunks * layout.chunk_size) as usize;
-    sys::enlarge_send_buffer(&receiver, in_flight).during(ACTION)?;
     Ok((receiver, sender))
 }
 
 pub(crate) struct Receiver {
-    rx: RxQueue,
-    fill: FillQueue,
-    umem: Umem,
-    /// Between calls, the first chunks of a frame whose last has yet to be taken.
-    held: Vec<FrameDesc>,
+    rx: Ring<Descriptor>,
+    fill: Ring<u64>,
+    shared: Arc<Shared>,
+    /// Empty between calls.
+    held: Vec<Descriptor>,
 }
 
 impl Receiver {
     /// Copies out about a batch of frames, and none only if none is waiting.
     pub(super) fn receive(&mut self, pool: &mut Pool, mut deliver: impl FnMut(Box<Packet>)) {
-        let mut delivered = 0;
-        while delivered == 0 && self.take_chunks() {
-            let frames = self.held.split_inclusive(|chunk| !chunk.has_more_frames());
-            for frame in frames.filter(|frame| !frame[frame.len() - 1].has_more_frames()) {
-                deliver(self.copy_out(frame, pool));
-                delivered += frame.len();
-            }
-            self.refill(delivered);
+        // Far fewer chunks than a batch make one frame.
+        self.held.extend(self.rx.waiting().take(BATCH));
+        self.held
+            .truncate(self.held.iter().rposition(Descriptor::ends_frame).map_or(0, |it| it + 1));
+        // Another processor wrote the frames, so let the cache misses overlap.
+        self.held.iter().filter_map(|chunk| self.contents(chunk).first()).for_each(prefetch);
+        for frame in self.held.split_inclusive(Descriptor::ends_frame) {
+            deliver(self.copy_out(frame, pool));
         }
+        self.rx.consume(self.held.len());
+        let start = !u64::from(self.shared.layout.chunk_size - 1);
+        self.fill.produce(self.held.drain(..).map(|chunk| chunk.address & start));
         // A zero-copy driver that ran out of chunks waits to be told of new ones.
         if self.fill.needs_wakeup() {
-            let _ = self.rx.poll(0);
+            let _ = recv(self.as_fd().as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
         }
     }
 
-    fn take_chunks(&mut self) -> bool {
-        let waiting = self.rx.nb_avail(BATCH as u32) as usize;
-        if waiting == 0 {
-            return false;
-        }
-        let start = self.held.len();
-        self.held.resize(start + waiting, FrameDesc::default());
-        // SAFETY: the ring holds only descriptors of this socket's memory.
-        let taken = unsafe { self.rx.consume(&mut self.held[start..]) };
-        self.held.truncate(start + taken);
-        // Another processor wrote the frames, so let the cache misses overlap.
-        for chunk in &self.held[start..] {
-            if let Some(first) = self.contents(chunk).first() {
-                prefetch(first);
-            }
-        }
-        true
-    }
-
-    fn copy_out(&self, frame: &[FrameDesc], pool: &mut Pool) -> Box<Packet> {
-        let mut packet = pool.take(frame.iter().map(|chunk| chunk.lengths().data()).sum());
+    fn copy_out(&self, frame: &[Descriptor], pool: &mut Pool) -> Box<Packet> {
+        let mut packet = pool.take(frame.iter().map(|chunk| chunk.len as usize).sum());
         let mut rest = packet.bytes_mut();
         for chunk in frame {
             // This cannot run short: no MTU is as large as the largest packet.
@@ -176,29 +221,20 @@ impl Receiver {
     }
 
     /// For a descriptor in `held`.
-    fn contents(&self, chunk: &FrameDesc) -> &[u8] {
+    fn contents(&self, chunk: &Descriptor) -> &[u8] {
         // SAFETY: the descriptor is in `held`, so the kernel has finished with its chunk.
-        unsafe { self.umem.data(chunk) }.contents()
-    }
-
-    /// Gives the kernel the first `count` chunks that are held.
-    fn refill(&mut self, count: usize) {
-        // SAFETY: the descriptors are of this socket's memory, and leave `held` at once.
-        let given = unsafe { self.fill.produce(&self.held[..count]) };
-        self.held.drain(..count);
-        debug_assert_eq!(given, count, "the fill ring has room for every chunk");
+        unsafe { &*self.shared.locate(chunk) }
     }
 
     pub(super) fn is_zero_copy(&self) -> bool {
-        sys::get_option::<u32>(self, libc::SOL_XDP, libc::XDP_OPTIONS)
+        sys::get_option::<u32>(self, SOL_XDP, libc::XDP_OPTIONS)
             .is_ok_and(|options| options & libc::XDP_OPTIONS_ZEROCOPY != 0)
     }
 }
 
 impl AsFd for Receiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: `rx` keeps the socket open.
-        unsafe { BorrowedFd::borrow_raw(self.rx.fd().as_raw_fd()) }
+        self.shared.socket.as_fd()
     }
 }
 
@@ -211,31 +247,34 @@ pub(crate) struct Flushed {
 }
 
 pub(crate) struct Sender {
-    tx: TxQueue,
-    completed: CompQueue,
-    umem: Umem,
-    capacity: usize,
-    free: Vec<FrameDesc>,
+    tx: Ring<Descriptor>,
+    completed: Ring<u64>,
+    shared: Arc<Shared>,
+    free: Vec<u64>,
     /// Filled, and not yet in the ring.
-    staged: Vec<FrameDesc>,
+    staged: Vec<Descriptor>,
     /// At most this many descriptors are waiting in the ring.
     unsent: usize,
-    scratch: Box<[FrameDesc]>,
 }
+
+/// The chunks that the kernel has, and how many of them it may have yet to send.
+pub(super) type SenderPosition = (Vec<u64>, usize);
 
 impl Sender {
     /// Copies `frame` in for the next flush, unless there is no room. It must not be empty.
     pub(super) fn stage(&mut self, frame: &[u8]) -> bool {
-        let Some(first) = self.free.len().checked_sub(frame.len().div_ceil(self.capacity)) else {
+        let capacity = self.shared.layout.capacity();
+        let Some(first) = self.free.len().checked_sub(frame.len().div_ceil(capacity)) else {
             return false;
         };
         let mut left = frame.len();
-        for (mut chunk, part) in self.free.drain(first..).zip(frame.chunks(self.capacity)) {
+        for (address, part) in self.free.drain(first..).zip(frame.chunks(capacity)) {
             left -= part.len();
-            chunk.set_options(if left > 0 { libc::XDP_PKT_CONTD } else { 0 });
-            // SAFETY: the descriptor was in `free`, so nothing else uses its chunk.
-            let mut data = unsafe { self.umem.data_mut(&mut chunk) };
-            data.cursor().write_all(part).expect("a free chunk is empty, and a part fits it");
+            let options = if left > 0 { libc::XDP_PKT_CONTD } else { 0 };
+            let address = address + XDP_HEADROOM as u64;
+            let chunk = Descriptor { address, len: part.len() as u32, options };
+            // SAFETY: the chunk was in `free`, so nothing else uses it.
+            unsafe { &mut *self.shared.locate(&chunk) }.copy_from_slice(part);
             self.staged.push(chunk);
         }
         true
@@ -243,21 +282,41 @@ impl Sender {
 
     /// Sends all that is staged or left over, as far as the device allows.
     pub(super) fn flush(&mut self) -> Flushed {
-        // SAFETY: the descriptors are of this socket's memory, and leave `staged` at once.
-        let given = unsafe { self.tx.produce(&self.staged) };
-        debug_assert_eq!(given, self.staged.len(), "the ring has room for every chunk");
-        self.staged.clear();
-        self.unsent += given;
-
+        self.unsent += self.staged.len();
+        self.tx.produce(self.staged.drain(..));
         let flushed = self.kick();
-        if flushed.stalled.is_none() {
-            self.unsent = 0;
-        }
-        self.unsent = self.unsent.min(self.scratch.len());
-        // SAFETY: the ring holds only descriptors of this socket's memory.
-        let done = unsafe { self.completed.consume(&mut self.scratch) };
-        self.free.extend_from_slice(&self.scratch[..done]);
+        let most = if flushed.stalled.is_some() { self.shared.layout.tx_chunks } else { 0 };
+        self.unsent = self.unsent.min(most as usize);
+        self.take_back();
         flushed
+    }
+
+    /// Nothing may be staged.
+    pub(super) fn position(&mut self) -> SenderPosition {
+        self.take_back();
+        let is_idle = self.free.len() == self.shared.layout.tx_chunks as usize;
+        (if is_idle { Vec::new() } else { self.chunks_but(&self.free) }, self.unsent)
+    }
+
+    pub(super) fn seek(&mut self, (in_use, unsent): SenderPosition) {
+        if !in_use.is_empty() {
+            self.free = self.chunks_but(&in_use);
+        }
+        self.unsent = unsent;
+    }
+
+    fn chunks_but(&self, others: &[u64]) -> Vec<u64> {
+        let (layout, others) = (self.shared.layout, others.iter().collect::<HashSet<_>>());
+        layout
+            .chunks(layout.rx_chunks, layout.tx_chunks)
+            .filter(|it| !others.contains(it))
+            .collect()
+    }
+
+    fn take_back(&mut self) {
+        let (before, start) = (self.free.len(), !u64::from(self.shared.layout.chunk_size - 1));
+        self.free.extend(self.completed.waiting().map(|address| address & start));
+        self.completed.consume(self.free.len() - before);
     }
 
     /// Copy mode sends only inside the system call, and returns after each frame that is refused.
@@ -265,7 +324,7 @@ impl Sender {
         let mut flushed = Flushed { refused: 0, stalled: None };
         let mut kicks_left = self.unsent / KERNEL_BUDGET + SPARE_KICKS;
         while self.unsent > 0 && self.tx.needs_wakeup() {
-            match send(self.tx.fd().as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT) {
+            match send(self.shared.socket.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT) {
                 Ok(_) => break,
                 Err(Errno::EBUSY) if flushed.refused < self.unsent => flushed.refused += 1,
                 Err(Errno::EAGAIN) if kicks_left > 0 => kicks_left -= 1,

@@ -5,6 +5,7 @@
 //! at a time, and they count as sent once the device has them.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,6 +15,7 @@ use vswitch_packet::{Packet, Pool};
 
 use super::socket::{Layout, Sender};
 use crate::error::{During, Error};
+use crate::handles::{decode_position, encode_position};
 use crate::io::link_probe::LinkProbe;
 
 /// The most chunks that the kernel joins into one frame.
@@ -141,5 +143,17 @@ impl TxQueue for XdpTx {
 
     fn is_up(&mut self) -> bool {
         self.probe.is_running()
+    }
+
+    fn position(&mut self) -> Vec<u8> {
+        encode_position(&(self.sender.position(), &self.unsent, &self.backlog))
+    }
+
+    fn seek(&mut self, position: &[u8]) -> io::Result<()> {
+        let of_sender;
+        (of_sender, self.unsent, self.backlog) = decode_position(position)?;
+        self.sender.seek(of_sender);
+        self.backlog_bytes = self.backlog.iter().map(|frame| frame.len()).sum();
+        Ok(())
     }
 }

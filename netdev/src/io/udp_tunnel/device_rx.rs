@@ -1,5 +1,6 @@
 //! Receiving tunnelled frames from the kernel's own tunnel device.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use vswitch_dataplane::shortcut::Entrance;
@@ -9,6 +10,7 @@ use vswitch_packet::key::PKT_MARK;
 use vswitch_packet::undescribed::{self, Pieces};
 
 use crate::bpf::{Arrival, Arrivals};
+use crate::handles::{decode_position, encode_position};
 use crate::io::link_probe::LinkProbe;
 
 pub(super) struct DeviceReceiver {
@@ -50,13 +52,23 @@ impl RxQueue for DeviceReceiver {
     fn collect_drops(&mut self, drops: &Drops) {
         drops.add(DropReason::RxOverflow, self.arrivals.gate.take_lost());
     }
+
+    fn position(&mut self) -> Vec<u8> {
+        encode_position(&self.taken)
+    }
+
+    fn seek(&mut self, position: &[u8]) -> io::Result<()> {
+        self.arrivals.gate.forget_losses();
+        decode_position(position).map(|taken| self.taken = taken)
+    }
 }
 
 /// A device that is down leaves its UDP port free, as a closed socket does.
 impl Drop for DeviceReceiver {
     fn drop(&mut self) {
-        self.arrivals.gate.close();
-        self.device.set_down();
+        if self.arrivals.gate.close() {
+            self.device.set_down();
+        }
     }
 }
 

@@ -24,17 +24,20 @@ use self::tx::Transmitter;
 use super::link_probe::LinkProbe;
 use crate::bpf::Arrivals;
 use crate::error::{During, Error};
+use crate::handles::Handles;
 
 /// Opens the tunnel port for `dst_port` on every local address, with IPv6 if the host has it.
-pub(crate) fn open(kind: Kind, dst_port: u16) -> Result<PortIo, Error> {
+pub(crate) fn open(kind: Kind, dst_port: u16, handles: &Handles) -> Result<PortIo, Error> {
     let mut rx: Vec<Box<dyn RxQueue>> = Vec::new();
     for family in [Family::Ipv4, Family::Ipv6] {
-        let socket = socket::if_supported(socket::listen(family, dst_port));
+        let socket = socket::if_supported(socket::handle(handles, family, "listener", || {
+            socket::listen(family, dst_port)
+        }));
         if let Some(socket) = socket.during("listen on the tunnel's UDP port")? {
             rx.push(Box::new(Receiver::new(kind, socket)));
         }
     }
-    with_transmitter(rx, kind, dst_port)
+    with_transmitter(rx, kind, dst_port, handles)
 }
 
 /// The same, where the device with index `device` listens.
@@ -43,15 +46,21 @@ pub(crate) fn open_on_device(
     dst_port: u16,
     device: u32,
     arrivals: Arrivals,
+    handles: &Handles,
 ) -> Result<PortIo, Error> {
     let device = LinkProbe::open(device).during("open a socket")?;
-    with_transmitter(vec![Box::new(DeviceReceiver::new(arrivals, device))], kind, dst_port)
+    with_transmitter(vec![Box::new(DeviceReceiver::new(arrivals, device))], kind, dst_port, handles)
 }
 
-fn with_transmitter(rx: Vec<Box<dyn RxQueue>>, kind: Kind, dst_port: u16) -> Result<PortIo, Error> {
+fn with_transmitter(
+    rx: Vec<Box<dyn RxQueue>>,
+    kind: Kind,
+    dst_port: u16,
+    handles: &Handles,
+) -> Result<PortIo, Error> {
     let mut transmitter = Transmitter::new(kind, dst_port);
     for family in [Family::Ipv4, Family::Ipv6] {
-        socket::if_supported(transmitter.open_sources(family))
+        socket::if_supported(transmitter.open_sources(family, handles))
             .during("open the tunnel's source ports")?;
     }
     let offloads = Offloads { checksum: true, segmentation: true };

@@ -1,6 +1,6 @@
 //! Receiving tunnelled frames.
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -11,6 +11,7 @@ use vswitch_packet::Pool;
 use vswitch_packet::tunnel::{self, Kind};
 
 use super::control::Arrival;
+use crate::handles::{decode_position, encode_position};
 
 /// The number of reads in one system call.
 const SLOTS: usize = 16;
@@ -87,5 +88,17 @@ impl RxQueue for Receiver {
 
     fn readiness(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.socket.as_fd()]
+    }
+
+    fn holds_packets(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    fn position(&mut self) -> Vec<u8> {
+        encode_position(&self.overflows)
+    }
+
+    fn seek(&mut self, position: &[u8]) -> io::Result<()> {
+        decode_position(position).map(|overflows| self.overflows = overflows)
     }
 }

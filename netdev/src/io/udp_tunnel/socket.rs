@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
 use socket2::{Domain, Socket, Type};
 
+use crate::handles::Handles;
 use crate::sys::{enlarge_receive_buffer, enlarge_send_buffer, get_option, set_option};
 
 /// About ten milliseconds of traffic, for while the poll thread is kept from running.
@@ -23,6 +24,20 @@ pub(super) fn if_supported<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// A socket for `purpose`. If a process that is taken over has none, the host lacks the family.
+pub(super) fn handle(
+    handles: &Handles,
+    family: Family,
+    purpose: &str,
+    make: impl FnOnce() -> io::Result<Socket>,
+) -> io::Result<Socket> {
+    let name = format!("{family:?} {purpose}");
+    if family == Family::Ipv6 && handles.lack(&name) {
+        return Err(io::Error::from_raw_os_error(libc::EAFNOSUPPORT));
+    }
+    handles.take_or_make(&name, make)
 }
 
 /// The most that one datagram with `mark` can carry to `destination`, without being fragmented.
@@ -71,10 +86,12 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn open(family: Family) -> io::Result<Self> {
-        let socket = bind(family, 0)?;
-        socket.set_recv_buffer_size(0)?;
-        enlarge_send_buffer(&socket, BUFFER_SIZE)?;
+    pub fn open(family: Family, handles: &Handles) -> io::Result<Self> {
+        let socket = handle(handles, family, "source port", || {
+            let socket = bind(family, 0)?;
+            socket.set_recv_buffer_size(0)?;
+            enlarge_send_buffer(&socket, BUFFER_SIZE).map(|()| socket)
+        })?;
         Ok(Self { socket, family, dont_fragment: None })
     }
 

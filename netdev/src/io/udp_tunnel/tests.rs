@@ -35,7 +35,10 @@ struct End {
 
 impl End {
     fn open(kind: Kind) -> Self {
-        Self { io: super::open(kind, kind.default_port()).unwrap(), ..Self::default() }
+        Self {
+            io: super::open(kind, kind.default_port(), &Default::default()).unwrap(),
+            ..Self::default()
+        }
     }
 
     fn readiness(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -222,7 +225,7 @@ fn what_cannot_pass_is_counted_and_the_rest_goes_on() {
         assert_eq!(near.dropped(), [(DropReason::OverMtu, 2), (DropReason::NoRoute, 4)]);
         assert_eq!(far.dropped(), [(DropReason::BadTunnelHeader, 2)]);
 
-        let taken = super::open(Kind::Geneve, 4789).err().unwrap().to_string();
+        let taken = super::open(Kind::Geneve, 4789, &Default::default()).err().unwrap().to_string();
         assert!(taken.contains("UDP port") && taken.contains("in use"), "{taken}");
     });
 }

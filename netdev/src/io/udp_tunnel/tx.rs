@@ -18,6 +18,7 @@ use vswitch_packet::{Packet, Pool};
 
 use super::control::Envelope;
 use super::socket::{self, Family, Source};
+use crate::handles::Handles;
 use crate::sys;
 
 /// Source ports for each family: enough to spread flows over a peer's queues and the paths to it.
@@ -62,8 +63,8 @@ impl Transmitter {
         Self { kind, dst_port, sources, headers, control }
     }
 
-    pub fn open_sources(&mut self, family: Family) -> io::Result<()> {
-        let sources = (0..SOURCES).map(|_| Source::open(family));
+    pub fn open_sources(&mut self, family: Family, handles: &Handles) -> io::Result<()> {
+        let sources = (0..SOURCES).map(|_| Source::open(family, handles));
         self.sources[family as usize] = sources.collect::<io::Result<_>>()?;
         Ok(())
     }

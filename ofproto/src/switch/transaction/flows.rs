@@ -62,6 +62,7 @@ impl Transaction<'_> {
             let is_orphan = learned.needs_learner && tables.flows.uses(learners) == 0;
             Ok::<_, Error>(!is_orphan && tables.flows.may_learn(&flow, learned.limit, self.version))
         })?;
+        self.is_learning = true;
         if may_learn { self.flow_mod(flow) } else { Ok(()) }
     }
 

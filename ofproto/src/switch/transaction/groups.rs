@@ -39,6 +39,7 @@ impl Transaction<'_> {
 
     pub(super) fn delete_group(&mut self, id: GroupId) -> Result<(), Error> {
         self.groups.remove_mut(&id);
+        self.changed_groups.insert(id);
         self.stale.push(Part::Group(self.bridge, id).into());
         self.delete_tagged(Tag::Group(id), RemovalReason::GroupDelete)
     }
@@ -50,6 +51,7 @@ impl Transaction<'_> {
 
     pub(super) fn stage_group(&mut self, entry: GroupEntry) {
         self.stale.push(Part::Group(self.bridge, entry.group.id).into());
+        self.changed_groups.insert(entry.group.id);
         self.groups.insert_mut(entry.group.id, Arc::new(entry));
     }
 

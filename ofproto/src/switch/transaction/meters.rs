@@ -41,12 +41,14 @@ impl Transaction<'_> {
 
     pub(super) fn delete_meter(&mut self, id: MeterId) -> Result<(), Error> {
         self.meters.remove_mut(&id);
+        self.changed_meters.insert(id);
         self.stale.push(Part::Meter(self.bridge, id).into());
         self.delete_tagged(Tag::Meter(id), RemovalReason::MeterDelete)
     }
 
     pub(super) fn put_meter(&mut self, meter: Meter, created: Time) -> Result<(), Error> {
         self.stale.push(Part::Meter(self.bridge, meter.id).into());
+        self.changed_meters.insert(meter.id);
         self.meters.insert_mut(meter.id, MeterEntry::new(meter, created, self.now)?);
         Ok(())
     }

@@ -16,6 +16,7 @@ mod groups;
 mod leftovers;
 mod meters;
 mod packets;
+mod record;
 mod restore;
 
 use std::collections::BTreeSet;
@@ -25,46 +26,25 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use vswitch_dataplane::Dependency;
 use vswitch_openflow::message::{Event, FlowFlags, PortMod, RemovalReason};
-use vswitch_openflow::{Error, ErrorCode, TableId};
+use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, TableId};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Bridge, Part, PortChanges, State};
+use vswitch_pipeline::model::{Bridge, Part, PortChanges};
 use vswitch_tables::flow_tables::{Search, Tag};
 use vswitch_tables::groups::Groups;
 use vswitch_tables::meters::Meters;
 use vswitch_tables::rule::{Rule, TablesVersion};
 use vswitch_tables::{Tables, TablesId};
 
-pub(crate) use self::restore::History;
+pub(crate) use self::restore::{History, PastFlow};
+use super::journal::Commit;
+use super::target::Target;
 use crate::Switch;
 
 /// The rules that are changed between two pauses: some tens of microseconds' work.
 const SLICE: usize = 32;
 /// How long a thread that forwards packets waits for each lock.
 const BRIEF_WAIT: Duration = Duration::from_micros(400);
-
-/// Which tables of a bridge are meant.
-#[derive(Clone, Copy)]
-pub(crate) enum Target {
-    /// Those that controllers see.
-    Programmed,
-    /// Those that packets meet.
-    Live,
-    Tables(TablesId),
-}
-
-impl Target {
-    pub fn find(self, state: &State, bridge: BridgeId) -> Result<&Tables, Error> {
-        let bridge = state.bridge(bridge)?;
-        match self {
-            Self::Programmed => Ok(bridge.programmed()),
-            Self::Live => Ok(&bridge.tables),
-            Self::Tables(id) => bridge.tables_with(id).ok_or_else(|| {
-                ErrorCode::OFPBRC_EPERM.because("the bridge's tables have been replaced")
-            }),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pace {
@@ -94,6 +74,12 @@ pub(crate) struct Transaction<'a> {
     removed_learners: BTreeSet<Tag>,
     groups: Groups,
     meters: Meters,
+    changed_groups: BTreeSet<GroupId>,
+    changed_meters: BTreeSet<MeterId>,
+    /// Whether anything else of the tables has changed.
+    is_edited: bool,
+    /// Whether the flows that it adds are learned.
+    is_learning: bool,
     port_mods: Vec<PortMod>,
     /// What changes besides flows and ports.
     stale: Vec<Dependency>,
@@ -163,7 +149,11 @@ impl Switch {
                 stage(&mut transaction).and_then(|()| transaction.delete_orphaned_learned_flows());
             let gave_up = transaction.pace == Pace::GaveUp;
             let outcome = match staged {
-                Ok(()) => Ok(transaction.commit()),
+                Ok(()) => {
+                    let (record, after_commit) = (transaction.record(), transaction.commit());
+                    record.into_iter().for_each(|it| self.note_commit(it, pace));
+                    Ok(after_commit)
+                }
                 Err(error) => {
                     transaction.undo();
                     Err(error)
@@ -171,6 +161,14 @@ impl Switch {
             };
             MutexGuard::unlock_fair(writer);
             return (!gave_up).then_some(outcome);
+        }
+    }
+
+    fn note_commit(&self, commit: Commit, pace: Pace) {
+        match (pace, commit.rules.len()) {
+            (Pace::MayWait, ..SLICE) => self.recorder.note_commit(commit, true),
+            (Pace::MayWait, _) => self.blocking(|| self.recorder.note_commit(commit, true)),
+            (Pace::Hurried | Pace::GaveUp, _) => self.recorder.note_commit(commit, false),
         }
     }
 
@@ -214,6 +212,10 @@ impl<'a> Transaction<'a> {
             removed_learners: BTreeSet::new(),
             groups: tables.groups.clone(),
             meters: tables.meters.clone(),
+            changed_groups: BTreeSet::new(),
+            changed_meters: BTreeSet::new(),
+            is_edited: false,
+            is_learning: false,
             port_mods: Vec::new(),
             stale: Vec::new(),
             deletes_restored: false,
@@ -229,6 +231,8 @@ impl<'a> Transaction<'a> {
     /// Changes what is no flow, group or meter. That takes effect at once, and is not undone.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Tables)) {
         self.write(edit);
+        self.is_edited = true;
+        self.switch.recorder.note_new_settings();
         self.stale.push(Part::Bridge(self.bridge).into());
     }
 
@@ -329,7 +333,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn add(&mut self, rule: Rule) {
+    fn add(&mut self, mut rule: Rule) {
+        rule.is_learned |= self.is_learning;
         let rule = Arc::new(rule);
         self.write(|tables| tables.flows.link(&rule));
         self.changed_tables.insert(rule.table);

@@ -1,11 +1,11 @@
 //! Adding meters, groups and flows that have a past.
+//!
+//! They stood together once, so they are not checked against each other or against their tables' limits.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use vswitch_dataplane::Tally;
-use vswitch_openflow::message::{
-    Counts, FlowCommand, FlowFilter, FlowMod, FlowStats, Group, Meter, MeterMod,
-};
+use vswitch_openflow::message::{FlowMod, Group, Meter, MeterMod, TlvMapping, TlvMod};
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 use vswitch_tables::groups::GroupEntry;
@@ -21,71 +21,86 @@ pub(crate) struct History {
     pub parts: Vec<Tally>,
 }
 
+pub(crate) struct PastFlow {
+    pub flow: FlowMod,
+    pub is_learned: bool,
+    pub created: Time,
+    pub modified: Time,
+    pub used: Time,
+    pub traffic: Tally,
+}
+
 impl Transaction<'_> {
-    pub fn restore_meters(&mut self, meters: Vec<(Meter, History)>) -> Result<(), Error> {
-        for (meter, History { created, whole, parts }) in meters {
-            let id = meter.id;
-            self.meter_mod(MeterMod::Add(meter.clone()))?;
-            self.put_meter(meter, created)?;
-            self.meters[&id].buckets.credit(whole, parts);
+    /// The options that stay keep their cells, which rules rely on.
+    pub fn restore_tlv_table(&mut self, wanted: &[TlvMapping]) -> Result<(), Error> {
+        let old = self.read(|_, tables| tables.flows.tlv.mappings());
+        let lacking = |these: &[TlvMapping], those: &[TlvMapping]| {
+            these.iter().filter(|it| !those.contains(it)).copied().collect()
+        };
+        if old != wanted {
+            self.tlv_mod(&TlvMod::Delete(lacking(&old, wanted)))?;
+            self.tlv_mod(&TlvMod::Add(lacking(wanted, &old)))?;
         }
+        Ok(())
+    }
+
+    pub fn restore_meter(&mut self, meter: Meter, history: History) -> Result<(), Error> {
+        let id = meter.id;
+        if !self.meters.contains_key(&id) {
+            self.meter_mod(MeterMod::Add(meter.clone()))?;
+        }
+        self.put_meter(meter, history.created)?;
+        self.meters[&id].buckets.credit(history.whole, history.parts);
         Ok(())
     }
 
     /// Unlike a flow, a bucket does not keep its tunnel options in the TLV table, so it is taken
     /// even if they have gone.
-    pub fn restore_groups(&mut self, groups: Vec<(Group, History)>) -> Result<(), Error> {
-        for (mut group, History { created, whole, parts }) in groups {
-            for bucket in &mut group.buckets {
-                check::implemented(&bucket.actions)?;
-                let _ = self.read(|_, tables| tables.flows.tlv.fit_actions(&mut bucket.actions));
-            }
-            let (id, entry) = (group.id, GroupEntry::new(group, created)?);
-            entry.counters.credit(whole, created);
-            entry.bucket_counters.iter().zip(parts).for_each(|(it, part)| it.credit(part, created));
-            if self.groups.contains_key(&id) {
-                return Err(ErrorCode::OFPGMFC_GROUP_EXISTS.because("a group is listed twice"));
-            }
-            self.stage_group(entry);
+    pub fn restore_group(&mut self, mut group: Group, history: History) -> Result<(), Error> {
+        let History { created, whole, parts } = history;
+        for bucket in &mut group.buckets {
+            check::implemented(&bucket.actions)?;
+            let _ = self.read(|_, tables| tables.flows.tlv.fit_actions(&mut bucket.actions));
         }
+        let entry = GroupEntry::new(group, created)?;
+        entry.counters.credit(whole, created);
+        entry.bucket_counters.iter().zip(parts).for_each(|(it, part)| it.credit(part, created));
+        self.stage_group(entry);
         Ok(())
     }
 
-    /// Replaces all flows with those that were dumped at `dumped`. They stood together then, so
-    /// they are not checked against each other or against their tables' limits.
-    pub fn restore_flows(&mut self, flows: Vec<FlowStats>, dumped: Time) -> Result<(), Error> {
-        self.flow_mod(FlowMod::new(FlowCommand::Delete))?;
-        flows.into_iter().try_for_each(|flow| self.restore_flow(flow, dumped))
-    }
-
-    fn restore_flow(&mut self, saved: FlowStats, dumped: Time) -> Result<(), Error> {
-        let (table, matches) = (Some(saved.table), saved.matches.into_owned());
-        let mut flow = FlowMod {
-            command: FlowCommand::Add,
-            filter: FlowFilter { table, matches, ..FlowFilter::default() },
-            priority: saved.priority,
-            cookie: Some(saved.cookie),
-            idle_timeout: saved.idle_timeout,
-            hard_timeout: saved.hard_timeout,
-            importance: saved.importance,
-            flags: saved.flags,
-            actions: saved.actions,
-        };
+    /// With the `serial` of a rule that has just been removed, it takes that one's place in a dump.
+    pub fn restore_flow(
+        &mut self,
+        past: PastFlow,
+        serial: Option<u64>,
+    ) -> Result<Arc<Rule>, Error> {
+        let PastFlow { mut flow, is_learned, created, modified, used, traffic } = past;
         self.check_actions(&mut flow.actions)?;
-        let serial = self.read(|_, tables| {
+        let next_serial = self.read(|_, tables| {
             tables.flows.tlv.fit(&mut flow.filter.matches)?;
             match tables.flows.find_same(&flow, self.version) {
                 Some(_) => Err(ErrorCode::OFPFMFC_OVERLAP.because("a flow is listed twice")),
                 None => Ok(tables.flows.next_serial),
             }
         })?;
-        let ago = |age: Duration| Time(dumped.0.saturating_sub(age.as_nanos() as u64));
-        let seconds_ago = |age: Option<u32>| ago(Duration::from_secs(age.unwrap_or(0).into()));
-        let rule = Rule::new(&flow, serial, self.version, ago(saved.duration));
-        let Counts { packets, bytes } = saved.counts;
-        rule.counters.credit(Tally { packets, bytes }, seconds_ago(saved.idle_age));
-        rule.modified.advance(seconds_ago(saved.hard_age));
+        let mut rule = Rule::new(&flow, serial.unwrap_or(next_serial), self.version, created);
+        rule.is_learned = is_learned;
+        rule.counters.credit(traffic, used);
+        rule.modified.advance(modified);
         self.add(rule);
-        Ok(())
+        Ok(Arc::clone(self.added.last().expect("it has just been added")))
+    }
+
+    /// The sections say which have gone with their learners.
+    pub fn keep_learned_flows(&mut self) {
+        self.removed_learners.clear();
+    }
+
+    /// Tells no controller, since the other switch has.
+    pub fn remove_restored(&mut self, rule: Arc<Rule>) {
+        if rule.is_current() {
+            self.remove(rule, None);
+        }
     }
 }

@@ -25,8 +25,8 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 use vswitch_dataplane::shortcut::Model;
 use vswitch_dataplane::{Dataplane, DummyShortcut, Port};
-use vswitch_netdev::Ports;
 use vswitch_netdev::host::{Address, Link, Snapshot};
+use vswitch_netdev::{Held, Inheritance, Ports};
 use vswitch_ovsdb::Uuid;
 
 /// Jobs mostly wait for the kernel, so many can overlap.
@@ -71,8 +71,15 @@ struct Slot {
 
 impl Devices {
     /// With `models_shortcut`, ports in memory use a model of the shortcut, and no others use it.
-    pub async fn new(dataplane: Arc<Dataplane>, rundir: &Path, models_shortcut: bool) -> Self {
+    pub async fn new(
+        dataplane: Arc<Dataplane>,
+        rundir: &Path,
+        models_shortcut: bool,
+        inheritance: Option<Inheritance>,
+    ) -> anyhow::Result<Self> {
         let ports = Ports::new(rundir);
+        let inherits_shortcut = inheritance.as_ref().is_some_and(|it| it.shortcut.is_some());
+        ports.succeed(inheritance);
         let inherited = ports.unreleased().await.unwrap_or_else(|error| {
             warn!("cannot find the devices of earlier runs: {error}");
             Vec::new()
@@ -81,7 +88,7 @@ impl Devices {
         dataplane.set_shortcut(model.as_ref().map(|Model(table)| Arc::clone(table)));
         let means = Means { ports, model: model.map(DummyShortcut::new) };
         let (has_shortcut, inspector, slots, unsettled, batches, retired) = Default::default();
-        Self {
+        let mut devices = Self {
             dataplane,
             means,
             has_shortcut,
@@ -91,7 +98,23 @@ impl Devices {
             batches,
             inherited,
             retired,
+        };
+        devices.set_shortcut(inherits_shortcut);
+        if let Some(why) = devices.means.ports.shortcut_failure().filter(|_| inherits_shortcut) {
+            anyhow::bail!("cannot go on with the shortcut: {why}");
         }
+        Ok(devices)
+    }
+
+    pub fn ports(&self) -> &Ports {
+        &self.means.ports
+    }
+
+    /// Those of each open device of the host's.
+    pub fn handles(&self) -> impl Iterator<Item = (&String, &Held)> {
+        self.slots
+            .iter()
+            .filter_map(|(name, slot)| Some((name, &slot.device()?.attachment()?.handles)))
     }
 
     /// Has the next comparison reopen every port that this changes anything for.
@@ -241,7 +264,10 @@ impl Devices {
         let jobs = self.slots.iter().map(close).chain(inherited).collect();
         self.start(jobs);
         self.batches.join_all().await;
-        if let Err(error) = self.means.ports.remove_relay().await {
+        let ports = &self.means.ports;
+        if let Err(error) =
+            if release { ports.remove_relay().await } else { ports.remove_unused_relay().await }
+        {
             debug!("cannot remove the shortcut's device: {error}");
         }
     }

@@ -18,7 +18,7 @@ pub use status::{ConnectedPeer, Status};
 pub use target::Target;
 use target::Transport;
 pub use tls::Tls;
-use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -26,7 +26,7 @@ use tracing::{debug, info};
 use vswitch_config::RunDir;
 use vswitch_ofproto::Switch;
 
-use crate::net::listener::{self, Listener, SocketFile};
+use crate::net::listener::{self, Listener, SocketFile, TcpPort};
 use crate::net::stream::Stream;
 use crate::threads::Spawner;
 
@@ -139,8 +139,8 @@ impl<S: Service> Endpoint<S> {
                 if *transport == Transport::Tls {
                     self.tls.check()?;
                 }
-                let listener = TcpListener::bind(address).await?;
-                let port = listener.local_addr()?.port();
+                let listener = TcpPort::bind(&self.tracker.name, *address).await?;
+                let port = listener.address()?.port();
                 self.tracker.update(|status| status.bound_port = Some(port));
                 let serve = |stream| Arc::clone(self).serve_tcp(stream, *transport);
                 match self.listen(listener, serve).await {}

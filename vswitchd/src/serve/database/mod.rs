@@ -4,6 +4,7 @@ mod client;
 mod turns;
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -40,6 +41,14 @@ fn bridge_names(database: &Database) -> BTreeSet<String> {
     database.rows("Bridge").filter_map(|row| row.get("name").as_str()).map(String::from).collect()
 }
 
+fn apply(server: &mut Server, file: &ConfigFile) -> anyhow::Result<()> {
+    let plan = file.plan(server.database())?;
+    let applied = server.transact(&plan.transaction, Instant::now());
+    applied.context("cannot apply the configuration file")?;
+    plan.warnings.iter().for_each(|warning| warn!("{warning}"));
+    Ok(())
+}
+
 /// How much of what clients have changed concerns the switch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edits {
@@ -65,12 +74,39 @@ impl SharedDatabase {
     pub fn open(path: &Path, file: Option<&ConfigFile>) -> anyhow::Result<Arc<Self>> {
         let mut server = vswitch_config::open_database(path, Instant::now())?;
         let began_empty = server.database().rows("Bridge").next().is_none();
-        if let Some(file) = file {
-            let plan = file.plan(server.database())?;
-            let applied = server.transact(&plan.transaction, Instant::now());
-            applied.context("cannot apply the configuration file")?;
-            plan.warnings.iter().for_each(|warning| warn!("{warning}"));
-        }
+        file.iter().try_for_each(|file| apply(&mut server, file))?;
+        Self::new(server, began_empty)
+    }
+
+    /// Reads the database of a running daemon, which has given its `lock`, and checks `file` against it.
+    /// Nothing may be written before [`Self::start_writing`].
+    pub fn inherit(
+        path: &Path,
+        lock: File,
+        file: Option<&ConfigFile>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let server = Server::inherit(path, vswitch_config::schema(), lock)?;
+        file.map(|file| file.plan(server.database())).transpose()?;
+        let began_empty = server.database().rows("Bridge").next().is_none();
+        Self::new(server, began_empty)
+    }
+
+    /// Does the rest of what [`Self::open`] does.
+    pub fn start_writing(&self, file: Option<&ConfigFile>) -> anyhow::Result<()> {
+        let started = self.with(|server, now| {
+            vswitch_config::prepare_database(server, now)?;
+            file.iter().try_for_each(|file| apply(server, file))
+        });
+        *self.edits.lock() = Edits::Settings;
+        started
+    }
+
+    /// As [`Self::read`], unless there are settings that [`Self::read_edits`] has yet to give.
+    pub fn freeze(&self) -> Option<MappedMutexGuard<'_, Server>> {
+        Some(self.read()).filter(|_| *self.edits.lock() != Edits::Settings)
+    }
+
+    fn new(server: Server, began_empty: bool) -> anyhow::Result<Arc<Self>> {
         let (edited, bells, deleted_bridges) = Default::default();
         let bridges = bridge_names(server.database());
         let served = Served { server, bells, bridges, deleted_bridges }.into();

@@ -18,13 +18,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info};
 use vswitch_ofproto::{Switch, inspect};
 
-use crate::net::listener;
+use crate::net::listener::{self, TcpPort};
 use crate::threads::blocking;
 
 const PATH: &str = "/metrics";
@@ -35,17 +35,14 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// The least time between two pages.
 const PAUSE: Duration = Duration::from_millis(250);
 
-pub fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let bind = || {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        info!("serving metrics at http://{}{PATH}", listener.local_addr()?);
-        TcpListener::from_std(listener)
-    };
-    bind().with_context(|| format!("cannot serve metrics at {address}"))
+pub async fn listen(address: SocketAddr) -> Result<TcpPort> {
+    let listener = TcpPort::bind("metrics", address).await;
+    let listener = listener.with_context(|| format!("cannot serve metrics at {address}"))?;
+    info!("serving metrics at http://{}{PATH}", listener.address()?);
+    Ok(listener)
 }
 
-pub async fn serve(listener: TcpListener, switch: Arc<Switch>) -> Infallible {
+pub async fn serve(listener: TcpPort, switch: Arc<Switch>) -> Infallible {
     let exporter = Arc::new(Exporter { switch, latest: Mutex::default() });
     listener::serve("metrics", listener, |stream| Arc::clone(&exporter).serve_client(stream)).await
 }

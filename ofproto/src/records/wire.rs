@@ -71,16 +71,6 @@ pub fn decode_actions(record: &format::Actions, owner: Owner) -> Result<Arc<[Act
     Ok(actions.into())
 }
 
-/// Fails for a match that only `learn` can make, such as of some bits of the IP protocol.
-pub fn encode_match(matches: &Match, tlv: &TlvTable) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    matches.encode_nxm(&mut bytes);
-    let mut read_back = Match::decode_nxm(&bytes)?;
-    tlv.fit(&mut read_back)?;
-    let inexpressible = || ErrorCode::OFPBMC_BAD_MASK.because("OpenFlow cannot say its match");
-    (read_back == *matches).then_some(bytes).ok_or_else(inexpressible)
-}
-
 pub fn encode_request(request: &Request) -> Vec<u8> {
     let mut bytes = Vec::new();
     let encoded = Codec::new(Version::V15).encode_request(Xid(0), request, &mut bytes);

@@ -1,7 +1,7 @@
-//! Bridges in version 1 of the saved state.
+//! The records of the saved state, in Postcard's encoding.
 //!
-//! These records are the file's format, in Postcard's encoding. Released files hold them, so no
-//! field or variant may be added, removed, retyped or moved: that takes a new version.
+//! Released files hold them, so no field may be removed, retyped or moved. One may be added only at the
+//! end of a record that is a whole section.
 
 use std::net::IpAddr;
 
@@ -13,18 +13,25 @@ pub type Moment = u64;
 pub type Traffic = (u64, u64);
 /// An address and the length of its prefix.
 pub type Network = (IpAddr, u8);
+/// An option's class, type and length, and the number of its field.
+pub type TlvMapping = (u16, u8, u8, u8);
 
 #[derive(Serialize, Deserialize)]
-pub struct Switch {
-    /// The UUID of the database's root row.
-    pub database: u128,
+pub struct Clock {
     /// Milliseconds since 1970.
     pub date: u64,
-    pub clock: Moment,
+    pub reading: Moment,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Surroundings {
+    /// The UUID of the database's root row.
+    pub database: u128,
     /// Each with its device.
     pub addresses: Vec<(String, Network)>,
     pub routes: Vec<Route>,
-    pub bridges: Vec<Bridge>,
+    /// Each one's name and UUID, and the port numbers that it has used.
+    pub bridges: Vec<(String, u128, Vec<u16>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,21 +46,48 @@ pub struct Route {
 #[derive(Serialize, Deserialize)]
 pub struct Bridge {
     pub name: String,
-    pub uuid: u128,
-    pub spent_ports: Vec<u16>,
+    /// The number by which a [`Change`] names the tables that its packets meet.
+    pub pipeline: u64,
     pub has_failed_open: bool,
-    pub pipeline: Pipeline,
     pub details: Details,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Pipeline {
-    /// Each option's class, type and length, and the number of its field.
-    pub tlv_table: Vec<(u16, u8, u8, u8)>,
-    pub meters: Vec<Meter>,
-    pub groups: Vec<Group>,
-    /// The oldest first.
-    pub flows: Vec<Flow>,
+pub struct Addresses {
+    /// The bridge's.
+    pub name: String,
+    /// The longest silent first.
+    pub stations: Vec<Station>,
+    pub neighbours: Vec<Neighbour>,
+}
+
+/// What one transaction did to a pipeline, or a slice of a copy of it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Change {
+    pub pipeline: u64,
+    /// From when the flows' ages count back.
+    pub at: Moment,
+    pub tlv_table: Option<Vec<TlvMapping>>,
+    /// By id. `None` deletes one.
+    pub meters: Vec<(u32, Option<Meter>)>,
+    pub groups: Vec<(u32, Option<Group>)>,
+    /// By number. They go before the others come.
+    pub removed_flows: Vec<u64>,
+    pub flows: Vec<NumberedFlow>,
+}
+
+impl Change {
+    pub fn new(pipeline: u64, at: Moment) -> Self {
+        Self { pipeline, at, ..Self::default() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NumberedFlow {
+    /// Its place in a dump.
+    pub number: u64,
+    pub is_learned: bool,
+    pub flow: Flow,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,9 +102,6 @@ pub struct Details {
     pub tables: Vec<Table>,
     /// What each has copied, by its name.
     pub mirrors: Vec<(String, Traffic)>,
-    /// The longest silent first.
-    pub stations: Vec<Station>,
-    pub neighbours: Vec<Neighbour>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,0 +1,178 @@
+//! From the running switch to its records.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use ipnet::IpNet;
+use vswitch_dataplane::{Dataplane, Tally};
+use vswitch_openflow::message::{
+    Change, Group, GroupMod, MeterMod, Request, Selection, TlvMapping,
+};
+use vswitch_openflow::{Match, OfPort};
+use vswitch_packet::{Mac, Time};
+use vswitch_pipeline::model::{
+    Bridge, Interface, MacTable, Neighbour, NeighbourKey, Readiness, Route, Routing, Station,
+};
+use vswitch_pipeline::{BridgeId, Controllers, FailMode};
+use vswitch_tables::groups::GroupEntry;
+use vswitch_tables::meters::MeterEntry;
+use vswitch_tables::rule::Rule;
+use vswitch_tables::tlv::TlvTable;
+
+use super::format;
+use super::wire::{self, Owner};
+
+pub fn clock(now: Time) -> format::Clock {
+    let date = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO);
+    format::Clock { date: date.as_millis() as u64, reading: now.0 }
+}
+
+pub fn routing(routing: &Routing) -> (Vec<(String, format::Network)>, Vec<format::Route>) {
+    let network = |network: IpNet| (network.addr(), network.prefix_len());
+    let addresses = routing.addresses.iter().map(|it| (it.device.clone(), network(it.network)));
+    let routes = routing.routes.iter().cloned().map(|route| {
+        let Route { destination, device, gateway, source, metric } = route;
+        format::Route { destination: network(destination), device, gateway, source, metric }
+    });
+    (addresses.collect(), routes.collect())
+}
+
+pub fn bridge(dataplane: &Dataplane, bridge: &Bridge) -> format::Bridge {
+    let tables = bridge.tables.flows.iter().map(|(id, table)| format::Table {
+        id: id.0,
+        name: table.name.clone(),
+        evicts: table.config.eviction,
+        matched: traffic(table.matched.tally()),
+        missed: traffic(table.missed.tally()),
+    });
+    let is_touched = |it: &format::Table| {
+        !it.name.is_empty() || it.evicts || [it.matched, it.missed] != [(0, 0); 2]
+    };
+    let mirrors = bridge.spec.mirrors.iter().zip(&bridge.mirrored);
+    let details = format::Details {
+        is_secure: bridge.spec.fail_mode == FailMode::Secure,
+        has_controllers: bridge.spec.controllers != Controllers::None,
+        has_forwarded: bridge.readiness != Readiness::AwaitingFlows,
+        fragments: bridge.fragments as u8,
+        interfaces: bridge.ports.interfaces().map(|it| interface(dataplane, bridge, it)).collect(),
+        tables: tables.filter(is_touched).collect(),
+        mirrors: mirrors.map(|(it, copied)| (it.name.clone(), traffic(copied.tally()))).collect(),
+    };
+    format::Bridge {
+        name: bridge.spec.name.clone(),
+        pipeline: bridge.tables.id.0,
+        has_failed_open: bridge.has_failed_open(),
+        details,
+    }
+}
+
+pub fn stations(macs: &MacTable, now: Time) -> Vec<format::Station> {
+    let station = |Station { port, vlan, mac, age }| {
+        let heard = age.map(|age| now.0 - age.as_nanos() as u64);
+        format::Station { vlan, mac: mac.0, port: port.to_u16(), heard }
+    };
+    macs.stations(now).into_iter().map(station).collect()
+}
+
+pub fn neighbours(all: &[(NeighbourKey, Neighbour)], bridge: BridgeId) -> Vec<format::Neighbour> {
+    let neighbour = |&((owner, address), ref known): &(NeighbourKey, Neighbour)| {
+        let (Mac(mac), Time(heard)) = (known.mac, known.last_heard());
+        (owner == bridge).then_some(format::Neighbour { address, mac, heard })
+    };
+    all.iter().filter_map(neighbour).collect()
+}
+
+pub fn tlv_table(tlv: &TlvTable) -> Vec<format::TlvMapping> {
+    let mapping = |it: TlvMapping| (it.class, it.kind, it.len, it.index as u8);
+    tlv.mappings().into_iter().map(mapping).collect()
+}
+
+pub fn meter(entry: &MeterEntry) -> format::Meter {
+    let (input, dropped) = entry.buckets.statistics();
+    format::Meter {
+        meter_mod: wire::encode_request(&Request::MeterMod(MeterMod::Add(entry.meter.clone()))),
+        created: entry.created.0,
+        input: traffic(input),
+        dropped_by_band: dropped.into_iter().map(traffic).collect(),
+    }
+}
+
+pub fn group(entry: &GroupEntry, tlv: &TlvTable) -> format::Group {
+    let Group { id, kind, ref selection, ref buckets } = entry.group;
+    let selection = (*selection != Selection::Default).then(|| {
+        let empty = Group { id, kind, selection: selection.clone(), buckets: Vec::new() };
+        wire::encode_request(&Request::Change(Change::Group(GroupMod::Add(empty))))
+    });
+    let buckets =
+        buckets.iter().zip(&entry.bucket_counters).map(|(bucket, counters)| format::Bucket {
+            id: bucket.id,
+            weight: bucket.weight,
+            watch_port: bucket.watch_port.map(OfPort::to_u16),
+            watch_group: bucket.watch_group.map(|group| group.0),
+            actions: wire::encode_actions(&bucket.actions, Owner::Bucket, tlv),
+            traffic: traffic(counters.tally()),
+        });
+    format::Group {
+        id: id.0,
+        kind: kind as u8,
+        selection,
+        created: entry.created.0,
+        traffic: traffic(entry.counters.tally()),
+        buckets: buckets.collect(),
+    }
+}
+
+/// `None` for a match that OpenFlow cannot say, such as of some bits of the IP protocol. Only `learn`
+/// makes those.
+pub fn flow(rule: &Rule, tlv: &TlvTable, now: Time) -> Option<format::NumberedFlow> {
+    let (flow, mut matches) = (rule.stats(now), Vec::with_capacity(64));
+    flow.matches.encode_nxm(&mut matches);
+    let reads_back = || {
+        Match::decode_nxm(&matches)
+            .is_ok_and(|mut it| tlv.fit(&mut it).is_ok() && it == *flow.matches)
+    };
+    if rule.is_learned && !reads_back() {
+        return None;
+    }
+    let flow = format::Flow {
+        table: flow.table.0,
+        priority: flow.priority,
+        matches,
+        instructions: wire::encode_actions(&flow.actions, Owner::Flow(&flow.matches), tlv),
+        cookie: flow.cookie,
+        idle_timeout: flow.idle_timeout,
+        hard_timeout: flow.hard_timeout,
+        importance: flow.importance,
+        flags: flow.flags.bits(),
+        created: rule.created.0,
+        idle_age: flow.idle_age.unwrap_or(0),
+        hard_age: flow.hard_age.unwrap_or(0),
+        traffic: (flow.counts.packets, flow.counts.bytes),
+    };
+    Some(format::NumberedFlow { number: rule.serial, is_learned: rule.is_learned, flow })
+}
+
+pub fn flows(rules: &[Arc<Rule>], tlv: &TlvTable, now: Time) -> Vec<format::NumberedFlow> {
+    rules.iter().filter_map(|rule| flow(rule, tlv, now)).collect()
+}
+
+fn interface(dataplane: &Dataplane, bridge: &Bridge, interface: &Interface) -> format::Interface {
+    let number = interface.spec.number;
+    let [received, sent] = match interface.device().and_then(|it| dataplane.port(it)) {
+        Some(port) => [port.received.get(), port.sent.get()],
+        None => [interface.received.tally(), interface.sent.tally()],
+    };
+    format::Interface {
+        name: interface.spec.name.clone(),
+        number: number.to_u16(),
+        config: interface.config.bits(),
+        is_active: bridge.ports.port_of(number).is_some_and(|it| it.active == Some(number)),
+        added: interface.added.0,
+        received: traffic(received),
+        sent: traffic(sent),
+    }
+}
+
+fn traffic(Tally { packets, bytes }: Tally) -> format::Traffic {
+    (packets, bytes)
+}

@@ -1,0 +1,86 @@
+//! What a run of sections comes to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::de::DeserializeOwned;
+
+use super::invalid::{InvalidState, damaged};
+use crate::records::format::{self, Moment};
+use crate::records::sections::{self, Section};
+
+#[derive(Default)]
+pub struct Gathered<'a> {
+    pub clock: Option<format::Clock>,
+    pub surroundings: Option<format::Surroundings>,
+    pub bridges: HashMap<String, format::Bridge>,
+    pub addresses: HashMap<String, format::Addresses>,
+    pub pipelines: HashMap<u64, Pipeline>,
+    pub connections: Option<&'a [u8]>,
+    pub has_end: bool,
+}
+
+/// `None` stands for an entry that has been deleted.
+#[derive(Default)]
+pub struct Pipeline {
+    pub tlv_table: Option<Vec<format::TlvMapping>>,
+    pub meters: BTreeMap<u32, Option<format::Meter>>,
+    pub groups: BTreeMap<u32, Option<format::Group>>,
+    /// Each with the moment from which its ages count back.
+    pub flows: BTreeMap<u64, (Moment, format::NumberedFlow)>,
+    /// Those that were there before these sections.
+    pub removed_flows: Vec<u64>,
+}
+
+impl<'a> Gathered<'a> {
+    pub fn of(mut bytes: &'a [u8]) -> Result<Self, InvalidState> {
+        let mut all = Self::default();
+        while !bytes.is_empty() {
+            if all.has_end {
+                return Err(damaged("it goes on after its end"));
+            }
+            let (tag, record) = sections::take(&mut bytes).map_err(damaged)?;
+            all.add(tag, record)?;
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, tag: u16, record: &'a [u8]) -> Result<(), InvalidState> {
+        match tag {
+            format::Clock::TAG => self.clock = Some(read(record)?),
+            format::Surroundings::TAG => self.surroundings = Some(read(record)?),
+            format::Bridge::TAG => {
+                let bridge: format::Bridge = read(record)?;
+                self.bridges.insert(bridge.name.clone(), bridge);
+            }
+            format::Addresses::TAG => {
+                let addresses: format::Addresses = read(record)?;
+                self.addresses.insert(addresses.name.clone(), addresses);
+            }
+            format::Change::TAG => {
+                let change: format::Change = read(record)?;
+                self.pipelines.entry(change.pipeline).or_default().apply(change);
+            }
+            sections::CONNECTIONS => self.connections = Some(record),
+            sections::END => self.has_end = true,
+            sections::OPTIONAL.. => {}
+            unknown => return Err(InvalidState::NewerSection(unknown)),
+        }
+        Ok(())
+    }
+}
+
+impl Pipeline {
+    pub fn apply(&mut self, change: format::Change) {
+        self.tlv_table = change.tlv_table.or(self.tlv_table.take());
+        self.meters.extend(change.meters);
+        self.groups.extend(change.groups);
+        for number in change.removed_flows {
+            self.removed_flows.extend(self.flows.remove(&number).is_none().then_some(number));
+        }
+        self.flows.extend(change.flows.into_iter().map(|it| (it.number, (change.at, it))));
+    }
+}
+
+fn read<T: DeserializeOwned>(record: &[u8]) -> Result<T, InvalidState> {
+    postcard::from_bytes(record).map_err(damaged)
+}
