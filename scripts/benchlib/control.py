@@ -64,7 +64,7 @@ def _add_ports(host: Host, names: list[str], port_type: str) -> float:
     return seconds
 
 
-def _fill(host: Host, ports: int, port_type: str) -> None:
+def fill_with_ports(host: Host, ports: int, port_type: str) -> None:
     """Adds idle ports, until there are that many with the pods'."""
     if names := _make_devices(host, "idle", ports - len(POD_DEVICES)):
         _add_ports(host, names, port_type)
@@ -75,7 +75,7 @@ def add_port(this: Round, switch: Daemon, ports: int) -> Cost:
     """To a bridge that has that many. The time is in milliseconds, and includes the client's."""
     with running(switch, this.pipeline) as [node]:
         host = node.host
-        _fill(host, ports, switch.port_type)
+        fill_with_ports(host, ports, switch.port_type)
         names, before = _make_devices(host, "new", TIMED_PORTS), host.memory()
         seconds = statistics.median(_add_ports(host, [name], switch.port_type) for name in names)
         return Cost(Sample(seconds * 1e3), Sample((host.memory() - before) / TIMED_PORTS / MIB))
@@ -83,14 +83,14 @@ def add_port(this: Round, switch: Daemon, ports: int) -> Cost:
 
 def rate_among_ports(this: Round, switch: Vswitch, connections: int, ports: int) -> Sample:
     with running(switch, this.pipeline) as nodes:
-        _fill(nodes[0].host, ports, switch.port_type)
+        fill_with_ports(nodes[0].host, ports, switch.port_type)
         return rate_through(nodes, this.seconds, connections)
 
 
 def idle_cpu(this: Round, switch: Daemon, ports: int) -> Sample:
     """Per cent of one core."""
     with running(switch, this.pipeline) as [node]:
-        _fill(node.host, ports, switch.port_type)
+        fill_with_ports(node.host, ports, switch.port_type)
         time.sleep(SETTLE)
         start, before = time.monotonic(), node.host.cpu_seconds()
         time.sleep(IDLE_SAMPLES * this.seconds)

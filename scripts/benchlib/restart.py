@@ -1,4 +1,4 @@
-"""How long traffic stops when the daemon is restarted."""
+"""How long traffic stops when the daemon is restarted, or taken over."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from control import fill_with_ports
 from lab import PATIENCE, SWITCH_CPU, TRAFFIC_CPU, Failure, Host
 from probes import PING_INTERVAL, offer_load
 from row import Row, Target
@@ -83,6 +84,30 @@ def gaps(this: Round, switch: Vswitch, flows: int, connections: int) -> Gaps:
         return Gaps(Sample(silence), Sample(float((client.folder / "waited").read_text())))
 
 
+def take_over(this: Round, ports: int, flows: int, connections: int) -> Sample:
+    """The pause by the two daemons' own clocks, in ms. It fails if a ping is lost."""
+    with running(Vswitch(main_cpu=TRAFFIC_CPU), this.pipeline.without_hairpin()) as [node]:
+        host, (client, server) = node.host, node.pods
+        fill_with_ports(host, ports, "system")
+        (host.folder / "many").write_text(policy_flows(flows))
+        host.sh("ovs-ofctl --bundle add-flows br0 many", 4 * PATIENCE)
+        offer_load([node], f"--open --connections {connections}", 2 * PATIENCE)
+        before = _holdings(host)
+        # An IP option keeps these out of the shortcut.
+        pings = f"ping -n -q -R -i 0.002 {server.station.ip} >pings"
+        client.host.spawn(pings, TRAFFIC_CPU)
+        host.spawn("vswitchd --take-over", TRAFFIC_CPU)
+        host.sh("until [ $(grep -c 'is serving' log) = 2 ]; do sleep 0.5; done", 4 * PATIENCE)
+        os.kill(client.host.pids[-1], signal.SIGINT)
+        client.host.wait_for("grep -q received pings")
+        sent, received = re.findall(r"(\d+) (?:packets t|r)", client.host.sh("cat pings"))
+        after = _holdings(host)
+        # The last ping may have been on its way.
+        if int(sent) - int(received) > 1 or after[0] != before[0] or after[1] < 0.9 * connections:
+            raise Failure(f"{received} of {sent} pings came back; {before} became {after}")
+        return Sample(float(host.sh(r"grep -oP 'pause of \K[\d.]+' log")))
+
+
 def restart_rows(size: Callable[[int], int]) -> dict[str, Row]:
     flows, connections = size(10_000), max(10_000, size(100_000))
     switches = {"vswitch afxdp": Vswitch("afxdp"), "vswitch default": Vswitch()}
@@ -95,7 +120,15 @@ def restart_rows(size: Callable[[int], int]) -> dict[str, Row]:
         ours = {name: measure(switch) for name, switch in switches.items()}
         return Row(title, "s", ours, {}, Target(value=1))
 
+    sizes = {"ports": max(3, size(250)), "flows": size(100_000), "connections": connections}
     return {
+        "take-over": Row(
+            "Take-over, pause; " + ", ".join(f"{name}: {it:,}" for name, it in sizes.items()),
+            "ms",
+            {"vswitch": partial(take_over, **sizes)},
+            {},
+            Target(value=10),
+        ),
         "restart": row("time without forwarding", lambda it: it.forwarding),
         "restart-tcp": row("stall of TCP through a Service", lambda it: it.transfer),
     }

@@ -58,7 +58,7 @@ pub fn assert_connected(client: &Host, server: &Host, address: &str) {
 }
 
 /// Bytes in which any loss, repetition or reordering changes the [`digest`].
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     SmallRng::seed_from_u64(seed).fill_bytes(&mut bytes);
     bytes
@@ -68,4 +68,9 @@ fn digest(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
     hasher.finish()
+}
+
+/// How many rounds a test of crashes or take-overs has. `scripts/crash` asks for more than `usual`.
+pub fn rounds(usual: usize) -> usize {
+    std::env::var("CRASH_ROUNDS").map_or(usual, |it| it.parse().expect("a number of rounds"))
 }

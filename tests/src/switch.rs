@@ -58,6 +58,19 @@ impl Switch {
         self.sh("ovs-vsctl set Open_vSwitch . external_ids:started=$$");
     }
 
+    /// Runs a command line that takes the daemon over. That must exit cleanly.
+    #[track_caller]
+    pub fn take_over(&mut self, command_line: &str) {
+        let mut successor = self.host.spawn(command_line);
+        wait_until("the take-over", || {
+            successor.assert_running();
+            successor.log().contains("is serving")
+        });
+        let mut old = self.daemons.pop().expect("the switch is running");
+        self.daemons.push(successor);
+        assert!(old.await_exit().success());
+    }
+
     /// Stops the daemon, which must exit cleanly.
     #[track_caller]
     pub fn stop(&mut self) {
@@ -70,6 +83,12 @@ impl Switch {
     #[track_caller]
     pub fn kill(&mut self) {
         self.daemons.pop().expect("the switch is running").assert_running();
+    }
+
+    /// For a daemon that has been sent a fatal signal.
+    #[track_caller]
+    pub fn await_death(&mut self) {
+        assert!(!self.daemons.pop().expect("the switch was running").await_exit().success());
     }
 
     pub fn assert_running(&mut self) {

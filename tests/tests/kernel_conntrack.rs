@@ -118,11 +118,25 @@ fn a_mirror_that_a_crash_left_is_replaced() {
     node.send(4000, SERVICE);
     node.await_counts(1, 1);
     node.switch.kill();
+    node.switch.sh("rm vswitch.journal");
     node.switch.resume("vswitchd");
     node.switch.add_flows("br0", &FLOWS.replace("10.0.0.2", "10.0.0.3"));
     node.send(4000, SERVICE);
     wait_until("the new mirror", || node.mirrors().contains("src=10.0.0.3"));
     assert!(!node.switch.daemon().log().contains("not mirrored"));
+}
+
+#[test]
+fn a_connection_that_outlasts_a_crash_can_still_be_deleted() {
+    require!("conntrack");
+    let mut node = Node::on(Host::new());
+    node.send(4000, SERVICE);
+    node.await_counts(1, 1);
+    node.switch.kill();
+    node.switch.resume("vswitchd");
+    node.await_counts(1, 1);
+    node.switch.sh("conntrack -D -p udp");
+    node.await_counts(0, 0);
 }
 
 #[test]

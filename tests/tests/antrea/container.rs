@@ -48,23 +48,23 @@ fn the_gateway_and_a_pod_work_with_the_containers_rights() {
 }
 
 #[test]
-fn only_after_a_crash_does_forwarding_wait_for_the_agent() {
+fn only_after_a_cold_start_does_forwarding_wait_for_the_agent() {
     require!("unshare", "ovsdb-tool");
     let mut switch = start();
     switch.add_bridge("br-int", "");
     let a = switch.add_pod("br-int", "pod-a", "", "10.0.0.1/24");
     let b = switch.add_pod("br-int", "pod-b", "", "10.0.0.2/24");
-    for crashes in [false, true] {
+    let ends = [Switch::stop, Switch::kill, Switch::kill];
+    for (end, is_cold) in ends.into_iter().zip([false, false, true]) {
         switch.sh("ovs-vsctl set Open_vSwitch . other_config:flow-restore-wait=false");
-        if crashes {
-            switch.kill()
-        } else {
-            switch.stop()
+        end(&mut switch);
+        if is_cold {
+            switch.sh("rm vswitch.journal");
         }
         switch.resume(&start_command());
         let key = switch.sh("ovs-vsctl get Open_vSwitch . other_config:flow-restore-wait");
         assert_eq!(key, "\"true\"");
-        if crashes {
+        if is_cold {
             a.try_sh("ping -c 1 -W 1 10.0.0.2").expect_err("nothing is forwarded");
         } else {
             assert_connected(&a, &b, "10.0.0.2");

@@ -93,16 +93,24 @@ fn restarting_the_switches_loses_no_connection() {
 
 #[test]
 #[ignore = "needs Antrea in ANTREA_BIN"]
-fn traffic_resumes_after_the_switch_crashes() {
+fn killing_the_switches_loses_no_connection() {
     let mut cluster = Cluster::start(Settings::default());
     let [client, server] = [cluster.add_pod(0, "client"), cluster.add_pod(1, "server")];
     let _server = TcpServer::start(&server, PORT);
     let service = cluster.add_service("web", "10.96.1.1", &[&server], json!({})).to_string();
 
-    let node = &mut cluster.nodes[1];
-    node.kill();
-    node.resume(&container::start_command());
-    await_agent(node);
+    let [mut idle, mut busy] = [(); 2].map(|()| Connection::open(&client, &service));
+    for node in &mut cluster.nodes {
+        busy.busy_during(|| {
+            node.kill();
+            node.resume(&container::start_command());
+            await_agent(node);
+        });
+        let log = node.daemon().log();
+        assert!(log.contains(r#"bridge "br-int": restored"#), "{log}");
+    }
+    idle.echo(1 << 20);
+    let node = &cluster.nodes[1];
     assert_connected(&client, &server, &server.ipv4);
     assert_connected(node, &server, &server.ipv6);
     Connection::open(&client, &service).echo(1 << 20);

@@ -1,8 +1,162 @@
 //! A daemon that is killed, and a disk that is full.
 
-use vswitch_tests::{Host, Switch, Udp, assert_connected, require};
+use std::collections::VecDeque;
+use std::thread;
+use std::time::Duration;
+
+use vswitch_tests::{
+    Connection, Host, Switch, TcpServer, Udp, assert_connected, noise, require, rounds,
+};
 
 use crate::two_pods;
+
+pub const SERVICE: &str = "10.0.0.100:80";
+/// Only a SYN opens a connection, and only one whose mark and label are right gets an answer.
+pub const LOAD_BALANCER: &str = "
+    priority=0,actions=drop
+    priority=1,ipv6,actions=normal
+    arp,actions=normal
+    tcp,actions=ct(zone=1,nat,table=1)
+    table=1,ct_state=+trk+new,tcp,tcp_flags=+syn-ack,nw_dst=10.0.0.100,tp_dst=80,\
+        actions=ct(commit,zone=1,nat(dst=10.0.0.2:8080),\
+        exec(set_field:7->ct_mark,set_field:0x90000000000000008->ct_label)),pod-b
+    table=1,ct_state=+trk+est,ct_mark=7,ct_label=0x90000000000000008,actions=normal";
+
+pub fn route_to_service(client: &Host, backend: &Host) {
+    let mac = backend.attribute("eth0", "address");
+    client.sh(&format!("ip neighbour add 10.0.0.100 lladdr {mac} dev eth0"));
+}
+
+const BUNDLE_FLOWS: usize = 100;
+/// Each part of the pipeline holds one number. These change it to `$n`, and print what it is.
+const PARTS: [(&str, &str); 3] = [
+    (
+        "(echo flow delete table=9; echo group add_or_mod group_id=1,type=all,bucket=set_tunnel:$n
+          seq -f \"flow add table=9,metadata=%g,actions=set_tunnel:$n\" 100) | ovs-ofctl -O OpenFlow15 bundle br0 -",
+        "(ovs-ofctl dump-flows br0 table=9; ovs-ofctl dump-groups br0) | grep -oP 'load:\\K\\w+'",
+    ),
+    (
+        "ovs-ofctl -O OpenFlow15 mod-meter br0 meter=1,pktps,band=type=drop,rate=$n",
+        "printf %#x $(ovs-ofctl -O OpenFlow15 dump-meters br0 | grep -oP 'rate=\\K\\d+')",
+    ),
+    (
+        "ovs-ofctl del-tlv-map br0 '{class=1,type=1,len=4}->tun_metadata'$((n % 2))
+         ovs-ofctl add-tlv-map br0 \"{class=$n,type=1,len=4}->tun_metadata$((n % 2))\"",
+        "ovs-ofctl dump-tlv-map br0 | awk '/tun_metadata/ { print $1 }' | sort --general-numeric-sort | tail -n 1",
+    ),
+];
+
+/// Changes the parts in turn until the daemon dies, and notes the last number that it has acknowledged.
+fn churn(host: &Host, numbers: &mut [u32; 3]) {
+    for part in (0..PARTS.len()).cycle() {
+        if host.try_sh(&format!("n={}; {}", numbers[part] + 1, PARTS[part].0)).is_err() {
+            return;
+        }
+        numbers[part] += 1;
+    }
+}
+
+/// `scripts/crash` runs more rounds.
+#[test]
+fn sigkill_loses_no_flow_that_was_acknowledged_and_no_connection() {
+    require!();
+    let (mut switch, a, b) = two_pods("");
+    switch.add_flows("br0", LOAD_BALANCER);
+    switch.sh("ovs-ofctl -O OpenFlow15 add-meter br0 meter=1,pktps,band=type=drop,rate=1");
+    PARTS.iter().for_each(|(change, _)| drop(switch.sh(&format!("n=1; {change}"))));
+    route_to_service(&a, &b);
+    let _server = TcpServer::start(&b, 8080);
+    let (mut busy, mut idle) = (Connection::open(&a, SERVICE), VecDeque::new());
+    let (mut numbers, rounds, mut checked) = ([1; 3], rounds(5), 0);
+    for round in 0..rounds {
+        let moment = Duration::from_millis(noise(round as u64, 1)[0].into());
+        busy.busy_during(|| {
+            thread::scope(|scope| {
+                let opener = scope.spawn(|| {
+                    for _ in 0..8 {
+                        thread::sleep(moment / 6);
+                        idle.push_back(Connection::open(&a, SERVICE));
+                    }
+                });
+                thread::scope(|scope| {
+                    scope.spawn(|| churn(&switch, &mut numbers));
+                    thread::sleep(moment);
+                    switch.sh(&format!("kill -KILL {}", switch.daemon().id()));
+                });
+                switch.await_death();
+                if round % 4 == 3 {
+                    switch
+                        .try_sh(&format!(
+                            "timeout --foreground -s KILL {} vswitchd",
+                            moment.as_secs_f32() + 0.001
+                        ))
+                        .unwrap_err();
+                }
+                switch.resume("vswitchd");
+                opener.join().unwrap();
+            });
+        });
+        for (part, acknowledged) in numbers.iter_mut().enumerate() {
+            let output = switch.sh(PARTS[part].1);
+            let found =
+                Vec::from_iter(output.lines().map(|it| u32::from_str_radix(&it[2..], 16).unwrap()));
+            let count = if part == 0 { BUNDLE_FLOWS + 1 } else { 1 };
+            assert_eq!(found, vec![found[0]; count], "round {round}: a bundle is half there");
+            assert!(
+                [*acknowledged, *acknowledged + 1].contains(&found[0]),
+                "round {round}, part {part}: {found:?} for {acknowledged}"
+            );
+            *acknowledged = found[0];
+        }
+        idle.iter_mut().for_each(|connection| connection.echo(100));
+        checked += idle.len();
+        idle.drain(..idle.len().saturating_sub(8));
+    }
+    let changes: u32 = numbers.iter().sum();
+    println!(
+        "{rounds} rounds: none of {changes} changes was lost, nor a connection in {checked} checks"
+    );
+}
+
+#[test]
+fn a_full_run_directory_is_reported_and_never_brings_back_old_flows() {
+    require!();
+    const COMMAND: &str = "vswitchd --rundir small --db conf.db";
+    let host = Host::new();
+    host.sh("mkdir small; mount -t tmpfs -o size=4m none small");
+    let sh = |command: &str| host.sh(&format!("export OVS_RUNDIR=$PWD/small; {command}"));
+    let start = |flags: &str| {
+        let daemon = host.spawn(&format!("{COMMAND} {flags}"));
+        daemon.await_log("is serving");
+        daemon
+    };
+    let count = || sh("ovs-ofctl --no-stats dump-flows br0 | wc -l");
+    let overflow = || {
+        host.try_sh("cat /dev/zero >small/filler").expect_err("the directory is small");
+        sh("seq -f metadata=%g,actions=drop 3000 | ovs-ofctl --bundle add-flows br0 -");
+    };
+    let daemon = start("");
+    sh("ovs-vsctl add-br br0; ovs-ofctl add-flow br0 arp,actions=drop");
+    overflow();
+    daemon.await_log("a crash would now lose all flows");
+    assert_eq!(count(), "3002");
+    drop(daemon);
+    let _daemon = start("");
+    assert_eq!(count(), "1");
+
+    sh("rm small/filler");
+    overflow();
+    let daemon = start("--take-over");
+    assert_eq!(count(), "3001");
+    sh("rm small/filler");
+    overflow();
+    daemon.await_log("a crash would now lose all flows");
+    sh("rm small/filler");
+    daemon.await_log("has every flow again");
+    drop(daemon);
+    let _daemon = start("");
+    assert_eq!(count(), "3001");
+}
 
 on_both_port_types!(nothing_reaches_the_host_or_blocks_the_next_start);
 

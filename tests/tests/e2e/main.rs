@@ -48,6 +48,7 @@ mod ports;
 mod restart;
 mod shaping;
 mod shortcut;
+mod take_over;
 mod tunnels;
 mod uplinks;
 

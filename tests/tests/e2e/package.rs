@@ -132,9 +132,10 @@ fn the_installed_switch_forwards_by_the_readmes_steps() {
     assert!(machine.sh("vswitchctl dump-flows br0").contains("tp_dst=23"));
     machine.sh("ip netns exec host1 ping -c 1 10.0.0.2");
 
-    let before = machine.sh("vswitchctl show");
+    let show = || machine.sh("vswitchctl show | grep -v shortcut:");
+    let before = show();
     machine.sh("vswitchctl apply /etc/vswitch/vswitch.toml");
-    assert_eq!(machine.sh("vswitchctl show"), before, "the default configuration is empty");
+    assert_eq!(show(), before, "the default configuration is empty");
     machine.sh("sed 's/^#\\([^ ]\\)/\\1/; s/br0/br1/' /etc/vswitch/vswitch.toml >sample.toml
                 vswitchctl apply --dry-run sample.toml | grep eth2");
 }

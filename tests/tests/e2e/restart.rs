@@ -2,27 +2,18 @@
 
 use vswitch_tests::{Connection, Host, Switch, TcpServer, require, wait_until};
 
+use crate::crash::{LOAD_BALANCER, SERVICE, route_to_service};
 use crate::two_pods;
 
 on_both_port_types!(a_transfer_through_dnat_survives_restarts);
-
-/// Only a SYN opens a connection, and only one whose mark is right gets an answer.
-const LOAD_BALANCER: &str = "
-    priority=0,actions=drop
-    arp,actions=normal
-    tcp,actions=ct(zone=1,nat,table=1)
-    table=1,ct_state=+trk+new,tcp,tcp_flags=+syn-ack,nw_dst=10.0.0.100,tp_dst=80,\
-        actions=ct(commit,zone=1,nat(dst=10.0.0.2:8080),exec(set_field:7->ct_mark)),pod-b
-    table=1,ct_state=+trk+est,ct_mark=7,actions=normal";
 
 fn a_transfer_through_dnat_survives_restarts(port_type: &str) {
     let (mut switch, a, b) = two_pods(port_type);
     switch.sh("ovs-vsctl set-fail-mode br0 secure; ovs-appctl dpctl/ct-enable-tcp-seq-chk");
     switch.add_flows("br0", LOAD_BALANCER);
-    let mac = b.attribute("eth0", "address");
-    a.sh(&format!("ip neighbour add 10.0.0.100 lladdr {mac} dev eth0"));
+    route_to_service(&a, &b);
     let _server = TcpServer::start(&b, 8080);
-    let [mut idle, mut busy] = [(); 2].map(|()| Connection::open(&a, "10.0.0.100:80"));
+    let [mut idle, mut busy] = [(); 2].map(|()| Connection::open(&a, SERVICE));
     assert_eq!(busy.server, "10.0.0.2");
 
     busy.busy_during(|| restart(&mut switch));

@@ -342,20 +342,75 @@ fn what_a_qdisc_a_device_or_an_mtu_refuses_is_a_counted_drop() {
 }
 
 #[test]
-fn nothing_passes_or_reaches_the_host_once_the_daemon_has_gone() {
+fn while_no_daemon_runs_its_flows_go_on_and_nothing_else_passes() {
+    require!();
+    for (mut switch, a, b) in [two_pods(""), crowded()] {
+        let stream = Stream::open(&switch, &a, &b);
+        let mac = b.attribute("eth0", "address");
+        a.sh(&format!("ip neighbour replace 10.0.0.2 lladdr {mac} dev eth0"));
+        switch
+            .sh(&format!("ip link set pod-a address {mac}; ip address add 10.0.0.2/24 dev pod-a"));
+        let (host, stranger) = (Udp::bind(&switch, 7), Udp::bind(&a, 0));
+        for end in [Switch::kill, Switch::stop] {
+            stream.promote(&switch);
+            thread::scope(|scope| {
+                let ending = scope.spawn(|| end(&mut switch));
+                while !ending.is_finished() {
+                    stream.pass(1);
+                }
+            });
+            stranger.send(TARGET, b"unseen");
+            stream.pass(100);
+            switch.resume("vswitchd");
+        }
+        // A frame that both daemons had forwarded would be here twice.
+        assert_eq!([host.try_receive(), stream.receiver.try_receive()], [None, None]);
+    }
+}
+
+#[test]
+fn a_tunnel_and_the_hosts_own_interface_go_on_too() {
+    require!();
+    let (mut near, far) = (Switch::start(), Switch::start());
+    near.connect("eth0", &far, "eth0", "");
+    for (switch, own, remote) in [(&near, 1, 2), (&far, 2, 1)] {
+        switch.configure("eth0", &format!("192.0.2.{own}/24"));
+        switch.add_bridge("br0", "");
+        switch.add_port("br0", "tun0", &format!("type=vxlan options:remote_ip=192.0.2.{remote}"));
+        switch.configure("br0", &format!("10.0.0.{own}/24"));
+    }
+    let stream = Stream::open(&near, &near, &far);
+    let answer = || {
+        stream.receiver.send("10.0.0.1:9", b"answer");
+        assert_eq!(stream.sender.receive(), b"answer");
+    };
+    wait_until("the answers to take the shortcut", || {
+        let before = near.carried();
+        (0..20).for_each(|_| answer());
+        near.carried() >= before + 20
+    });
+    near.kill();
+    stream.pass(10);
+    answer();
+}
+
+#[test]
+#[ignore = "takes over a minute; scripts/crash runs it"]
+fn flows_stop_after_a_minute_without_a_daemon() {
     require!();
     let (mut switch, a, b) = two_pods("");
     let stream = Stream::open(&switch, &a, &b);
-    let mac = b.attribute("eth0", "address");
-    a.sh(&format!("ip neighbour replace 10.0.0.2 lladdr {mac} dev eth0"));
-    switch.sh(&format!("ip link set pod-a address {mac}; ip address add 10.0.0.2/24 dev pod-a"));
-    let host = Udp::bind(&switch, 7);
-    stream.promote(&switch);
+    a.sh(&format!(
+        "ip neighbour replace 10.0.0.2 lladdr {} dev eth0",
+        b.attribute("eth0", "address")
+    ));
     switch.kill();
-    stream.sender.send(TARGET, b"unseen");
+    thread::sleep(std::time::Duration::from_secs(55));
+    stream.pass(10);
+    thread::sleep(std::time::Duration::from_secs(6));
+    stream.sender.send(TARGET, b"late");
     switch.resume("vswitchd");
-    stream.promote(&switch);
-    assert_eq!(host.try_receive(), None);
+    stream.pass(10);
 }
 
 /// Pods a and b come after so many others that their frames go by the relay.

@@ -1,5 +1,7 @@
 //! The installed package under systemd and udev.
 
+use std::thread;
+
 use vswitch_tests::{assert_connected, documented, wait_until};
 
 use crate::machine::{E1000E, sh, try_sh};
@@ -35,6 +37,46 @@ fn the_readmes_steps_work_and_drop_nothing() {
 
     sh("systemctl restart vswitch; ip netns exec host1 ping -c 1 -w 30 10.0.0.2");
     assert!(sh("vswitchctl dump-flows br0").contains("tp_dst=23"));
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_reload_and_an_upgrade_replace_the_daemon_and_lose_no_packet() {
+    let service = Service::start();
+    sh(&documented("README.md", "ip netns add"));
+    let restarts = || sh("systemctl show --value --property NRestarts,InvocationID vswitch");
+    let before = restarts();
+    // Each ping is a new flow, which only a daemon can forward.
+    let pings = "touch /run/pinging; while [ -e /run/pinging ]; do ip netns exec host1 ping -qc 1 -W 20 10.0.0.2 || exit; done";
+    thread::scope(|scope| {
+        let pinger = scope.spawn(|| try_sh(pings));
+        let replaced = [
+            "systemctl reload vswitch",
+            "dpkg --install /share/vswitch_*.deb",
+            "systemctl reload vswitch",
+        ]
+        .map(|command| {
+            let old = service.process_id();
+            try_sh(command).map(|_| service.process_id() != old)
+        });
+        sh("rm /run/pinging");
+        pinger.join().unwrap().unwrap();
+        assert_eq!(replaced, [Ok(true), Ok(true), Ok(true)]);
+    });
+    assert_eq!(restarts(), before);
+    assert_eq!(service.process_id(), sh("cat /run/openvswitch/ovs-vswitchd.pid"));
+
+    // A successor that cannot start leaves the service as it was.
+    let old = service.process_id();
+    sh(
+        "cp /etc/default/vswitch /run/defaults; echo VSWITCHD_OPTIONS=--nonsense >/etc/default/vswitch",
+    );
+    let failed = try_sh("systemctl reload vswitch");
+    sh("mv /run/defaults /etc/default/vswitch");
+    assert!(failed.is_err() && service.process_id() == old);
+
+    sh(&format!("kill -KILL {old}; ip netns exec host1 ping -c 1 -w 60 10.0.0.2"));
+    wait_until("the flows", || try_sh("vswitchctl dump-flows br0 | grep tp_dst=23").is_ok());
 }
 
 #[test]
