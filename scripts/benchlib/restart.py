@@ -120,12 +120,12 @@ def restart_rows(size: Callable[[int], int]) -> dict[str, Row]:
         ours = {name: measure(switch) for name, switch in switches.items()}
         return Row(title, "s", ours, {}, Target(value=1))
 
-    sizes = {"ports": max(3, size(250)), "flows": size(100_000), "connections": connections}
+    ports, rules = max(3, size(250)), size(100_000)
     return {
         "take-over": Row(
-            "Take-over, pause; " + ", ".join(f"{name}: {it:,}" for name, it in sizes.items()),
+            f"Take-over, pause; ports: {ports}, flows: {rules:,}, connections: {connections:,}",
             "ms",
-            {"vswitch": partial(take_over, **sizes)},
+            {"vswitch": partial(take_over, ports=ports, flows=rules, connections=connections)},
             {},
             Target(value=10),
         ),
