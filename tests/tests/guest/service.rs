@@ -122,7 +122,10 @@ fn removing_the_package_gives_the_host_its_devices_back() {
     sh("ip netns add pod; ip link add name pod up type veth peer eth0 netns pod");
     neighbour.await_ping("10.0.0.1");
     let host = || sh(&format!("ethtool -k {nic}; tc qdisc; nft list ruleset; ls /sys/class/net"));
+    // A daemon that has had a veth keeps the shortcut's device until it stops.
+    sh("systemctl restart vswitch");
     let before = host();
+    assert!(!before.contains("vsr"), "{before}");
 
     sh("vswitchctl add-br br0; vswitchctl add-port br0 pod");
     let warning = sh(&format!("vswitchctl add-port br0 {nic} type=afxdp 2>&1"));
