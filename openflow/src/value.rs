@@ -70,6 +70,9 @@ impl Value {
 
     /// The `len` bits above the lowest `offset`, in as few bytes as hold that many.
     pub fn extract(&self, offset: usize, len: usize) -> Self {
+        if let Some(bits) = self.narrow_span(offset, len) {
+            return Self::from_u128((self.to_u128() & bits) >> offset, len.div_ceil(8));
+        }
         let mut part = Self::zeros(len.div_ceil(8));
         (0..len).for_each(|index| part.set_bit(index, self.bit(offset + index)));
         part
@@ -77,7 +80,18 @@ impl Value {
 
     /// Puts the low `len` bits of `part` above the lowest `offset`. Bits past the top are lost.
     pub fn insert(&mut self, offset: usize, len: usize, part: &Self) {
+        if let Some(bits) = self.narrow_span(offset, len) {
+            let number = self.to_u128() & !bits | part.to_u128() << offset & bits;
+            *self = Self::from_u128(number, self.len());
+            return;
+        }
         (0..len).for_each(|index| self.set_bit(offset + index, part.bit(index)));
+    }
+
+    /// The mask of those bits, if they and the value fit a number. That spares a loop over each bit.
+    fn narrow_span(&self, offset: usize, len: usize) -> Option<u128> {
+        let is_narrow = self.len() <= INLINE && len > 0 && offset + len <= 128;
+        is_narrow.then(|| u128::MAX >> (128 - len) << offset)
     }
 
     /// The bits that are also set in `mask`, which has the same length.

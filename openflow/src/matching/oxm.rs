@@ -1,5 +1,7 @@
 //! Matches as lists of NXM or OXM entries.
 
+use std::sync::LazyLock;
+
 use vswitch_packet::key;
 
 use super::{Match, PRESENT};
@@ -25,6 +27,42 @@ const NETWORK_FIELDS: [Field; 33] = {
         ArpTpa, ArpSha, ArpTha,
     ]
 };
+
+/// A bit for each word of the flow.
+type WordSet = u128;
+const _: () = assert!(layout::WORDS <= WordSet::BITS as usize);
+
+/// The fields that are sent before the tunnel's options, and after. Each has the words that it lies in,
+/// since a match uses few, and asking it for every field would be most of the cost of encoding.
+type Order = [Vec<(Field, WordSet)>; 2];
+
+static NXM_ORDER: LazyLock<Order> = LazyLock::new(|| order(None));
+static OXM_ORDER: LazyLock<Order> = LazyLock::new(|| order(Some(Version::V13)));
+static OXM_15_ORDER: LazyLock<Order> = LazyLock::new(|| order(Some(Version::V15)));
+
+fn order(oxm: Option<Version>) -> Order {
+    use Field::*;
+    let in_port = if oxm.is_some() { InPortOxm } else { InPort };
+    let network =
+        NETWORK_FIELDS.map(|field| if field == IpDscp && oxm.is_none() { IpTos } else { field });
+    let (register, registers): (fn(u8) -> Field, _) =
+        if oxm >= Some(Version::V15) { (Xreg, layout::REGS / 2) } else { (Reg, layout::REGS) };
+    let before =
+        [ConjId, in_port, ActsetOutput, EthSrc, EthDst, EthType, VlanTci, VlanVid, VlanPcp]
+            .into_iter()
+            .chain(network)
+            .chain([TunId, TunFlags, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst]);
+    let after = (0..registers)
+        .map(register)
+        .chain([PktMark, CtState, CtZone, CtMark, CtLabel, CtNwSrc, CtNwDst])
+        .chain([CtIpv6Src, CtIpv6Dst, CtNwProto, CtTpSrc, CtTpDst, Metadata]);
+    let with_words = |field: Field| {
+        let bits = field.bits()?;
+        let [first, second] = bits.place(u128::MAX).map(|span| WordSet::from(span != 0));
+        Some((field, (first | second << 1) << bits.word()))
+    };
+    [before.filter_map(with_words).collect(), after.filter_map(with_words).collect()]
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -76,27 +114,25 @@ impl Match {
 
     /// The entries of OXM in a version, or of NXM.
     fn entries(&self, oxm: Option<Version>) -> Vec<Entry> {
-        use Field::*;
         // OXM can match a priority only after a tag's presence, which a match on bits of the id may leave out.
         let (tci, tci_mask) = self.get(key::VLAN_TCI);
         let has_parts = tci & PRESENT != 0 || tci & 0xfff == 0 || tci_mask >> 13 == 0;
-        let vlan: &[_] = if oxm.is_some() && has_parts { &[VlanVid, VlanPcp] } else { &[VlanTci] };
-        let in_port = if oxm.is_some() { InPortOxm } else { InPort };
-        let network = NETWORK_FIELDS
-            .map(|field| if field == IpDscp && oxm.is_none() { IpTos } else { field });
-        let (register, registers): (fn(u8) -> Field, _) =
-            if oxm >= Some(Version::V15) { (Xreg, layout::REGS / 2) } else { (Reg, layout::REGS) };
-        [ConjId, in_port, ActsetOutput, EthSrc, EthDst, EthType]
-            .into_iter()
-            .chain(vlan.iter().copied())
-            .chain(network)
-            .chain([TunId, TunFlags, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst])
-            .chain(self.options.iter().map(|option| TunMetadata(option.index)))
-            .chain((0..registers).map(register))
-            .chain([PktMark, CtState, CtZone, CtMark, CtLabel, CtNwSrc, CtNwDst])
-            .chain([CtIpv6Src, CtIpv6Dst, CtNwProto, CtTpSrc, CtTpDst, Metadata])
-            .filter_map(|field| self.entry(field))
-            .collect()
+        let has_whole_tag = oxm.is_none() || !has_parts;
+        let order = match oxm {
+            None => &NXM_ORDER,
+            Some(Version::V15) => &OXM_15_ORDER,
+            Some(_) => &OXM_ORDER,
+        };
+        let used = self.terms.iter().fold(0, |words, term| words | 1 << term.word);
+        let is_sent = |&&(field, words): &&(Field, WordSet)| match field {
+            _ if words & used == 0 => false,
+            Field::VlanTci => has_whole_tag,
+            Field::VlanVid | Field::VlanPcp => !has_whole_tag,
+            _ => true,
+        };
+        let [before, after] = order.each_ref().map(|it| it.iter().filter(is_sent).map(|it| it.0));
+        let options = self.options.iter().map(|option| Field::TunMetadata(option.index));
+        before.chain(options).chain(after).filter_map(|field| self.entry(field)).collect()
     }
 
     /// Writes an `ofp_match`: a header, OXM entries and padding.

@@ -8,6 +8,7 @@ mod pinned;
 mod reference;
 mod stored;
 mod text;
+mod values;
 
 use vswitch_openflow::{Action, ErrorCode, Match, Names, Reader, Result, TableId, Version, action};
 
