@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
+use serde::{Serialize, Serializer};
 use vswitch_dataplane::{Dataplane, Tally};
 use vswitch_openflow::message::{
     Change, Group, GroupMod, MeterMod, Request, Selection, TlvMapping,
@@ -122,18 +123,19 @@ pub fn group(entry: &GroupEntry, tlv: &TlvTable) -> format::Group {
     }
 }
 
-/// `None` for a match that OpenFlow cannot say, such as of some bits of the IP protocol. Only `learn`
-/// makes those.
-pub fn flow(rule: &Rule, tlv: &TlvTable, now: Time) -> Option<format::NumberedFlow> {
+/// Not a match that OpenFlow cannot say, such as of some bits of the IP protocol. Only `learn` makes those.
+fn can_be_saved(rule: &Rule, tlv: &TlvTable) -> bool {
+    if !rule.is_learned {
+        return true;
+    }
+    let (matches, mut bytes) = (rule.matches.unpack(), Vec::new());
+    matches.encode_nxm(&mut bytes);
+    Match::decode_nxm(&bytes).is_ok_and(|mut it| tlv.fit(&mut it).is_ok() && it == matches)
+}
+
+fn flow(rule: &Rule, tlv: &TlvTable, now: Time) -> format::NumberedFlow {
     let (flow, mut matches) = (rule.stats(now), Vec::with_capacity(64));
     flow.matches.encode_nxm(&mut matches);
-    let reads_back = || {
-        Match::decode_nxm(&matches)
-            .is_ok_and(|mut it| tlv.fit(&mut it).is_ok() && it == *flow.matches)
-    };
-    if rule.is_learned && !reads_back() {
-        return None;
-    }
     let flow = format::Flow {
         table: flow.table.0,
         priority: flow.priority,
@@ -149,11 +151,26 @@ pub fn flow(rule: &Rule, tlv: &TlvTable, now: Time) -> Option<format::NumberedFl
         hard_age: flow.hard_age.unwrap_or(0),
         traffic: (flow.counts.packets, flow.counts.bytes),
     };
-    Some(format::NumberedFlow { number: rule.serial, is_learned: rule.is_learned, flow })
+    format::NumberedFlow { number: rule.serial, is_learned: rule.is_learned, flow }
 }
 
 pub fn flows(rules: &[Arc<Rule>], tlv: &TlvTable, now: Time) -> Vec<format::NumberedFlow> {
-    rules.iter().filter_map(|rule| flow(rule, tlv, now)).collect()
+    rules.iter().filter(|it| can_be_saved(it, tlv)).map(|it| flow(it, tlv, now)).collect()
+}
+
+/// The same as [`flows`], but each record is made as it is written, so a large bundle's are never all held.
+pub fn lazy_flows(mut rules: Vec<Arc<Rule>>, tlv: TlvTable, now: Time) -> impl Serialize {
+    struct Flows(Vec<Arc<Rule>>, TlvTable, Time);
+
+    impl Serialize for Flows {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let Self(rules, tlv, now) = self;
+            serializer.collect_seq(rules.iter().map(|rule| flow(rule, tlv, *now)))
+        }
+    }
+
+    rules.retain(|rule| can_be_saved(rule, &tlv));
+    Flows(rules, tlv, now)
 }
 
 fn interface(dataplane: &Dataplane, bridge: &Bridge, interface: &Interface) -> format::Interface {

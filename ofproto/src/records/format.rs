@@ -63,7 +63,7 @@ pub struct Addresses {
 
 /// What one transaction did to a pipeline, or a slice of a copy of it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Change {
+pub struct Change<Flows = Vec<NumberedFlow>> {
     pub pipeline: u64,
     /// From when the flows' ages count back.
     pub at: Moment,
@@ -73,12 +73,18 @@ pub struct Change {
     pub groups: Vec<(u32, Option<Group>)>,
     /// By number. They go before the others come.
     pub removed_flows: Vec<u64>,
-    pub flows: Vec<NumberedFlow>,
+    pub flows: Flows,
 }
 
 impl Change {
     pub fn new(pipeline: u64, at: Moment) -> Self {
         Self { pipeline, at, ..Self::default() }
+    }
+
+    /// `flows` must be written as a list of [`NumberedFlow`] is.
+    pub fn with_flows<Flows>(self, flows: Flows) -> Change<Flows> {
+        let Self { pipeline, at, tlv_table, meters, groups, removed_flows, flows: _ } = self;
+        Change { pipeline, at, tlv_table, meters, groups, removed_flows, flows }
     }
 }
 

@@ -39,7 +39,10 @@ sections! {
     2: Surroundings,
     3: Bridge,
     4: Addresses,
-    5: Change,
+}
+
+impl<Flows> Section for format::Change<Flows> {
+    const TAG: u16 = 5;
 }
 
 pub fn opening() -> Vec<u8> {

@@ -27,7 +27,7 @@ pub fn invalid(detail: impl Into<String>) -> Error {
 
 pub fn encode_actions(actions: &[Action], owner: Owner, tlv: &TlvTable) -> format::Actions {
     let encode = |version: Version| {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(128);
         match owner {
             Owner::Flow(_) => action::encode_instructions(actions, version, &mut bytes),
             Owner::Bucket => action::encode_list(actions, version, &mut bytes),
@@ -36,12 +36,16 @@ pub fn encode_actions(actions: &[Action], owner: Owner, tlv: &TlvTable) -> forma
     };
     let reads_back = |record: &format::Actions| {
         decode_actions(record, owner).is_ok_and(|mut read| {
+            if *read == *actions {
+                return true;
+            }
             // A bucket may name an option that has left the TLV table since.
             let _ = tlv.fit_actions(&mut read);
             *read == *actions
         })
     };
-    let exact = [Version::V15, Version::V13, Version::V10].into_iter().map(encode).find(reads_back);
+    // Most lists are exact in 1.3, whatever version they came in.
+    let exact = [Version::V13, Version::V15, Version::V10].into_iter().map(encode).find(reads_back);
     exact.unwrap_or_else(|| {
         let mut bytes = Vec::new();
         action::encode_stored(actions, &mut bytes);

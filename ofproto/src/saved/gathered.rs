@@ -56,7 +56,7 @@ impl<'a> Gathered<'a> {
                 let addresses: format::Addresses = read(record)?;
                 self.addresses.insert(addresses.name.clone(), addresses);
             }
-            format::Change::TAG => {
+            <format::Change>::TAG => {
                 let change: format::Change = read(record)?;
                 self.pipelines.entry(change.pipeline).or_default().apply(change);
             }

@@ -129,10 +129,10 @@ impl Commit {
         Self { record, rules: tables.rules(), tlv }
     }
 
-    fn encode(Self { mut record, rules, tlv }: Self) -> Vec<u8> {
+    fn encode(Self { record, rules, tlv }: Self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(64 + 96 * rules.len());
-        record.flows = encode::flows(&rules, &tlv, Time(record.at));
-        sections::append(&record, &mut bytes);
+        let flows = encode::lazy_flows(rules, tlv, Time(record.at));
+        sections::append(&record.with_flows(flows), &mut bytes);
         bytes
     }
 }
