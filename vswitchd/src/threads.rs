@@ -14,7 +14,8 @@ use tokio::task::JoinHandle;
 pub const STACK_SIZE: usize = 8 << 20;
 /// Each client of each socket may be waiting for a lock.
 const MAX_THREADS: usize = 16_384;
-const IDLE_THREAD_TIMEOUT: Duration = Duration::from_secs(1);
+/// A thread that ends takes its processor time out of whatever adds up the threads', so few should.
+const IDLE_THREAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long requests that are being carried out may take, once the daemon is to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
