@@ -59,8 +59,9 @@ pub async fn serve(options: Options, log: Log, depart: &dyn Fn()) -> Result<()> 
         false => start(&options, &dir, file, &spawner, log).await?,
         true => take_over(&options, &dir, file, &spawner, log).await.context("cannot take over")?,
     };
-    let inputs = sockets.serve(&daemon, &spawner, options.enable_dummy);
+    // Scripts take an answer from `ovs-appctl` to mean that the bridges' sockets are there too.
     daemon.connect().await;
+    let inputs = sockets.serve(&daemon, &spawner, options.enable_dummy);
     info!("vswitchd {VERSION} is serving {}", daemon.dir.path().display());
     notify("READY=1");
     if options.take_over {
