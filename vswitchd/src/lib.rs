@@ -79,6 +79,7 @@ pub fn run(options: Options) -> ExitCode {
         });
     }
     abort_on_panic();
+    vswitch_netdev::process::return_large_buffers();
     let (log, writer) = Log::install();
     let failure = run_control_thread(options, log).err();
     let status = if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
