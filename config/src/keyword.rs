@@ -85,6 +85,14 @@ keywords! {
     /// When a frame of VLAN 0 leaves a port with its 802.1Q header.
     PriorityTags { Never = "never", IfNonzero = "if-nonzero", Always = "always" }
 
+    BondMode { ActiveBackup = "active-backup", BalanceSlb = "balance-slb", BalanceTcp = "balance-tcp" }
+
+    LacpMode { Active = "active", Passive = "passive", Off = "off" }
+
+    LacpTime { Fast = "fast", Slow = "slow" }
+
+    QosType { Htb = "linux-htb", Noop = "linux-noop", Policer = "egress-policer" }
+
     /// The interface types that the switch has.
     InterfaceType {
         Afxdp = "afxdp",

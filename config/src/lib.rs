@@ -8,16 +8,17 @@ mod keyword;
 mod rundir;
 mod schema;
 mod state;
+mod typo;
 mod value;
 
 pub use file::{ConfigFile, Difference, Export, FileError, Plan, Preview};
 pub use keyword::{
-    ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
+    BondMode, QosType, ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
 };
 pub use rundir::RunDir;
 pub use schema::{DATABASE, OpenError, open_database, prepare_database, root, schema};
 pub use state::{
-    Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
+    Absence, Bond, Discipline, DummyOptions, FlowExport, Ipfix, Lacp, LacpMember, Limit, Netflow, Policing, Qos, Queue, Sflow, Snooping, SpanningTree, Stream, TreePort, Zone, Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
     Manager, Mirror, Port, PortCache, RateLimit, Ssl, Tunnel, TunnelField, is_setting,
 };
 pub use value::{Mac, check_bridge_name, parse_controller_target};

@@ -9,7 +9,7 @@ use vswitch_ovsdb::schema::{
 };
 use vswitch_ovsdb::{Database, Datum, Row, Schema, Server, Transaction};
 
-use crate::keyword::{ControllerType, FailMode, OverflowPolicy, Protocol, VlanMode};
+use crate::keyword::{BondMode, ControllerType, FailMode, LacpMode, OverflowPolicy, Protocol, VlanMode};
 
 /// The name of the database, and of the table whose one row leads to everything else.
 pub const DATABASE: &str = "Open_vSwitch";
@@ -116,8 +116,8 @@ fn port() -> Table {
         trunks, cvlans: vlans();
         vlan_mode: optional(one_of(VlanMode::WORDS));
         qos: optional(strong("QoS"));
-        bond_mode: optional(one_of(&["active-backup", "balance-slb", "balance-tcp"]));
-        lacp: optional(one_of(&["active", "passive", "off"]));
+        bond_mode: optional(one_of(BondMode::WORDS));
+        lacp: optional(one_of(LacpMode::WORDS));
         bond_updelay, bond_downdelay: scalar(INTEGER);
         mac, bond_active_slave: optional(STRING);
         bond_fake_iface, fake_bridge, protected: scalar(BOOLEAN);

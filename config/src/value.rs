@@ -1,6 +1,7 @@
 //! Values that the database holds as text. Each error says what was expected.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -74,4 +75,11 @@ pub(crate) fn cpu_mask(text: &str) -> Result<Vec<usize>, String> {
     let digits = strip_hex_prefix(text).unwrap_or(text).chars().rev().map(|c| c.to_digit(16));
     let digits: Vec<_> = digits.collect::<Option<_>>().ok_or("expected a hexadecimal mask")?;
     Ok((0..digits.len() * 4).filter(|cpu| digits[cpu / 4] >> (cpu % 4) & 1 == 1).collect())
+}
+
+/// An address with a port, which may be left out if there is a `default_port`.
+pub(crate) fn collector(text: &str, default_port: Option<u16>) -> Result<SocketAddr, String> {
+    let with_default = || Some(SocketAddr::new(text.trim_matches(['[', ']']).parse().ok()?, default_port?));
+    let address = text.parse().ok().or_else(with_default).filter(|it| it.port() != 0);
+    address.ok_or_else(|| "expected an IP address and a port, such as 192.0.2.1:4739".to_owned())
 }

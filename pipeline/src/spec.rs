@@ -38,6 +38,7 @@ pub struct BridgeSpec {
     pub forward_bpdu: bool,
     /// VLANs in which no address is learned.
     pub flood_vlans: BTreeSet<u16>,
+    pub snooping: Option<SnoopingSpec>,
 }
 
 impl BridgeSpec {
@@ -57,6 +58,7 @@ impl BridgeSpec {
             mac_limit: 8192,
             forward_bpdu: false,
             flood_vlans: BTreeSet::new(),
+            snooping: None,
         }
     }
 
@@ -77,9 +79,10 @@ impl BridgeSpec {
             tables,
             forward_bpdu,
             flood_vlans,
+            snooping,
         } = self;
-        (fail_mode, controllers, forward_bpdu)
-            == (&other.fail_mode, &other.controllers, &other.forward_bpdu)
+        (fail_mode, controllers, forward_bpdu, snooping)
+            == (&other.fail_mode, &other.controllers, &other.forward_bpdu, &other.snooping)
             && (mirrors, tables, flood_vlans) == (&other.mirrors, &other.tables, &other.flood_vlans)
     }
 }
@@ -101,6 +104,15 @@ pub enum Controllers {
     Lost,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SnoopingSpec {
+    pub ageing: Duration,
+    /// How many groups it keeps.
+    pub limit: usize,
+    /// Whether a group without listeners is flooded, rather than sent only to routers.
+    pub floods_unregistered: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TableSpec {
     pub name: Option<String>,
@@ -111,7 +123,7 @@ pub struct TableSpec {
     pub eviction_groups: Vec<Subfield>,
 }
 
-/// A port as NORMAL sees it: one interface, or several in an active-backup bond.
+/// A port as NORMAL sees it: one interface, or several in a bond.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PortSpec {
     pub name: String,
@@ -120,16 +132,46 @@ pub struct PortSpec {
     pub protected: bool,
     /// Not empty.
     pub interfaces: Vec<InterfaceSpec>,
-    /// The member that a bond uses whenever it is up.
-    pub primary: Option<String>,
+    pub bond: BondSpec,
+    pub multicast: MulticastFlooding,
 }
 
 impl From<InterfaceSpec> for PortSpec {
     /// A trunk of every VLAN.
     fn from(interface: InterfaceSpec) -> Self {
-        let (name, vlans) = (interface.name.clone(), Vlans::default());
-        Self { name, vlans, protected: false, interfaces: vec![interface], primary: None }
+        let (name, (vlans, protected, bond, multicast)) = (interface.name.clone(), Default::default());
+        Self { name, vlans, protected, interfaces: vec![interface], bond, multicast }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BondSpec {
+    pub mode: BondMode,
+    /// With LACP, it balances only once that has aggregated its members.
+    pub has_lacp: bool,
+    /// The member that is active whenever it is enabled.
+    pub primary: Option<String>,
+    pub basis: u32,
+    pub rebalance_interval: Option<Duration>,
+    /// Whether an SLB bond takes multicast from members other than the active one.
+    pub all_members_active: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BondMode {
+    #[default]
+    ActiveBackup,
+    /// By source address and VLAN.
+    BalanceSlb,
+    /// By connection. The other end must know that the links are one, so this takes LACP.
+    BalanceTcp,
+}
+
+/// What a port gets of a snooping bridge, whether or not it has asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MulticastFlooding {
+    pub data: bool,
+    pub reports: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -172,13 +214,15 @@ pub struct InterfaceSpec {
     pub admin_up: bool,
     pub carrier: bool,
     pub link: Link,
+    /// It passes nothing until a link protocol says so.
+    pub awaits_protocol: bool,
 }
 
 impl InterfaceSpec {
     /// An interface that is up.
     pub fn new(name: &str, number: OfPort, kind: InterfaceKind, mac: Mac) -> Self {
-        let link = Link::default();
-        Self { name: name.into(), number, kind, mac, admin_up: true, carrier: true, link }
+        let (name, (link, awaits_protocol)) = (name.into(), Default::default());
+        Self { name, number, kind, mac, admin_up: true, carrier: true, link, awaits_protocol }
     }
 }
 

@@ -1,63 +1,120 @@
-//! The protocols that a switch speaks on its links.
+//! The protocols that a switch speaks on its links, and those that it listens in on.
 //!
 //! Each is a state machine that owns no socket, thread, clock or lock. Its owner gives it frames and
-//! the time, sends the frames that it returns, and acts on its [`Status`].
+//! the time, carries out its [`Effects`], and acts on its [`Status`]. A link is named by its interface.
 
-mod bfd;
+pub mod bfd;
+pub mod bond;
+mod frame;
+pub mod multicast;
+pub mod spanning_tree;
+
+use std::collections::BTreeSet;
 
 use vswitch_packet::{Bits, Packet, Time};
 
-pub use crate::bfd::{BfdSpec, BfdStatus};
-
-/// One protocol on one interface. In the frames that it returns, a source address of all zeros
+/// One protocol, on one link or on several. In the frames that it makes, a source address of all zeros
 /// stands for the interface's own.
 pub trait LinkProtocol: Send {
     /// `settings` are those of the same protocol.
-    fn reconfigure(&mut self, settings: &Settings);
+    fn reconfigure(&mut self, settings: &Settings, now: Time, effects: &mut Effects);
 
-    /// The values that the key of each of its frames has, the most telling first.
-    fn filter(&self) -> Vec<(Bits, u128)>;
+    /// The values that the key of each of its frames has, the most telling first. `None` if it has no frames.
+    fn filter(&self) -> Option<Vec<(Bits, u128)>>;
 
-    /// Takes a frame that passed the filter, and returns any answer.
-    fn handle_frame(&mut self, frame: &Packet, now: Time) -> Option<Vec<u8>>;
+    /// Takes a frame that passed the filter, and returns any answer that need not wait for the effects.
+    fn handle_frame(
+        &mut self,
+        link: &str,
+        frame: &Packet,
+        now: Time,
+        effects: &mut Effects,
+    ) -> Option<Vec<u8>>;
 
-    /// Returns a frame, if one is due.
-    fn handle_timeout(&mut self, now: Time) -> Option<Vec<u8>>;
+    fn handle_timeout(&mut self, now: Time, effects: &mut Effects);
+
+    /// Ignores a command that is for another protocol.
+    fn handle_command(&mut self, _command: Command, _now: Time, _effects: &mut Effects) {}
 
     /// When [`Self::handle_timeout`] is next due.
     fn deadline(&self) -> Option<Time>;
 
     fn status(&self) -> Status;
 
-    /// All but its settings, for a process that takes over with the same clock.
-    fn save(&self) -> Vec<u8>;
+    /// All but its settings, for a later process with the same clock.
+    fn save(&self, now: Time) -> Vec<u8>;
 
-    /// Goes on from what [`Self::save`] gave. Returns false, and changes nothing, if it is anything else.
+    /// Goes on from what [`Self::save`] gave. Returns false, and changes nothing, if it is anything else
+    /// or can no longer be trusted.
     #[must_use]
-    fn restore(&mut self, saved: &[u8]) -> bool;
+    fn restore(&mut self, saved: &[u8], now: Time, effects: &mut Effects) -> bool;
+}
+
+/// What a protocol asks of its owner.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Each with its link.
+    pub frames: Vec<(String, Vec<u8>)>,
+    /// Its status has changed, in more than counters and ages.
+    pub has_news: bool,
+    /// A link has stopped forwarding. No frame may leave until that is in effect, since one may promise it.
+    pub has_blocked: bool,
+    /// The links on which learned addresses no longer hold.
+    pub stale_links: BTreeSet<String>,
+    /// The same for the whole bridge.
+    pub all_are_stale: bool,
+}
+
+/// What an operator can tell a protocol to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Command<'a> {
+    /// Enable or disable a bond's member, until its link next changes.
+    SetEnabled(&'a str, bool),
+    AnnounceTopologyChange,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub enum Protocol {
+    Bfd,
+    Bond,
+    SpanningTree,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Settings {
-    Bfd(BfdSpec),
+    Bfd(bfd::Spec),
+    Bond(bond::Spec),
+    SpanningTree(spanning_tree::Spec),
 }
 
 impl Settings {
-    /// The protocol's name, as an operator knows it.
-    pub fn protocol(&self) -> &'static str {
+    pub fn protocol(&self) -> Protocol {
         match self {
-            Self::Bfd(_) => "BFD",
+            Self::Bfd(_) => Protocol::Bfd,
+            Self::Bond(_) => Protocol::Bond,
+            Self::SpanningTree(_) => Protocol::SpanningTree,
         }
     }
 
-    pub fn start(&self) -> Box<dyn LinkProtocol> {
-        match *self {
-            Self::Bfd(spec) => Box::new(bfd::Bfd::new(spec)),
-        }
+    /// `owner` is the interface, port or bridge that the settings are of.
+    pub fn start(&self, owner: &str, now: Time, effects: &mut Effects) -> Box<dyn LinkProtocol> {
+        let mut protocol: Box<dyn LinkProtocol> = match self {
+            Self::Bfd(spec) => Box::new(bfd::Bfd::new(owner, *spec)),
+            Self::Bond(_) => Box::<bond::Bond>::default(),
+            Self::SpanningTree(spec) => Box::new(spanning_tree::Tree::new(spec.bridge)),
+        };
+        protocol.reconfigure(self, now, effects);
+        protocol
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
-    Bfd(BfdStatus),
+    Bfd(bfd::Status),
+    Bond(bond::Status),
+    SpanningTree(spanning_tree::Status),
+}
+
+fn save(state: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(state).expect("a protocol's state fits in memory")
 }

@@ -8,6 +8,7 @@ mod connection;
 mod drops;
 mod flow;
 mod overview;
+mod remark;
 pub mod trace;
 
 pub use capture::{CaptureRequest, Direction};
@@ -15,6 +16,7 @@ pub use connection::{Connection, Tuple};
 pub use drops::{DropSource, Drops};
 pub use flow::{Flow, Location, Table};
 pub use overview::*;
+pub use remark::Remark;
 
 /// The control socket's commands. An argument or a result that is not empty is JSON text.
 pub mod command {
@@ -25,6 +27,8 @@ pub mod command {
     pub const CONNECTIONS: &str = "report/conntrack";
     /// Gives [`Drops`](crate::Drops), by port and reason.
     pub const DROPS: &str = "report/drops";
+    /// Gives [`Remark`](crate::Remark)s.
+    pub const REMARKS: &str = "report/remarks";
     /// Gives a [`Measurement`](crate::Measurement), whose flows are measured since the connection's last.
     pub const SAMPLE: &str = "report/sample";
     /// Gives a [`Shortcut`](crate::Shortcut), or null.

@@ -41,6 +41,8 @@ pub struct Bridge {
     /// Whether it has controllers and has given up on all of them.
     pub controllers_lost: bool,
     pub addresses: Usage,
+    /// The groups that multicast snooping knows. Its limit is 0 if the bridge does not snoop.
+    pub multicast_groups: Usage,
     pub groups: u64,
     pub meters: u64,
     /// By name.

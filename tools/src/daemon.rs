@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use vswitch_config::RunDir;
 use vswitch_ovsdb::{Client, ClientError};
+use vswitch_report::{Remark, command};
 
 use crate::output::printable;
 
@@ -31,6 +32,11 @@ pub fn ask<T: DeserializeOwned>(
     let answer = daemon.call(name, argument.into_iter().map(Into::into).collect())?;
     serde_json::from_str(answer.as_str().unwrap_or_default())
         .context("cannot read the switch's answer; is vswitchd of another version?")
+}
+
+/// None, if the database is served by another switch.
+pub fn remarks(rundir: &RunDir) -> Vec<Remark> {
+    control(rundir).and_then(|mut it| ask(&mut it, command::REMARKS, None)).unwrap_or_default()
 }
 
 /// Connects to the socket that takes `ovs-appctl`'s commands.

@@ -10,7 +10,7 @@ use super::Fault;
 use super::syntax::{self, Name, Scalar};
 use crate::keyword::InterfaceType;
 use crate::state::{InterfaceKind, Keys};
-use crate::{DATABASE, value};
+use crate::{DATABASE, typo, value};
 
 /// A row that the file asks for.
 #[derive(Debug)]
@@ -227,12 +227,12 @@ fn interface(
     let is_tunnel = matches!(kind, InterfaceType::Geneve | InterfaceType::Vxlan);
     let spell = |text: String| if is_tunnel { text.to_ascii_lowercase() } else { text };
     let texts: Vec<_> = given.iter().map(|(&key, value)| (key, spell(value.to_string()))).collect();
-    let mut options = Keys(texts.iter().map(|(key, text)| (*key, text.as_str())).collect());
+    let mut options = Keys::new(texts.iter().map(|(key, text)| (*key, text.as_str())));
     InterfaceKind::parse(kind, &mut options).map_err(|bad| Fault {
         at: given.get(bad.key).map_or(row.at, |value| value.span().start),
         message: bad.fault,
     })?;
-    if let Some(key) = options.0.keys().next() {
+    if let Some(key) = options.unread.keys().next() {
         return Err(fault(given[key], format!("{key} does not apply to a port of type {kind}")));
     }
     for (key, text) in texts {
@@ -261,7 +261,7 @@ fn mirror(
     ] {
         if let Some(port) = ports.iter().find(|port| !known_ports.contains(port.get_ref().as_str()))
         {
-            let near = syntax::nearest(port.get_ref(), known_ports.iter().copied());
+            let near = typo::nearest(port.get_ref(), known_ports.iter().copied());
             let hint = near.map(|name| format!("; did you mean {name}?")).unwrap_or_default();
             return Err(fault(port, format!("this file gives the bridge no port {port}{hint}")));
         }

@@ -8,14 +8,12 @@ use toml::Spanned;
 use vswitch_ovsdb::Atom;
 
 use crate::keyword::{FailMode, InterfaceType, PriorityTags, Protocol, VlanMode};
+use crate::typo::nearest;
 
 pub(super) type Name = Spanned<String>;
 pub(super) type Text = Option<Spanned<Scalar>>;
 type Vlan = Number<0, 4095>;
 type Count = Number<1, { u32::MAX }>;
-
-/// How much of a word is compared with the known ones.
-const MAX_TYPO_LEN: usize = 60;
 
 /// A message of serde's, with the nearest key in place of its list of all that it knows.
 pub(super) fn explain(message: &str) -> String {
@@ -27,16 +25,6 @@ pub(super) fn explain(message: &str) -> String {
         Some(key) => format!("unknown field `{typed}`; did you mean `{key}`?"),
         None => message.to_owned(),
     }
-}
-
-/// The one of `known` that `typed` is most likely a typo for, or the start of.
-pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.chars().take(MAX_TYPO_LEN).collect::<String>().to_lowercase();
-    let distance = |name: &str| strsim::osa_distance(&typed, &name.to_lowercase());
-    let is_near = |name: &&str| {
-        distance(name) <= typed.len().div_ceil(3) || typed.len() > 2 && name.starts_with(&typed)
-    };
-    known.filter(is_near).min_by_key(|name| distance(name))
 }
 
 #[derive(Deserialize)]

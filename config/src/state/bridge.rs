@@ -1,11 +1,11 @@
 //! Bridges, with their flow tables and mirrors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
-use super::{Claimed, Controller, Port, PortCache, Reader};
+use super::{Claimed, Controller, FlowExport, Port, PortCache, Reader, SpanningTree, name_of};
 use crate::keyword::{FailMode, OverflowPolicy, Protocol};
 use crate::value::{self, Mac};
 
@@ -26,6 +26,9 @@ pub struct Bridge {
     pub forward_bpdu: bool,
     /// The VLANs in which no address is learned.
     pub flood_vlans: Vec<u16>,
+    pub spanning_tree: Option<SpanningTree>,
+    pub snooping: Option<Snooping>,
+    pub export: FlowExport,
     pub flow_tables: BTreeMap<u8, FlowTable>,
     pub controllers: Vec<Controller>,
     pub mirrors: Vec<Mirror>,
@@ -47,7 +50,7 @@ impl Bridge {
         let table_size = row.other("mac-table-size", positive).unwrap_or(8192).clamp(10, 1_000_000);
         let flow_tables = row.children("flow_tables").map(|it| FlowTable::read(db, it));
         let ports = claimed.take(&mut row, "ports");
-        Self {
+        let mut own = Self {
             uuid: bridge.uuid(),
             name: row.text("name"),
             datapath_type: row.text("datapath_type"),
@@ -60,12 +63,39 @@ impl Bridge {
             mac_table_size: table_size as usize,
             forward_bpdu: row.other_flag("forward-bpdu"),
             flood_vlans: row.numbers("flood_vlans"),
+            spanning_tree: SpanningTree::read(&mut row),
+            snooping: Snooping::read(&mut row),
+            export: FlowExport::read(db, bridge, &mut row),
             flow_tables: row.numbers("flow_tables").into_iter().zip(flow_tables).collect(),
             controllers: row.children("controller").map(|it| Controller::read(db, it)).collect(),
             mirrors: row.children("mirrors").map(|it| Mirror::read(db, it)).collect(),
             ports: ports.into_iter().map(|it| cache.read(db, it, claimed)).collect(),
             unsupported: row.finish(),
-        }
+        };
+        own.mirrors.iter_mut().for_each(|mirror| mirror.check_ports(db, &own.ports));
+        own.spanning_tree.into_iter().for_each(|tree| tree.admit_ports(&mut own));
+        own
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Snooping {
+    pub aging_time: Duration,
+    pub table_size: usize,
+    pub floods_unregistered: bool,
+}
+
+impl Snooping {
+    fn read(row: &mut Reader) -> Option<Self> {
+        let mut positive = |key| row.other_number(key, 1..=u32::MAX);
+        let aging_secs = positive("mcast-snooping-aging-time").unwrap_or(300).clamp(15, 3600);
+        let table_size = positive("mcast-snooping-table-size").unwrap_or(2048).clamp(10, 1_000_000);
+        let snooping = Self {
+            aging_time: Duration::from_secs(aging_secs.into()),
+            table_size: table_size as usize,
+            floods_unregistered: !row.other_flag("mcast-snooping-disable-flood-unregistered"),
+        };
+        row.flag("mcast_snooping_enable").then_some(snooping)
     }
 }
 
@@ -131,5 +161,12 @@ impl Mirror {
             snaplen: row.number("snaplen"),
             unsupported: row.finish(),
         }
+    }
+
+    fn check_ports(&mut self, db: &Database, own: &[Port]) {
+        let named = self.select_src_ports.iter().chain(&self.select_dst_ports).chain(&self.output_port);
+        let foreign = named.filter(|&&uuid| own.iter().all(|port| port.uuid != uuid));
+        let names: BTreeSet<_> = foreign.filter_map(|&uuid| db.row("Port", uuid)).map(name_of).collect();
+        self.unsupported.extend(names.iter().map(|name| format!("port {name:?} is on another bridge")));
     }
 }

@@ -12,6 +12,8 @@ pub struct PortCache(HashMap<Uuid, Entry>);
 struct Entry {
     row: Row,
     interfaces: Vec<Row>,
+    /// Its QoS, and the queues of that.
+    qos: Vec<Row>,
     port: Port,
 }
 
@@ -22,9 +24,11 @@ impl PortCache {
         if interfaces().any(|interface| claimed.0.contains(&interface.uuid())) {
             return Port::read(db, row, claimed);
         }
+        let qos = || db.follow(row, "qos").flat_map(|qos| [qos].into_iter().chain(db.follow(qos, "queues")));
         let is_current = |entry: &&Entry| {
             reads_alike(&entry.row, row)
                 && entry.interfaces.iter().zip(interfaces()).all(|(old, new)| reads_alike(old, new))
+                && entry.qos.iter().zip(qos()).all(|(old, new)| reads_alike(old, new))
         };
         if let Some(entry) = self.0.get(&row.uuid()).filter(is_current) {
             claimed.0.extend(entry.interfaces.iter().map(Row::uuid));
@@ -34,6 +38,7 @@ impl PortCache {
         let entry = Entry {
             row: row.clone(),
             interfaces: interfaces().cloned().collect(),
+            qos: qos().cloned().collect(),
             port: port.clone(),
         };
         self.0.insert(row.uuid(), entry);

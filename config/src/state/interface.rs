@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use vswitch_ovsdb::{Atom, Database, Row, Uuid};
+use vswitch_ovsdb::{Database, Row, Uuid};
 
-use super::Bfd;
+use super::{Bfd, LacpMember, Policing};
 use super::reader::{BadKey, Keys, Reader};
 use crate::keyword::InterfaceType;
 use crate::value::{self, Mac};
@@ -22,10 +22,19 @@ pub struct Interface {
     pub mac: Option<Mac>,
     pub mtu_request: Option<u16>,
     pub bfd: Option<Bfd>,
+    pub lacp: LacpMember,
+    pub policing: Policing,
     pub unsupported: Vec<String>,
 }
 
 impl Interface {
+    pub(super) fn local(bridge: &str) -> Self {
+        let (name, kind) = (bridge.to_owned(), Ok(InterfaceKind::Internal { tx_pcap: None }));
+        let (uuid, ofport_request, last_ofport, mac, mtu_request) = Default::default();
+        let (bfd, lacp, policing, unsupported) = Default::default();
+        Self { uuid, name, kind, ofport_request, last_ofport, mac, mtu_request, bfd, lacp, policing, unsupported }
+    }
+
     pub(super) fn read(db: &Database, interface: &Row) -> Self {
         let mut row = Reader::new(db, interface);
         let kind = parse_type(&row.text("type")).and_then(|kind| {
@@ -36,10 +45,6 @@ impl Interface {
             // Parsing stopped at the error, so unread options are not reported as unsupported.
             row.get("options");
         }
-        let mac = row.get("mac").as_str().filter(|text| !text.is_empty()).and_then(|text| {
-            let invalid = |why| row.report(format!("mac={} is invalid: {why}", Atom::from(text)));
-            value::mac(text).map_err(invalid).ok()
-        });
         let last_ofport = row.get("ofport").as_integer().and_then(|number| number.try_into().ok());
         Self {
             uuid: interface.uuid(),
@@ -47,9 +52,11 @@ impl Interface {
             kind,
             ofport_request: row.number("ofport_request"),
             last_ofport: last_ofport.filter(|&number| number != 0),
-            mac,
+            mac: row.mac("mac"),
             mtu_request: row.number("mtu_request"),
             bfd: Bfd::read(&mut row),
+            lacp: LacpMember::read(&mut row),
+            policing: Policing::read(&mut row),
             unsupported: row.finish(),
         }
     }
@@ -74,9 +81,7 @@ pub enum InterfaceKind {
         tx_pcap: Option<PathBuf>,
     },
     Tap,
-    Dummy {
-        tx_pcap: Option<PathBuf>,
-    },
+    Dummy(DummyOptions),
     Patch {
         peer: String,
     },
@@ -93,7 +98,9 @@ impl InterfaceKind {
             InterfaceType::Afxdp => Self::Afxdp,
             InterfaceType::Internal => Self::Internal { tx_pcap: tx_pcap()? },
             InterfaceType::Tap => Self::Tap,
-            InterfaceType::Dummy => Self::Dummy { tx_pcap: tx_pcap()? },
+            InterfaceType::Dummy => {
+                Self::Dummy(DummyOptions { tx_pcap: tx_pcap()?, stream: Stream::parse(options)? })
+            }
             InterfaceType::Patch => {
                 Self::Patch { peer: options.require("peer", |it| Ok(it.into()))? }
             }
@@ -108,11 +115,34 @@ impl InterfaceKind {
             Self::Afxdp => InterfaceType::Afxdp,
             Self::Internal { .. } => InterfaceType::Internal,
             Self::Tap => InterfaceType::Tap,
-            Self::Dummy { .. } => InterfaceType::Dummy,
+            Self::Dummy(_) => InterfaceType::Dummy,
             Self::Patch { .. } => InterfaceType::Patch,
             Self::Geneve(_) => InterfaceType::Geneve,
             Self::Vxlan(_) => InterfaceType::Vxlan,
         }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DummyOptions {
+    pub tx_pcap: Option<PathBuf>,
+    pub stream: Option<Stream>,
+}
+
+/// The Unix socket that is a dummy interface's cable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Connect(PathBuf),
+    Listen(PathBuf),
+}
+
+impl Stream {
+    fn parse(options: &mut Keys) -> Result<Option<Self>, BadKey> {
+        let mut path = |key, method: &str| {
+            let expected = || format!("expected {method} and a path");
+            options.take(key, |text| text.strip_prefix(method).map(PathBuf::from).ok_or_else(expected))
+        };
+        Ok(path("stream", "unix:")?.map(Self::Connect).or(path("pstream", "punix:")?.map(Self::Listen)))
     }
 }
 
@@ -154,7 +184,7 @@ impl Tunnel {
     fn parse(options: &mut Keys, default_port: u16) -> Result<Self, BadKey> {
         // An error, not a warning: the tunnel would send in the clear what should be encrypted.
         let ipsec = ["psk", "remote_cert", "remote_name"];
-        if let Some(key) = ipsec.into_iter().find(|key| options.0.contains_key(key)) {
+        if let Some(key) = ipsec.into_iter().find(|key| options.unread.contains_key(key)) {
             return Err(BadKey {
                 key,
                 fault: format!("{key} asks for IPsec, which is not supported"),

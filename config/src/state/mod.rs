@@ -1,9 +1,16 @@
 //! What the database asks of the switch, as typed values with OVS's defaults filled in.
 //!
 //! Reading never fails. Each value keeps its row's `uuid`, for writing status back, and lists in
-//! `unsupported` one sentence for each setting of the row that is invalid or has no field here.
+//! `unsupported` one sentence for each setting of the row that is invalid, contradicts another, or will be
+//! missed.
 
+mod absent;
 mod bfd;
+mod bond;
+mod datapath;
+mod export;
+mod qos;
+mod spanning_tree;
 mod bridge;
 mod cache;
 mod connection;
@@ -14,11 +21,17 @@ mod reader;
 use std::collections::HashSet;
 use std::time::Duration;
 
+pub use absent::Absence;
 pub use bfd::Bfd;
-pub use bridge::{Bridge, FlowTable, Mirror};
+pub use bond::{Bond, Lacp, LacpMember};
+pub use datapath::{Datapath, Zone};
+pub use export::{FlowExport, Ipfix, Netflow, Sflow};
+pub use qos::{Discipline, Limit, Policing, Qos, Queue};
+pub use spanning_tree::{SpanningTree, TreePort};
+pub use bridge::{Bridge, FlowTable, Mirror, Snooping};
 pub use cache::PortCache;
 pub use connection::{Controller, Manager, RateLimit, Ssl};
-pub use interface::{Inheritable, Interface, InterfaceKind, Tunnel, TunnelField};
+pub use interface::{DummyOptions, Inheritable, Interface, InterfaceKind, Stream, Tunnel, TunnelField};
 pub use port::Port;
 use reader::Reader;
 pub use reader::is_setting;
@@ -54,13 +67,6 @@ pub struct Config {
     /// In order of name.
     pub bridges: Vec<Bridge>,
     pub datapaths: Vec<Datapath>,
-    pub unsupported: Vec<String>,
-}
-
-/// A row that a client made in order to read the switch's `capabilities` from it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Datapath {
-    pub uuid: Uuid,
     pub unsupported: Vec<String>,
 }
 
@@ -102,8 +108,6 @@ impl Config {
         let mut row = Reader::new(db, root);
         let count = |text: &str| value::number(text, 0, u32::MAX);
         let stats_millis = row.other("stats-update-interval", count).unwrap_or_default();
-        let datapath =
-            |it: &Row| Datapath { uuid: it.uuid(), unsupported: Reader::new(db, it).finish() };
         Self {
             uuid: Some(root.uuid()),
             next_cfg: row.number("next_cfg").unwrap_or_default(),
@@ -119,13 +123,12 @@ impl Config {
             flow_limit: row.other("flow-limit", count).map(|limit| limit as usize),
             stats_update_interval: Duration::from_millis(stats_millis.into())
                 .max(STATS_UPDATE_INTERVAL),
-            kernel_conntrack_mirror: row.other("kernel-conntrack-mirror", value::boolean)
-                != Some(false),
-            shortcut: row.other("shortcut", value::boolean) != Some(false),
+            kernel_conntrack_mirror: row.other_unless_false("kernel-conntrack-mirror"),
+            shortcut: row.other_unless_false("shortcut"),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
             ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
             bridges: read_bridges(db, &mut row, cache),
-            datapaths: row.children("datapaths").map(datapath).collect(),
+            datapaths: row.children("datapaths").map(|it| Datapath::read(db, it)).collect(),
             unsupported: row.finish(),
         }
     }

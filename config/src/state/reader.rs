@@ -1,11 +1,16 @@
 //! Reading a row while keeping account of what was read, so that the rest can be reported.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 use vswitch_ovsdb::{Atom, Database, Datum, Row};
 
-use crate::value;
+use super::absent::{self, Absence};
+use crate::typo;
+use crate::value::{self, Mac};
 
 /// Columns that ask nothing of the switch: they are its own reports, or the notes of clients.
 pub(crate) const NOT_SETTINGS: &[&str] = &[
@@ -32,22 +37,8 @@ pub fn is_setting(column: &str) -> bool {
     !NOT_SETTINGS.contains(&column)
 }
 
-/// `ovn-controller` keeps notes of its own among the switch's settings.
-const OVN_NOTES: &str = "other_config:ovn-";
-
-/// Settings that ask for what the switch does anyway, and so are not reported as unsupported.
-const ALREADY_IN_EFFECT: &[&str] = &[
-    "bfd:decay_min_rx=0",
-    "bfd:forwarding_if_rx=false",
-    "bfd:oam=false",
-    "bond_mode=active-backup",
-    "connection_mode=out-of-band",
-    "lacp=off",
-    "lldp:enable=false",
-    "other_config:disable-in-band=true",
-    "other_config:dpdk-init=false",
-    "other_config:hw-offload=false",
-];
+/// The one map in which controllers keep notes of their own among the switch's settings.
+const OTHER_CONFIG: &str = "other_config";
 
 /// A key of a map whose value cannot be used.
 #[derive(Debug)]
@@ -56,16 +47,27 @@ pub(crate) struct BadKey {
     pub fault: String,
 }
 
-/// The keys of a map that have not been read yet.
-pub(crate) struct Keys<'a>(pub BTreeMap<&'a str, &'a str>);
+/// A map that is being read.
+pub(crate) struct Keys<'a> {
+    pub unread: BTreeMap<&'a str, &'a str>,
+    /// Those that were looked for in vain, of which an unread one may be a misspelling.
+    known: Vec<&'static str>,
+}
 
-impl Keys<'_> {
+impl<'a> Keys<'a> {
+    pub fn new(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        Self { unread: pairs.collect(), known: Vec::new() }
+    }
+
     pub fn take<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, BadKey> {
-        let Some(text) = self.0.remove(key) else { return Ok(None) };
+        let Some(text) = self.unread.remove(key) else {
+            self.known.extend((!self.unread.is_empty()).then_some(key));
+            return Ok(None);
+        };
         let fault = |why| format!("{key}={} is invalid: {why}", Atom::from(text));
         parse(text).map(Some).map_err(|why| BadKey { key, fault: fault(why) })
     }
@@ -75,7 +77,11 @@ impl Keys<'_> {
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<T, BadKey> {
-        self.take(key, parse)?.ok_or_else(|| BadKey { key, fault: format!("{key} is required") })
+        self.take(key, parse)?.ok_or_else(|| {
+            let slip = self.unread.keys().find(|it| typo::misspelled(it, [key].into_iter()).is_some());
+            let hint = slip.map(|slip| format!(", and {slip:?} is not it")).unwrap_or_default();
+            BadKey { key, fault: format!("{key} is required{hint}") }
+        })
     }
 }
 
@@ -103,6 +109,12 @@ impl<'a> Reader<'a> {
 
     pub fn flag(&mut self, column: &'static str) -> bool {
         self.get(column).as_bool() == Some(true)
+    }
+
+    pub fn mac(&mut self, column: &'static str) -> Option<Mac> {
+        let text = self.get(column).as_str().filter(|text| !text.is_empty())?;
+        let invalid = |why| self.report(format!("{column}={} is invalid: {why}", Atom::from(text)));
+        value::mac(text).map_err(invalid).ok()
     }
 
     pub fn numbers<T: TryFrom<i64>>(&mut self, column: &'static str) -> Vec<T> {
@@ -138,10 +150,23 @@ impl<'a> Reader<'a> {
         self.db.follow(self.row, column)
     }
 
+    /// What `read` makes of the one row that `column` may refer to.
+    pub fn child<T>(&mut self, column: &'static str, read: fn(&mut Reader) -> T) -> Option<T> {
+        let mut child = Reader::new(self.db, self.children(column).next()?);
+        let value = read(&mut child);
+        self.adopt(column, child);
+        Some(value)
+    }
+
+    /// Reports as its own what is wrong with a row that has no status column.
+    pub fn adopt(&mut self, name: &str, child: Reader) {
+        self.reports.extend(child.finish().iter().map(|report| format!("{name}: {report}")));
+    }
+
     pub fn keys(&mut self, column: &'static str) -> &mut Keys<'a> {
         self.maps
             .entry(column)
-            .or_insert_with(|| Keys(self.row.get(column).string_pairs().collect()))
+            .or_insert_with(|| Keys::new(self.row.get(column).string_pairs()))
     }
 
     /// A key of a map. A bad value is reported, and reads as absent.
@@ -164,11 +189,27 @@ impl<'a> Reader<'a> {
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        self.key("other_config", key, parse)
+        self.key(OTHER_CONFIG, key, parse)
     }
 
     pub fn other_flag(&mut self, key: &'static str) -> bool {
-        self.key_flag("other_config", key)
+        self.key_flag(OTHER_CONFIG, key)
+    }
+
+    pub fn other_unless_false(&mut self, key: &'static str) -> bool {
+        self.other(key, value::boolean) != Some(false)
+    }
+
+    pub fn other_number<T>(&mut self, key: &'static str, range: RangeInclusive<T>) -> Option<T>
+    where
+        T: TryFrom<u64> + PartialOrd + Display,
+    {
+        let (min, max) = range.into_inner();
+        self.other(key, |text| value::number(text, min, max))
+    }
+
+    pub fn other_seconds(&mut self, key: &'static str, range: RangeInclusive<u64>, default: u64) -> Duration {
+        Duration::from_secs(self.other_number(key, range).unwrap_or(default))
     }
 
     pub fn other_text(&mut self, key: &'static str) -> Option<String> {
@@ -179,30 +220,43 @@ impl<'a> Reader<'a> {
         self.reports.push(sentence);
     }
 
-    /// A sentence for each setting that was bad, or is present and was not read.
+    /// A sentence for each setting that was bad, or that was not read and will be missed. None has the value of an
+    /// unread one, which may be a secret.
     pub fn finish(mut self) -> Vec<String> {
+        let table = self.row.table().name.as_str();
         for (column, datum) in self.row.non_default() {
             let name = column.name.as_str();
             if column.ephemeral || NOT_SETTINGS.contains(&name) || self.read.contains(&name) {
                 continue;
             }
             if datum.string_pairs().next().is_none() {
-                self.report_unread(name, &datum.to_string());
+                let unknown = || Some(format!("{name} is not supported"));
+                let absence = Absence::of(table, name, &datum.to_string());
+                self.reports.extend(absence.map_or_else(unknown, |it| describe(name, it)));
             }
-            let unread = self.maps.remove(name).map(|keys| keys.0);
-            for (key, value) in unread.unwrap_or_else(|| datum.string_pairs().collect()) {
-                self.report_unread(&format!("{name}:{}", key.escape_debug()), value);
+            let keys = self.maps.remove(name).unwrap_or_else(|| Keys::new(datum.string_pairs()));
+            for (key, value) in &keys.unread {
+                let setting = format!("{name}:{}", key.escape_debug());
+                self.reports.extend(match Absence::of(table, &setting, value) {
+                    Some(absence) => describe(&setting, absence),
+                    None => describe_unknown(table, name, key, &keys.known),
+                });
             }
         }
         self.reports
     }
+}
 
-    /// The report leaves the value out, because it may be a secret.
-    fn report_unread(&mut self, setting: &str, value: &str) {
-        let whole = format!("{setting}={value}");
-        let is_in_effect = ALREADY_IN_EFFECT.iter().any(|it| it.eq_ignore_ascii_case(&whole));
-        if !is_in_effect && !setting.starts_with(OVN_NOTES) {
-            self.report(format!("{setting} is not supported"));
-        }
+fn describe(setting: &str, absence: Absence) -> Option<String> {
+    let Absence::Loses(service) = absence else { return None };
+    Some(format!("{setting} is not supported: {service}"))
+}
+
+fn describe_unknown(table: &str, map: &str, key: &str, known: &[&'static str]) -> Option<String> {
+    let absent = absent::all(table).filter_map(|(it, _)| it.strip_prefix(map)?.strip_prefix(':'));
+    let setting = format!("{map}:{}", key.escape_debug());
+    match typo::misspelled(key, known.iter().copied().chain(absent)) {
+        Some(meant) => Some(format!("{setting} is no setting; did you mean {meant}?")),
+        None => (map != OTHER_CONFIG).then(|| format!("{setting} is not supported")),
     }
 }

@@ -31,9 +31,6 @@ const REFUSED: usize = 4;
 const USED: usize = 5;
 const RECIPE: usize = 6;
 
-/// How long the slots go on without a daemon.
-const UNATTENDED_TIME: Duration = Duration::from_secs(60);
-
 /// The ticket of a slot that no packet has found yet.
 const UNSEEN: u64 = u64::MAX;
 /// Refused frames are counted above this bit, and their bytes below.
@@ -110,6 +107,8 @@ impl Counts {
 }
 
 impl Table {
+    /// How long the slots usually go on without a daemon.
+    pub const UNATTENDED_TIME: Duration = Duration::from_secs(60);
     pub const SLOT_SIZE: usize = SLOT_WORDS * 8;
     pub const MAX_SLOTS: usize = 1 << SLOT_BITS;
     pub const BUCKET_ENTRIES: usize = BUCKET_LEN << BUCKET_BITS;
@@ -158,9 +157,9 @@ impl Table {
         self.free.lock().splice(..0, rest);
     }
 
-    /// Should be called every second at least.
-    pub fn renew(&self) {
-        self.memory.permit_until(self.memory.now() + UNATTENDED_TIME);
+    /// Lets the slots go on for so long, with or without a daemon. Should be called every second at least.
+    pub fn renew(&self, time: Duration) {
+        self.memory.permit_until(self.memory.now() + time);
     }
 
     /// No slot is turned off from now on. Nothing that the flows rely on may change any more.

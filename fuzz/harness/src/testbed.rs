@@ -13,7 +13,7 @@ use vswitch_openflow::message::{
 };
 use vswitch_openflow::{MeterId, Names, Version, generate};
 use vswitch_packet::Pool;
-use vswitch_protocols::{BfdSpec, Settings};
+use vswitch_protocols::{Settings, bfd};
 use vswitch_rig::Rig;
 use vswitch_rig::controller::tlv_mods;
 use vswitch_rig::frames::{Endpoint, syn, udp};
@@ -31,7 +31,7 @@ impl Testbed {
     /// With nothing in its tables.
     pub fn empty() -> Self {
         let testbed = Self(Rig::with_tunnels());
-        let bfd = (format!("p{GENEVE}"), Settings::Bfd(BfdSpec::default()));
+        let bfd = (format!("p{GENEVE}"), Settings::Bfd(bfd::Spec::default()));
         testbed.switch.configure_link_protocols(&[bfd]);
         testbed
     }

@@ -68,7 +68,7 @@ impl Shortcut {
             None => Table::new(memory, THRESHOLD),
         };
         permit.words()[PERMIT_SEED].store(table.seed, Relaxed);
-        table.renew();
+        table.renew(Table::UNATTENDED_TIME);
         let carry: &mut SchedClassifier = super::program(&mut object, CARRY);
         carry.load().map_err(super::refusal)?;
 

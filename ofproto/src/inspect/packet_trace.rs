@@ -206,11 +206,8 @@ impl PacketTrace<'_> {
                 self.end(pass.number, copy, self.output(pass, action, port, &copy.packet));
             }
             &Action::Upcall(index) => {
-                self.end(
-                    pass.number,
-                    copy,
-                    outcome_of(&pass.translation.record.upcalls[index as usize]),
-                );
+                let outcome = outcome_of(&pass.translation.record.upcalls[index as usize]);
+                outcome.into_iter().for_each(|outcome| self.end(pass.number, copy, outcome));
             }
         }
         Ok(())
@@ -296,13 +293,14 @@ fn dropped(reason: DropReason, place: Option<Location>) -> Outcome {
     Outcome::Drop { reason: reason.name().into(), meaning: reason.meaning().into(), place }
 }
 
-fn outcome_of(upcall: &Upcall) -> Outcome {
+/// `None` if the switch only takes note of the packet.
+fn outcome_of(upcall: &Upcall) -> Option<Outcome> {
+    let kept = |why| Some(Outcome::Kept { why });
     match upcall {
-        Upcall::PacketIn(_) => Outcome::Controller,
-        Upcall::Hold(plan) => Outcome::Kept { why: format!("until {} answers", plan.next_hop) },
-        Upcall::Control(protocol, port) => {
-            Outcome::Kept { why: format!("for the {protocol} session of {port}") }
-        }
+        Upcall::PacketIn(_) => Some(Outcome::Controller),
+        Upcall::Hold(plan) => kept(format!("until {} answers", plan.next_hop)),
+        Upcall::Control(_, port) => kept(format!("for a link protocol of {port}")),
+        Upcall::Snoop { .. } | Upcall::Announcement(..) => None,
         Upcall::Capture(..) => unreachable!("a watched translation has no taps"),
     }
 }
@@ -313,7 +311,8 @@ fn cause(first: &ResumeAt) -> String {
         ResumeAt::Table(_) => "ct".into(),
         ResumeAt::Bucket(group) => format!("select group {}", group.id().0),
         ResumeAt::Length(_) => "check_pkt_larger".into(),
-        ResumeAt::Nothing | ResumeAt::PacketOut | ResumeAt::Arrival => "pop_mpls".into(),
+        ResumeAt::BondMember(_) => "the choice of a bond's member".into(),
+        ResumeAt::Nothing | ResumeAt::PacketOut | ResumeAt::Arrival | ResumeAt::Link(_) => "pop_mpls".into(),
     }
 }
 

@@ -12,7 +12,7 @@ use vswitch_openflow::message::{
 use vswitch_openflow::{Match, OfPort};
 use vswitch_packet::{Mac, Time};
 use vswitch_pipeline::model::{
-    Bridge, Interface, MacTable, Neighbour, NeighbourKey, Readiness, Route, Routing, Station,
+    Attendance, Bridge, Interface, MacTable, MulticastTable, Neighbour, NeighbourKey, Readiness, Route, Routing, Station,
 };
 use vswitch_pipeline::{BridgeId, Controllers, FailMode};
 use vswitch_tables::groups::GroupEntry;
@@ -65,6 +65,20 @@ pub fn bridge(dataplane: &Dataplane, bridge: &Bridge) -> format::Bridge {
         has_failed_open: bridge.has_failed_open(),
         details,
     }
+}
+
+/// `None` if no bond balances.
+pub fn balances(bridge: &Bridge) -> Option<format::Balances> {
+    let balances = bridge.ports.ports().filter_map(|port| port.balance.as_ref());
+    let bonds = balances.map(|it| it.members().iter().map(|member| member.to_u16()).collect());
+    let record = format::Balances { name: bridge.spec.name.clone(), bonds: bonds.collect() };
+    (!record.bonds.is_empty()).then_some(record)
+}
+
+pub fn multicast(name: String, table: &MulticastTable) -> format::Multicast {
+    let listener =
+        |Attendance { audience: (vlan, group), port, heard }| (vlan, group, port.to_u16(), heard.0);
+    format::Multicast { name, listeners: table.attendances().into_iter().map(listener).collect() }
 }
 
 pub fn stations(macs: &MacTable, now: Time) -> Vec<format::Station> {

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use vswitch_protocols::Protocol;
 
 /// Nanoseconds on the switch's clock.
 pub type Moment = u64;
@@ -59,6 +60,29 @@ pub struct Addresses {
     /// The longest silent first.
     pub stations: Vec<Station>,
     pub neighbours: Vec<Neighbour>,
+}
+
+/// The link protocols that outlast a restart.
+#[derive(Serialize, Deserialize)]
+pub struct Links {
+    /// Each one's kind and owner, and a state that only it can read.
+    pub sessions: Vec<(Protocol, String, Vec<u8>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Balances {
+    /// The bridge's.
+    pub name: String,
+    /// For each bond, the member of each bucket.
+    pub bonds: Vec<Vec<u16>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Multicast {
+    /// The bridge's.
+    pub name: String,
+    /// The VLAN, the group unless it is a router, the port, and when it was heard. The longest silent first.
+    pub listeners: Vec<(u16, Option<IpAddr>, u16, Moment)>,
 }
 
 /// What one transaction did to a pipeline, or a slice of a copy of it.

@@ -39,6 +39,9 @@ sections! {
     2: Surroundings,
     3: Bridge,
     4: Addresses,
+    0x8000: Links,
+    0x8001: Balances,
+    0x8002: Multicast,
 }
 
 impl<Flows> Section for format::Change<Flows> {

@@ -6,8 +6,8 @@ use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{FragmentHandling, PortConfig, TABLE_COUNT};
 use vswitch_openflow::{OfPort, TableId};
 use vswitch_packet::{Mac, Time};
-use vswitch_pipeline::model::{Bridge, Ports, Readiness};
-use vswitch_pipeline::{BridgeId, FailMode, PortSpec};
+use vswitch_pipeline::model::{Attendance, Bridge, Ports, Readiness};
+use vswitch_pipeline::{BondSpec, BridgeId, FailMode, PortSpec};
 
 use super::invalid::RestoreError;
 use crate::Switch;
@@ -104,6 +104,32 @@ pub fn restore_addresses(switch: &Switch, id: BridgeId, addresses: &format::Addr
     });
 }
 
+pub fn restore_balances(switch: &Switch, id: BridgeId, balances: &format::Balances) {
+    for saved in &balances.bonds {
+        let members = saved.iter().copied().map(OfPort::from_u16);
+        let Some(any) = members.clone().next() else { continue };
+        switch.edit_bond((id, any), |bond| bond.assign((0..=u8::MAX).zip(members)));
+    }
+}
+
+/// They take the place of those that the bridge has.
+pub fn restore_multicast(switch: &Switch, id: BridgeId, multicast: &format::Multicast) {
+    let admitted = switch.read(|state| {
+        let bridge = state.bridge(id).ok()?;
+        let listener = |&(vlan, group, port, heard)| {
+            let port = bridge.ports.port_of(OfPort::from_u16(port))?;
+            let listener = Attendance { audience: (vlan, group), port: port.id(), heard: Time(heard) };
+            port.spec.vlans.carries(vlan).then_some(listener)
+        };
+        Some((bridge.spec.snooping?.limit, Vec::from_iter(multicast.listeners.iter().filter_map(listener))))
+    });
+    let Some((limit, listeners)) = admitted else { return };
+    switch.edit_multicast(id, |table| {
+        let gone = table.forget(|_, _| true).into_iter();
+        gone.chain(listeners.into_iter().flat_map(|it| table.join(it, limit))).collect()
+    });
+}
+
 /// Notes when each station was last heard.
 pub fn credit_addresses(switch: &Switch, id: BridgeId, addresses: &format::Addresses) {
     let Ok(macs) = switch.read(|state| state.bridge(id).map(|it| it.macs.clone())) else { return };
@@ -133,7 +159,7 @@ fn restored_ports(bridge: &Bridge, saved: &[format::Interface], now: Time) -> Po
     let prefer_active = |port: &PortSpec| {
         let mut members = port.interfaces.iter().map(|member| &member.name);
         let active = members.find(|name| saved.get(name).is_some_and(|it| it.is_active));
-        PortSpec { primary: active.cloned(), ..port.clone() }
+        PortSpec { bond: BondSpec { primary: active.cloned(), ..port.bond.clone() }, ..port.clone() }
     };
     let steered: Vec<_> = bridge.spec.ports.iter().map(prefer_active).collect();
     ports.respecified(&steered, now).respecified(&bridge.spec.ports, now)

@@ -14,6 +14,9 @@ pub struct Gathered<'a> {
     pub surroundings: Option<format::Surroundings>,
     pub bridges: HashMap<String, format::Bridge>,
     pub addresses: HashMap<String, format::Addresses>,
+    pub balances: HashMap<String, format::Balances>,
+    pub multicast: HashMap<String, format::Multicast>,
+    pub links: Option<format::Links>,
     pub pipelines: HashMap<u64, Pipeline>,
     pub connections: Option<&'a [u8]>,
     pub has_end: bool,
@@ -56,6 +59,15 @@ impl<'a> Gathered<'a> {
                 let addresses: format::Addresses = read(record)?;
                 self.addresses.insert(addresses.name.clone(), addresses);
             }
+            format::Balances::TAG => {
+                let balances: format::Balances = read(record)?;
+                self.balances.insert(balances.name.clone(), balances);
+            }
+            format::Multicast::TAG => {
+                let multicast: format::Multicast = read(record)?;
+                self.multicast.insert(multicast.name.clone(), multicast);
+            }
+            format::Links::TAG => self.links = Some(read(record)?),
             <format::Change>::TAG => {
                 let change: format::Change = read(record)?;
                 self.pipelines.entry(change.pipeline).or_default().apply(change);

@@ -14,7 +14,7 @@ use super::pipeline::{Pipeline, Rules};
 use super::{details, version_1};
 use crate::records::format;
 use crate::records::sections::{MAGIC, VERSION};
-use crate::{BridgeIdentity, Surroundings, Switch};
+use crate::{BridgeIdentity, SavedLinks, Surroundings, Switch};
 
 pub struct SavedState {
     pub surroundings: Surroundings,
@@ -22,6 +22,7 @@ pub struct SavedState {
     pub date: SystemTime,
     pub clock: Time,
     pub bridges: Vec<SavedBridge>,
+    pub links: SavedLinks,
     pub connections: SavedConnections,
 }
 
@@ -34,6 +35,8 @@ pub struct SavedBridge {
     pipeline: Pipeline,
     details: format::Details,
     addresses: Option<format::Addresses>,
+    balances: Option<format::Balances>,
+    multicast: Option<format::Multicast>,
 }
 
 impl SavedState {
@@ -73,7 +76,8 @@ impl SavedState {
         }
         let date = SystemTime::UNIX_EPOCH + Duration::from_millis(clock.date);
         let connections = SavedConnections::decode(connections).map_err(damaged)?;
-        Ok(Self { surroundings, date, clock: Time(clock.reading), bridges, connections })
+        let links = all.links.map(|links| links.sessions).unwrap_or_default();
+        Ok(Self { surroundings, date, clock: Time(clock.reading), bridges, links, connections })
     }
 }
 
@@ -89,7 +93,8 @@ impl SavedBridge {
         let pipeline = all.pipelines.remove(&number).ok_or("it has no pipeline")?;
         let pipeline = Pipeline::decode(pipeline).map_err(|error| error.to_string())?;
         let addresses = all.addresses.remove(&name);
-        Ok(Some(Self { name, has_failed_open, number, pipeline, details, addresses }))
+        let (balances, multicast) = (all.balances.remove(&name), all.multicast.remove(&name));
+        Ok(Some(Self { name, has_failed_open, number, pipeline, details, addresses, balances, multicast }))
     }
 
     /// Without `with_traffic`, its counters start from zero.
@@ -111,6 +116,8 @@ impl SavedBridge {
             details::credit(switch, id, &self.details);
         }
         self.addresses.iter().for_each(|it| details::restore_addresses(switch, id, it));
+        self.balances.iter().for_each(|it| details::restore_balances(switch, id, it));
+        self.multicast.iter().for_each(|it| details::restore_multicast(switch, id, it));
         if self.details.has_forwarded {
             switch.expect_incoming(id);
         }

@@ -162,6 +162,7 @@ impl Switch {
             });
         }
         self.edit_stations(Some(id), |macs| macs.shrink_to(mac_limit));
+        self.age_multicast_listeners(id, self.now());
         if has_new_limits {
             // The only failure is that the bridge has gone since.
             let _ = self.transact(id, Target::Programmed, |transaction| transaction.evict_excess());

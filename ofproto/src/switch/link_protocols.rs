@@ -1,157 +1,247 @@
-//! Running link protocols on interfaces: their frames, their timers, and what they allow.
+//! Running link protocols: their frames, their timers, and what they allow.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::mem::take;
 
-use vswitch_openflow::{Action, OfPort};
+use vswitch_openflow::OfPort;
 use vswitch_packet::{Packet, Time};
-use vswitch_pipeline::model::{Bridge, FrameFilter, Interface, PortGate};
-use vswitch_pipeline::translate::Continuation;
-use vswitch_protocols::{LinkProtocol, Settings, Status};
+use vswitch_pipeline::model::{Bridge, FrameFilter, Interface, Port, PortChanges, PortGate};
+use vswitch_pipeline::translate::{Continuation, ResumeAt};
+use vswitch_protocols::spanning_tree::{self, State};
+use vswitch_protocols::{Command, Effects, LinkProtocol, Protocol, Settings, Status, bfd, bond};
 
 use super::Switch;
 
 const SOURCE_MAC: std::ops::Range<usize> = 6..12;
+/// Frames that cross patch ports are answered at once, and a handshake takes a few turns.
+const MAX_CATCH_UP_ROUNDS: usize = 16;
 
-/// By the name of the interface, and then of the protocol.
-pub(super) type Sessions = BTreeMap<String, BTreeMap<&'static str, Session>>;
+/// For each session: its protocol, its owner, and its state.
+pub type SavedLinks = Vec<(Protocol, String, Vec<u8>)>;
 
-/// For each session, the names of its interface and of its protocol, and its state.
-pub type SavedLinks = Vec<(String, String, Vec<u8>)>;
+#[derive(Debug, Default, PartialEq)]
+pub struct LinkStatuses {
+    /// By interface.
+    pub bfd: BTreeMap<String, bfd::Status>,
+    /// By port.
+    pub bonds: BTreeMap<String, bond::Status>,
+    /// By bridge.
+    pub trees: BTreeMap<String, spanning_tree::Status>,
+}
 
-pub(super) struct Session {
+#[derive(Default)]
+pub(super) struct Links {
+    /// By a number that no later session gets.
+    sessions: BTreeMap<u64, Session>,
+    sessions_made: u64,
+    /// Whether they wait to be told where an earlier process left them.
+    are_held: bool,
+    /// Whether a job is on its way to apply their effects.
+    is_job_coming: bool,
+}
+
+struct Session {
+    kind: Protocol,
+    /// The interface, port or bridge that it belongs to.
+    owner: String,
     protocol: Box<dyn LinkProtocol>,
-    /// As the switch last saw it.
-    status: Status,
+    effects: Effects,
+    /// How many threads are blocking links for it.
+    blockers: u32,
 }
 
 impl Session {
-    fn has_new_status(&self) -> bool {
-        self.protocol.status() != self.status
+    fn can_send(&self) -> bool {
+        !self.effects.frames.is_empty() && !self.effects.has_blocked && self.blockers == 0
+    }
+
+    fn asks_for_change(&self) -> bool {
+        let Effects { has_news, has_blocked, stale_links, all_are_stale, frames: _ } = &self.effects;
+        *has_news || *has_blocked || *all_are_stale || !stale_links.is_empty()
     }
 }
 
-/// What a protocol in this state allows on its interface.
-fn gate(status: Status) -> PortGate {
+impl Links {
+    fn needs_job(&self) -> bool {
+        !self.is_job_coming && self.sessions.values().any(Session::asks_for_change)
+    }
+
+    /// When there is next something to do.
+    fn deadline(&self) -> Option<Time> {
+        let all = || self.sessions.values();
+        match self.are_held {
+            true => None,
+            false if self.needs_job() || all().any(Session::can_send) => Some(Time(0)),
+            false => all().filter_map(|session| session.protocol.deadline()).min(),
+        }
+    }
+
+    fn find(&mut self, kind: Protocol, owner: &str) -> Option<&mut Session> {
+        self.sessions.values_mut().find(|it| it.kind == kind && it.owner == owner)
+    }
+}
+
+/// What a protocol in this state allows on each of its links.
+fn gates(owner: &str, status: Status) -> Vec<(String, PortGate)> {
     match status {
-        Status::Bfd(bfd) => PortGate { live: bfd.forwarding, ..PortGate::OPEN },
+        Status::Bfd(bfd) => {
+            let is_enabled = (!bfd.forwarding).then_some(false);
+            vec![(owner.into(), PortGate { live: bfd.forwarding, is_enabled, ..PortGate::OPEN })]
+        }
+        Status::Bond(bond) => Vec::from_iter(bond.members.into_iter().map(|member| {
+            let (live, is_enabled) = (member.may_enable || bond.lacp.is_none(), Some(member.is_enabled));
+            (member.link, PortGate { live, is_enabled, is_aggregated: bond.is_negotiated, ..PortGate::OPEN })
+        })),
+        Status::SpanningTree(tree) => Vec::from_iter(tree.ports.into_iter().map(|port| {
+            let gate = match port.state {
+                State::Discarding => PortGate::CLOSED,
+                State::Learning => PortGate { may_receive: true, ..PortGate::CLOSED },
+                State::Forwarding => PortGate::OPEN,
+            };
+            (port.spec.link, PortGate { is_enabled: None, ..gate })
+        })),
     }
 }
 
 impl Switch {
-    /// Runs these protocols on the named interfaces, and no others. Call it after [`Self::configure`].
+    /// Runs these protocols for the named owners, and no others. Call it after [`Self::configure`].
     pub fn configure_link_protocols(&self, wanted: &[(String, Settings)]) {
-        let mut sessions = self.link_sessions.lock();
-        let mut old = std::mem::take(&mut *sessions);
-        for (interface, settings) in wanted {
-            let running = old.get_mut(interface).and_then(|own| own.remove(settings.protocol()));
-            let mut protocol = running.map_or_else(|| settings.start(), |it| it.protocol);
-            protocol.reconfigure(settings);
-            let session = Session { status: protocol.status(), protocol };
-            sessions.entry(interface.clone()).or_default().insert(settings.protocol(), session);
+        let (now, mut links) = (self.now(), self.links.lock());
+        let old = take(&mut links.sessions).into_iter();
+        let mut old: BTreeMap<_, _> =
+            old.map(|(number, it)| ((it.kind, it.owner.clone()), (number, it))).collect();
+        for (owner, settings) in wanted {
+            let kind = settings.protocol();
+            let (number, session) = match old.remove(&(kind, owner.clone())) {
+                Some((number, mut session)) => {
+                    session.protocol.reconfigure(settings, now, &mut session.effects);
+                    (number, session)
+                }
+                None => {
+                    let mut effects = Effects::default();
+                    let protocol = settings.start(owner, now, &mut effects);
+                    links.sessions_made += 1;
+                    let owner = owner.clone();
+                    (links.sessions_made, Session { kind, owner, protocol, effects, blockers: 0 })
+                }
+            };
+            links.sessions.insert(number, session);
         }
-        drop(sessions);
-        self.link_sessions_changed.notify_one();
-        self.publish_gates();
+        drop(links);
+        self.apply_link_effects();
     }
 
     /// While they are held, no timer of theirs runs.
-    pub fn hold_link_protocols(&self, is_held: bool) {
-        let _sessions = self.link_sessions.lock();
-        self.links_are_held.store(is_held, Relaxed);
-        self.link_sessions_changed.notify_one();
+    pub fn hold_link_protocols(&self, are_held: bool) {
+        self.links.lock().are_held = are_held;
+        self.links_changed.notify_one();
     }
 
-    pub fn save_link_protocols(&self) -> SavedLinks {
-        let all = self.link_sessions.lock();
-        let of_interfaces = all.iter().flat_map(|(interface, own)| {
-            own.iter().map(|(&name, it)| (interface.clone(), name.to_owned(), it.protocol.save()))
-        });
-        of_interfaces.collect()
+    pub fn save_link_protocols(&self, is_wanted: fn(Protocol) -> bool) -> SavedLinks {
+        let (now, links) = (self.now(), self.links.lock());
+        let wanted = links.sessions.values().filter(|it| is_wanted(it.kind));
+        wanted.map(|it| (it.kind, it.owner.clone(), it.protocol.save(now))).collect()
     }
 
-    /// Fails with the name of an interface whose session cannot go on.
-    pub fn restore_link_protocols(&self, saved: SavedLinks) -> Result<(), String> {
-        let (mut sessions, mut has_changed) = (self.link_sessions.lock(), false);
-        for (interface, name, state) in saved {
-            let own = sessions.get_mut(&interface).and_then(|own| own.get_mut(name.as_str()));
-            let Some(session) = own else { return Err(interface) };
-            session.protocol.restore(&state).then_some(()).ok_or(interface)?;
-            has_changed |= session.has_new_status();
-            session.status = session.protocol.status();
+    /// Returns the owners of the sessions that cannot go on. Those stay as they are.
+    pub fn restore_link_protocols(&self, saved: SavedLinks) -> Vec<String> {
+        let mut saved: BTreeMap<_, _> =
+            saved.into_iter().map(|(kind, owner, state)| ((kind, owner), state)).collect();
+        let (now, mut links, mut failed) = (self.now(), self.links.lock(), Vec::new());
+        for Session { kind, owner, protocol, effects, .. } in links.sessions.values_mut() {
+            let state = saved.remove(&(*kind, owner.clone()));
+            if state.is_some_and(|state| !protocol.restore(&state, now, effects)) {
+                failed.push(owner.clone());
+            }
         }
-        drop(sessions);
+        let has_changed = links.sessions.values().any(Session::asks_for_change);
+        drop(links);
         if has_changed {
-            self.publish_gates();
+            self.apply_link_effects();
         }
-        Ok(())
+        failed.into_iter().chain(saved.into_keys().map(|(_, owner)| owner)).collect()
+    }
+
+    /// Returns whether `owner` runs such a protocol.
+    pub fn command_link_protocol(&self, kind: Protocol, owner: &str, command: Command) -> bool {
+        let tell = |it: &mut Session| it.protocol.handle_command(command, self.now(), &mut it.effects);
+        let exists = self.links.lock().find(kind, owner).map(tell).is_some();
+        self.apply_link_effects();
+        exists
+    }
+
+    pub fn runs_link_protocol(&self, kind: Protocol) -> bool {
+        self.links.lock().sessions.values().any(|session| session.kind == kind)
+    }
+
+    pub fn link_protocol_status(&self) -> LinkStatuses {
+        let mut all = LinkStatuses::default();
+        for Session { owner, protocol, .. } in self.links.lock().sessions.values() {
+            match protocol.status() {
+                Status::Bfd(status) => drop(all.bfd.insert(owner.clone(), status)),
+                Status::Bond(status) => drop(all.bonds.insert(owner.clone(), status)),
+                Status::SpanningTree(status) => drop(all.trees.insert(owner.clone(), status)),
+            }
+        }
+        all
     }
 
     /// Returns when [`Self::run_link_protocols`] has something to do.
     pub fn await_link_protocols(&self) {
-        let mut sessions = self.link_sessions.lock();
+        let mut links = self.links.lock();
         loop {
-            let is_running = !self.links_are_held.load(Relaxed);
-            let all = || sessions.values().flat_map(BTreeMap::values).filter(|_| is_running);
-            let deadline = all().filter_map(|it| it.protocol.deadline()).min();
-            let pause = deadline.map(|deadline| deadline - self.now());
-            if pause.is_some_and(|it| it.is_zero()) || all().any(Session::has_new_status) {
+            match links.deadline().map(|deadline| deadline - self.now()) {
+                Some(pause) if pause.is_zero() => return,
+                Some(pause) => _ = self.links_changed.wait_for(&mut links, pause),
+                None => self.links_changed.wait(&mut links),
+            }
+        }
+    }
+
+    /// Sends what is due. It waits for no change to the switch: that is made in the background.
+    pub fn run_link_protocols(&self) {
+        let (now, mut frames, mut links) = (self.now(), Vec::new(), self.links.lock());
+        if links.are_held {
+            return;
+        }
+        for session in links.sessions.values_mut() {
+            if session.protocol.deadline().is_some_and(|deadline| deadline <= now) {
+                session.protocol.handle_timeout(now, &mut session.effects);
+            }
+            if session.can_send() {
+                frames.append(&mut session.effects.frames);
+            }
+        }
+        let needs_job = links.needs_job();
+        links.is_job_coming |= needs_job;
+        drop(links);
+        frames.into_iter().for_each(|(interface, frame)| self.send_control(&interface, frame));
+        if needs_job {
+            self.spawn(Self::apply_link_effects);
+        }
+    }
+
+    /// Does at once all that is due. For a clock that has been moved.
+    pub fn catch_up_link_protocols(&self) {
+        for _ in 0..MAX_CATCH_UP_ROUNDS {
+            self.run_link_protocols();
+            self.apply_link_effects();
+            if self.links.lock().deadline().is_none_or(|deadline| deadline > self.now()) {
                 return;
             }
-            match pause {
-                Some(pause) => _ = self.link_sessions_changed.wait_for(&mut sessions, pause),
-                None => self.link_sessions_changed.wait(&mut sessions),
-            }
         }
     }
 
-    /// Sends what is due. It waits for no change to the switch: what a new status allows is applied
-    /// in the background.
-    pub fn run_link_protocols(&self) {
-        let (now, mut frames, mut has_changed) = (self.now(), Vec::new(), false);
-        let is_running = |_: &_| !self.links_are_held.load(Relaxed);
-        for (interface, sessions) in self.link_sessions.lock().iter_mut().filter(is_running) {
-            for Session { protocol, status } in sessions.values_mut() {
-                frames.extend(protocol.handle_timeout(now).map(|frame| (interface.clone(), frame)));
-                has_changed |= std::mem::replace(status, protocol.status()) != *status;
-            }
-        }
-        frames.into_iter().for_each(|(interface, frame)| self.send_control(&interface, frame));
-        if has_changed {
-            self.spawn(|switch| {
-                switch.publish_gates();
-                switch.host.link_status_changed();
-            });
-        }
-    }
-
-    /// The status of each interface's protocols, by the interface's name.
-    pub fn link_protocol_status(&self) -> BTreeMap<String, Vec<Status>> {
-        let all = self.link_sessions.lock();
-        all.iter()
-            .map(|(name, own)| {
-                (name.clone(), own.values().map(|it| it.protocol.status()).collect())
-            })
-            .collect()
-    }
-
-    pub(super) fn receive_control(
-        &self,
-        protocol: &str,
-        interface: &str,
-        frame: &Packet,
-        now: Time,
-    ) {
-        let mut sessions = self.link_sessions.lock();
-        let session = sessions.get_mut(interface).and_then(|own| own.get_mut(protocol));
-        let Some(session) = session else { return };
+    pub(super) fn receive_control(&self, session: u64, interface: &str, frame: &Packet, now: Time) {
+        let mut links = self.links.lock();
+        let Some(session) = links.sessions.get_mut(&session) else { return };
         let before = session.protocol.deadline();
-        let answer = session.protocol.handle_frame(frame, now);
+        let answer = session.protocol.handle_frame(interface, frame, now, &mut session.effects);
         let is_sooner = |deadline| before.is_none_or(|before| deadline < before);
-        if session.protocol.deadline().is_some_and(is_sooner) || session.has_new_status() {
-            self.link_sessions_changed.notify_one();
+        if session.protocol.deadline().is_some_and(is_sooner) || session.asks_for_change() {
+            self.links_changed.notify_one();
         }
-        drop(sessions);
+        drop(links);
         answer.into_iter().for_each(|answer| self.send_control(interface, answer));
     }
 
@@ -161,40 +251,98 @@ impl Switch {
         if frame[SOURCE_MAC] == [0; 6] {
             frame[SOURCE_MAC].copy_from_slice(&own.spec.mac.0);
         }
-        let start =
-            Continuation::performing(bridge.id, OfPort::ANY, vec![Action::output(own.spec.number)]);
+        let start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Link(own.spec.number));
         drop(state);
         self.originate(&start, &frame);
     }
 
-    /// Gives each interface the filters and the gate of its protocols, where they have changed.
-    pub fn publish_gates(&self) {
+    /// Gives each interface the filters and the gate of its protocols, and forgets what they call stale.
+    fn apply_link_effects(&self) {
         let control = self.lock(&self.control);
-        let mut wanted = HashMap::new();
-        for (interface, sessions) in self.link_sessions.lock().iter() {
-            let filters = sessions
-                .iter()
-                .map(|(&protocol, it)| FrameFilter { protocol, fields: it.protocol.filter() });
-            let gate =
-                sessions.values().fold(PortGate::OPEN, |all, it| all & gate(it.protocol.status()));
-            wanted.insert(interface.clone(), (gate, Vec::from_iter(filters)));
+        let (mut wanted, mut stale) = (HashMap::new(), HashSet::new());
+        let (mut blocking, mut has_news, mut links) = (Vec::new(), false, self.links.lock());
+        links.is_job_coming = false;
+        for (&number, session) in &mut links.sessions {
+            let Session { owner, protocol, effects, blockers, .. } = session;
+            let filter = protocol.filter().map(|fields| FrameFilter { session: number, fields });
+            for (link, gate) in gates(owner, protocol.status()) {
+                let own = wanted.entry(link).or_insert((PortGate::OPEN, Vec::new()));
+                own.0 = own.0 & gate;
+                own.1.extend(filter.clone());
+            }
+            has_news |= take(&mut effects.has_news);
+            stale.extend(take(&mut effects.stale_links).into_iter().map(Stale::Link));
+            stale.extend(take(&mut effects.all_are_stale).then(|| Stale::Bridge(owner.clone())));
+            if take(&mut effects.has_blocked) {
+                *blockers += 1;
+                blocking.push(number);
+            }
         }
-        let none = (PortGate::OPEN, Vec::new());
-        let wanted_of = |own: &Interface| wanted.get(&own.spec.name).unwrap_or(&none);
+        drop(links);
+        let changes = self.set_gates(&wanted);
+        drop(control);
+        changes.iter().for_each(|changes| self.follow_ports(changes));
+        self.forget_stale(&stale);
+        if !blocking.is_empty() {
+            self.settle();
+            let mut links = self.links.lock();
+            let sessions = links.sessions.iter_mut().filter(|(number, _)| blocking.contains(number));
+            sessions.for_each(|(_, session)| session.blockers -= 1);
+        }
+        self.links_changed.notify_one();
+        if has_news {
+            self.host.link_status_changed();
+        }
+    }
+
+    /// The caller must hold `control`.
+    fn set_gates(&self, wanted: &HashMap<String, (PortGate, Vec<FrameFilter>)>) -> Vec<PortChanges> {
+        let wanted_of = |own: &Interface| {
+            let unclaimed = || (PortGate::before_protocols(&own.spec), Vec::new());
+            wanted.get(&own.spec.name).cloned().unwrap_or_else(unclaimed)
+        };
         let is_outdated = |own: &Interface| {
             let (gate, filters) = wanted_of(own);
-            own.gate != *gate || own.control_filters != *filters
+            own.gate != gate || own.control_filters != filters
         };
         let state = self.state.read();
         let outdated = state.bridges.values().filter(|it| it.ports.interfaces().any(is_outdated));
         let outdated: Vec<_> = outdated.map(|bridge| bridge.id).collect();
         drop(state);
         let update = |bridge: &Bridge| {
-            bridge.ports.changed(|own| (own.gate, own.control_filters) = wanted_of(own).clone())
+            bridge.ports.changed(|own| (own.gate, own.control_filters) = wanted_of(own))
         };
-        let changes: Vec<_> =
-            outdated.into_iter().filter_map(|id| self.change_ports(id, update, |_| {})).collect();
-        drop(control);
-        changes.iter().for_each(|changes| self.follow_ports(changes));
+        outdated.into_iter().filter_map(|id| self.change_ports(id, update, |_| {})).collect()
     }
+
+    fn forget_stale(&self, stale: &HashSet<Stale>) {
+        let mut by_bridge = BTreeMap::<_, HashSet<_>>::new();
+        let state = self.state.read();
+        for place in stale {
+            match place {
+                Stale::Link(name) => {
+                    let Some(&(bridge, port)) = state.directory.by_name.get(name) else { continue };
+                    by_bridge.entry(bridge).or_default().insert(port);
+                }
+                Stale::Bridge(name) => {
+                    let Ok(bridge) = state.named(name) else { continue };
+                    by_bridge.entry(bridge.id).or_default().extend(bridge.ports.ports().map(Port::id));
+                }
+            }
+        }
+        drop(state);
+        for (bridge, ports) in by_bridge {
+            self.edit_stations(Some(bridge), |macs| {
+                macs.forget(|_, at| !at.is_static && ports.contains(&at.port))
+            });
+            self.edit_multicast(bridge, |table| table.forget(|port, _| ports.contains(&port)));
+        }
+    }
+}
+
+/// Where learned addresses no longer hold.
+#[derive(PartialEq, Eq, Hash)]
+enum Stale {
+    Link(String),
+    Bridge(String),
 }

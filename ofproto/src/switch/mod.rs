@@ -11,13 +11,14 @@
 //!    waits to write `state` behind a long reader, which would stop all other readers too. Long work
 //!    gives it up between slices.
 //! 3. `state`. It is held for writing only to swap in what has been prepared, or for a few rules.
-//! 4. `awaited_hops` and then the neighbours, or `link_sessions`, `deferred`, a bridge's MAC table,
+//! 4. `awaited_hops` and then the neighbours, or `links`, `deferred`, a bridge's learned addresses,
 //!    the log of drops or the journal's queue.
 //! 5. A bridge's list of sessions, and then the queue of one session's events.
 //!
 //! A poll thread never waits long for the first three. It waits for the others, so nobody may wait for a
 //! poll thread ([`Dataplane::sync`]) while holding one of those.
 
+mod bonds;
 mod configure;
 mod expiry;
 mod host;
@@ -30,11 +31,11 @@ mod packet_io;
 mod ports;
 mod search;
 mod slow_path;
+mod snooping;
 mod status;
 mod target;
 mod transaction;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{
@@ -49,7 +50,7 @@ use vswitch_pipeline::model::{Bridge, Part, State, Tap, deleted};
 pub(crate) use self::configure::Mode;
 pub use self::host::Host;
 pub use self::journal::{BridgeIdentity, Feed, Journal, JournalUse, Surroundings};
-pub use self::link_protocols::SavedLinks;
+pub use self::link_protocols::{LinkStatuses, SavedLinks};
 pub(crate) use self::packet_io::apply_fields;
 pub use self::status::{BridgeStatus, InterfaceStatus};
 pub(crate) use self::target::Target;
@@ -62,11 +63,9 @@ pub struct Switch {
     control: Mutex<()>,
     state: RwLock<State>,
     awaited_hops: Mutex<next_hops::AwaitedHops>,
-    link_sessions: Mutex<link_protocols::Sessions>,
-    link_sessions_changed: Condvar,
+    links: Mutex<link_protocols::Links>,
+    links_changed: Condvar,
     deferred: Mutex<learning::Deferred>,
-    /// Whether the link protocols wait to be told where an earlier process left them.
-    links_are_held: AtomicBool,
     recorder: journal::Recorder,
     /// Held while flows expire.
     expiring: Mutex<()>,
@@ -81,10 +80,9 @@ impl Switch {
             control: Mutex::default(),
             state: RwLock::default(),
             awaited_hops: Mutex::default(),
-            link_sessions: Mutex::default(),
-            link_sessions_changed: Condvar::new(),
+            links: Mutex::default(),
+            links_changed: Condvar::new(),
             deferred: Mutex::default(),
-            links_are_held: AtomicBool::new(false),
             recorder: journal::Recorder::default(),
             expiring: Mutex::default(),
         })

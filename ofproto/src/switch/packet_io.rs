@@ -1,18 +1,16 @@
 //! Packets that enter or leave other than by a port: those of controllers, and the switch's own.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use vswitch_dataplane::{DpPort, DropReason, Engine, SlowPath};
 use vswitch_openflow::message::{PacketIn, PacketOut};
 use vswitch_openflow::{
-    Action, Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout,
+    Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout,
 };
 use vswitch_packet::key::{self, eth_type};
-use vswitch_packet::neighbour::reverse_arp;
 use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Bridge, PortRef};
+use vswitch_pipeline::model::Bridge;
 use vswitch_pipeline::translate::{Continuation, PacketInPlan, Pipeline, assemble, pipeline_of};
 use vswitch_tables::pattern::Flow;
 use vswitch_tables::tlv::TlvTable;
@@ -62,20 +60,6 @@ impl Switch {
         let mut packet = Pool::default().copy_in(frame);
         packet.extract(self.dataplane.vlan_limit());
         self.forward(DpPort::NONE, start, packet);
-    }
-
-    /// Tells the switch beyond a bond's new member where the bridge's stations now are.
-    pub(crate) fn announce_stations(&self, (id, member): PortRef) {
-        let found = self.bridge(id).ok().and_then(|bridge| {
-            let bond = bridge.ports.port_of(member)?;
-            Some((Arc::clone(&bridge.macs), bond.id(), bond.spec.vlans.clone()))
-        });
-        let Some((macs, bond, vlans)) = found else { return };
-        let stations = macs.stations(self.now()).into_iter();
-        let behind = stations.filter(|at| at.port != bond && vlans.carries(at.vlan));
-        let frames = behind.map(|at| reverse_arp(at.mac, vlans.egress_vid(at.vlan)));
-        let start = Continuation::performing(id, OfPort::ANY, vec![Action::output(member)]);
-        frames.for_each(|frame| self.originate(&start, &frame));
     }
 
     pub(crate) fn packet_in(

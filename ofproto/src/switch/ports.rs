@@ -62,6 +62,8 @@ impl Switch {
                     changes.unlearned.contains(&at.port)
                 })
             });
+            let is_unlearned = |port, _| changes.unlearned.contains(&port);
+            self.edit_multicast(changes.bridge, |table| table.forget(is_unlearned));
         }
         if !departed.is_empty() {
             self.edit_stations(None, |macs| {

@@ -77,8 +77,16 @@ impl SlowPath for Switch {
             Upcall::PacketIn(plan) => self.packet_in(plan, packet, now).inspect_err(|&reason| {
                 self.log_drop(record.drop_sites(Cause::Upcall(index)).next(), reason, packet, now);
             }),
-            Upcall::Control(protocol, interface) => {
-                self.receive_control(protocol, interface, packet, now);
+            Upcall::Control(session, interface) => {
+                self.receive_control(*session, interface, packet, now);
+                Ok(())
+            }
+            &Upcall::Snoop { bridge, port, vlan } => {
+                self.snoop((bridge, port), vlan, packet, now);
+                Ok(())
+            }
+            &Upcall::Announcement(bridge, station) => {
+                self.note_announcement(bridge, station, now);
                 Ok(())
             }
             Upcall::Hold(plan) => self.hold(plan, packet, now),

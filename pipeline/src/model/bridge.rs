@@ -13,7 +13,7 @@ use vswitch_tables::rule::Rule;
 use vswitch_tables::{Tables, TablesId};
 
 use super::mac_table::MacTable;
-use super::{Listeners, Port, Ports};
+use super::{Listeners, MulticastTable, Port, Ports};
 use crate::{BridgeId, BridgeSpec, Controllers, FailMode, MirrorOutput, MirrorSpec};
 
 /// Whether a bridge's flows can be trusted while `flow-restore-wait` is set.
@@ -54,6 +54,7 @@ pub struct Bridge {
     pub leftovers: Option<Leftovers>,
     /// Under a lock of its own, since traffic changes it.
     pub macs: Arc<MacTable>,
+    pub multicast: Arc<MulticastTable>,
     /// One for each of the specified mirrors.
     pub mirrored: Vec<Arc<Counters>>,
     pub fragments: FragmentHandling,
@@ -72,6 +73,7 @@ impl Bridge {
             incoming: None,
             leftovers: None,
             macs: Arc::default(),
+            multicast: Arc::default(),
             mirrored: Vec::new(),
             fragments: FragmentHandling::default(),
             listeners: Arc::default(),

@@ -61,6 +61,8 @@ pub struct Location {
     pub port: OfPort,
     /// Static entries neither move nor age.
     pub is_static: bool,
+    /// Whether it has just sent a gratuitous ARP.
+    pub has_just_announced: bool,
     pub activity: Arc<Counters>,
     serial: u64,
     number: usize,
@@ -79,6 +81,8 @@ struct Entries {
     /// Each port's dynamic entries, oldest first.
     by_port: HashMap<OfPort, BTreeMap<u64, StationKey>>,
     next_serial: u64,
+    /// Until when each station counts as having just announced itself.
+    announcements: BTreeMap<StationKey, Time>,
     /// No dynamic entry has been silent since before this.
     quiet_since: Time,
 }
@@ -127,8 +131,26 @@ impl MacTable {
             entries.by_port.entry(port).or_default().insert(serial, key);
         }
         let number = entries.by_number.insert(key);
-        entries.stations.insert(key, Location { port, is_static, activity, serial, number });
+        let at = Location { port, is_static, has_just_announced: false, activity, serial, number };
+        entries.stations.insert(key, at);
         changed
+    }
+
+    pub fn note_announcement(&self, key: StationKey, until: Time) -> Option<Fact> {
+        let entries = &mut *self.0.write();
+        let at = entries.stations.get_mut(&key)?;
+        at.has_just_announced = true;
+        entries.announcements.insert(key, until).is_none().then_some(Fact::Entry(at.number))
+    }
+
+    pub fn end_announcements(&self, now: Time) -> Vec<Fact> {
+        let Entries { stations, announcements, .. } = &mut *self.0.write();
+        let end = |(key, _)| {
+            let at = stations.get_mut(&key)?;
+            at.has_just_announced = false;
+            Some(Fact::Entry(at.number))
+        };
+        announcements.extract_if(.., |_, until| *until <= now).filter_map(end).collect()
     }
 
     /// Evicts what is beyond a limit that has been lowered.
@@ -214,6 +236,7 @@ impl Entries {
             entries.remove(&old.serial);
         }
         self.by_number.remove(old.number);
+        self.announcements.remove(&key);
         Fact::Entry(old.number)
     }
 }

@@ -1,10 +1,12 @@
 //! The bridges as data.
 
+mod balance;
 mod bridge;
 mod directory;
 mod drop_sites;
 mod events;
 mod mac_table;
+mod multicast_table;
 mod neighbours;
 mod port_changes;
 mod port_gate;
@@ -13,11 +15,13 @@ mod routing;
 mod state;
 mod taps;
 
+pub use self::balance::Balance;
 pub use self::bridge::{Bridge, Incoming, Leftovers, Readiness};
 pub use self::directory::{Directory, PortRef};
 pub use self::drop_sites::{Cause, DropEntry, DropLog, DropSite, FlowLocation};
 pub use self::events::{Closed, Listeners, Mailbox, Subscription};
 pub use self::mac_table::{Fact, Location, MacTable, Station, StationKey};
+pub use self::multicast_table::{Attendance, Audience, MulticastTable};
 pub use self::neighbours::{Neighbour, NeighbourKey, Neighbours};
 pub use self::port_changes::PortChanges;
 pub use self::port_gate::{FrameFilter, PortGate};

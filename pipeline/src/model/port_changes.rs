@@ -6,7 +6,7 @@ use vswitch_dataplane::Dependency;
 use vswitch_openflow::OfPort;
 use vswitch_openflow::message::{PortChange, PortDesc, PortStatus};
 
-use super::{Interface, Part, Ports};
+use super::{Interface, Part, Port, Ports};
 use crate::{BridgeId, InterfaceKind};
 
 pub struct PortChanges {
@@ -18,7 +18,7 @@ pub struct PortChanges {
     /// The ports whose learned addresses no longer hold, and those of them that have been deleted.
     pub unlearned: BTreeSet<OfPort>,
     pub deleted: BTreeSet<OfPort>,
-    /// The members to which bonds have moved.
+    /// The bonds whose neighbours must be told where the stations now are.
     pub failovers: Vec<OfPort>,
 }
 
@@ -49,9 +49,8 @@ impl PortChanges {
             }
             changes.deleted.extend(now.is_none().then_some(before.id()));
         }
-        let bonds = new.ports().filter(|port| port.is_bond());
-        let moved =
-            bonds.filter(|now| old.port_of(now.id()).is_some_and(|it| it.active != now.active));
+        let bonds = new.ports().filter(|port| port.is_bond() && !port.is_aggregated);
+        let moved = bonds.filter(|now| old.port_of(now.id()).is_some_and(|it| has_failed_over(it, now)));
         changes.failovers = moved.filter_map(|bond| bond.active).collect();
         changes
     }
@@ -73,10 +72,14 @@ impl PortChanges {
     }
 }
 
+fn has_failed_over(before: &Port, now: &Port) -> bool {
+    let balances = before.balance.as_ref().zip(now.balance.as_ref());
+    before.active != now.active || balances.is_some_and(|(before, now)| now.has_lost_member(before))
+}
+
 /// Whether an interface and its port are the same among two sets of ports.
 fn forwards_alike(ports: [&Ports; 2], [before, now]: [&Interface; 2]) -> bool {
-    let [old, new] =
-        ports.map(|ports| ports.port_of(now.spec.number).map(|it| (&it.spec, it.active)));
+    let [old, new] = ports.map(|ports| ports.port_of(now.spec.number));
     old == new
         && (before.config, before.gate) == (now.config, now.gate)
         && before.control_filters == now.control_filters

@@ -4,20 +4,33 @@ use std::ops::BitAnd;
 
 use vswitch_packet::Bits;
 
+use crate::InterfaceSpec;
+
 /// What the link protocols allow on an interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortGate {
-    /// Whether bonds and fast-failover groups may choose it.
+    /// Whether fast-failover groups and `bundle` may choose it.
     pub live: bool,
+    /// Whether its frames meet the flows, and so teach the bridge their addresses.
     pub may_receive: bool,
-    /// Whether NORMAL learns addresses on it.
-    pub may_learn: bool,
+    /// Whether frames go on from it, and leave by it.
     pub may_forward: bool,
+    /// Whether its bond may use it. `None` leaves that to its carrier.
+    pub is_enabled: Option<bool>,
+    /// Whether the other end knows that its bond's links are one.
+    pub is_aggregated: bool,
 }
 
 impl PortGate {
     pub const OPEN: Self =
-        Self { live: true, may_receive: true, may_learn: true, may_forward: true };
+        Self { live: true, may_receive: true, may_forward: true, is_enabled: None, is_aggregated: false };
+    pub const CLOSED: Self =
+        Self { live: false, may_receive: false, may_forward: false, is_enabled: Some(false), ..Self::OPEN };
+
+    /// The gate of an interface on which no protocol runs yet.
+    pub fn before_protocols(spec: &InterfaceSpec) -> Self {
+        if spec.awaits_protocol { Self::CLOSED } else { Self::OPEN }
+    }
 }
 
 impl BitAnd for PortGate {
@@ -27,8 +40,9 @@ impl BitAnd for PortGate {
         Self {
             live: self.live && other.live,
             may_receive: self.may_receive && other.may_receive,
-            may_learn: self.may_learn && other.may_learn,
             may_forward: self.may_forward && other.may_forward,
+            is_enabled: self.is_enabled.into_iter().chain(other.is_enabled).min(),
+            is_aggregated: self.is_aggregated || other.is_aggregated,
         }
     }
 }
@@ -36,7 +50,8 @@ impl BitAnd for PortGate {
 /// The frames that a link protocol takes from an interface, before any flow sees them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FrameFilter {
-    pub protocol: &'static str,
+    /// Tells the protocol's owner whose they are.
+    pub session: u64,
     /// The values that a frame must have. They are compared in this order, up to the first that
     /// differs, so that other frames keep wide megaflows.
     pub fields: Vec<(Bits, u128)>,

@@ -9,8 +9,8 @@ use vswitch_openflow::message::{PortConfig, PortDesc, PortState};
 use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
 
-use super::{FrameFilter, PortGate};
-use crate::{InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
+use super::{Balance, FrameFilter, PortGate};
+use crate::{BondMode, InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
 
 #[derive(Clone, Debug)]
 pub struct Interface {
@@ -32,6 +32,11 @@ impl Interface {
         self.has_link() && self.gate.live
     }
 
+    /// Whether its bond may use it.
+    pub fn is_enabled(&self) -> bool {
+        self.gate.is_enabled.unwrap_or(self.has_link())
+    }
+
     pub fn has_link(&self) -> bool {
         self.spec.carrier && !self.config.contains(PortConfig::PORT_DOWN)
     }
@@ -47,6 +52,7 @@ impl Interface {
         let InterfaceSpec { ref name, number, mac, link, .. } = self.spec;
         let mut state = PortState::empty();
         state.set(PortState::LIVE, self.is_live());
+        state.set(PortState::BLOCKED, self.has_link() && !self.gate.may_forward);
         state.set(PortState::LINK_DOWN, !self.has_link());
         PortDesc { port: number, mac, name: name.clone(), config: self.config, state, link }
     }
@@ -56,11 +62,16 @@ impl Interface {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Port {
     pub spec: PortSpec,
-    /// The interface in use; none for a bond whose members are all down.
+    /// The interface in use, unless the port balances. A bond has none while no member is enabled.
     pub active: Option<OfPort>,
+    /// The mode in effect, which for want of a partner may not be the specified one.
+    pub mode: BondMode,
+    pub is_aggregated: bool,
+    /// If it is specified to balance.
+    pub balance: Option<Balance>,
 }
 
 impl Port {
@@ -71,6 +82,40 @@ impl Port {
 
     pub fn is_bond(&self) -> bool {
         self.spec.interfaces.len() > 1
+    }
+
+    /// The interface by which the frames of a bucket leave.
+    pub fn member_for(&self, bucket: u8) -> Option<OfPort> {
+        let balance = self.balance.as_ref().filter(|_| self.mode != BondMode::ActiveBackup);
+        self.active.map(|active| balance.map_or(active, |it| it.members()[usize::from(bucket)]))
+    }
+
+    /// Gives buckets to members, as far as those are enabled.
+    pub fn assign(&mut self, moves: impl IntoIterator<Item = (u8, OfPort)>) {
+        let Some(balance) = &mut self.balance else { return };
+        moves.into_iter().for_each(|(bucket, member)| balance.assign(bucket, member));
+    }
+
+    /// A bond uses its primary, else stays where it is, else takes any member that is enabled.
+    fn choose_members(&mut self, interfaces: &BTreeMap<OfPort, Interface>) {
+        if !self.is_bond() {
+            return self.active = Some(self.id());
+        }
+        let members = self.spec.interfaces.iter().map(|member| &interfaces[&member.number]);
+        let (bond, enabled) = (&self.spec.bond, members.clone().filter(|it| it.is_enabled()));
+        let preference = |it: &&Interface| {
+            (Some(&it.spec.name) != bond.primary.as_ref(), Some(it.spec.number) != self.active)
+        };
+        self.active = enabled.clone().min_by_key(preference).map(|it| it.spec.number);
+        self.is_aggregated = members.clone().any(|member| member.gate.is_aggregated);
+        self.mode = match bond.mode {
+            mode if self.is_aggregated => mode,
+            BondMode::BalanceSlb if !bond.has_lacp => BondMode::BalanceSlb,
+            _ => BondMode::ActiveBackup,
+        };
+        if let Some(balance) = &mut self.balance {
+            balance.spread(enabled.map(|member| member.spec.number).collect());
+        }
     }
 }
 
@@ -90,9 +135,17 @@ impl Ports {
                 new.interfaces.insert(interface.number, carried);
             }
             let old = spec.interfaces.iter().find_map(|member| self.port_of(member.number));
-            new.ports.push(Port { spec: spec.clone(), active: old.and_then(|old| old.active) });
+            let balances = spec.interfaces.len() > 1 && spec.bond.mode != BondMode::ActiveBackup;
+            let old_balance = old.and_then(|old| old.balance.as_ref());
+            new.ports.push(Port {
+                spec: spec.clone(),
+                active: old.and_then(|old| old.active),
+                mode: BondMode::ActiveBackup,
+                is_aggregated: false,
+                balance: balances.then(|| Balance::new(old_balance, spec.bond.basis, now)),
+            });
         }
-        new.choose_active_members();
+        new.choose_members();
         new
     }
 
@@ -100,7 +153,17 @@ impl Ports {
     pub fn changed(&self, change: impl FnMut(&mut Interface)) -> Self {
         let mut new = self.clone();
         new.interfaces.values_mut().for_each(change);
-        new.choose_active_members();
+        new.choose_members();
+        new
+    }
+
+    /// The ports after `change` has seen the one that has `interface`.
+    pub fn with_port(&self, interface: OfPort, change: impl FnOnce(&mut Port)) -> Self {
+        let mut new = self.clone();
+        if let Some(interface) = self.interface(interface) {
+            change(&mut new.ports[interface.port]);
+        }
+        new.choose_members();
         new
     }
 
@@ -135,7 +198,7 @@ impl Ports {
             Some(old) => Interface { spec: spec.clone(), port, ..old.clone() },
             None => {
                 let (config, control_filters, received, sent) = Default::default();
-                let (spec, gate) = (spec.clone(), PortGate::OPEN);
+                let (spec, gate) = (spec.clone(), PortGate::before_protocols(spec));
                 Interface { spec, config, gate, control_filters, port, added: now, received, sent }
             }
         };
@@ -146,18 +209,8 @@ impl Ports {
         new
     }
 
-    /// A bond uses its primary, else stays where it is, else takes any member that is up.
-    fn choose_active_members(&mut self) {
-        for port in &mut self.ports {
-            let members = || port.spec.interfaces.iter();
-            let primary =
-                members().filter(|member| Some(&member.name) == port.spec.primary.as_ref());
-            let current = members().filter(|member| Some(member.number) == port.active);
-            let mut candidates =
-                primary.chain(current).chain(members()).map(|member| member.number);
-            let usable = |number: &OfPort| !port.is_bond() || self.interfaces[number].is_live();
-            port.active = candidates.find(usable);
-        }
+    fn choose_members(&mut self) {
+        self.ports.iter_mut().for_each(|port| port.choose_members(&self.interfaces));
     }
 }
 

@@ -9,7 +9,7 @@ use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 
 use super::mac_table::{self, Fact};
 use super::{
-    Bridge, Directory, DropLog, Interface, Neighbours, PortRef, Readiness, RoutingTable, Tap,
+    Audience, Bridge, Directory, DropLog, Interface, Neighbours, PortRef, Readiness, RoutingTable, Tap,
 };
 use crate::{BridgeId, FromFlow};
 
@@ -36,18 +36,19 @@ pub enum Part<'a> {
     Meter(BridgeId, MeterId),
     Station(BridgeId, Fact),
     Neighbour(BridgeId, IpAddr),
+    Audience(BridgeId, Audience),
     /// Whether any controller wants the packets that match no flow.
     MissListeners(BridgeId),
 }
 
-/// Traffic changes neighbours at will, so their dependency slots are in a bank of their own.
+/// Traffic changes neighbours and audiences at will, so their dependency slots are in a bank of their own.
 const NEIGHBOURS: u8 = 3;
 
 impl From<Part<'_>> for Dependency {
     fn from(part: Part) -> Self {
         match part {
             Part::Station(bridge, fact) => mac_table::dependency(bridge, fact),
-            Part::Neighbour(..) => Self::on(part).in_bank(NEIGHBOURS),
+            Part::Neighbour(..) | Part::Audience(..) => Self::on(part).in_bank(NEIGHBOURS),
             _ => Self::on(part),
         }
     }

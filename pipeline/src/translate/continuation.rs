@@ -43,6 +43,10 @@ pub enum ResumeAt {
     Bucket(ChosenFrom),
     /// Store the data plane's answer to `check_pkt_larger`.
     Length(Subfield),
+    /// Leave by the member of this bond that has the bucket which the data plane chose.
+    BondMember(OfPort),
+    /// Leave by this interface, as a frame of its link protocol.
+    Link(OfPort),
 }
 
 /// The very group among whose buckets the data plane chose. A packet that is between its two passes

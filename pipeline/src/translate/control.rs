@@ -15,7 +15,7 @@ impl Translator<'_, '_> {
         let Some(filter) = interface.control_filters.iter().find(|&it| fits(it)) else {
             return false;
         };
-        self.upcall(Upcall::Control(filter.protocol, interface.spec.name.clone()));
+        self.upcall(Upcall::Control(filter.session, interface.spec.name.clone()));
         self.delivered = true;
         true
     }

@@ -103,9 +103,13 @@ impl Translator<'_, '_> {
 
     /// Has a copy of the packet start another pass.
     pub(super) fn recirculate(&mut self, resume_at: ResumeAt, frames: Vec<Frame>) {
+        let child = self.continuation(resume_at, frames);
+        self.start_pass(child);
+    }
+
+    pub(super) fn start_pass(&mut self, child: Continuation) {
         self.flow.commit_untracked(&mut self.actions);
         self.deliver(DpAction::Recirculate(self.children.len() as u32));
-        let child = self.continuation(resume_at, frames);
         self.children.push(child);
     }
 
@@ -140,6 +144,8 @@ impl Translator<'_, '_> {
             ResumeAt::PacketOut => self.mirror_arrival(),
             ResumeAt::Table(table) => self.start_in(table),
             ResumeAt::Bucket(ref group) => self.run_chosen_bucket(group),
+            ResumeAt::BondMember(bond) => self.output_to_chosen_member(bond),
+            ResumeAt::Link(interface) => self.output_on_link(interface),
             ResumeAt::Length(dst) => {
                 let larger = self.flow.read(key::BRANCH);
                 self.write_subfield(dst, &Value::from_u128(larger, 1));

@@ -37,11 +37,12 @@ impl Translator<'_, '_> {
                 self.mirrored |= 1 << index;
                 self.credit(counters);
                 // A mirror's copy does not keep the packet from counting as dropped.
-                let verdict = (self.delivered, self.drop_candidate);
+                let before = (self.delivered, self.drop_candidate, self.is_mirroring);
+                self.is_mirroring = true;
                 self.truncating(mirror.snap_len, |this| {
                     this.output_to_mirror(&mirror.output, member)
                 })?;
-                (self.delivered, self.drop_candidate) = verdict;
+                (self.delivered, self.drop_candidate, self.is_mirroring) = before;
             }
         }
         Ok(())

@@ -8,6 +8,7 @@
 
 mod action_set;
 mod actions;
+mod bond;
 mod continuation;
 mod control;
 mod controller;
@@ -25,6 +26,7 @@ mod observe;
 mod output;
 mod ports;
 mod record;
+mod snooping;
 mod table;
 mod tags;
 mod tunnel;
@@ -47,6 +49,7 @@ pub use self::flow::{Pipeline, assemble, pipeline_of};
 use self::fork::Freeze;
 use self::observe::DropCandidate;
 pub use self::observe::{Note, Observer, Scene};
+use self::output::blockage;
 pub use self::record::{Credit, Effect, HoldPlan, LearnedFlow, PacketInPlan, Record, Upcall};
 use self::table::Jump;
 pub use self::tunnel::tunnel_destination;
@@ -104,6 +107,7 @@ struct Translator<'a, 'o> {
     /// Whether the running action is the last of its list.
     is_last: bool,
     is_flooding: bool,
+    is_mirroring: bool,
     resubmits: u32,
     steps: u32,
     /// Whether the packet goes anywhere, and the best explanation if it does not.
@@ -200,6 +204,7 @@ pub fn translate_with(
         mirrored: start.mirrored,
         is_last: true,
         is_flooding: false,
+        is_mirroring: false,
         resubmits: 0,
         steps: 0,
         delivered: false,
@@ -273,8 +278,24 @@ impl<'a> Translator<'a, '_> {
         if !self.may_receive() {
             // As in OVS, the packet still counts towards its flow.
             self.lookup(TableId(0), Jump::default());
-            return self.drop_because(DropReason::PortBlocked);
+            let reason = self.input_interface().map_or(DropReason::PortBlocked, blockage);
+            return self.drop_because(reason);
         }
+        if self.input_interface().is_some_and(|interface| !interface.gate.may_forward) {
+            return self.receive_to_learn();
+        }
+        self.run_pipeline()
+    }
+
+    /// For a port that spanning tree lets learn, but not yet forward.
+    fn receive_to_learn(&mut self) -> Step {
+        let delivered = self.delivered;
+        self.isolated(Self::run_pipeline).1?;
+        self.delivered = delivered;
+        self.drop_because(DropReason::SpanningTree)
+    }
+
+    fn run_pipeline(&mut self) -> Step {
         self.mirror_arrival()?;
         let result = self.start_in(TableId(0));
         self.end_pipeline(result)

@@ -1,15 +1,12 @@
 //! `NORMAL`: a learning switch with VLANs.
 
-use std::sync::Arc;
-
 use vswitch_dataplane::DropReason;
 use vswitch_openflow::OfPort;
 use vswitch_packet::Mac;
 use vswitch_packet::key::{self, VLAN_PRESENT};
-use vswitch_tables::counters::Counters;
 
 use super::{Effect, Note, Step, Translator};
-use crate::model::{Part, Port, StationKey};
+use crate::model::{Location, Part, Port, StationKey};
 use crate::{PriorityTags, VlanMode, Vlans};
 
 const VID: u16 = 0x0fff;
@@ -28,8 +25,7 @@ impl<'a> Translator<'a, '_> {
         let (bridge, in_port) = (self.at.bridge, self.flow.in_port());
         // A controller's packet counts as coming from a trunk.
         let input = self.port_of(in_port);
-        let is_blocked =
-            |port: &Port| port.active != Some(in_port) || bridge.is_mirror_output(port);
+        let is_blocked = |port: &Port| bridge.is_mirror_output(port);
         if input.map_or(![OfPort::CONTROLLER, OfPort::ANY].contains(&in_port), is_blocked) {
             return self.drop_because(DropReason::PortBlocked);
         }
@@ -42,14 +38,23 @@ impl<'a> Translator<'a, '_> {
         if !bridge.spec.forward_bpdu && is_reserved(destination) {
             return self.drop_because(DropReason::ReservedAddress);
         }
-        let may_learn = self.interface(in_port).is_some_and(|own| own.gate.may_learn);
-        if let Some(input) = input.filter(|_| may_learn) {
+        if let Some(input) = input {
+            if input.is_bond() && !self.bond_admits(input, in_port, member.vlan) {
+                return self.drop_because(DropReason::PortBlocked);
+            }
             self.learn_source(member.vlan, input.id());
+            self.note_announcement(input, member.vlan);
         }
 
         let is_input = |port: &Port| input.is_some_and(|input| input.id() == port.id());
+        let is_multicast = destination.is_multicast() && destination != Mac::BROADCAST;
+        let snooping = bridge.spec.snooping.filter(|_| is_multicast);
+        if let Some(listeners) = snooping.and_then(|spec| self.snoop(spec, input, member.vlan)) {
+            self.note_possible_drop(DropReason::NoListener);
+            return self.flood_vlan(member, |port| !is_input(port) && listeners.include(port));
+        }
         let station = (member.vlan, destination);
-        let known = self.just_learned(station).or(self.locate(station).map(|(port, ..)| port));
+        let known = self.just_learned(station).or(self.locate(station).map(|at| at.port));
         match known.and_then(|port| self.port_of(port)) {
             Some(port) if is_input(port) => self.drop_because(DropReason::SamePort),
             Some(port) => {
@@ -58,11 +63,14 @@ impl<'a> Translator<'a, '_> {
             }
             None => {
                 self.note(Note::Remark(format_args!("no learned MAC for destination, flooding")));
-                let floods = |port: &&Port| !is_input(port) && bridge.ports.floods_to(port);
-                let mut ports = self.ports_in(member.vlan).filter(floods);
-                self.flooding(|this| ports.try_for_each(|port| this.output_in_vlan(port, member)))
+                self.flood_vlan(member, |port| !is_input(port) && bridge.ports.floods_to(port))
             }
         }
+    }
+
+    fn flood_vlan(&mut self, member: Membership, is_wanted: impl Fn(&Port) -> bool) -> Step {
+        let mut ports = self.ports_in(member.vlan).filter(|port| is_wanted(port));
+        self.flooding(|this| ports.try_for_each(|port| this.output_in_vlan(port, member)))
     }
 
     /// The VLAN that the frame has on a port with `vlans`, unless the port does not allow it.
@@ -81,9 +89,9 @@ impl<'a> Translator<'a, '_> {
 
     /// Sends the frame with the tag that its VLAN has on `port`.
     pub(super) fn output_in_vlan(&mut self, port: &Port, member: Membership) -> Step {
-        let Some(interface) = port.active else {
+        if port.active.is_none() {
             return self.drop_because(DropReason::PortBlocked);
-        };
+        }
         let vlans = &port.spec.vlans;
         let vid = vlans.egress_vid(member.vlan);
         if vlans.mode == VlanMode::Access && self.customer_vlan(member) != 0 {
@@ -98,7 +106,7 @@ impl<'a> Translator<'a, '_> {
             if matches!(vlans.mode, VlanMode::Dot1qTunnel(_)) && this.membership(vlans).is_none() {
                 return this.drop_because(DropReason::VlanFiltered);
             }
-            this.output_to(interface)
+            this.output_to_port(port, vid)
         })
     }
 
@@ -133,9 +141,7 @@ impl<'a> Translator<'a, '_> {
         }
         let has_moved = self.just_learned((vlan, source)).is_some();
         match self.locate((vlan, source)) {
-            Some((known, is_static, activity)) if known == port && !has_moved || is_static => {
-                self.credit(&activity)
-            }
+            Some(at) if at.port == port && !has_moved || at.is_static => self.credit(&at.activity),
             _ => self.effects.push(Effect::Station {
                 bridge: bridge.id,
                 station: (vlan, source),
@@ -154,12 +160,11 @@ impl<'a> Translator<'a, '_> {
         })
     }
 
-    /// The station's port, whether it is fixed there, and what keeps it from ageing.
-    fn locate(&mut self, station: StationKey) -> Option<(OfPort, bool, Arc<Counters>)> {
+    pub(super) fn locate(&mut self, station: StationKey) -> Option<Location> {
         let bridge = self.at.bridge;
         let (found, fact) = bridge.macs.locate(station);
         self.depend_on(Part::Station(bridge.id, fact));
-        found.map(|at| (at.port, at.is_static, at.activity))
+        found
     }
 }
 

@@ -75,14 +75,24 @@ impl<'a> Translator<'a, '_> {
         let mut is_protected =
             |number| self.port_of(number).is_some_and(|port| port.spec.protected);
         let is_barred = is_protected(number) && is_protected(in_port);
-        let usable = |interface: &&Interface| {
-            !is_barred
-                && interface.gate.may_forward
-                && !interface.config.contains(PortConfig::NO_FWD)
-        };
-        let Some(interface) = self.interface(number).filter(usable) else {
+        match self.interface(number).filter(|_| !is_barred) {
+            Some(interface) if interface.gate.may_forward => self.send_by(interface),
+            interface => self.drop_because(interface.map_or(DropReason::PortBlocked, blockage)),
+        }
+    }
+
+    /// Output for a link protocol, which speaks whatever it has decided for other frames.
+    pub(super) fn output_on_link(&mut self, number: OfPort) -> Step {
+        match self.interface(number) {
+            Some(interface) => self.send_by(interface),
+            None => self.drop_because(DropReason::PortBlocked),
+        }
+    }
+
+    fn send_by(&mut self, interface: &Interface) -> Step {
+        if interface.config.contains(PortConfig::NO_FWD) {
             return self.drop_because(DropReason::PortBlocked);
-        };
+        }
         match &interface.spec.kind {
             &InterfaceKind::Device(port) => self.transmit(interface, port),
             &InterfaceKind::Internal(port) => match self.intercept_underlay(interface) {
@@ -92,7 +102,7 @@ impl<'a> Translator<'a, '_> {
             InterfaceKind::Patch { peer } => self.output_to_patch(interface, peer)?,
             InterfaceKind::Tunnel(tunnel) => self.output_to_tunnel(interface, tunnel)?,
         }
-        self.mirror_departure(number)
+        self.mirror_departure(interface.spec.number)
     }
 
     fn transmit(&mut self, interface: &Interface, port: DpPort) {
@@ -148,6 +158,11 @@ impl<'a> Translator<'a, '_> {
             this.cross_to(bridge, peer.spec.number, 0)
         })
     }
+}
+
+/// Why a packet cannot pass an interface.
+pub(super) fn blockage(interface: &Interface) -> DropReason {
+    if interface.gate.may_forward { DropReason::PortBlocked } else { DropReason::SpanningTree }
 }
 
 fn truncate(actions: &mut [DpAction], max_len: u32, upcalls: &[Upcall]) {

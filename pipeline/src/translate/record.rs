@@ -78,8 +78,12 @@ pub enum Credit {
 pub enum Upcall {
     PacketIn(Box<PacketInPlan>),
     Hold(Arc<HoldPlan>),
-    /// A frame for the named link protocol, on the named interface.
-    Control(&'static str, String),
+    /// A frame for this session of a link protocol, on the named interface.
+    Control(u64, String),
+    /// A message of IGMP or MLD.
+    Snoop { bridge: BridgeId, port: OfPort, vlan: u16 },
+    /// A gratuitous ARP.
+    Announcement(BridgeId, StationKey),
     Capture(Arc<Tap>, Direction),
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use vswitch_packet::Time;
 
-use super::settings::{BfdSpec, BfdStatus};
+use super::settings::{Spec, Status};
 
 /// A session that is not up sends no faster than this.
 const SLOW: Duration = Duration::from_secs(1);
@@ -100,7 +100,7 @@ impl Control {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Session {
     #[serde(skip)]
-    pub spec: BfdSpec,
+    pub spec: Spec,
     discriminator: u32,
     state: State,
     diagnostic: u8,
@@ -117,7 +117,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(spec: BfdSpec, discriminator: u32) -> Self {
+    pub fn new(spec: Spec, discriminator: u32) -> Self {
         let (state, heard) = Default::default();
         let (remote, sent) = (None, None);
         Self {
@@ -135,7 +135,7 @@ impl Session {
         }
     }
 
-    pub fn respecify(&mut self, spec: BfdSpec) {
+    pub fn respecify(&mut self, spec: Spec) {
         if self.spec != spec {
             (self.spec, self.sent, self.polling) = (spec, None, self.state == State::Up);
             self.shortest_tx = self.shortest_tx.min(spec.min_tx);
@@ -198,11 +198,11 @@ impl Session {
         self.detection_deadline().into_iter().chain(self.transmission_deadline()).min()
     }
 
-    pub fn status(&self) -> BfdStatus {
+    pub fn status(&self) -> Status {
         let name =
             |code: u8| DIAGNOSTICS.get(usize::from(code)).copied().unwrap_or("Invalid Diagnostic");
         let remote = self.remote.unwrap_or_default();
-        BfdStatus {
+        Status {
             spec: self.spec,
             forwarding: self.is_forwarding(),
             state: self.state.name(),
@@ -274,7 +274,7 @@ mod tests {
     }
 
     fn pair() -> [Session; 2] {
-        [1, 2].map(|discriminator| Session::new(BfdSpec::default(), discriminator))
+        [1, 2].map(|discriminator| Session::new(Spec::default(), discriminator))
     }
 
     #[test]
@@ -294,7 +294,7 @@ mod tests {
     fn no_change_of_an_interval_takes_a_session_down() {
         let millis = Duration::from_millis;
         let spec =
-            |tx, rx| BfdSpec { min_tx: millis(tx), min_rx: millis(rx), ..BfdSpec::default() };
+            |tx, rx| Spec { min_tx: millis(tx), min_rx: millis(rx), ..Spec::default() };
         // In the second case the first poll is lost.
         for (before, after, lost) in
             [(spec(100, 1000), spec(100, 50), 0), (spec(100, 1000), spec(5000, 50), 150)]
@@ -315,7 +315,7 @@ mod tests {
     #[test]
     fn a_peer_whose_path_is_down_is_not_forwarded_to() {
         let (mut ends, mut now) = (pair(), Time(0));
-        ends[1].respecify(BfdSpec { path_down: true, ..BfdSpec::default() });
+        ends[1].respecify(Spec { path_down: true, ..Spec::default() });
         run(&mut ends, &mut now, 3000, true);
         assert_eq!((ends[0].status().state, ends[0].is_forwarding()), ("up", false));
     }

@@ -7,7 +7,7 @@ use vswitch_packet::Mac;
 
 /// The defaults are OVS's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BfdSpec {
+pub struct Spec {
     pub min_tx: Duration,
     pub min_rx: Duration,
     pub multiplier: u8,
@@ -24,7 +24,7 @@ pub struct BfdSpec {
     pub destination: Ipv4Addr,
 }
 
-impl Default for BfdSpec {
+impl Default for Spec {
     fn default() -> Self {
         Self {
             min_tx: Duration::from_millis(100),
@@ -43,8 +43,8 @@ impl Default for BfdSpec {
 
 /// Named and worded as in `Interface.bfd_status`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BfdStatus {
-    pub spec: BfdSpec,
+pub struct Status {
+    pub spec: Spec,
     pub forwarding: bool,
     pub state: &'static str,
     pub diagnostic: &'static str,

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 use vswitch_config::{DATABASE, RunDir, root};
 use vswitch_ovsdb::{Client, ClientError, Database, Row, Transaction};
+use vswitch_report::Remark;
 
 use super::edits::Edit;
 use crate::daemon;
@@ -45,6 +46,7 @@ pub(super) fn commit(
         if transaction.is_empty() {
             return Ok(warnings);
         }
+        let remarks = (!waiting.no_wait).then(|| daemon::remarks(rundir));
         transaction.verify(root, &[]);
         transaction.mutate(root, "next_cfg", "+=", 1);
         transaction.select(root, &["next_cfg"]);
@@ -52,11 +54,13 @@ pub(super) fn commit(
             Err(ClientError::Database(error)) if error.is_timeout() => continue,
             other => other?,
         };
-        if !waiting.no_wait {
+        if let Some(earlier) = remarks {
             let next_cfg = results.last().and_then(|it| it["rows"][0]["next_cfg"].as_i64());
             let after = await_switch(&mut client, next_cfg.context("the server sent no next_cfg")?)
                 .context("the change is in the database, but the switch has not confirmed it")?;
             warnings.extend(new_errors(&before, &after).chain(new_warnings(&before, &after)));
+            let remarks = daemon::remarks(rundir).into_iter().filter(Remark::is_warning);
+            warnings.extend(remarks.filter(|it| !earlier.contains(it)).map(describe));
         }
         return Ok(warnings);
     }
@@ -84,6 +88,11 @@ fn await_switch(client: &mut Client, next_cfg: i64) -> Result<Database, ClientEr
     }));
     client.transact(DATABASE, &transaction)?;
     client.snapshot(DATABASE)
+}
+
+fn describe(Remark { name, text, .. }: Remark) -> String {
+    let whole = if name.is_empty() { text } else { format!("{name}: {text}") };
+    whole.replace(char::is_control, " ")
 }
 
 fn new_errors<'a>(before: &'a Database, after: &'a Database) -> impl Iterator<Item = String> + 'a {

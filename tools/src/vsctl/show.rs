@@ -1,12 +1,13 @@
 //! An outline of the database, in the format of `ovs-vsctl show`.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use vswitch_config::{DATABASE, RunDir};
 use vswitch_ovsdb::{Atom, Database, Row};
-use vswitch_report::{Shortcut, command};
+use vswitch_report::{Remark, Shortcut, command};
 
 use crate::daemon;
 use crate::output::print_json;
@@ -17,9 +18,10 @@ const STATUS_KEYS: [&str; 3] = ["io", "shortcut", "warning"];
 
 pub fn show(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
+    let outline = Outline::new(&db, rundir);
     for root in db.rows(DATABASE) {
         writeln!(out, "{}", root.uuid())?;
-        write_columns(&db, root, ROOT_COLUMNS, 1, out)?;
+        outline.write_columns(root, ROOT_COLUMNS, 1, out)?;
     }
     if let Some(Shortcut { flows, carried, other_packets, .. }) = shortcut(rundir) {
         let all = carried.packets + other_packets;
@@ -38,44 +40,11 @@ fn shortcut(rundir: &RunDir) -> Option<Shortcut> {
 pub(crate) fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     let root = vswitch_config::root(&db);
-    let mut outline = root.map_or(json!({}), |root| to_json(&db, root, ROOT_COLUMNS));
+    let mut outline = root.map_or(json!({}), |root| Outline::new(&db, rundir).to_json(root, ROOT_COLUMNS));
     if let Some(shortcut) = shortcut(rundir) {
         outline["shortcut"] = json!(shortcut);
     }
     print_json(&outline, out)
-}
-
-fn to_json(db: &Database, row: &Row, columns: &[&str]) -> Value {
-    let mut object = json!({"uuid": row.uuid()});
-    for column in columns.iter().filter_map(|name| row.table().column(name)) {
-        let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
-        object[name] = if kind.key.reference.is_some() {
-            children_to_json(db, db.follow(row, name).collect())
-        } else if kind.value.is_some() {
-            value.string_pairs().collect()
-        } else if kind.max > 1 {
-            json!(value.keys().collect::<Vec<&Atom>>())
-        } else {
-            json!(value.keys().next())
-        };
-    }
-    object
-}
-
-fn children_to_json(db: &Database, mut rows: Vec<&Row>) -> Value {
-    rows.sort_by_cached_key(|row| row.get(layout(&row.table().name).0).as_str());
-    let child = |row: &Row| {
-        let (title, columns) = layout(&row.table().name);
-        let mut object = to_json(db, row, &[&[title], columns].concat());
-        if row.table().name == "Interface" {
-            object["ofport"] = json!(row.get("ofport").as_integer());
-            for key in STATUS_KEYS {
-                object[key] = json!(row.get("status").get(key));
-            }
-        }
-        object
-    };
-    rows.into_iter().map(child).collect()
 }
 
 /// The column that names a row of `table`, and the columns shown beneath it.
@@ -88,21 +57,80 @@ fn layout(table: &str) -> (&'static str, &'static [&'static str]) {
     }
 }
 
+struct Outline<'a> {
+    db: &'a Database,
+    /// By table and name.
+    remarks: HashMap<(String, String), Vec<Remark>>,
+}
+
+impl<'a> Outline<'a> {
+    fn new(db: &'a Database, rundir: &RunDir) -> Self {
+        let mut remarks = HashMap::<_, Vec<_>>::new();
+        for remark in daemon::remarks(rundir) {
+            remarks.entry((remark.table.clone(), remark.name.clone())).or_default().push(remark);
+        }
+        Self { db, remarks }
+    }
+
+    fn remarks_on(&self, row: &Row) -> &[Remark] {
+        let table = &row.table().name;
+        let name = row.get(layout(table).0).as_str().unwrap_or_default();
+        self.remarks.get(&(table.clone(), name.to_owned())).map_or(&[], Vec::as_slice)
+    }
+
+fn to_json(&self, row: &Row, columns: &[&str]) -> Value {
+    let mut object = json!({"uuid": row.uuid()});
+    for column in columns.iter().filter_map(|name| row.table().column(name)) {
+        let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
+        object[name] = if kind.key.reference.is_some() {
+            self.children_to_json(self.db.follow(row, name).collect())
+        } else if kind.value.is_some() {
+            value.string_pairs().collect()
+        } else if kind.max > 1 {
+            json!(value.keys().collect::<Vec<&Atom>>())
+        } else {
+            json!(value.keys().next())
+        };
+    }
+    let remarks = self.remarks_on(row).iter().map(|it| json!({"topic": it.topic, "text": it.text}));
+    object["remarks"] = remarks.collect();
+    object
+}
+
+fn children_to_json(&self, mut rows: Vec<&Row>) -> Value {
+    rows.sort_by_cached_key(|row| row.get(layout(&row.table().name).0).as_str());
+    let child = |row: &Row| {
+        let (title, columns) = layout(&row.table().name);
+        let mut object = self.to_json(row, &[&[title], columns].concat());
+        if row.table().name == "Interface" {
+            object["ofport"] = json!(row.get("ofport").as_integer());
+            for key in STATUS_KEYS {
+                object[key] = json!(row.get("status").get(key));
+            }
+        }
+        object
+    };
+    rows.into_iter().map(child).collect()
+}
+
 fn write_columns(
-    db: &Database,
+    &self,
     row: &Row,
     columns: &[&str],
     depth: usize,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let indent = "    ".repeat(depth);
+    for Remark { topic, text, .. } in self.remarks_on(row) {
+        writeln!(out, "{indent}{topic}: {}", text.replace(char::is_control, " "))?;
+    }
     for column in columns.iter().filter_map(|name| row.table().column(name)) {
         let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
         if kind.key.reference.is_some() {
-            for child in db.follow(row, name) {
+            for child in self.db.follow(row, name) {
                 let (title, columns) = layout(&child.table().name);
                 writeln!(out, "{indent}{} {}", child.table().name, child.get(title))?;
-                write_columns(db, child, columns, depth + 1, out)?;
+                self.write_columns(child, columns, depth + 1, out)?;
             }
         } else if kind.max > 1 && kind.value.is_none() && value.len() == 1 {
             writeln!(out, "{indent}{name}: [{value}]")?;
@@ -117,4 +145,5 @@ fn write_columns(
         }
     }
     Ok(())
+}
 }

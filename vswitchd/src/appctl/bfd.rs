@@ -1,31 +1,24 @@
 //! Commands about BFD.
 
 use vswitch_ofproto::Switch;
-use vswitch_protocols::{BfdStatus, Status};
+use vswitch_protocols::bfd::Status;
 
-use super::{Command, Reply, say, switch_command};
+use super::{Command, Reply, chosen, say, switch_command};
 
 pub const COMMANDS: &[Command] = &[switch_command("bfd/show", "[interface]", 0..=1, show)];
 
 fn show(switch: &Switch, arguments: &[&str]) -> Reply {
     let mut out = String::new();
-    for (name, statuses) in switch.link_protocol_status() {
-        for Status::Bfd(status) in statuses {
-            match arguments {
-                [] => say!(out, "---- {} ----", name.escape_debug()),
-                [wanted] if *wanted == name => {}
-                _ => continue,
-            }
-            describe(&mut out, &status);
+    for (name, status) in chosen(switch.link_protocol_status().bfd, arguments, "no such bfd object")? {
+        if arguments.is_empty() {
+            say!(out, "---- {} ----", name.escape_debug());
         }
-    }
-    if out.is_empty() && !arguments.is_empty() {
-        return Err("no such bfd object".to_owned());
+        describe(&mut out, &status);
     }
     Ok(out)
 }
 
-fn describe(out: &mut String, status: &BfdStatus) {
+fn describe(out: &mut String, status: &Status) {
     let spec = &status.spec;
     say!(out, "  Forwarding: {}", status.forwarding);
     say!(out, "  Detect Multiplier: {}", spec.multiplier);

@@ -8,6 +8,9 @@ mod context;
 mod datapath;
 mod dummy;
 mod fdb;
+mod lacp;
+mod mdb;
+mod spanning_tree;
 mod process;
 mod reports;
 mod routing;
@@ -67,9 +70,12 @@ const TABLES: &[&[Command]] = &[
     conntrack::COMMANDS,
     datapath::COMMANDS,
     fdb::COMMANDS,
+    lacp::COMMANDS,
+    mdb::COMMANDS,
     process::COMMANDS,
     reports::COMMANDS,
     routing::COMMANDS,
+    spanning_tree::COMMANDS,
     trace::COMMANDS,
 ];
 
@@ -95,6 +101,16 @@ fn find(name: &str, arguments: usize, enable_dummy: bool) -> Result<&'static Com
 fn bridge<'a>(context: &'a Context, name: &str) -> Result<&'a BridgeSpec, String> {
     let mut bridges = context.reconciler.spec().bridges.iter();
     bridges.find(|bridge| bridge.name == name).ok_or_else(|| "no such bridge".to_owned())
+}
+
+/// The one of `all` that the arguments name, or all of them if they name none.
+fn chosen<T>(
+    all: impl IntoIterator<Item = (String, T)>,
+    arguments: &[&str],
+    absence: &str,
+) -> Result<Vec<(String, T)>, String> {
+    let chosen = Vec::from_iter(all.into_iter().filter(|(name, _)| arguments.iter().all(|it| it == name)));
+    if chosen.is_empty() && !arguments.is_empty() { Err(absence.to_owned()) } else { Ok(chosen) }
 }
 
 /// In OVS's words.

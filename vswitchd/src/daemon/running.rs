@@ -26,6 +26,7 @@ use crate::process::logging::Log;
 use crate::reconcile::{AdminRequests, Reconciler};
 use crate::restart::{self, ConnectionKeeper, Crashes, JournalKeeper, Keeper, StateFile};
 use crate::serve::database::SharedDatabase;
+use crate::serve::metrics::Warnings;
 use crate::takeover::{self, Giver, Taker};
 use crate::threads::{Spawner, blocking};
 
@@ -185,6 +186,10 @@ impl Daemon {
         }
         // Their status has yet to be written.
         self.stale.notify_one();
+    }
+
+    pub fn warnings(&self) -> Warnings {
+        Arc::clone(self.reconciler.warnings())
     }
 
     pub fn expire_flows(&self, spawner: &Spawner) {

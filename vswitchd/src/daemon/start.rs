@@ -161,7 +161,7 @@ impl Sockets {
             succession::inherit(Vec::new());
         });
         if let Some(listener) = self.metrics {
-            spawner.spawn(metrics::serve(listener, Arc::clone(&daemon.switch)));
+            spawner.spawn(metrics::serve(listener, Arc::clone(&daemon.switch), daemon.warnings()));
         }
         let (to_main_loop, successors) = mpsc::channel(1);
         spawner.spawn(listener::serve("take-over", self.successors, move |stream| {

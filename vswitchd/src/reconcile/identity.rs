@@ -1,6 +1,6 @@
 //! Ethernet addresses and datapath ids, derived as OVS derives them so that a host keeps its own.
 
-use vswitch_config::Bridge;
+use vswitch_config::{Bridge, Port};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 
@@ -19,9 +19,11 @@ pub fn mac_of_row(row: Uuid) -> Mac {
 pub fn bridge_mac(bridge: &Bridge, devices: &Devices) -> Mac {
     let is_mirror = |port| bridge.mirrors.iter().any(|mirror| mirror.output_port == Some(port));
     let ports = bridge.ports.iter().filter(|port| !is_mirror(port.uuid));
-    let firsts =
-        ports.filter_map(|port| port.interfaces.first()).filter(|it| it.name != bridge.name);
-    let macs = firsts.filter_map(|it| Some(devices.get(&it.name)?.ok()?.link.mac));
+    let of_port = |port: &Port| {
+        let first = port.interfaces.first().filter(|it| it.name != bridge.name)?;
+        port.mac.map(Mac).or_else(|| Some(devices.get(&first.name)?.ok()?.link.mac))
+    };
+    let macs = ports.filter_map(of_port);
     bridge.hwaddr.map(Mac).or_else(|| lowest_universal(macs)).unwrap_or(mac_of_row(bridge.uuid))
 }
 

@@ -12,6 +12,7 @@ mod identity;
 mod link_protocols;
 mod numbering;
 mod port_types;
+mod remarks;
 mod spec;
 mod status;
 mod wanted;
@@ -38,6 +39,10 @@ use crate::net::endpoint::{EndpointContext, Tls};
 use crate::serve::controllers::Connections;
 use crate::serve::database::{Edits, SharedDatabase};
 use crate::serve::managers::Managers;
+use crate::serve::metrics::Warnings;
+
+/// How often frames may cross the cables of dummy interfaces in one step of a moved clock.
+const MAX_CABLE_ROUNDS: usize = 16;
 
 /// The interfaces that controllers want up or down, by name.
 pub type AdminRequests = Arc<Mutex<BTreeMap<String, bool>>>;
@@ -58,6 +63,7 @@ pub struct Reconciler {
 
     port_cache: PortCache,
     wanted: Wanted,
+    warnings: Warnings,
     spec: SwitchSpec,
     /// The `next_cfg` that the last pass saw.
     last_cfg: i64,
@@ -96,6 +102,7 @@ impl Reconciler {
             conntrack_sync: KernelConntrackSync::default(),
             port_cache: PortCache::default(),
             wanted: Wanted::default(),
+            warnings: Warnings::default(),
             spec: SwitchSpec::default(),
             last_cfg: 0,
             numbering: BTreeMap::new(),
@@ -109,6 +116,10 @@ impl Reconciler {
 
     pub fn wanted(&self) -> &Wanted {
         &self.wanted
+    }
+
+    pub fn warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     /// The bridges that are running.
@@ -231,7 +242,7 @@ impl Reconciler {
             host.copy_neighbours();
         }
         self.note_surroundings(host);
-        self.link_protocols.configure(&self.switch, &self.wanted.config, &self.spec, changed);
+        self.link_protocols.configure(&self.switch, (&self.wanted.config, &self.spec, &self.devices), changed);
     }
 
     pub fn retry_failed_devices(&mut self, host: &HostNetwork) {
@@ -250,8 +261,12 @@ impl Reconciler {
     pub fn catch_up(&mut self, host: &HostNetwork) {
         self.switch.sweep_connections();
         self.switch.expire();
-        self.switch.run_link_protocols();
-        self.switch.publish_gates();
+        for _ in 0..MAX_CABLE_ROUNDS {
+            self.switch.catch_up_link_protocols();
+            if !self.devices.drain_cables() {
+                break;
+            }
+        }
         if self.link_protocols.refresh(&self.switch) {
             self.write_status(host, false);
         }
@@ -268,6 +283,7 @@ impl Reconciler {
         if now - self.statistics_at >= self.wanted.config.stats_update_interval {
             self.statistics_at = now;
             self.switch.dataplane().sync();
+            self.link_protocols.refresh(&self.switch);
             self.write_status(host, true);
         }
     }
@@ -285,6 +301,7 @@ impl Reconciler {
             if edits == Edits::Settings {
                 let config = Config::read_with(db, &mut self.port_cache);
                 self.wanted = Wanted::new(config, self.enable_dummy, &self.wanted);
+                *self.warnings.lock() = remarks::warnings(&self.wanted);
             } else if let Some(root) =
                 self.wanted.config.uuid.and_then(|uuid| db.row(DATABASE, uuid))
             {

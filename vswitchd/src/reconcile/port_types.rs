@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use vswitch_config::{Bridge, Interface, InterfaceKind, Tunnel};
+use vswitch_config::{Bridge, DummyOptions, Interface, InterfaceKind, Tunnel};
 use vswitch_packet::tunnel::Kind;
 
 use crate::host::devices::Backend;
@@ -58,12 +58,12 @@ impl<'a> PortType<'a> {
             InterfaceKind::System => device(Role::Device, always(Backend::System), false),
             InterfaceKind::Afxdp => device(Role::Device, always(Backend::AfXdp), false),
             InterfaceKind::Internal { tx_pcap } => {
-                let in_memory = Backend::Memory { tx_pcap: tx_pcap.clone() };
+                let in_memory = Backend::Memory(DummyOptions { tx_pcap: tx_pcap.clone(), stream: None });
                 device(Role::Internal, [Backend::Internal, in_memory], true)
             }
             InterfaceKind::Tap => device(Role::Internal, always(Backend::Internal), true),
-            InterfaceKind::Dummy { tx_pcap } => {
-                device(Role::Device, always(Backend::Memory { tx_pcap: tx_pcap.clone() }), true)
+            InterfaceKind::Dummy(options) => {
+                device(Role::Device, always(Backend::Memory(options.clone())), true)
             }
             InterfaceKind::Patch { peer } => Self {
                 role: Role::Patch { peer },

@@ -10,7 +10,7 @@ use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 use vswitch_pipeline::{
-    BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec, MirrorOutput,
+    BondMode, BondSpec, MulticastFlooding, SnoopingSpec, BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec, MirrorOutput,
     MirrorSpec, PortSpec, PriorityTags, TableSpec, TunnelSpec, VlanMode, Vlans,
 };
 
@@ -38,7 +38,7 @@ pub fn bridge(
         let local = (it.name == bridge.name).then_some(OfPort::LOCAL);
         interface(it, local.or_else(|| numbering.get(&it.name).map(OfPort::from_u16))?, devices)
     };
-    let ports = bridge.ports.iter().map(|it| port(it, it.interfaces.iter().filter_map(describe)));
+    let ports = bridge.ports.iter().map(|it| port(bridge, it, it.interfaces.iter().filter_map(describe)));
     let ports: Vec<_> = ports.filter(|port| !port.interfaces.is_empty()).collect();
 
     BridgeSpec {
@@ -61,6 +61,11 @@ pub fn bridge(
         mac_limit: bridge.mac_table_size,
         forward_bpdu: bridge.forward_bpdu,
         flood_vlans: bridge.flood_vlans.iter().copied().collect(),
+        snooping: bridge.snooping.map(|it| SnoopingSpec {
+            ageing: it.aging_time,
+            limit: it.table_size,
+            floods_unregistered: it.floods_unregistered,
+        }),
     }
 }
 
@@ -97,7 +102,7 @@ fn mirror(mirror: &Mirror, bridge: &Bridge, running: &[PortSpec]) -> Option<Mirr
     })
 }
 
-fn port(port: &Port, interfaces: impl Iterator<Item = InterfaceSpec>) -> PortSpec {
+fn port(bridge: &Bridge, port: &Port, interfaces: impl Iterator<Item = InterfaceSpec>) -> PortSpec {
     let (mode, allowed) = match port.vlan_mode {
         config::VlanMode::Trunk => (VlanMode::Trunk, port.trunks.as_slice()),
         config::VlanMode::Access => (VlanMode::Access, [].as_slice()),
@@ -115,12 +120,31 @@ fn port(port: &Port, interfaces: impl Iterator<Item = InterfaceSpec>) -> PortSpe
             config::PriorityTags::Always => PriorityTags::Always,
         },
     };
+    let awaits_protocol = bridge.spanning_tree.is_some_and(|tree| tree.port(port).takes_part)
+        || port.bond.lacp.is_some() && port.interfaces.len() > 1;
     PortSpec {
         name: port.name.clone(),
         vlans,
         protected: port.protected,
-        interfaces: interfaces.collect(),
-        primary: port.bond_primary.clone(),
+        interfaces: interfaces.map(|it| InterfaceSpec { awaits_protocol, ..it }).collect(),
+        bond: bond(&port.bond),
+        multicast: MulticastFlooding { data: port.gets_multicast, reports: port.gets_reports },
+    }
+}
+
+fn bond(bond: &config::Bond) -> BondSpec {
+    let mode = match bond.mode {
+        config::BondMode::ActiveBackup => BondMode::ActiveBackup,
+        config::BondMode::BalanceSlb => BondMode::BalanceSlb,
+        config::BondMode::BalanceTcp => BondMode::BalanceTcp,
+    };
+    BondSpec {
+        mode,
+        has_lacp: bond.lacp.is_some(),
+        primary: bond.primary.clone(),
+        basis: bond.hash_basis,
+        rebalance_interval: bond.rebalance_interval,
+        all_members_active: bond.all_members_active,
     }
 }
 

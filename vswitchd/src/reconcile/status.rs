@@ -10,9 +10,11 @@ use vswitch_ofproto::{BridgeStatus, InterfaceStatus};
 use vswitch_openflow::message::{PortStats, Role};
 use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
 use vswitch_pipeline::{BridgeSpec, FromFlow, InterfaceKind, InterfaceSpec};
+use vswitch_protocols::spanning_tree::{PortStatus as TreePort, Status as Tree};
 
 use super::wanted::{self, Condition, condition};
-use super::{Reconciler, link_protocols};
+use super::Reconciler;
+use super::link_protocols::columns;
 use crate::features::FEATURES;
 use crate::host::devices::Device;
 use crate::host::routes::HostNetwork;
@@ -131,7 +133,13 @@ impl<'a> Report<'a> {
             let Some((spec, status)) = spec.zip(status) else { continue };
             self.bridge(bridge, spec);
             let live = status.interfaces.iter().map(|it| (it.desc.name.as_str(), it)).collect();
-            bridge.ports.iter().for_each(|port| self.port(port, &live));
+            let tree = reconciler.link_protocols.statuses.trees.get(&bridge.name);
+            let parts = tree.iter().flat_map(|&tree| tree.ports.iter().map(move |port| (tree, port)));
+            let parts: HashMap<_, _> = parts.map(|part| (&part.1.spec.link, part)).collect();
+            for port in &bridge.ports {
+                let part = port.interfaces.first().and_then(|only| parts.get(&only.name));
+                self.port(port, part.copied(), &live);
+            }
             for mirror in &bridge.mirrors {
                 let counted =
                     status.mirrors.iter().find(|(name, _)| *name == mirror.uuid.to_string());
@@ -220,11 +228,10 @@ impl<'a> Report<'a> {
             Condition::Opening => None,
         });
         status.extend(mistyped.or(management).or(local).map(|fault| ("error", fault)));
-        let values = vec![
-            ("datapath_id", format!("{:016x}", spec.datapath_id).into()),
-            ("datapath_version", "<built-in>".into()),
-            ("status", Datum::map(status)),
-        ];
+        let tree = self.reconciler.link_protocols.statuses.trees.get(&bridge.name);
+        let mut values = columns::of_bridge(tree, status);
+        values.push(("datapath_id", format!("{:016x}", spec.datapath_id).into()));
+        values.push(("datapath_version", "<built-in>".into()));
         self.set("Bridge", bridge.uuid, values);
         bridge.controllers.iter().for_each(|controller| self.controller(bridge, controller));
     }
@@ -264,13 +271,13 @@ impl<'a> Report<'a> {
         self.set("Manager", manager.uuid, values);
     }
 
-    fn port(&mut self, port: &Port, live: &HashMap<&str, &InterfaceStatus>) {
+    fn port(&mut self, port: &Port, part: Option<(&Tree, &TreePort)>, live: &HashMap<&str, &InterfaceStatus>) {
         let mut members = port.interfaces.iter().filter_map(|it| live.get(it.name.as_str()));
         let active =
             members.find(|it| it.bond_active == Some(true)).map(|it| it.desc.mac.to_string());
         let status = self.unsupported("port", &port.name, &port.unsupported);
-        let values =
-            vec![("bond_active_slave", Datum::set(active)), ("status", Datum::map(status))];
+        let mut values = columns::of_port(part, status, self.reconciler.switch.now());
+        values.push(("bond_active_slave", Datum::set(active)));
         self.set("Port", port.uuid, values);
 
         for interface in &port.interfaces {
@@ -280,7 +287,7 @@ impl<'a> Report<'a> {
                 (Condition::Failed(fault), _) => fault,
                 (Condition::Ready(_), None) => "the bridge has no free port number",
                 (Condition::Ready(device), Some(status)) => {
-                    self.interface(interface, self.specs[name], device);
+                    self.interface(port, interface, self.specs[name], device);
                     self.count("Interface", interface.uuid, counters(&status.stats));
                     continue;
                 }
@@ -295,11 +302,11 @@ impl<'a> Report<'a> {
         let mut values = vec![("ofport", (-1).into()), ("error", error.into())];
         values.extend(LIVE_COLUMNS.map(|column| (column, Datum::default())));
         values.extend(["status", "statistics"].map(|it| (it, Datum::map(StatusMap::new()))));
-        values.extend(link_protocols::columns(&[]));
+        values.extend(columns::of_interface(None, None));
         self.set("Interface", interface.uuid, values);
     }
 
-    fn interface(&mut self, interface: &Interface, spec: &InterfaceSpec, device: Option<&Device>) {
+    fn interface(&mut self, port: &Port, interface: &Interface, spec: &InterfaceSpec, device: Option<&Device>) {
         let mut status = self.unsupported("interface", &interface.name, &interface.unsupported);
         status.extend(device.map(|device| ("io", device.method().to_owned())));
         status.extend(device.and_then(Device::shortcut_status).map(|it| ("shortcut", it)));
@@ -337,9 +344,9 @@ impl<'a> Report<'a> {
             ("mtu", Datum::set(own.map(|device| device.link.mtu))),
             ("status", Datum::map(status)),
         ];
-        values.extend(link_protocols::columns(
-            self.reconciler.link_protocols.statuses(&interface.name),
-        ));
+        let links = &self.reconciler.link_protocols.statuses;
+        let member = links.bonds.get(&port.name).and_then(|bond| bond.member(&interface.name));
+        values.extend(columns::of_interface(links.bfd.get(&interface.name), member));
         self.set("Interface", interface.uuid, values);
     }
 

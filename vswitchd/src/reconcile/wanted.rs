@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 
-use vswitch_config::{Bridge, Config, Interface, InterfaceKind, Port, PriorityTags, VlanMode};
+use vswitch_config::{Bridge, Config, Interface, InterfaceKind, Port};
 use vswitch_openflow::{Subfield, Version};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
@@ -12,7 +12,7 @@ use vswitch_pipeline::MirrorSpec;
 
 use super::identity;
 use super::port_types::{PortType, Role, is_dummy, is_name_of_tunnel_device};
-use crate::host::devices::{Backend, Device, Devices, Settings, WantedDevice};
+use crate::host::devices::{Backend, DEFAULT_MTU, Device, Devices, Settings, WantedDevice};
 
 /// The configuration, with every bridge's local interface, and with the faults that show only
 /// when rows are seen together.
@@ -44,7 +44,7 @@ impl Wanted {
         for bridge in &mut config.bridges {
             report_limits(bridge);
             add_local_port(bridge);
-            refuse_captures(bridge, enable_dummy);
+            refuse_paths(bridge, enable_dummy);
             for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
                 check_interface(interface, &bridge.name, &bridge_names);
             }
@@ -73,12 +73,14 @@ impl Wanted {
         let (dummy, real): (Vec<_>, Vec<_>) =
             self.config.bridges.iter().partition(|it| is_dummy(it));
         for bridge in dummy.into_iter().chain(real) {
+            let least_mtu = least_mtu(bridge, devices);
             for interface in interfaces(bridge) {
                 let Some(port_type) = PortType::of(interface) else { continue };
                 let Some(backend) = port_type.backend_in(bridge) else { continue };
                 let mac = wanted_mac(bridge, interface, &backend, devices);
-                let settings =
-                    Settings { mac, mtu: interface.mtu_request.map(u32::from), up: None };
+                let is_mtu_implied = follows_mtu(interface);
+                let mtu = if is_mtu_implied { Some(least_mtu) } else { interface.mtu_request.map(u32::from) };
+                let settings = Settings { mac, mtu, is_mtu_implied, up: None };
                 wants.insert(
                     port_type.device.into_owned(),
                     WantedDevice { row: interface.uuid, backend, settings },
@@ -122,6 +124,18 @@ pub fn device_name(interface: &Interface) -> Cow<'_, str> {
 
 pub fn eviction_group(text: &str) -> Result<Subfield, String> {
     Subfield::parse(text.into()).map_err(|error| format!("groups={text:?} is invalid: {error}"))
+}
+
+/// Whether the interface takes its MTU from the bridge's other ports.
+fn follows_mtu(interface: &Interface) -> bool {
+    matches!(interface.kind, Ok(InterfaceKind::Internal { .. })) && interface.mtu_request.is_none()
+}
+
+fn least_mtu(bridge: &Bridge, devices: &Devices) -> u32 {
+    let mtu = |interface: &Interface| {
+        devices.get(&interface.name)?.ok()?.coming_mtu(interface.mtu_request.map(u32::from))
+    };
+    interfaces(bridge).filter(|it| !follows_mtu(it)).filter_map(mtu).min().unwrap_or(DEFAULT_MTU)
 }
 
 fn wanted_mac(
@@ -184,53 +198,27 @@ fn report_limits(bridge: &mut Bridge) {
     }
 }
 
-/// A capture lets a database client write to any file as the daemon's user, so it is for tests.
-fn refuse_captures(bridge: &mut Bridge, enable_dummy: bool) {
+/// These options let a database client write to any file or socket as the daemon's user, so they are for tests.
+fn refuse_paths(bridge: &mut Bridge, enable_dummy: bool) {
     let dummy_bridge = is_dummy(bridge);
     for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
-        let (path, need) = match &mut interface.kind {
-            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => (tx_pcap, "a dummy bridge"),
-            Ok(InterfaceKind::Dummy { tx_pcap }) if !enable_dummy => {
-                (tx_pcap, "vswitchd --enable-dummy")
+        let (path, stream, need) = match &mut interface.kind {
+            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => (tx_pcap, None, "a dummy bridge"),
+            Ok(InterfaceKind::Dummy(options)) if !enable_dummy => {
+                (&mut options.tx_pcap, options.stream.take(), "vswitchd --enable-dummy")
             }
             _ => continue,
         };
-        if path.take().is_some() {
-            interface.unsupported.push(format!("options:tx_pcap needs {need}"));
-        }
+        let refused = [path.take().map(|_| "tx_pcap"), stream.map(|_| "stream")].into_iter().flatten();
+        interface.unsupported.extend(refused.map(|option| format!("options:{option} needs {need}")));
     }
 }
 
-/// The local port exists even without rows. Those that stand in for them have the nil UUID.
+/// The local port exists even without rows.
 fn add_local_port(bridge: &mut Bridge) {
-    if interfaces(bridge).any(|interface| interface.name == bridge.name) {
-        return;
+    if interfaces(bridge).all(|interface| interface.name != bridge.name) {
+        bridge.ports.push(Port::local(&bridge.name));
     }
-    let interface = Interface {
-        uuid: Uuid::nil(),
-        name: bridge.name.clone(),
-        kind: Ok(InterfaceKind::Internal { tx_pcap: None }),
-        ofport_request: None,
-        last_ofport: None,
-        mac: None,
-        mtu_request: None,
-        bfd: None,
-        unsupported: Vec::new(),
-    };
-    bridge.ports.push(Port {
-        uuid: Uuid::nil(),
-        name: bridge.name.clone(),
-        vlan_mode: VlanMode::Trunk,
-        tag: None,
-        trunks: Vec::new(),
-        cvlans: Vec::new(),
-        qinq_ethtype: 0,
-        priority_tags: PriorityTags::Never,
-        protected: false,
-        bond_primary: None,
-        interfaces: vec![interface],
-        unsupported: Vec::new(),
-    });
 }
 
 fn check_interface(interface: &mut Interface, bridge: &str, bridges: &HashSet<String>) {

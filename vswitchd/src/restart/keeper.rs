@@ -9,7 +9,9 @@ use std::{fs, io};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tracing::{info, warn};
 use vswitch_config::RunDir;
+use vswitch_dataplane::shortcut::Table;
 use vswitch_ofproto::Switch;
+use vswitch_protocols::Protocol;
 
 use super::connections::{self, ConnectionFile};
 use super::journal;
@@ -18,6 +20,8 @@ use crate::threads::STACK_SIZE;
 const CONNECTIONS_INTERVAL: Duration = Duration::from_millis(50);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// After three missed hellos, other bridges open their blocked ports. Forwarding here must have ended by then.
+const UNATTENDED_TIME_IN_TREE: Duration = Duration::from_secs(3);
 
 pub struct Keeper {
     stop: Sender<()>,
@@ -87,7 +91,9 @@ impl ConnectionKeeper {
     }
 
     fn keep_up(&mut self) {
-        self.switch.dataplane().shortcut().into_iter().for_each(|table| table.renew());
+        let has_tree = self.switch.runs_link_protocol(Protocol::SpanningTree);
+        let time = if has_tree { UNATTENDED_TIME_IN_TREE } else { Table::UNATTENDED_TIME };
+        self.switch.dataplane().shortcut().into_iter().for_each(|table| table.renew(time));
         let outcome = self.make_room();
         self.report(outcome);
         if !self.is_published && self.file.is_some() {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 use vswitch_config::RunDir;
 use vswitch_dataplane::Dataplane;
-use vswitch_ofproto::Surroundings;
+use vswitch_ofproto::{SavedLinks, Surroundings};
 use vswitch_ofproto::saved::{SavedBridge, SavedState};
 use vswitch_packet::Time;
 
@@ -18,6 +18,13 @@ use super::{connections, journal};
 
 /// After so long, the network has moved on, and old flows may do more harm than none.
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
+
+/// What an earlier run left, but for the clock and the connections.
+pub struct Earlier {
+    pub surroundings: Surroundings,
+    pub bridges: Vec<SavedBridge>,
+    pub links: SavedLinks,
+}
 
 pub struct Sources {
     pub file: StateFile,
@@ -33,7 +40,7 @@ impl Sources {
     }
 
     /// Restores the clock and the connections, and returns the rest.
-    pub fn load(&self, dataplane: &Dataplane) -> Option<(Surroundings, Vec<SavedBridge>)> {
+    pub fn load(&self, dataplane: &Dataplane) -> Option<Earlier> {
         let (journal, was_stopped) = (journal::path(&self.dir), exists(self.file.path()));
         if was_stopped || !exists(&journal) {
             forget_crash_state(&self.dir);
@@ -44,7 +51,7 @@ impl Sources {
             set_aside(path, &why);
             forget_crash_state(&self.dir);
         });
-        let (SavedState { surroundings, clock, bridges, connections, .. }, age) = state.ok()?;
+        let (SavedState { surroundings, clock, bridges, links, connections, .. }, age) = state.ok()?;
         set_clock(dataplane, clock + age);
         let count = dataplane.conntrack.restore(connections, dataplane.clock.now());
         match was_stopped {
@@ -53,7 +60,7 @@ impl Sources {
                 "the last run did not stop cleanly; restored {count} connections, as of {age:.1?} ago"
             ),
         }
-        Some((surroundings, bridges))
+        Some(Earlier { surroundings, bridges, links })
     }
 
     fn read(&self, was_stopped: bool, dataplane: &Dataplane) -> Result<(SavedState, Duration)> {

@@ -19,13 +19,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::{info, warn};
 use vswitch_config::{Bridge, RunDir};
 use vswitch_ofproto::saved::{self, RestoreError, SavedBridge};
-use vswitch_ofproto::{BridgeIdentity, Surroundings, Switch};
+use vswitch_ofproto::{BridgeIdentity, Switch};
 
 pub use self::crashes::Crashes;
 pub use self::file::StateFile;
 pub use self::keeper::{ConnectionKeeper, JournalKeeper, Keeper};
 use self::load::Sources;
-pub use self::load::{forget_crash_state, set_clock};
+pub use self::load::{Earlier, forget_crash_state, set_clock};
 pub use self::run_file::remove_drafts;
 use crate::host::routes::HostNetwork;
 use crate::reconcile::Reconciler;
@@ -46,12 +46,12 @@ pub async fn resume(
     let dataplane = Arc::clone(switch.dataplane());
     let loading = spawn_blocking(move || sources.load(&dataplane));
     reconciler.open_devices(host).await;
-    let Some((surroundings, bridges)) = loading.await.expect("loading does not panic") else {
+    let Some(earlier) = loading.await.expect("loading does not panic") else {
         crashes.forget();
         return reconciler.configure_switch(host);
     };
     let failures =
-        restore(surroundings, bridges, reconciler, host, |it| saved::restore(switch, it));
+        restore(earlier, switch, reconciler, host, |it| saved::restore(switch, it));
     for (name, why) in failures {
         warn!("bridge {name:?}: starting cold, as its state is stale: {why}");
     }
@@ -60,8 +60,8 @@ pub async fn resume(
 
 /// Makes the bridges, and has `restore` give each its state. Returns those that could not take it.
 pub fn restore(
-    surroundings: Surroundings,
-    mut bridges: Vec<SavedBridge>,
+    Earlier { surroundings, mut bridges, links }: Earlier,
+    switch: &Switch,
     reconciler: &mut Reconciler,
     host: &mut HostNetwork,
     mut restore: impl FnMut(SavedBridge) -> Result<usize, RestoreError>,
@@ -78,6 +78,10 @@ pub fn restore(
         exists
     });
     reconciler.configure_switch(host);
+    // These come first, since a bond's buckets can go only to members that are enabled.
+    for owner in switch.restore_link_protocols(links) {
+        info!("the link protocol of {owner:?} starts afresh");
+    }
     let mut failures = Vec::new();
     for bridge in bridges {
         let (name, has_failed_open) = (bridge.name.clone(), bridge.has_failed_open);

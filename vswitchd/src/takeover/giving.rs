@@ -76,7 +76,7 @@ impl Giver<'_> {
         let changes = |feed: &mut Feed| Changes {
             sections: feed.take(),
             connections: connections.take(switch.now()),
-            links: switch.save_link_protocols(),
+            links: switch.save_link_protocols(|_| true),
         };
         while expect(&[Request::Changes, Request::Hold], timeout)? == Request::Changes {
             channel.send(&changes(&mut feed))?;

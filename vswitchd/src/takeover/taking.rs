@@ -21,7 +21,7 @@ use super::protocol::{Changes, Channel, Go, Hello, Holder, Offer, Paused, Reques
 use crate::host::routes::HostNetwork;
 use crate::net::succession;
 use crate::reconcile::Reconciler;
-use crate::restart::{self, ConnectionKeeper};
+use crate::restart::{self, ConnectionKeeper, Earlier};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_MESSAGE_LEN: usize = u32::MAX as usize;
@@ -176,10 +176,10 @@ impl Taker {
         host: &mut HostNetwork,
     ) -> Result<()> {
         self.channel.send(&Request::Copy).context("the running daemon")?;
-        let SavedState { surroundings, date, clock, bridges, .. } =
+        let SavedState { surroundings, date, clock, bridges, links, .. } =
             SavedState::decode_journal(&self.receive_copy()?).context("cannot read the state")?;
         restart::set_clock(switch.dataplane(), clock + date.elapsed().unwrap_or_default());
-        let failures = restart::restore(surroundings, bridges, reconciler, host, |it| {
+        let failures = restart::restore(Earlier { surroundings, bridges, links }, switch, reconciler, host, |it| {
             self.bridges.add(switch, it)
         });
         failures.into_iter().try_for_each(|(name, why)| bail!("cannot copy bridge {name:?}: {why}"))
@@ -194,9 +194,11 @@ impl Taker {
         if request == Request::Pause {
             self.connections.finish(conntrack, settings);
         }
-        switch
-            .restore_link_protocols(links)
-            .map_err(|name| anyhow!("cannot go on with the link of {name:?}"))
+        // Until the pause, a session that is changing may be caught between two of its settings.
+        match switch.restore_link_protocols(links).first().filter(|_| request == Request::Pause) {
+            Some(owner) => bail!("cannot go on with the link protocol of {owner:?}"),
+            None => Ok(()),
+        }
     }
 
     fn receive_copy(&self) -> Result<Vec<u8>> {

@@ -18,6 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::Routing;
+use vswitch_protocols::Protocol;
 use vswitch_tables::Tables;
 use vswitch_tables::rule::Rule;
 use vswitch_tables::tlv::TlvTable;
@@ -213,25 +214,37 @@ impl Switch {
             let own = state
                 .bridges
                 .values()
-                .map(|it| (it.id, it.spec.name.clone(), Arc::clone(&it.macs)));
+                .map(|it| (it.id, it.spec.name.clone(), Arc::clone(&it.macs), Arc::clone(&it.multicast)));
             (Vec::from_iter(own), state.neighbours.all())
         });
         let mut known = std::mem::take(&mut checkpoints.fingerprints);
-        for (id, name, macs) in bridges {
+        for (id, name, macs, multicast) in bridges {
             let (neighbours, mut hasher) =
                 (encode::neighbours(&neighbours, id), DefaultHasher::new());
-            macs.version().hash(&mut hasher);
+            (macs.version(), multicast.version()).hash(&mut hasher);
             neighbours.iter().for_each(|it| (it.address, it.mac).hash(&mut hasher));
             checkpoints.fingerprints.insert(id, hasher.finish());
             if known.remove(&id) != Some(hasher.finish()) {
+                if multicast.version() > 0 {
+                    sections::append(&encode::multicast(name.clone(), &multicast), &mut bytes);
+                }
                 let stations = encode::stations(&macs, now);
                 sections::append(&format::Addresses { name, stations, neighbours }, &mut bytes);
             }
         }
+        self.record_links(&mut bytes);
         sections::append_with(sections::CONNECTIONS, &mut bytes, |out| {
             self.dataplane.conntrack.save_unrecorded(now, out);
         });
         bytes
+    }
+
+    /// BFD is left out: there may be thousands of sessions, and each comes up again within seconds.
+    fn record_links(&self, out: &mut Vec<u8>) {
+        let sessions = self.save_link_protocols(|kind| kind != Protocol::Bfd);
+        if !sessions.is_empty() {
+            sections::append(&format::Links { sessions }, out);
+        }
     }
 
     /// Has the next checkpoint say all but the pipelines again.
@@ -249,10 +262,12 @@ impl Switch {
             MutexGuard::unlocked(&mut queue, || {
                 sections::append(&surroundings, &mut others);
                 self.read(|state| {
-                    let bridges =
-                        state.bridges.values().map(|it| encode::bridge(&self.dataplane, it));
-                    bridges.for_each(|bridge| sections::append(&bridge, &mut others));
+                    for bridge in state.bridges.values() {
+                        sections::append(&encode::bridge(&self.dataplane, bridge), &mut others);
+                        encode::balances(bridge).iter().for_each(|it| sections::append(it, &mut others));
+                    }
                 });
+                self.record_links(&mut others);
             });
         }
         let Queue { changes, added, outdated, .. } = &mut *queue;

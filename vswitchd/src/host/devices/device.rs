@@ -9,7 +9,7 @@ use vswitch_netdev::{Attachment, ShortcutUse};
 
 use super::job::{OpenBackend, Settings};
 
-const MEMORY_MTU: u32 = 1500;
+pub const DEFAULT_MTU: u32 = 1500;
 
 /// The route decides what fits a tunnel, so its port must not.
 const TUNNEL_MTU: u32 = u32::MAX;
@@ -36,7 +36,7 @@ impl Device {
             OpenBackend::Host(attachment) => link = attachment.link.clone(),
             OpenBackend::Memory { .. } => match &old {
                 Some(old) if old.dummy().is_some() => link = old.link.clone(),
-                _ => link.mtu = MEMORY_MTU,
+                _ => link.mtu = DEFAULT_MTU,
             },
             OpenBackend::Tunnel(_) => link.mtu = TUNNEL_MTU,
         }
@@ -96,6 +96,21 @@ impl Device {
         }
     }
 
+    /// Its MTU once `request` has been seen to, if it has one.
+    pub fn coming_mtu(&self, request: Option<u32>) -> Option<u32> {
+        match self.backend {
+            OpenBackend::Host(_) => request.filter(|_| self.faults.is_empty()).or(Some(self.link.mtu)),
+            OpenBackend::Memory { .. } => request.or(Some(DEFAULT_MTU)),
+            OpenBackend::Tunnel(_) => None,
+        }
+    }
+
+    /// Returns how many frames had arrived on the cable of a dummy.
+    pub(super) fn drain_cable(&self) -> usize {
+        let OpenBackend::Memory { dummy, cable: Some(cable), .. } = &self.backend else { return 0 };
+        cable.deliver(dummy)
+    }
+
     pub(super) fn set_link(&mut self, link: Link) {
         self.link_resets += u32::from(link.carrier != self.link.carrier);
         self.port.set_mtu(link.mtu);
@@ -108,7 +123,7 @@ impl Device {
             OpenBackend::Host(_) => self.request_of_host(wanted),
             OpenBackend::Memory { .. } => {
                 let mut link = wanted.applied_to(&self.link);
-                (link.carrier, link.mtu) = (link.up, wanted.mtu.unwrap_or(MEMORY_MTU));
+                (link.carrier, link.mtu) = (link.up, wanted.mtu.unwrap_or(DEFAULT_MTU));
                 self.set_link(link);
                 None
             }
@@ -123,9 +138,13 @@ impl Device {
         }
         // Under another name it may be the switch's own end of an interface that has moved away.
         let named = self.link.name == self.port.name;
+        // An MTU that was lowered by hand stays until the other ports' changes, also across a restart.
+        let was_lowered = self.link.mtu != DEFAULT_MTU && Some(self.link.mtu) < wanted.mtu;
+        let keeps_mtu = wanted.is_mtu_implied && before.mtu.map_or(was_lowered, |it| Some(it) == wanted.mtu);
         let change = Settings {
             mac: wanted.mac.filter(|&mac| named && before != wanted && mac != self.link.mac),
-            mtu: wanted.mtu.filter(|&mtu| named && before != wanted && mtu != self.link.mtu),
+            mtu: wanted.mtu.filter(|&mtu| named && before != wanted && !keeps_mtu && mtu != self.link.mtu),
+            is_mtu_implied: false,
             up: wanted.up,
         };
         (change != Settings::default()).then_some(change)

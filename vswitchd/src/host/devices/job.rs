@@ -1,9 +1,10 @@
 //! The slow work on one device.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, Weak};
 
 use tracing::{info, warn};
+use vswitch_config::DummyOptions;
 use vswitch_dataplane::{Dummy, DummyShortcut, PortIo};
 use vswitch_netdev::host::{self, Link};
 use vswitch_netdev::{Attachment, Error, PortKind, Ports};
@@ -11,6 +12,7 @@ use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
+use super::cable::Cable;
 use super::pcap::Pcap;
 use crate::process::descriptors;
 
@@ -22,9 +24,7 @@ pub enum Backend {
     Internal,
     /// A bridge's own interface: internal if the daemon may create one, else in memory.
     Local,
-    Memory {
-        tx_pcap: Option<PathBuf>,
-    },
+    Memory(DummyOptions),
     /// Without `sockets`, the tunnel runs only through bridges.
     Tunnel {
         kind: Kind,
@@ -38,7 +38,7 @@ impl Backend {
     pub fn is_foreign(&self) -> bool {
         match self {
             Self::System | Self::AfXdp => true,
-            Self::Internal | Self::Local | Self::Memory { .. } | Self::Tunnel { .. } => false,
+            Self::Internal | Self::Local | Self::Memory(_) | Self::Tunnel { .. } => false,
         }
     }
 
@@ -51,7 +51,7 @@ impl Backend {
         match self {
             Self::System | Self::AfXdp | Self::Internal | Self::Local => true,
             Self::Tunnel { sockets, .. } => *sockets,
-            Self::Memory { .. } => false,
+            Self::Memory(_) => false,
         }
     }
 }
@@ -69,6 +69,8 @@ pub struct Means {
 pub struct Settings {
     pub mac: Option<Mac>,
     pub mtu: Option<u32>,
+    /// Whether the MTU is only that of the bridge's other ports.
+    pub is_mtu_implied: bool,
     pub up: Option<bool>,
 }
 
@@ -115,7 +117,8 @@ pub enum OpenBackend {
     Host(Attachment),
     /// `instead_of` says why there is no host interface, if one was wanted.
     Memory {
-        dummy: Dummy,
+        dummy: Arc<Dummy>,
+        cable: Option<Arc<Cable>>,
         instead_of: Option<String>,
     },
     /// Without an attachment, the tunnel runs only through bridges.
@@ -170,7 +173,7 @@ impl Job {
     }
 }
 
-async fn adjust_link(index: u32, Settings { mac, mtu, up }: Settings) -> (Settings, Vec<String>) {
+async fn adjust_link(index: u32, Settings { mac, mtu, up, .. }: Settings) -> (Settings, Vec<String>) {
     let (mut done, mut faults) = (Settings::default(), Vec::new());
     let mut succeeded =
         |result: Result<(), Error>| result.map_err(|error| faults.push(error.to_string())).is_ok();
@@ -207,7 +210,7 @@ async fn open_device(
         Backend::System => PortKind::System,
         Backend::AfXdp => PortKind::AfXdp,
         Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
-        Backend::Memory { tx_pcap } => return open_in_memory(means, tx_pcap.as_deref(), None),
+        Backend::Memory(options) => return open_in_memory(means, &options, None),
         Backend::Tunnel { sockets: false, .. } => {
             return Ok((PortIo::default(), OpenBackend::Tunnel(None)));
         }
@@ -219,7 +222,7 @@ async fn open_device(
     match means.ports.open(name, kind).await {
         Ok((io, attachment)) => Ok((io, OpenBackend::Host(attachment))),
         Err(error @ Error::NotPermitted(_)) if want.backend == Backend::Local => {
-            open_in_memory(means, None, Some(error.to_string()))
+            open_in_memory(means, &DummyOptions::default(), Some(error.to_string()))
         }
         Err(error) => Err(error.into()),
     }
@@ -227,14 +230,21 @@ async fn open_device(
 
 fn open_in_memory(
     means: &Means,
-    tx_pcap: Option<&Path>,
+    options: &DummyOptions,
     instead_of: Option<String>,
 ) -> Result<(PortIo, OpenBackend), Fault> {
     let fault = |message| Fault { message, transient: true };
     let open = |path| Pcap::open(path).map_err(|error| fault(format!("{path:?}: {error}")));
-    let mut pcap = tx_pcap.map(open).transpose()?;
-    let sink = move |frame: &[u8]| pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame));
-    let opened = Dummy::open(sink, means.model.clone());
-    let (dummy, io) = opened.map_err(|error| fault(error.to_string()))?;
-    Ok((io, OpenBackend::Memory { dummy, instead_of }))
+    let mut pcap = options.tx_pcap.as_deref().map(open).transpose()?;
+    let failed = |error: io::Error| fault(error.to_string());
+    let cable = options.stream.as_ref().map(Cable::open).transpose().map_err(failed)?;
+    let way_out = cable.as_ref().map(Arc::downgrade);
+    let sink = move |frame: &[u8]| {
+        pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame))?;
+        way_out.as_ref().and_then(Weak::upgrade).map_or(Ok(()), |cable| cable.send(frame))
+    };
+    let (dummy, io) = Dummy::open(sink, means.model.clone()).map_err(failed)?;
+    let dummy = Arc::new(dummy);
+    cable.iter().try_for_each(|cable| cable.attach(&dummy)).map_err(failed)?;
+    Ok((io, OpenBackend::Memory { dummy, cable, instead_of }))
 }

@@ -5,6 +5,7 @@
 //! and is compared again when that ends. The jobs of one comparison end together, so the ports of
 //! one transaction join their bridge together, and no later transaction waits for them.
 
+mod cable;
 mod device;
 mod express;
 mod inspection;
@@ -16,7 +17,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use device::Device;
+pub use device::{DEFAULT_MTU, Device};
 use futures_util::{StreamExt, stream};
 use inspection::Inspector;
 pub use job::{Backend, Settings, WantedDevice};
@@ -181,6 +182,13 @@ impl Devices {
         let devices = || self.slots.values().filter_map(Slot::device);
         self.inspector.start(&self.means.ports, devices(), host);
         devices().any(|device| device.needs_reopen(&device.link))
+    }
+
+    /// Forwards what is waiting on the cables of dummies. Returns whether there was any.
+    pub fn drain_cables(&self) -> bool {
+        let frames: usize = self.slots.values().filter_map(Slot::device).map(Device::drain_cable).sum();
+        (0..frames).for_each(|_| self.dataplane.sync());
+        frames > 0
     }
 
     pub fn follow(&mut self, host: &Snapshot) {

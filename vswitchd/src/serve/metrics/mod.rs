@@ -23,9 +23,13 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info};
 use vswitch_ofproto::{Switch, inspect};
+use vswitch_report::Remark;
 
 use crate::net::listener::{self, TcpPort};
 use crate::threads::blocking;
+
+/// The warnings about the configuration in effect.
+pub type Warnings = Arc<parking_lot::Mutex<Vec<Remark>>>;
 
 const PATH: &str = "/metrics";
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -42,13 +46,14 @@ pub async fn listen(address: SocketAddr) -> Result<TcpPort> {
     Ok(listener)
 }
 
-pub async fn serve(listener: TcpPort, switch: Arc<Switch>) -> Infallible {
-    let exporter = Arc::new(Exporter { switch, latest: Mutex::default() });
+pub async fn serve(listener: TcpPort, switch: Arc<Switch>, warnings: Warnings) -> Infallible {
+    let exporter = Arc::new(Exporter { switch, warnings, latest: Mutex::default() });
     listener::serve("metrics", listener, |stream| Arc::clone(&exporter).serve_client(stream)).await
 }
 
 struct Exporter {
     switch: Arc<Switch>,
+    warnings: Warnings,
     /// The last page, and when it was begun.
     latest: Mutex<Option<(Instant, Bytes)>>,
 }
@@ -94,7 +99,9 @@ impl Exporter {
             None => {}
         }
         let made = Instant::now();
-        let page = Bytes::from(blocking(|| page::render(&inspect::overview(&self.switch))));
+        let (switch, warnings) = (&self.switch, self.warnings.lock().clone());
+        let render = || page::render(&inspect::overview(switch), &switch.link_protocol_status(), &warnings);
+        let page = Bytes::from(blocking(render));
         latest.insert((made, page)).1.clone()
     }
 }

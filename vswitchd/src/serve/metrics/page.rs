@@ -1,8 +1,12 @@
 //! The switch's counters in Prometheus's text format.
 
+use std::collections::BTreeMap;
+
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-use vswitch_report::{Bridge, Overview, Port, Shortcut, TableCounts, Thread, Usage};
+use vswitch_ofproto::LinkStatuses;
+use vswitch_protocols::{bond, spanning_tree};
+use vswitch_report::{Bridge, Overview, Remark, Port, Shortcut, TableCounts, Thread, Usage};
 
 use crate::VERSION;
 
@@ -19,6 +23,8 @@ const BRIDGES: &[Definition<Bridge>] = &[
     }),
     ("bridge_macs", "Learned and static MAC addresses.", |it| it.addresses.count as f64),
     ("bridge_macs_limit", "The size of the MAC table.", |it| it.addresses.limit as f64),
+    ("bridge_multicast_groups", "Groups that snooping knows.", |it| it.multicast_groups.count as f64),
+    ("bridge_multicast_groups_limit", "The size of snooping's table.", |it| it.multicast_groups.limit as f64),
     ("bridge_groups", "OpenFlow groups.", |it| it.groups as f64),
     ("bridge_meters", "OpenFlow meters.", |it| it.meters as f64),
 ];
@@ -70,7 +76,35 @@ const ZONES: &[Definition<Usage>] = &[
     ("zone_connections_limit", "The zone's limit; 0 is none.", |it| it.limit as f64),
 ];
 
-pub fn render(overview: &Overview) -> String {
+const WARNINGS: &[Definition<usize>] =
+    &[("config_warnings", "Settings that are invalid or not supported.", |&it| it as f64)];
+
+const ROW_WARNINGS: &[Definition<usize>] =
+    &[("config_row_warnings", "The same, for each row that has any.", |&it| it as f64)];
+
+const BONDS: &[Definition<bond::Status>] =
+    &[("bond_lacp_negotiated", "Whether LACP has chosen members.", |it| it.is_negotiated.into())];
+
+const MEMBERS: &[Definition<bond::MemberStatus>] =
+    &[("bond_member_enabled", "Whether the bond uses the member.", |it| it.is_enabled.into())];
+
+const LACP: &[Definition<bond::LacpCounters>] = &[
+    ("lacp_sent_total", "LACP frames sent.", |it| it.sent as f64),
+    ("lacp_received_total", "LACP frames received.", |it| it.received as f64),
+    ("lacp_expiries_total", "Times that the partner fell silent.", |it| it.expiries as f64),
+];
+
+const TREES: &[Definition<spanning_tree::Status>] = &[
+    ("spanning_tree_root_cost", "The path cost to the root, which has 0.", |it| it.root.cost.into()),
+    ("spanning_tree_changes_total", "Topology changes.", |it| it.topology_changes as f64),
+];
+
+const TREE_PORTS: &[Definition<spanning_tree::PortStatus>] =
+    &[("spanning_tree_port_forwarding", "Whether the tree lets the port forward.", |it| {
+        (it.state == spanning_tree::State::Forwarding).into()
+    })];
+
+pub fn render(overview: &Overview, links: &LinkStatuses, warnings: &[Remark]) -> String {
     let Overview { bridges, drops, threads, shortcut, connections, zones } = overview;
     let within =
         |bridge: &Bridge, label, value| vec![("bridge", bridge.name.clone()), (label, value)];
@@ -95,6 +129,8 @@ pub fn render(overview: &Overview) -> String {
     page.add(SHORTCUT, shortcut.iter().map(|it| (Labels::new(), it)));
     page.add(CONNECTIONS, [(Labels::new(), connections)]);
     page.add(ZONES, zones.iter().map(|(zone, it)| (vec![("zone", zone.to_string())], it)));
+    page.add_links(links);
+    page.add_warnings(warnings);
     TextEncoder::new().encode_to_string(&page.0).expect("each family has a name and a metric")
 }
 
@@ -102,6 +138,29 @@ pub fn render(overview: &Overview) -> String {
 struct Page(Vec<MetricFamily>);
 
 impl Page {
+    fn add_links(&mut self, LinkStatuses { bonds, trees, .. }: &LinkStatuses) {
+        let members = bonds.iter().flat_map(|(name, bond)| {
+            bond.members.iter().map(|it| (vec![("bond", name.clone()), ("port", it.link.clone())], it))
+        });
+        let ports = trees.iter().flat_map(|(name, tree)| {
+            tree.ports.iter().map(|it| (vec![("bridge", name.clone()), ("port", it.spec.link.clone())], it))
+        });
+        self.add(BONDS, bonds.iter().map(|(name, it)| (vec![("bond", name.clone())], it)));
+        self.add(MEMBERS, members.clone());
+        self.add(LACP, members.filter_map(|(labels, it)| Some((labels, &it.lacp.as_ref()?.counters))));
+        self.add(TREES, trees.iter().map(|(name, it)| (vec![("bridge", name.clone())], it)));
+        self.add(TREE_PORTS, ports);
+    }
+
+    fn add_warnings(&mut self, warnings: &[Remark]) {
+        let mut by_row = BTreeMap::new();
+        for Remark { table, name, .. } in warnings {
+            *by_row.entry(vec![("table", table.clone()), ("name", name.clone())]).or_default() += 1;
+        }
+        self.add(WARNINGS, [(Labels::new(), &warnings.len())]);
+        self.add(ROW_WARNINGS, by_row.iter().map(|(labels, count)| (labels.clone(), count)));
+    }
+
     fn add<'a, T>(
         &mut self,
         definitions: &'a [Definition<T>],
@@ -152,7 +211,9 @@ mod tests {
         let manual = include_str!("../../../../docs/reference/metrics.md");
         let switch = [names(BUILD), names(BRIDGES), names(PORTS), names(TABLES), names(DROPS)];
         let rest = [names(THREADS), names(SHORTCUT), names(CONNECTIONS), names(ZONES)];
-        for name in [switch.concat(), rest.concat()].concat() {
+        let links = [names(BONDS), names(MEMBERS), names(LACP), names(TREES), names(TREE_PORTS)];
+        let config = [names(WARNINGS), names(ROW_WARNINGS)];
+        for name in [switch.concat(), rest.concat(), links.concat(), config.concat()].concat() {
             assert!(manual.contains(&format!("`vswitch_{name}`")), "{name}");
         }
     }
