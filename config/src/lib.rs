@@ -13,12 +13,15 @@ mod value;
 
 pub use file::{ConfigFile, Difference, Export, FileError, Plan, Preview};
 pub use keyword::{
-    BondMode, QosType, ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol, VlanMode,
+    BondMode, ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol,
+    QosType, VlanMode,
 };
 pub use rundir::RunDir;
 pub use schema::{DATABASE, OpenError, open_database, prepare_database, root, schema};
 pub use state::{
-    Absence, Bond, Discipline, DummyOptions, FlowExport, Ipfix, Lacp, LacpMember, Limit, Netflow, Policing, Qos, Queue, Sflow, Snooping, SpanningTree, Stream, TreePort, Zone, Bfd, Bridge, Config, Controller, Datapath, FlowTable, Inheritable, Interface, InterfaceKind,
-    Manager, Mirror, Port, PortCache, RateLimit, Ssl, Tunnel, TunnelField, is_setting,
+    Absence, Bfd, Bond, Bridge, Config, Controller, Datapath, Discipline, DummyOptions, FlowExport,
+    FlowTable, Inheritable, Interface, InterfaceKind, Ipfix, Lacp, LacpMember, Limit, Manager,
+    Mirror, Netflow, Policing, Port, PortCache, Qos, Queue, RateLimit, Sflow, Snooping,
+    SpanningTree, Ssl, Stream, TreePort, Tunnel, TunnelField, Zone, is_setting,
 };
 pub use value::{Mac, check_bridge_name, parse_controller_target};

@@ -9,7 +9,9 @@ use vswitch_ovsdb::schema::{
 };
 use vswitch_ovsdb::{Database, Datum, Row, Schema, Server, Transaction};
 
-use crate::keyword::{BondMode, ControllerType, FailMode, LacpMode, OverflowPolicy, Protocol, VlanMode};
+use crate::keyword::{
+    BondMode, ControllerType, FailMode, LacpMode, OverflowPolicy, Protocol, VlanMode,
+};
 
 /// The name of the database, and of the table whose one row leads to everything else.
 pub const DATABASE: &str = "Open_vSwitch";

@@ -79,7 +79,8 @@ pub(crate) fn cpu_mask(text: &str) -> Result<Vec<usize>, String> {
 
 /// An address with a port, which may be left out if there is a `default_port`.
 pub(crate) fn collector(text: &str, default_port: Option<u16>) -> Result<SocketAddr, String> {
-    let with_default = || Some(SocketAddr::new(text.trim_matches(['[', ']']).parse().ok()?, default_port?));
+    let with_default =
+        || Some(SocketAddr::new(text.trim_matches(['[', ']']).parse().ok()?, default_port?));
     let address = text.parse().ok().or_else(with_default).filter(|it| it.port() != 0);
     address.ok_or_else(|| "expected an IP address and a port, such as 192.0.2.1:4739".to_owned())
 }

@@ -12,6 +12,9 @@ use crate::tuple::Direction;
 use crate::verdict::Verdict;
 use crate::{Conntrack, Request};
 
+/// Packets that pass elsewhere are reported late, and a connection must outlast that.
+const MIN_SECONDS: u32 = 3;
+
 /// One direction of a connection, and how the connection stood when its packets needed no tracking.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bypass {
@@ -27,14 +30,22 @@ impl Conntrack {
         let (matched, is_repeat) = self.find_match(&packet.key, &info, None, now)?;
         let (mut trial, direction) = (matched.entry.clone(), matched.direction);
         let checks_sequence = trial.extra.as_ref().is_some_and(|extra| extra.windows.is_some());
+        let timeouts = self.table.zones.timeouts(request.zone);
         let is_valid = is_repeat
-            || trial.advance(info.kind, packet.l4(), direction, false, now) == Verdict::Valid;
+            || trial.advance(info.kind, packet.l4(), direction, false, timeouts, now)
+                == Verdict::Valid;
         amend(&mut trial, request);
 
         let standing = matched.entry.standing();
         let has_helper = matches!(trial.role(), Some(Role::Control(_)));
         let is_replaced = request.force && request.commit && direction == Direction::Reply;
-        if !is_valid || trial.standing() != standing || checks_sequence || has_helper || is_replaced
+        let is_brief = trial.expires < now.plus_seconds(MIN_SECONDS);
+        if !is_valid
+            || is_brief
+            || trial.standing() != standing
+            || checks_sequence
+            || has_helper
+            || is_replaced
         {
             return None;
         }
@@ -62,7 +73,8 @@ impl Conntrack {
         if let Some((mut entry, _)) = self.table.find(&bypass.standing.tuples[0], when.into())
             && entry.standing() == bypass.standing
         {
-            entry.keep_alive(bypass.direction, when.into());
+            let timeouts = self.table.zones.timeouts(entry.original().zone());
+            entry.keep_alive(bypass.direction, timeouts, when.into());
         }
     }
 }

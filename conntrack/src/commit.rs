@@ -108,7 +108,8 @@ impl Conntrack {
         parent: Option<&Parent>,
         now: Tick,
     ) -> Entry {
-        let mut entry = Entry::new(info, packet.l4(), self.tcp_sequence_check(), now);
+        let timeouts = self.table.zones.timeouts(info.tuple.zone());
+        let mut entry = Entry::new(info, packet.l4(), self.tcp_sequence_check(), timeouts, now);
         entry.tuples[Direction::Reply as usize] = translated.reversed();
         entry.nat = side;
         if let Some(&Parent { tuple, mark, label, .. }) = parent {

@@ -23,6 +23,7 @@ mod saved;
 mod table;
 mod tcp;
 mod tick;
+mod timeouts;
 mod track;
 mod translate;
 mod tuple;
@@ -30,6 +31,7 @@ mod udp_dnat;
 mod verdict;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use vswitch_packet::{Packet, Pool, Time};
@@ -152,6 +154,11 @@ impl Conntrack {
     /// Returns `zone` to the default limit.
     pub fn delete_zone_limit(&self, zone: Zone) {
         self.table.zones.set_limit(zone, None);
+    }
+
+    /// Gives `zone` its own timeouts, by OVS's names for the states. Connections take them up with their next packets.
+    pub fn set_zone_timeouts(&self, zone: Zone, timeout_of: impl Fn(&str) -> Option<Duration>) {
+        self.table.zones.policy(zone).set(timeout_of);
     }
 
     /// The limit that applies to `zone`, and its number of connections.

@@ -199,8 +199,9 @@ impl Conntrack {
         let progress = |it: &Entry| (it.tcp.states, it.tcp.stray_syn, it.replied);
         let transport = if matches!(info.kind, Kind::Tcp(_)) { packet.l4() } else { &[] };
         let (expiry, before) = (entry.expires, progress(entry));
-        let verdict =
-            entry.advance(info.kind, transport, *direction, self.tcp_sequence_check(), now);
+        let (check, timeouts) =
+            (self.tcp_sequence_check(), self.table.zones.timeouts(info.tuple.zone()));
+        let verdict = entry.advance(info.kind, transport, *direction, check, timeouts, now);
         *has_changed = progress(entry) != before;
         if entry.expires < expiry {
             self.table.note_expiry(entry);

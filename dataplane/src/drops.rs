@@ -54,6 +54,7 @@ reasons! {
     FragmentPolicy "fragment_policy" "A controller has told the bridge to drop fragments.",
     NoLiveBucket "no_live_bucket" "The group has no bucket that is live.",
     Meter "meter" "The packet exceeded a meter's rate.",
+    Policed "policed" "The packet exceeded a port's ingress policing or egress policer.",
     TranslationLimit "translation_limit" "The flows resubmit too often, or nest too deeply.",
     TooManyPasses "too_many_passes" "The packet went through the pipeline too many times.",
     ControllerBusy "controller_busy" "A controller's queue was full, or its rate limit was reached.",

@@ -24,7 +24,7 @@ pub mod shortcut;
 mod stack;
 mod threads;
 
-pub use action::{Action, Edit};
+pub use action::{Action, Chance, Edit};
 pub use cache::{CacheStats, Dependency, Megaflow, SlowPath, Translation, Usage};
 pub use dataplane::{Dataplane, Positions};
 pub use drops::{DropReason, Drops};

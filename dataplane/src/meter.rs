@@ -5,6 +5,7 @@ use vswitch_packet::{Packet, Time};
 
 use crate::Tally;
 
+const ETHERNET_HEADER_LEN: usize = 14;
 /// Tokens are billionths of a unit, so a nanosecond adds `rate` of them.
 const TOKENS_PER_UNIT: i128 = 1_000_000_000;
 
@@ -12,9 +13,11 @@ const TOKENS_PER_UNIT: i128 = 1_000_000_000;
 pub enum MeterUnit {
     Packets,
     Kilobits,
+    /// Those behind the Ethernet header.
+    PayloadKilobits,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Band {
     /// Units a second.
     pub rate: u32,
@@ -77,6 +80,9 @@ impl Meter {
         let (needed, cost) = match self.unit {
             MeterUnit::Packets => (1000, 1000 * frames(packet, segment_len)),
             MeterUnit::Kilobits => (8 * segment_len, 8 * len),
+            MeterUnit::PayloadKilobits => {
+                [segment_len, len].map(|len| 8 * len.saturating_sub(ETHERNET_HEADER_LEN)).into()
+            }
         };
         let tokens = |thousandths: usize| thousandths as i128 * (TOKENS_PER_UNIT / 1000);
 

@@ -10,7 +10,7 @@
 struct gate {
     u64 entrance; /* The port's name in the shortcut's table, or 0 if it does not use that. */
     u64 seed;
-    u64 only_from, wants_marks, has_options;
+    u64 only_from, wants_marks;
     u64 is_muted; /* The daemon takes no frames yet, since an earlier one's shortcut still does. */
 
     CACHE_LINE u64 done; /* The daemon has sent or dropped every frame up to this one. */

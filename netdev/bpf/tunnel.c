@@ -18,7 +18,7 @@ struct arrival {
 
 RING_BUFFER(arrivals, 16 << 20);
 
-INLINE long read_tunnel(struct __sk_buff *skb, struct gate *gate, struct frame *frame)
+INLINE long read_tunnel(struct __sk_buff *skb, struct frame *frame)
 {
     struct tunnel_key *key = &frame->key;
     union tunnel *tunnel = &frame->tunnel;
@@ -35,11 +35,9 @@ INLINE long read_tunnel(struct __sk_buff *skb, struct gate *gate, struct frame *
     tunnel->ttl = key->ttl;
     if (key->flags & BIG16(KEY_IS_OAM))
         tunnel->flags |= TUNNEL_OAM;
-    if (gate->has_options) {
-        /* No slot has options that do not fit, so any length that is too great will do for them. */
-        long len = skb_get_tunnel_opt(skb, tunnel->options, sizeof tunnel->options);
-        tunnel->options_len = len == -ENOMEM ? 0xff : len < 0 ? 0 : len;
-    }
+    /* No slot has options that do not fit, so any length that is too great will do for them. */
+    long len = skb_get_tunnel_opt(skb, tunnel->options, sizeof tunnel->options);
+    tunnel->options_len = len == -ENOMEM ? 0xff : len < 0 ? 0 : len;
     return 0;
 }
 
@@ -67,7 +65,7 @@ SECTION("classifier") int vswitch_tunnel(struct __sk_buff *skb)
 {
     struct gate *gate = element(&gates, 0);
     struct frame *frame = element(&frames, 0);
-    if (!gate || !frame || !gate->entrance || read_tunnel(skb, gate, frame))
+    if (!gate || !frame || !gate->entrance || read_tunnel(skb, frame))
         return TC_ACT_SHOT;
 
     enum verdict verdict = is_permitted(element(&permits, 0)) ? decide(skb, gate, frame, 1) : HAND_UP;

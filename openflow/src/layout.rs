@@ -11,6 +11,8 @@ pub const IN_PORT: Bits = Bits::new(key::WORDS, 0, 32);
 pub const CONJ_ID: Bits = Bits::new(key::WORDS, 32, 32);
 /// An [`OfPort`](crate::OfPort).
 pub const ACTSET_OUTPUT: Bits = Bits::new(key::WORDS + 1, 0, 32);
+/// As [`Packet::queue`](vswitch_packet::Packet::queue). No field shows it.
+pub const QUEUE: Bits = Bits::new(key::WORDS + 1, 32, 16);
 pub const METADATA: Bits = Bits::new(key::WORDS + 2, 0, 64);
 const FIRST_REG: usize = key::WORDS + 3;
 

@@ -39,6 +39,10 @@ pub const TUN_ID: Bits = Bits::new(9, 0, 64);
 pub const TUN_FLAGS: Bits = Bits::new(10, 0, 16);
 pub const TUN_TOS: Bits = Bits::new(10, 16, 8);
 pub const TUN_TTL: Bits = Bits::new(10, 24, 8);
+/// VXLAN's group policy.
+pub const TUN_GBP: Bits = Bits::new(10, 32, 24);
+pub const TUN_GBP_ID: Bits = TUN_GBP.slice(0, 16);
+pub const TUN_GBP_FLAGS: Bits = TUN_GBP.slice(16, 8);
 /// A digest of the Geneve options, which are too long for the key; zero if there are none.
 pub const TUN_OPTIONS: Bits = Bits::new(11, 0, 64);
 pub const TUN_IPV4_DST: Bits = Bits::new(12, 0, 32);
@@ -111,6 +115,8 @@ bitflags::bitflags! {
         const OAM = 0x01;
         const DONT_FRAGMENT = 0x02;
         const CHECKSUM = 0x04;
+        /// Whether a GRE header has a key.
+        const KEY = 0x08;
     }
 }
 
@@ -133,6 +139,7 @@ pub mod ip_proto {
     pub const IGMP: u8 = 2;
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
+    pub const GRE: u8 = 47;
     pub const ICMPV6: u8 = 58;
     pub const SCTP: u8 = 132;
 }

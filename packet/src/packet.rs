@@ -56,6 +56,8 @@ pub struct Packet {
     pub fragment_size: u16,
     /// The identification in the fragment headers that IPv6 reassembly removed.
     pub fragment_id: u32,
+    /// The number of the queue that it is to leave by, plus one. 0 leaves that to the port.
+    pub queue: u16,
     pub(crate) tunnel_options: Vec<u8>,
     pub(crate) layout: Layout,
     pub(crate) vlan_limit: VlanLimit,

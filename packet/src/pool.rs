@@ -1,6 +1,6 @@
 //! A thread's spare packets.
 
-use crate::layout::Layout;
+use crate::layout::{Layout, MAX_IP_LEN, Transport};
 use crate::packet::{HEADROOM, LARGE_BUFFER, MAX_FRAME, Packet};
 use crate::{Key, Offload, VlanLimit};
 
@@ -27,7 +27,7 @@ impl Pool {
         let mut packet = self.spare[usize::from(large)].pop().unwrap_or_else(|| allocate(large));
         packet.key = Key::ZERO;
         packet.offload = Offload::default();
-        (packet.fragment_size, packet.fragment_id) = (0, 0);
+        (packet.fragment_size, packet.fragment_id, packet.queue) = (0, 0, 0);
         packet.tunnel_options.clear();
         (packet.layout, packet.vlan_limit) = Default::default();
         (packet.head, packet.tail) = (HEADROOM, HEADROOM + len);
@@ -52,10 +52,25 @@ impl Pool {
         packet
     }
 
-    /// A packet of `len` bytes with the key, options and VLAN limit of `original`, not extracted.
+    /// A copy of an extracted IP packet, with zeros added to its payload until the frame has `len` bytes.
+    pub fn lengthened(&mut self, original: &Packet, len: usize) -> Box<Packet> {
+        let (old, layout) = (original.bytes(), original.layout);
+        let mut packet = self.take_like(original, len.min(layout.l3 + MAX_IP_LEN).max(old.len()));
+        packet.layout = Layout { l3_len: packet.frame_len() - layout.l3, ..layout };
+        let (layout, frame) = (packet.layout, packet.bytes_mut());
+        frame.fill(0);
+        frame[..old.len()].copy_from_slice(old);
+        match layout.transport {
+            Transport::Tcp | Transport::Udp => layout.write_lengths(frame),
+            _ => layout.write_ip_length(frame),
+        }
+        packet
+    }
+
+    /// A packet of `len` bytes with the key, queue, options and VLAN limit of `original`, not extracted.
     pub fn take_like(&mut self, original: &Packet, len: usize) -> Box<Packet> {
         let mut packet = self.take(len);
-        packet.key = original.key;
+        (packet.key, packet.queue) = (original.key, original.queue);
         packet.tunnel_options.clone_from(&original.tunnel_options);
         packet.vlan_limit = original.vlan_limit;
         packet
@@ -90,6 +105,7 @@ fn allocate(large: bool) -> Box<Packet> {
         offload: Offload::default(),
         fragment_size: 0,
         fragment_id: 0,
+        queue: 0,
         tunnel_options: Vec::new(),
         layout: Layout::default(),
         vlan_limit: VlanLimit::default(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use vswitch_dataplane::DpPort;
+use vswitch_dataplane::{Band, DpPort, MeterUnit};
 use vswitch_openflow::message::Link;
 use vswitch_openflow::{OfPort, Subfield, TableId, Version};
 use vswitch_packet::Mac;
@@ -39,6 +39,7 @@ pub struct BridgeSpec {
     /// VLANs in which no address is learned.
     pub flood_vlans: BTreeSet<u16>,
     pub snooping: Option<SnoopingSpec>,
+    pub export: vswitch_export::Spec,
 }
 
 impl BridgeSpec {
@@ -59,6 +60,7 @@ impl BridgeSpec {
             forward_bpdu: false,
             flood_vlans: BTreeSet::new(),
             snooping: None,
+            export: vswitch_export::Spec::default(),
         }
     }
 
@@ -80,10 +82,12 @@ impl BridgeSpec {
             forward_bpdu,
             flood_vlans,
             snooping,
+            export,
         } = self;
         (fail_mode, controllers, forward_bpdu, snooping)
             == (&other.fail_mode, &other.controllers, &other.forward_bpdu, &other.snooping)
             && (mirrors, tables, flood_vlans) == (&other.mirrors, &other.tables, &other.flood_vlans)
+            && *export == other.export
     }
 }
 
@@ -139,7 +143,8 @@ pub struct PortSpec {
 impl From<InterfaceSpec> for PortSpec {
     /// A trunk of every VLAN.
     fn from(interface: InterfaceSpec) -> Self {
-        let (name, (vlans, protected, bond, multicast)) = (interface.name.clone(), Default::default());
+        let (name, (vlans, protected, bond, multicast)) =
+            (interface.name.clone(), Default::default());
         Self { name, vlans, protected, interfaces: vec![interface], bond, multicast }
     }
 }
@@ -216,13 +221,56 @@ pub struct InterfaceSpec {
     pub link: Link,
     /// It passes nothing until a link protocol says so.
     pub awaits_protocol: bool,
+    /// The host's number for its device, or 0.
+    pub ifindex: u32,
+    pub qos: QosSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QosSpec {
+    /// On what the bridge receives from the interface, and on what it sends there.
+    pub input_limits: Vec<PolicerSpec>,
+    pub output_limits: Vec<PolicerSpec>,
+    /// Whether its device has the queues.
+    pub is_shaped: bool,
+    /// What the packets of a queue are marked with.
+    pub queue_dscps: BTreeMap<u32, u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PolicerSpec {
+    pub unit: MeterUnit,
+    pub band: Band,
 }
 
 impl InterfaceSpec {
     /// An interface that is up.
     pub fn new(name: &str, number: OfPort, kind: InterfaceKind, mac: Mac) -> Self {
-        let (name, (link, awaits_protocol)) = (name.into(), Default::default());
-        Self { name, number, kind, mac, admin_up: true, carrier: true, link, awaits_protocol }
+        let (name, (link, awaits_protocol, ifindex, qos)) = (name.into(), Default::default());
+        Self {
+            name,
+            number,
+            kind,
+            mac,
+            admin_up: true,
+            carrier: true,
+            link,
+            awaits_protocol,
+            ifindex,
+            qos,
+        }
+    }
+
+    /// What collectors are told of it.
+    pub fn as_link(&self) -> vswitch_export::Link {
+        let tunnel =
+            if let InterfaceKind::Tunnel(tunnel) = &self.kind { Some(tunnel.kind) } else { None };
+        vswitch_export::Link {
+            port: self.number.to_u16(),
+            ifindex: self.ifindex,
+            name: self.name.clone(),
+            tunnel,
+        }
     }
 }
 
@@ -240,6 +288,7 @@ pub enum InterfaceKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TunnelSpec {
     pub kind: Kind,
+    /// 0 for GRE.
     pub udp_port: u16,
     /// Shared by all tunnels of this kind and UDP port. Its device, if open, is the host's stack.
     pub port: DpPort,
@@ -247,11 +296,14 @@ pub struct TunnelSpec {
     /// `None` lets the route choose, and receives on any address.
     pub local: Option<FromFlow<IpAddr>>,
     pub in_key: FromFlow<u64>,
-    pub out_key: FromFlow<u64>,
+    /// With `None` a GRE header has no key, and any other has 0.
+    pub out_key: Option<FromFlow<u64>>,
+    /// Whether VXLAN carries a group policy.
+    pub has_policy: bool,
     /// From the flow means inherited from the inner packet.
     pub tos: FromFlow<u8>,
     pub ttl: FromFlow<u8>,
-    /// `None` has one only over IPv6.
+    /// `None` has one only for UDP over IPv6.
     pub checksum: Option<bool>,
     /// `None` keeps the inner packet's.
     pub mark: Option<u32>,

@@ -51,7 +51,7 @@ pub const FEATURES: &[Feature] = &[
     feature("ct_flush", "Conntrack flush", Yes),
     feature("max_hash_alg", "Max dp_hash algorithm", UpTo(1)),
     feature("check_pkt_len", "Check pkt length action", Yes),
-    feature("ct_timeout", "Conntrack timeout policy", No),
+    feature("ct_timeout", "Conntrack timeout policy", Yes),
     feature("explicit_drop_action", "Explicit Drop action", Yes),
     feature("lb_output_action", "Optimized Balance TCP mode", No),
     feature("ct_zero_snat", "Conntrack all-zero IP SNAT", Yes),

@@ -46,15 +46,23 @@ struct Exporter {
     /// The headings of the current bridge's ports, to which its mirrors refer.
     ports: String,
     ofports: HashSet<Value>,
+    /// The path of the last section that was left out, which takes those within it along.
+    omitted: Option<Vec<String>>,
 }
 
 impl Exporter {
     fn add(&mut self, mut section: Section) {
+        if self.omitted.as_ref().is_some_and(|outer| {
+            section.path.len() > outer.len() && section.path.starts_with(outer)
+        }) {
+            return;
+        }
         let name = section.name();
         if section.table == "Bridge" {
             (self.ports, self.ofports) = Default::default();
         }
         if let Err(why) = self.trim(&mut section) {
+            self.omitted = Some(section.path);
             return self.omit(format!("[{name}]: {why}"));
         }
         if !section.unexpressed.is_empty() {
@@ -112,7 +120,17 @@ impl Exporter {
         if self.names.contains(&section.name()) {
             return Err("another has the same name".to_owned());
         }
-        let context = if section.table == "Mirror" { &self.ports } else { "" };
+        let context = match section.table {
+            "Mirror" => self.ports.clone(),
+            "Queue" => self
+                .export
+                .sections
+                .iter()
+                .rfind(|it| it.table == "QoS")
+                .map(Section::to_string)
+                .unwrap_or_default(),
+            _ => String::new(),
+        };
         super::check(&format!("{context}{section}")).map(drop).map_err(|fault| fault.message)
     }
 

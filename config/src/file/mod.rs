@@ -1,12 +1,14 @@
 //! The configuration file: TOML that is checked, turned into rows, and compared with the database.
 
 mod difference;
+mod draft;
 mod export;
 mod keys;
 mod outline;
 mod plan;
 mod rows;
 mod syntax;
+mod values;
 
 use std::fs::File;
 use std::io::{self, Read};

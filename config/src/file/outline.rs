@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::Value;
-use vswitch_ovsdb::{Database, Datum, Row, Uuid};
+use vswitch_ovsdb::{Atom, Database, Datum, Row, Uuid};
 
-use super::keys::{self, Key};
-use super::plan::{Writes, child_columns, name_column};
+use super::keys::Key;
+use super::plan::{Writes, child_columns, name_column, references};
+use super::rows::DATAPATH;
+use super::syntax::{key_for, keys_of};
 use crate::DATABASE;
 use crate::state::NOT_SETTINGS;
 
@@ -39,8 +41,18 @@ pub(super) fn outline(db: &Database, writes: &Writes, root: Uuid) -> Vec<Section
     let root = Node { db, writes, table: DATABASE, uuid: root };
     let mut switch = root.section(&["switch"]);
     switch.add_targets("managers", root.children("manager_options", "Manager"));
+    let (own, others): (Vec<_>, Vec<_>) =
+        root.keyed("datapaths", "Datapath").partition(|it| it.0 == DATAPATH);
+    let with_zones =
+        others.into_iter().filter(|(_, it)| it.keyed("ct_zones", "CT_Zone").next().is_some());
+    switch.unexpressed.extend(with_zones.map(|(name, _)| format!("the zones of datapath {name}")));
     let mut sections = vec![switch];
     sections.extend(root.children("ssl", "SSL").iter().map(|ssl| ssl.section(&["ssl"])));
+    for (number, zone) in own.iter().flat_map(|(_, datapath)| datapath.keyed("ct_zones", "CT_Zone"))
+    {
+        let policy = zone.children("timeout_policy", "CT_Timeout_Policy");
+        sections.extend(policy.iter().map(|policy| policy.section(&["zone", &number])));
+    }
     sections.extend(root.children("bridges", "Bridge").into_iter().flat_map(bridge));
     sections
 }
@@ -50,7 +62,12 @@ fn bridge(bridge: Node) -> Vec<Section> {
     let mut own = bridge.section(&["bridge", name]);
     own.add_targets("controllers", bridge.children("controller", "Controller"));
     let mut sections = vec![own];
-    sections.extend(ports.iter().filter_map(|&it| port(name, it)));
+    for (column, table) in [("sflow", "sFlow"), ("netflow", "NetFlow"), ("ipfix", "IPFIX")] {
+        sections.extend(
+            bridge.children(column, table).iter().map(|it| it.section(&["bridge", name, column])),
+        );
+    }
+    sections.extend(ports.iter().flat_map(|&it| port(name, it).into_iter().chain(qos(name, it))));
     sections
         .extend(bridge.children("mirrors", "Mirror").iter().map(|&it| mirror(name, it, &ports)));
     sections
@@ -61,7 +78,7 @@ fn port(bridge: &str, port: Node) -> Option<Section> {
     let (name, members) = (port.name(), port.children("interfaces", "Interface"));
     let mut section = port.section(&["bridge", bridge, "port", name]);
     let of_port = std::mem::take(&mut section.entries);
-    for key in keys::of("Interface") {
+    for key in keys_of("Interface") {
         let values: Vec<_> = members.iter().map(|member| member.value(key)).collect();
         if values.iter().any(|value| *value != values[0]) {
             section.mixed.push(key.name);
@@ -79,6 +96,14 @@ fn port(bridge: &str, port: Node) -> Option<Section> {
     section.unexpressed.extend(members.iter().flat_map(Node::unexpressed));
     let is_implied = name == bridge && section.entries.is_empty() && section.unexpressed.is_empty();
     (!is_implied).then_some(section)
+}
+
+fn qos(bridge: &str, port: Node) -> Vec<Section> {
+    let Some(qos) = port.children("qos", "QoS").pop() else { return Vec::new() };
+    let path = ["bridge", bridge, "port", port.name(), "qos"];
+    let queue =
+        |(number, queue): (String, Node)| queue.section(&[&path[..], &["queue", &number]].concat());
+    std::iter::once(qos.section(&path)).chain(qos.keyed("queues", "Queue").map(queue)).collect()
 }
 
 fn mirror(bridge: &str, mirror: Node, ports: &[Node]) -> Section {
@@ -119,7 +144,9 @@ impl<'a> Node<'a> {
     }
 
     fn value(&self, key: &Key) -> Option<Value> {
-        key.spell(&key.stored(|column| self.get(column))?)
+        let column = self.db.schema().table(self.table)?.column(key.setting);
+        let stored = key.stored(|column| self.get(column))?;
+        key.spell(&stored).filter(|_| column.is_none_or(|column| *column.default_value() != stored))
     }
 
     /// The rows of `table` that `column` refers to, by name.
@@ -130,12 +157,23 @@ impl<'a> Node<'a> {
         children
     }
 
+    /// The rows of `table` in a map, each with its key.
+    fn keyed(
+        self,
+        column: &str,
+        table: &'static str,
+    ) -> impl Iterator<Item = (String, Self)> + use<'a> {
+        let text = |key: &Atom| key.as_str().map_or_else(|| key.to_string(), str::to_owned);
+        let rows = self.get(column).into_iter().flat_map(references);
+        rows.filter_map(move |(key, uuid)| Some((text(key?), Self { table, uuid, ..self })))
+    }
+
     fn section(&self, path: &[&str]) -> Section {
         let entry = |key: &Key| Some(Entry { key: key.name, value: self.value(key)? });
         Section {
             table: self.table,
             path: path.iter().map(|&name| name.to_owned()).collect(),
-            entries: keys::of(self.table).iter().filter_map(entry).collect(),
+            entries: keys_of(self.table).iter().filter_map(entry).collect(),
             mixed: Vec::new(),
             unexpressed: self.unexpressed().into_iter().collect(),
         }
@@ -151,11 +189,13 @@ impl<'a> Node<'a> {
         let columns = self.row().into_iter().flat_map(Row::non_default);
         let columns = columns.filter(|(column, _)| !column.ephemeral && is_setting(&column.name));
         let settings = columns.flat_map(|(column, datum)| {
-            let keys = datum.string_pairs().map(|(key, _)| format!("{}:{key}", column.name));
+            let keys = datum
+                .pairs()
+                .filter_map(|(key, _)| Some(format!("{}:{}", column.name, key.as_str()?)));
             let keys: Vec<_> = keys.collect();
             if keys.is_empty() { vec![column.name.clone()] } else { keys }
         });
-        settings.filter(|setting| keys::find(self.table, setting).is_none()).collect()
+        settings.filter(|setting| key_for(self.table, setting).is_none()).collect()
     }
 }
 

@@ -6,15 +6,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
+use serde_json::json;
+use vswitch_ovsdb::{Atom, Database, Datum, Row, Transaction, Uuid};
 
+use super::draft::{Draft, SETTINGS, is_same};
+use super::keys::Key;
 use super::rows::Wanted;
-use super::{Fault, keys};
+use super::{Fault, syntax};
 use crate::DATABASE;
 use crate::state::name_of;
 
 const OWNER: &str = "vswitch-config-owner";
-const SETTINGS: &str = "vswitch-config-settings";
 
 /// What applying a file does.
 #[derive(Debug, Default)]
@@ -38,20 +40,52 @@ pub(super) struct Outcome {
 /// The columns through which a row holds the rows that a file can name, with their tables.
 pub(super) fn child_columns(table: &str) -> &'static [(&'static str, &'static str)] {
     match table {
-        DATABASE => &[("bridges", "Bridge"), ("manager_options", "Manager"), ("ssl", "SSL")],
+        DATABASE => &[
+            ("bridges", "Bridge"),
+            ("manager_options", "Manager"),
+            ("ssl", "SSL"),
+            ("datapaths", "Datapath"),
+        ],
         // Ports come before the mirrors that refer to them.
-        "Bridge" => &[("ports", "Port"), ("mirrors", "Mirror"), ("controller", "Controller")],
-        "Port" => &[("interfaces", "Interface")],
+        "Bridge" => &[
+            ("ports", "Port"),
+            ("mirrors", "Mirror"),
+            ("controller", "Controller"),
+            ("sflow", "sFlow"),
+            ("netflow", "NetFlow"),
+            ("ipfix", "IPFIX"),
+        ],
+        "Port" => &[("interfaces", "Interface"), ("qos", "QoS")],
+        "QoS" => &[("queues", "Queue")],
+        "Datapath" => &[("ct_zones", "CT_Zone")],
+        "CT_Zone" => &[("timeout_policy", "CT_Timeout_Policy")],
         _ => &[],
     }
 }
 
-/// A table that has one row at most needs no names.
+/// Other rows are the only ones of their kind in their parents, or are held there under a key.
 pub(super) fn name_column(table: &str) -> Option<&'static str> {
     match table {
-        DATABASE | "SSL" => None,
+        "Bridge" | "Port" | "Interface" | "Mirror" => Some("name"),
         "Controller" | "Manager" => Some("target"),
-        _ => Some("name"),
+        _ => None,
+    }
+}
+
+/// The rows that a column refers to, each with its key if the column is a map.
+type Members = BTreeMap<Option<Atom>, HashSet<Uuid>>;
+
+pub(super) fn references(column: &Datum) -> impl Iterator<Item = (Option<&Atom>, Uuid)> {
+    let in_map = column.pairs().filter_map(|(key, row)| Some((Some(key), row.as_uuid()?)));
+    in_map.chain(column.keys().filter_map(|row| Some((None, row.as_uuid()?))))
+}
+
+fn to_column(table: &str, members: Members) -> Datum {
+    match table {
+        "Datapath" | "CT_Zone" | "Queue" => Datum::map(
+            members.into_iter().filter_map(|(key, rows)| key.zip(rows.into_iter().next())),
+        ),
+        _ => Datum::set(members.into_values().flatten()),
     }
 }
 
@@ -59,17 +93,13 @@ fn is_ours(row: &Row) -> bool {
     row.get("external_ids").get(OWNER).is_some()
 }
 
-/// The settings that a row's `external_ids` say came from a file.
-fn given(external_ids: &Datum) -> impl Iterator<Item = &str> {
-    external_ids.get(SETTINGS).unwrap_or_default().split_whitespace()
-}
-
 pub(super) fn plan(db: &Database, root: &Wanted) -> Result<Outcome, Fault> {
     let movable =
         root.ports_and_interfaces().map(|it| ((it.table, it.name.as_str()), it.at)).collect();
-    let (port_uuids, plan, writes, has_effect) = Default::default();
-    let mut planner = Planner { db, movable, port_uuids, plan, writes, has_effect };
+    let (port_uuids, reached, plan, writes, has_effect) = Default::default();
+    let mut planner = Planner { db, movable, port_uuids, reached, plan, writes, has_effect };
     let root = planner.sync(root, crate::root(db))?;
+    planner.delete_unused_qos();
     let Planner { mut plan, writes, has_effect, .. } = planner;
     if !has_effect {
         plan.transaction = Transaction::default();
@@ -82,6 +112,8 @@ struct Planner<'a> {
     /// Where the file names each port and interface. These keep their rows when they change parent.
     movable: HashMap<(&'a str, &'a str), usize>,
     port_uuids: HashMap<&'a str, Uuid>,
+    /// The rows that the root will still lead to.
+    reached: HashSet<Uuid>,
     plan: Plan,
     writes: Writes,
     has_effect: bool,
@@ -92,14 +124,23 @@ impl<'a> Planner<'a> {
     fn sync(&mut self, wanted: &'a Wanted, existing: Option<&'a Row>) -> Result<Uuid, Fault> {
         let mut draft = Draft { row: existing, columns: BTreeMap::new() };
         for &(column, table) in child_columns(wanted.table) {
-            let mut members = HashSet::new();
+            let mut members = Members::new();
             for child in wanted.children.iter().filter(|child| child.table == table) {
-                members.insert(self.sync(child, self.find(child, existing, column))?);
+                let uuid = match self.find(child, existing, column) {
+                    Some(shared)
+                        if name_column(table).is_none()
+                            && self.reached.contains(&shared.uuid()) =>
+                    {
+                        shared.uuid()
+                    }
+                    found => self.sync(child, found)?,
+                };
+                members.entry(child.key.clone()).or_default().insert(uuid);
             }
             if let Some(parent) = existing {
-                members.extend(self.kept_rows(parent, column, &members)?);
+                self.add_kept_rows(parent, (column, table), &mut members)?;
             }
-            draft.columns.insert(column, Datum::set(members));
+            draft.columns.insert(column, to_column(table, members));
         }
         let lists = wanted.port_lists.iter().map(|(column, names)| {
             (*column, Datum::set(names.iter().map(|name| self.port_uuids[name.as_str()])))
@@ -110,9 +151,10 @@ impl<'a> Planner<'a> {
             draft
                 .columns
                 .extend(name_column(wanted.table).map(|it| (it, wanted.name.as_str().into())));
-            draft.set_key("external_ids", OWNER, Some("file"));
+            draft.set_key("external_ids", OWNER, Some("file".into()));
         }
         let uuid = self.write(wanted.table, draft);
+        self.reached.insert(uuid);
         if wanted.table == "Port" {
             self.port_uuids.insert(&wanted.name, uuid);
         }
@@ -126,25 +168,68 @@ impl<'a> Planner<'a> {
         };
         match wanted.table {
             "Bridge" | "Port" | "Interface" => self.db.find(wanted.table, "name", &wanted.name),
-            _ => self.db.follow(parent?, column).find(has_name),
+            table => {
+                let rows =
+                    references(parent?.get(column)).filter(|(key, _)| *key == wanted.key.as_ref());
+                // Ports may share a QoS row, but a file gives each its own settings.
+                let is_free =
+                    |row: &&Row| !self.reached.contains(&row.uuid()) || self.agrees(wanted, row);
+                rows.filter_map(|(_, uuid)| self.db.row(table, uuid)).filter(has_name).find(is_free)
+            }
         }
     }
 
-    /// Of the rows in `column` that the file does not put there, those that stay.
-    fn kept_rows(
+    /// Whether the plan leaves `row` with the settings and the children of `wanted`.
+    fn agrees(&self, wanted: &Wanted, row: &Row) -> bool {
+        let column = |name: &str| {
+            self.writes.get(&row.uuid()).and_then(|it| it.get(name)).or(Some(row.get(name)))
+        };
+        let has_setting = |key: &Key| {
+            let spell = |datum: &Datum| key.spell(datum);
+            key.stored(column).as_ref().and_then(spell)
+                == wanted.settings.get(key.setting).and_then(spell)
+        };
+        let has_child = |child: &Wanted| self.find(child, Some(row), "queues").is_some();
+        syntax::keys_of(wanted.table).iter().all(has_setting)
+            && column("queues").map(Datum::len) == Some(wanted.children.len())
+            && wanted.children.iter().all(has_child)
+    }
+
+    /// Adds, of the rows in `column` that the file does not put there, those that stay.
+    fn add_kept_rows(
         &mut self,
         parent: &'a Row,
-        column: &str,
-        wanted: &HashSet<Uuid>,
-    ) -> Result<Vec<Uuid>, Fault> {
-        let mut kept_rows = Vec::new();
-        for row in self.db.follow(parent, column).filter(|row| !wanted.contains(&row.uuid())) {
+        (column, table): (&str, &str),
+        members: &mut Members,
+    ) -> Result<(), Fault> {
+        let has_only_child = name_column(table).is_none();
+        for (key, uuid) in references(parent.get(column)) {
+            let is_replaced =
+                members.get(&key.cloned()).is_some_and(|it| has_only_child || it.contains(&uuid));
+            let Some(row) = self.db.row(table, uuid).filter(|_| !is_replaced) else { continue };
             if self.stays(row, parent)? {
                 self.release(row)?;
-                kept_rows.push(row.uuid());
+                members.entry(key.cloned()).or_default().insert(uuid);
             }
         }
-        Ok(kept_rows)
+        Ok(())
+    }
+
+    /// The database keeps the rows of these two tables, even when nothing refers to them.
+    fn delete_unused_qos(&mut self) {
+        let is_unused = |row: &&Row| is_ours(row) && !self.reached.contains(&row.uuid());
+        let (unused, kept): (Vec<_>, Vec<_>) = self.db.rows("QoS").partition(is_unused);
+        let unreached = kept.into_iter().filter(|qos| !self.reached.contains(&qos.uuid()));
+        let held: HashSet<_> =
+            unreached.flat_map(|qos| references(qos.get("queues"))).map(|it| it.1).collect();
+        let queues =
+            self.db.rows("Queue").filter(|queue| is_unused(queue) && !held.contains(&queue.uuid()));
+        for row in unused.into_iter().chain(queues) {
+            let condition = json!([["_uuid", "==", ["uuid", row.uuid()]]]);
+            self.plan
+                .transaction
+                .push(json!({"op": "delete", "table": row.table().name, "where": condition}));
+        }
     }
 
     fn stays(&mut self, row: &'a Row, parent: &Row) -> Result<bool, Fault> {
@@ -172,18 +257,22 @@ impl<'a> Planner<'a> {
 
     /// Leaves a row that the file does not name as it is, but for the rows in it that a file made.
     fn release(&mut self, row: &'a Row) -> Result<(), Fault> {
+        if !self.reached.insert(row.uuid()) {
+            return Ok(());
+        }
         let mut draft = Draft { row: Some(row), columns: BTreeMap::new() };
         if !is_ours(row) {
             draft.set_key("external_ids", SETTINGS, None);
         }
         for &(column, table) in child_columns(&row.table().name) {
-            let kept_rows = self.kept_rows(row, column, &HashSet::new())?;
+            let mut kept_rows = Members::new();
+            self.add_kept_rows(row, (column, table), &mut kept_rows)?;
             // A port cannot be empty.
             if table != "Interface" || !kept_rows.is_empty() {
-                draft.columns.insert(column, Datum::set(kept_rows));
+                draft.columns.insert(column, to_column(table, kept_rows));
             }
         }
-        draft.columns.retain(|column, value| row.get(column) != value);
+        draft.columns.retain(|column, value| !is_same(row.get(column), value));
         if !draft.columns.is_empty() {
             self.write(&row.table().name, draft);
         }
@@ -197,69 +286,5 @@ impl<'a> Planner<'a> {
         let uuid = draft.write(table, &mut self.plan.transaction);
         self.writes.insert(uuid, columns);
         uuid
-    }
-}
-
-/// The columns to write to a row, or to a new one.
-struct Draft<'a> {
-    row: Option<&'a Row>,
-    columns: BTreeMap<&'a str, Datum>,
-}
-
-impl<'a> Draft<'a> {
-    /// Gives the row `settings`, and takes back those that only an earlier file gave.
-    fn apply(&mut self, settings: BTreeMap<&'a str, Datum>) {
-        for setting in self.row.into_iter().flat_map(|row| given(row.get("external_ids"))) {
-            self.set(setting, None);
-        }
-        let names = settings.keys().copied().collect::<Vec<_>>().join(" ");
-        self.set_key("external_ids", SETTINGS, Some(names.as_str()).filter(|it| !it.is_empty()));
-        for (setting, value) in settings {
-            self.set(setting, Some(self.as_stored(setting, &value).unwrap_or(value)));
-        }
-    }
-
-    /// What the row holds, if that is `value` in another spelling.
-    fn as_stored(&self, setting: &str, value: &Datum) -> Option<Datum> {
-        let row = self.row?;
-        let key = keys::find(&row.table().name, setting)?;
-        let stored = key.stored(|column| Some(row.get(column)))?;
-        (key.spell(&stored) == key.spell(value)).then_some(stored)
-    }
-
-    /// Whether writing does more than record that the file gives settings which the row has.
-    fn has_effect(&self) -> bool {
-        let Some(row) = self.row else { return true };
-        self.columns.iter().any(|(&column, new)| match column {
-            "external_ids" => given(row.get(column)).any(|old| given(new).all(|it| it != old)),
-            _ => {
-                !(new.keys().eq(row.get(column).keys()) && new.pairs().eq(row.get(column).pairs()))
-            }
-        })
-    }
-
-    fn set(&mut self, setting: &'a str, value: Option<Datum>) {
-        if let Some((column, key)) = setting.split_once(':') {
-            return self.set_key(column, key, value.as_ref().and_then(Datum::as_str));
-        }
-        let default = || Some(self.row?.table().column(setting)?.default_value().clone());
-        self.columns.extend(value.or_else(default).map(|value| (setting, value)));
-    }
-
-    fn set_key(&mut self, column: &'a str, key: &str, value: Option<&str>) {
-        let current = self.columns.get(column).or(self.row.map(|row| row.get(column)));
-        let others = current.into_iter().flat_map(Datum::string_pairs).filter(|it| it.0 != key);
-        let map = Datum::map(others.chain(value.map(|value| (key, value))));
-        self.columns.insert(column, map);
-    }
-
-    fn write(self, table: &str, transaction: &mut Transaction) -> Uuid {
-        let Some(row) = self.row else { return transaction.insert(table, self.columns) };
-        // Checking the rows that stay as they are would make a small change as long as the file.
-        if self.columns.iter().any(|(column, value)| row.get(column) != value) {
-            transaction.verify(row, &self.columns.keys().copied().collect::<Vec<_>>());
-            transaction.update(row, self.columns);
-        }
-        row.uuid()
     }
 }

@@ -7,10 +7,14 @@ use toml::Spanned;
 use vswitch_ovsdb::{Atom, Datum};
 
 use super::Fault;
-use super::syntax::{self, Name, Scalar};
-use crate::keyword::InterfaceType;
-use crate::state::{InterfaceKind, Keys};
+use super::keys::Given;
+use super::syntax::{self, Name};
+use crate::keyword::{InterfaceType, QosType};
+use crate::state::{InterfaceKind, Keys, MAX_QUEUE};
 use crate::{DATABASE, typo, value};
+
+/// The datapath that holds the zones of a file.
+pub(super) const DATAPATH: &str = "system";
 
 /// A row that the file asks for.
 #[derive(Debug)]
@@ -18,6 +22,8 @@ pub(super) struct Wanted {
     pub table: &'static str,
     /// Its `name`, or its `target`.
     pub name: String,
+    /// What leads to it, if its parent holds it in a map.
+    pub key: Option<Atom>,
     /// Where the file names it.
     pub at: usize,
     /// By `column`, or by `column:key` for a key of a map.
@@ -29,8 +35,8 @@ pub(super) struct Wanted {
 
 impl Wanted {
     fn new(table: &'static str, name: &str, at: usize) -> Self {
-        let (settings, port_lists, children) = Default::default();
-        Self { table, name: name.to_owned(), at, settings, port_lists, children }
+        let (key, settings, port_lists, children) = Default::default();
+        Self { table, name: name.to_owned(), key, at, settings, port_lists, children }
     }
 
     fn named(table: &'static str, name: &Name) -> Result<Self, Fault> {
@@ -48,16 +54,39 @@ impl Wanted {
         ports.flat_map(|port| std::iter::once(port).chain(&port.children))
     }
 
-    fn set(&mut self, column: &str, value: Option<impl Into<Datum>>) {
-        self.settings.extend(value.map(|value| (column.to_owned(), value.into())));
+    fn with(mut self, given: Vec<Given>) -> Self {
+        self.settings.extend(given.into_iter().map(|it| (it.setting.to_owned(), it.datum)));
+        self
     }
 
-    fn set_list<T: Copy + Into<Atom>>(&mut self, column: &str, values: &Option<Vec<T>>) {
-        self.set(column, values.as_ref().map(|values| Datum::set(values.iter().copied())));
+    /// One that is known by its parent alone, and must have the `required` settings.
+    fn only_child(
+        table: &'static str,
+        given: Vec<Given>,
+        required: &[&str],
+        at: usize,
+    ) -> Result<Self, Fault> {
+        let row = Self::new(table, "", given.first().map_or(at, |first| first.at)).with(given);
+        let is_missing = |setting: &&&str| row.settings.get(**setting).is_none_or(Datum::is_empty);
+        match required.iter().find(is_missing).and_then(|setting| syntax::key_for(table, setting)) {
+            Some(key) => Err(Fault {
+                at: row.at,
+                message: format!("missing field `{}` for {table}", key.name),
+            }),
+            None => Ok(row),
+        }
     }
 
-    fn set_other(&mut self, key: &str, value: Option<impl Display>) {
-        self.set(&format!("other_config:{key}"), value.map(|value| value.to_string()));
+    /// One that its parent holds under a number, which must be written in one way only.
+    fn numbered(table: &'static str, name: &Name, max: u32) -> Result<Self, Fault> {
+        let number = name
+            .get_ref()
+            .parse()
+            .ok()
+            .filter(|it: &u32| *it <= max && it.to_string() == *name.get_ref());
+        let number =
+            number.ok_or_else(|| fault(name, format!("expected a number from 0 to {max}")))?;
+        Ok(Self { key: Some(number.into()), ..Self::new(table, "", name.span().start) })
     }
 }
 
@@ -65,31 +94,13 @@ fn fault<T>(place: &Spanned<T>, message: impl Display) -> Fault {
     Fault { at: place.span().start, message: message.to_string() }
 }
 
-/// The text of a value in lower case, if `check` accepts it.
-fn checked<T>(
-    value: &Option<Spanned<String>>,
-    check: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<String>, Fault> {
-    let Some(value) = value else { return Ok(None) };
-    let text = value.get_ref().to_ascii_lowercase();
-    check(&text)
-        .map_err(|expected| fault(value, format!("{expected}, found {:?}", value.get_ref())))?;
-    Ok(Some(text))
-}
-
 pub(super) fn of_file(file: &syntax::File) -> Result<Wanted, Fault> {
-    let mut root = Wanted::new(DATABASE, "", 0);
-    root.set_other("pmd-cpu-mask", checked(&file.switch.pmd_cpu_mask, value::cpu_mask)?);
-    root.set_other("pmd-sleep-max", file.switch.pmd_sleep_max.map(|it| it.0));
-    root.set_other("vlan-limit", file.switch.vlan_limit.map(|it| it.0));
-    root.set_other("flow-limit", file.switch.flow_limit.map(|it| it.0));
-    root.set_other("stats-update-interval", file.switch.stats_update_interval.map(|it| it.0));
-    root.set_other("kernel-conntrack-mirror", file.switch.kernel_conntrack_mirror);
-    root.set_other("shortcut", file.switch.shortcut);
+    let mut root = Wanted::new(DATABASE, "", 0).with(file.switch.given());
     root.children =
         file.bridge.iter().map(|(name, it)| bridge(name, it)).collect::<Result<_, _>>()?;
     root.children.extend(targets("Manager", &file.switch.managers)?);
     root.children.extend(file.ssl.as_ref().map(ssl).transpose()?);
+    root.children.extend(datapath(&file.zone)?);
     check_unique_names(&root)?;
     Ok(root)
 }
@@ -108,17 +119,7 @@ fn check_unique_names(root: &Wanted) -> Result<(), Fault> {
 
 fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
     value::check_bridge_name(name.get_ref()).map_err(|why| fault(name, why))?;
-    let mut row = Wanted::named("Bridge", name)?;
-    row.set("fail_mode", bridge.fail_mode);
-    row.set("datapath_type", checked(&bridge.datapath_type, check_datapath_type)?);
-    row.set_list("protocols", &bridge.protocols);
-    row.set_list("flood_vlans", &bridge.flood_vlans);
-    row.set_other("datapath-id", bridge.datapath_id.as_ref().map(datapath_id).transpose()?);
-    row.set_other("hwaddr", checked(&bridge.hwaddr, value::mac)?);
-    row.set_other("mac-aging-time", bridge.mac_aging_time.map(|it| it.0));
-    row.set_other("mac-table-size", bridge.mac_table_size.map(|it| it.0));
-    row.set_other("forward-bpdu", bridge.forward_bpdu);
-
+    let mut row = Wanted::named("Bridge", name)?.with(bridge.given());
     if !bridge.port.contains_key(name) {
         row.children.push(port(name, &syntax::Port::default(), true)?);
     }
@@ -135,20 +136,26 @@ fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
         row.children.push(mirror(mirror_name, settings, &ports.collect())?);
     }
     row.children.extend(targets("Controller", &bridge.controllers)?);
+    for (table, given) in [
+        ("sFlow", bridge.sflow.as_ref().map(syntax::Sflow::given)),
+        ("NetFlow", bridge.netflow.as_ref().map(syntax::Netflow::given)),
+        ("IPFIX", bridge.ipfix.as_ref().map(syntax::Ipfix::given)),
+    ] {
+        row.children.extend(
+            given.map(|it| Wanted::only_child(table, it, &["targets"], row.at)).transpose()?,
+        );
+    }
     Ok(row)
 }
 
-fn check_datapath_type(text: &str) -> Result<(), String> {
-    let known = matches!(text, "" | "system" | "netdev" | "dummy");
-    known.then_some(()).ok_or_else(|| "expected one of system, netdev, dummy".to_owned())
-}
-
-fn datapath_id(id: &Spanned<Scalar>) -> Result<String, Fault> {
-    let text = match id.get_ref() {
-        Scalar::Number(number) => format!("{number:#x}"),
-        other => other.to_string(),
-    };
-    value::datapath_id(&text).map(|id| format!("{id:016x}")).map_err(|why| fault(id, why))
+fn datapath(zones: &BTreeMap<Name, syntax::Zone>) -> Result<Option<Wanted>, Fault> {
+    let mut row = Wanted { key: Some(DATAPATH.into()), ..Wanted::new("Datapath", "", 0) };
+    for (number, timeouts) in zones {
+        let zone = Wanted::numbered("CT_Zone", number, u16::MAX.into())?;
+        let policy = Wanted::new("CT_Timeout_Policy", "", zone.at).with(timeouts.given());
+        row.children.push(Wanted { children: vec![policy], ..zone });
+    }
+    Ok((!zones.is_empty()).then_some(row))
 }
 
 fn targets(table: &'static str, targets: &[Name]) -> Result<Vec<Wanted>, Fault> {
@@ -164,33 +171,19 @@ fn targets(table: &'static str, targets: &[Name]) -> Result<Vec<Wanted>, Fault> 
     targets.iter().map(row).collect()
 }
 
-fn ssl(ssl: &syntax::Ssl) -> Result<Wanted, Fault> {
-    let mut row = Wanted::new("SSL", "", 0);
-    for (column, path) in [
-        ("private_key", &ssl.private_key),
-        ("certificate", &ssl.certificate),
-        ("ca_cert", &ssl.ca_cert),
-    ] {
-        // The daemon opens these paths, and cannot resolve them relative to this file.
-        if !path.get_ref().starts_with('/') || path.get_ref().contains(char::is_control) {
-            return Err(fault(path, "expected an absolute path"));
-        }
-        row.set(column, Some(path.get_ref().as_str()));
-    }
-    Ok(row)
+fn ssl(ssl: &Spanned<syntax::Ssl>) -> Result<Wanted, Fault> {
+    let (at, required) = (ssl.span().start, ["private_key", "certificate", "ca_cert"]);
+    Wanted::only_child("SSL", ssl.get_ref().given(), &required, at)
+        .map_err(|fault| Fault { at, ..fault })
 }
 
 fn port(name: &Name, port: &syntax::Port, is_local: bool) -> Result<Wanted, Fault> {
-    let mut row = Wanted::named("Port", name)?;
-    row.set("tag", port.tag);
-    row.set("vlan_mode", port.vlan_mode);
-    row.set("protected", port.protected);
-    row.set_list("trunks", &port.trunks);
-    row.set_list("cvlans", &port.cvlans);
-    row.set_other("priority-tags", port.priority_tags);
-    row.set_other("bond-primary", port.bond_primary.as_ref());
-
-    let kind = port.r#type.or(is_local.then_some(InterfaceType::Internal));
+    let mut row = Wanted::named("Port", name)?.with(port.given());
+    let kind = port
+        .r#type
+        .as_ref()
+        .map(|it| *it.get_ref())
+        .or(is_local.then_some(InterfaceType::Internal));
     if is_local
         && (kind != Some(InterfaceType::Internal) || port.ofport.is_some() || port.bond.is_some())
     {
@@ -209,6 +202,19 @@ fn port(name: &Name, port: &syntax::Port, is_local: bool) -> Result<Wanted, Faul
     for member in port.bond.as_deref().unwrap_or(std::slice::from_ref(name)) {
         row.children.push(interface(member, kind, port)?);
     }
+    row.children.extend(port.qos.as_ref().map(|it| qos(it, row.at)).transpose()?);
+    Ok(row)
+}
+
+fn qos(qos: &syntax::Qos, at: usize) -> Result<Wanted, Fault> {
+    let required: &[_] = match qos.r#type.as_ref().map(Spanned::get_ref) {
+        Some(QosType::Policer) => &["other_config:cir", "other_config:cbs"],
+        _ => &["type"],
+    };
+    let mut row = Wanted::only_child("QoS", qos.given(), required, at)?;
+    for (number, queue) in &qos.queue {
+        row.children.push(Wanted::numbered("Queue", number, MAX_QUEUE)?.with(queue.given()));
+    }
     Ok(row)
 }
 
@@ -217,28 +223,21 @@ fn interface(
     kind: Option<InterfaceType>,
     port: &syntax::Port,
 ) -> Result<Wanted, Fault> {
-    let mut row = Wanted::named("Interface", name)?;
-    row.set("type", kind);
-    row.set("ofport_request", port.ofport.as_ref().map(|it| *it.get_ref()));
-    row.set("mtu_request", port.mtu);
-    row.set("mac", checked(&port.mac, value::mac)?);
-
-    let (kind, given) = (kind.unwrap_or(InterfaceType::System), port.options());
-    let is_tunnel = matches!(kind, InterfaceType::Geneve | InterfaceType::Vxlan);
-    let spell = |text: String| if is_tunnel { text.to_ascii_lowercase() } else { text };
-    let texts: Vec<_> = given.iter().map(|(&key, value)| (key, spell(value.to_string()))).collect();
-    let mut options = Keys::new(texts.iter().map(|(key, text)| (*key, text.as_str())));
-    InterfaceKind::parse(kind, &mut options).map_err(|bad| Fault {
-        at: given.get(bad.key).map_or(row.at, |value| value.span().start),
-        message: bad.fault,
-    })?;
-    if let Some(key) = options.unread.keys().next() {
-        return Err(fault(given[key], format!("{key} does not apply to a port of type {kind}")));
+    let (mut row, given) = (Wanted::named("Interface", name)?, port.given_to_interfaces());
+    row.settings.extend(kind.map(|kind| ("type".to_owned(), kind.into())));
+    let options = || given.iter().filter_map(|it| Some((it.setting.strip_prefix("options:")?, it)));
+    let place = |key| options().find(|it| it.0 == key).map_or(row.at, |it| it.1.at);
+    let mut keys = Keys::new(options().filter_map(|(key, it)| Some((key, it.datum.as_str()?))));
+    let kind = kind.unwrap_or(InterfaceType::System);
+    InterfaceKind::parse(kind, &mut keys)
+        .map_err(|bad| Fault { at: place(bad.key), message: bad.fault })?;
+    if let Some(key) = keys.unread.keys().next() {
+        return Err(Fault {
+            at: place(key),
+            message: format!("{key} does not apply to a port of type {kind}"),
+        });
     }
-    for (key, text) in texts {
-        row.set(&format!("options:{key}"), Some(text));
-    }
-    Ok(row)
+    Ok(row.with(given))
 }
 
 fn mirror(
@@ -249,11 +248,7 @@ fn mirror(
     if mirror.output_port.is_some() == mirror.output_vlan.is_some() {
         return Err(fault(name, "a mirror needs one of output_port and output_vlan"));
     }
-    let mut row = Wanted::named("Mirror", name)?;
-    row.set("select_all", mirror.select_all);
-    row.set("output_vlan", mirror.output_vlan);
-    row.set("snaplen", mirror.snaplen);
-    row.set_list("select_vlan", &mirror.select_vlan);
+    let mut row = Wanted::named("Mirror", name)?.with(mirror.given());
     for (column, ports) in [
         ("select_src_port", mirror.select_src_port.as_slice()),
         ("select_dst_port", &mirror.select_dst_port),

@@ -1,19 +1,22 @@
-//! The keys of the configuration file. Checks that need only one value are made here.
+//! The keys of the configuration file, in the order in which an export has them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Deserialize;
 use toml::Spanned;
-use vswitch_ovsdb::Atom;
 
-use crate::keyword::{FailMode, InterfaceType, PriorityTags, Protocol, VlanMode};
+use super::keys::{Given, Key, section};
+use super::values::*;
+use crate::DATABASE;
+use crate::keyword::{
+    BondMode, FailMode, InterfaceType, LacpMode, LacpTime, PriorityTags, Protocol, QosType,
+    VlanMode,
+};
 use crate::typo::nearest;
 
 pub(super) type Name = Spanned<String>;
-pub(super) type Text = Option<Spanned<Scalar>>;
 type Vlan = Number<0, 4095>;
-type Count = Number<1, { u32::MAX }>;
+type Amount = Number<0, { i64::MAX }>;
 
 /// A message of serde's, with the nearest key in place of its list of all that it knows.
 pub(super) fn explain(message: &str) -> String {
@@ -27,156 +30,256 @@ pub(super) fn explain(message: &str) -> String {
     }
 }
 
+/// The keys that rows of `table` hold, but for those that name other rows.
+pub(super) fn keys_of(table: &str) -> &'static [Key] {
+    match table {
+        DATABASE => SWITCH,
+        "SSL" => SSL,
+        "CT_Timeout_Policy" => ZONE,
+        "Bridge" => BRIDGE,
+        "Port" => PORT,
+        "Interface" => INTERFACE,
+        "QoS" => QOS,
+        "Queue" => QUEUE,
+        "Mirror" => MIRROR,
+        "sFlow" => SFLOW,
+        "NetFlow" => NETFLOW,
+        "IPFIX" => IPFIX,
+        _ => &[],
+    }
+}
+
+pub(super) fn key_for(table: &str, setting: &str) -> Option<&'static Key> {
+    keys_of(table).iter().find(|key| key.setting == setting)
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
     #[serde(default)]
     pub switch: Switch,
-    pub ssl: Option<Ssl>,
+    pub ssl: Option<Spanned<Ssl>>,
+    #[serde(default)]
+    pub zone: BTreeMap<Name, Zone>,
     #[serde(default)]
     pub bridge: BTreeMap<Name, Bridge>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of settings")]
-pub(super) struct Switch {
-    /// Only text: as a number, 10 could be meant as decimal or as hexadecimal.
-    pub pmd_cpu_mask: Option<Spanned<String>>,
-    pub pmd_sleep_max: Option<Number<0, { u32::MAX }>>,
-    pub vlan_limit: Option<Number<0, 2>>,
-    pub flow_limit: Option<Number<0, { u32::MAX }>>,
-    pub stats_update_interval: Option<Number<5000, { u32::MAX }>>,
-    pub kernel_conntrack_mirror: Option<bool>,
-    pub shortcut: Option<bool>,
-    pub managers: Vec<Spanned<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table of the files for TLS")]
-pub(super) struct Ssl {
-    pub private_key: Spanned<String>,
-    pub certificate: Spanned<String>,
-    pub ca_cert: Spanned<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of a bridge's settings")]
-pub(super) struct Bridge {
-    pub controllers: Vec<Spanned<String>>,
-    pub fail_mode: Option<FailMode>,
-    pub protocols: Option<Vec<Protocol>>,
-    pub datapath_id: Text,
-    pub datapath_type: Option<Spanned<String>>,
-    pub hwaddr: Option<Spanned<String>>,
-    pub mac_aging_time: Option<Count>,
-    pub mac_table_size: Option<Count>,
-    pub forward_bpdu: Option<bool>,
-    pub flood_vlans: Option<Vec<Vlan>>,
-    pub port: BTreeMap<Name, Port>,
-    pub mirror: BTreeMap<Name, Mirror>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of a port's settings")]
-pub(super) struct Port {
-    pub r#type: Option<InterfaceType>,
-    pub ofport: Option<Spanned<Number<1, 65279>>>,
-    pub mtu: Option<Number<68, 65535>>,
-    pub mac: Option<Spanned<String>>,
-    pub tag: Option<Vlan>,
-    pub trunks: Option<Vec<Vlan>>,
-    pub cvlans: Option<Vec<Vlan>>,
-    pub vlan_mode: Option<VlanMode>,
-    pub priority_tags: Option<PriorityTags>,
-    pub protected: Option<bool>,
-    pub bond: Option<Vec<Name>>,
-    pub bond_primary: Option<Name>,
-    peer: Text,
-    tx_pcap: Text,
-    remote_ip: Text,
-    local_ip: Text,
-    key: Text,
-    in_key: Text,
-    out_key: Text,
-    csum: Text,
-    egress_pkt_mark: Text,
-    dst_port: Text,
-    tos: Text,
-    ttl: Text,
-    df_default: Text,
-}
-
-impl Port {
-    /// The keys that go into `Interface.options`, where the interface's type checks them.
-    pub fn options(&self) -> BTreeMap<&'static str, &Spanned<Scalar>> {
-        let all = [
-            ("peer", &self.peer),
-            ("tx_pcap", &self.tx_pcap),
-            ("remote_ip", &self.remote_ip),
-            ("local_ip", &self.local_ip),
-            ("key", &self.key),
-            ("in_key", &self.in_key),
-            ("out_key", &self.out_key),
-            ("csum", &self.csum),
-            ("egress_pkt_mark", &self.egress_pkt_mark),
-            ("dst_port", &self.dst_port),
-            ("tos", &self.tos),
-            ("ttl", &self.ttl),
-            ("df_default", &self.df_default),
-        ];
-        all.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?))).collect()
+section! {
+    Switch "a table of settings" {
+        managers: Vec<Name>,
+    }
+    SWITCH given {
+        pmd_cpu_mask: CpuMask => "other_config:pmd-cpu-mask",
+        pmd_sleep_max: Number<0> => "other_config:pmd-sleep-max",
+        vlan_limit: Number<0, 2> => "other_config:vlan-limit",
+        flow_limit: Number<0> => "other_config:flow-limit",
+        stats_update_interval: Number<5000> => "other_config:stats-update-interval",
+        kernel_conntrack_mirror: bool => "other_config:kernel-conntrack-mirror",
+        shortcut: bool => "other_config:shortcut",
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of a mirror's settings")]
-pub(super) struct Mirror {
-    pub select_all: Option<bool>,
-    pub select_src_port: Vec<Name>,
-    pub select_dst_port: Vec<Name>,
-    pub select_vlan: Option<Vec<Vlan>>,
-    pub output_port: Option<Name>,
-    pub output_vlan: Option<Number<1, 4095>>,
-    pub snaplen: Option<Number<14, 65535>>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub(super) struct Number<const MIN: u32, const MAX: u32>(pub u32);
-
-impl<const MIN: u32, const MAX: u32> TryFrom<toml::Value> for Number<MIN, MAX> {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let expected = |found| format!("expected a number from {MIN} to {MAX}, found {found}");
-        let number =
-            value.as_integer().ok_or_else(|| expected(format!("a TOML {}", value.type_str())))?;
-        let in_range = u32::try_from(number).ok().filter(|it| (MIN..=MAX).contains(it));
-        in_range.map(Self).ok_or_else(|| expected(number.to_string()))
+section! {
+    Ssl "a table of the files for TLS" {}
+    SSL given {
+        private_key: AbsolutePath,
+        certificate: AbsolutePath,
+        ca_cert: AbsolutePath,
     }
 }
 
-impl<const MIN: u32, const MAX: u32> From<Number<MIN, MAX>> for Atom {
-    fn from(number: Number<MIN, MAX>) -> Self {
-        number.0.into()
+section! {
+    Zone "a table of a zone's timeouts" {}
+    ZONE given {
+        tcp_syn_sent: Seconds => "timeouts:tcp_syn_sent",
+        tcp_syn_recv: Seconds => "timeouts:tcp_syn_recv",
+        tcp_established: Seconds => "timeouts:tcp_established",
+        tcp_fin_wait: Seconds => "timeouts:tcp_fin_wait",
+        tcp_close_wait: Seconds => "timeouts:tcp_close_wait",
+        tcp_last_ack: Seconds => "timeouts:tcp_last_ack",
+        tcp_time_wait: Seconds => "timeouts:tcp_time_wait",
+        tcp_close: Seconds => "timeouts:tcp_close",
+        tcp_unack: Seconds => "timeouts:tcp_unack",
+        udp_first: Seconds => "timeouts:udp_first",
+        udp_multiple: Seconds => "timeouts:udp_multiple",
+        icmp_first: Seconds => "timeouts:icmp_first",
     }
 }
 
-/// A value that the database holds as text, such as a key that is a number or `"flow"`.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string, a whole number, true or false")]
-pub(super) enum Scalar {
-    Text(String),
-    Number(u64),
-    Flag(bool),
+section! {
+    Bridge "a table of a bridge's settings" {
+        controllers: Vec<Name>,
+        port: BTreeMap<Name, Port>,
+        mirror: BTreeMap<Name, Mirror>,
+        sflow: Option<Sflow>,
+        netflow: Option<Netflow>,
+        ipfix: Option<Ipfix>,
+    }
+    BRIDGE given {
+        fail_mode: FailMode,
+        protocols: Vec<Protocol>,
+        datapath_id: DatapathId => "other_config:datapath-id",
+        datapath_type: DatapathType,
+        hwaddr: Address => "other_config:hwaddr",
+        mac_aging_time: Number<1> => "other_config:mac-aging-time",
+        mac_table_size: Number<1> => "other_config:mac-table-size",
+        forward_bpdu: bool => "other_config:forward-bpdu",
+        flood_vlans: Vec<Vlan>,
+        stp_enable: bool,
+        stp_system_id: Address => "other_config:stp-system-id",
+        stp_priority: Number<0, 65535> => "other_config:stp-priority",
+        stp_hello_time: Number<1, 10> => "other_config:stp-hello-time",
+        stp_max_age: Number<6, 40> => "other_config:stp-max-age",
+        stp_forward_delay: Number<4, 30> => "other_config:stp-forward-delay",
+        rstp_enable: bool,
+        rstp_address: Address => "other_config:rstp-address",
+        rstp_priority: Number<0, 61440> => "other_config:rstp-priority",
+        rstp_max_age: Number<6, 40> => "other_config:rstp-max-age",
+        rstp_forward_delay: Number<4, 30> => "other_config:rstp-forward-delay",
+        rstp_transmit_hold_count: Number<1, 10> => "other_config:rstp-transmit-hold-count",
+        rstp_force_protocol_version: Number<0, 2> => "other_config:rstp-force-protocol-version",
+        mcast_snooping_enable: bool,
+        mcast_snooping_aging_time: Number<1> => "other_config:mcast-snooping-aging-time",
+        mcast_snooping_table_size: Number<1> => "other_config:mcast-snooping-table-size",
+        mcast_snooping_disable_flood_unregistered: bool => "other_config:mcast-snooping-disable-flood-unregistered",
+    }
 }
 
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Text(text) => text.fmt(f),
-            Self::Number(number) => number.fmt(f),
-            Self::Flag(flag) => flag.fmt(f),
-        }
+section! {
+    Port "a table of a port's settings" {
+        bond: Option<Vec<Name>>,
+        qos: Option<Qos>,
+    }
+    INTERFACE given_to_interfaces {
+        r#type: InterfaceType,
+        ofport: Number<1, 65279> => "ofport_request",
+        mtu: Number<68, 65535> => "mtu_request",
+        mac: Address,
+        peer: Verbatim => "options:peer",
+        tx_pcap: Verbatim => "options:tx_pcap",
+        remote_ip: Scalar => "options:remote_ip",
+        local_ip: Scalar => "options:local_ip",
+        key: Scalar => "options:key",
+        in_key: Scalar => "options:in_key",
+        out_key: Scalar => "options:out_key",
+        csum: Scalar => "options:csum",
+        egress_pkt_mark: Scalar => "options:egress_pkt_mark",
+        dst_port: Scalar => "options:dst_port",
+        tos: Scalar => "options:tos",
+        ttl: Scalar => "options:ttl",
+        df_default: Scalar => "options:df_default",
+        exts: Scalar => "options:exts",
+        ingress_policing_rate: Amount,
+        ingress_policing_burst: Amount,
+        ingress_policing_kpkts_rate: Amount,
+        ingress_policing_kpkts_burst: Amount,
+    }
+    PORT given {
+        bond_primary: String => "other_config:bond-primary",
+        bond_mode: BondMode,
+        bond_updelay: Number<0>,
+        bond_downdelay: Number<0>,
+        bond_hash_basis: Number<0> => "other_config:bond-hash-basis",
+        bond_rebalance_interval: Number<0> => "other_config:bond-rebalance-interval",
+        all_members_active: bool => "other_config:all-members-active",
+        lacp: LacpMode,
+        lacp_time: LacpTime => "other_config:lacp-time",
+        lacp_fallback_ab: bool => "other_config:lacp-fallback-ab",
+        lacp_system_id: Address => "other_config:lacp-system-id",
+        lacp_system_priority: Number<1, 65535> => "other_config:lacp-system-priority",
+        vlan_mode: VlanMode,
+        tag: Vlan,
+        trunks: Vec<Vlan>,
+        cvlans: Vec<Vlan>,
+        priority_tags: PriorityTags => "other_config:priority-tags",
+        protected: bool,
+        stp_enable: bool => "other_config:stp-enable",
+        stp_port_num: Number<1, 255> => "other_config:stp-port-num",
+        stp_port_priority: Number<0, 255> => "other_config:stp-port-priority",
+        stp_path_cost: Number<0, 65535> => "other_config:stp-path-cost",
+        rstp_enable: bool => "other_config:rstp-enable",
+        rstp_port_num: Number<1, 4095> => "other_config:rstp-port-num",
+        rstp_port_priority: Number<0, 240> => "other_config:rstp-port-priority",
+        rstp_path_cost: Number<1, 200_000_000> => "other_config:rstp-path-cost",
+        rstp_port_admin_edge: bool => "other_config:rstp-port-admin-edge",
+        rstp_port_auto_edge: bool => "other_config:rstp-port-auto-edge",
+        mcast_snooping_flood: bool => "other_config:mcast-snooping-flood",
+        mcast_snooping_flood_reports: bool => "other_config:mcast-snooping-flood-reports",
+    }
+}
+
+section! {
+    Qos "a table of a port's QoS" {
+        queue: BTreeMap<Name, Queue>,
+    }
+    QOS given {
+        r#type: QosType,
+        max_rate: Amount => "other_config:max-rate",
+        cir: Amount => "other_config:cir",
+        cbs: Amount => "other_config:cbs",
+    }
+}
+
+section! {
+    Queue "a table of a queue's settings" {}
+    QUEUE given {
+        min_rate: Amount => "other_config:min-rate",
+        max_rate: Amount => "other_config:max-rate",
+        burst: Amount => "other_config:burst",
+        priority: Number<0> => "other_config:priority",
+        dscp: Number<0, 63>,
+    }
+}
+
+section! {
+    Mirror "a table of a mirror's settings" {
+        select_src_port: Vec<Name>,
+        select_dst_port: Vec<Name>,
+        output_port: Option<Name>,
+    }
+    MIRROR given {
+        select_all: bool,
+        select_vlan: Vec<Vlan>,
+        output_vlan: Number<1, 4095>,
+        snaplen: Number<14, 65535>,
+    }
+}
+
+section! {
+    Sflow "a table of sFlow's settings" {}
+    SFLOW given {
+        targets: Vec<Collector>,
+        sampling: Number<0>,
+        polling: Number<0>,
+        header: Number<0, 65535>,
+        agent: String,
+    }
+}
+
+section! {
+    Netflow "a table of NetFlow's settings" {}
+    NETFLOW given {
+        targets: Vec<CollectorWithPort>,
+        engine_type: Number<0, 255>,
+        engine_id: Number<0, 255>,
+        add_id_to_interface: bool,
+        active_timeout: Number<-1, { i32::MAX as i64 }>,
+    }
+}
+
+section! {
+    Ipfix "a table of IPFIX's settings" {}
+    IPFIX given {
+        targets: Vec<Collector>,
+        sampling: Number<1>,
+        obs_domain_id: Number<0>,
+        obs_point_id: Number<0>,
+        cache_active_timeout: Number<0, 4200>,
+        cache_max_flows: Number<0>,
+        enable_input_sampling: bool => "other_config:enable-input-sampling",
+        enable_output_sampling: bool => "other_config:enable-output-sampling",
+        enable_tunnel_sampling: bool => "other_config:enable-tunnel-sampling",
+        virtual_obs_id: String => "other_config:virtual_obs_id",
     }
 }

@@ -164,9 +164,12 @@ impl Mirror {
     }
 
     fn check_ports(&mut self, db: &Database, own: &[Port]) {
-        let named = self.select_src_ports.iter().chain(&self.select_dst_ports).chain(&self.output_port);
+        let named =
+            self.select_src_ports.iter().chain(&self.select_dst_ports).chain(&self.output_port);
         let foreign = named.filter(|&&uuid| own.iter().all(|port| port.uuid != uuid));
-        let names: BTreeSet<_> = foreign.filter_map(|&uuid| db.row("Port", uuid)).map(name_of).collect();
-        self.unsupported.extend(names.iter().map(|name| format!("port {name:?} is on another bridge")));
+        let names: BTreeSet<_> =
+            foreign.filter_map(|&uuid| db.row("Port", uuid)).map(name_of).collect();
+        self.unsupported
+            .extend(names.iter().map(|name| format!("port {name:?} is on another bridge")));
     }
 }

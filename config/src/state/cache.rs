@@ -24,7 +24,9 @@ impl PortCache {
         if interfaces().any(|interface| claimed.0.contains(&interface.uuid())) {
             return Port::read(db, row, claimed);
         }
-        let qos = || db.follow(row, "qos").flat_map(|qos| [qos].into_iter().chain(db.follow(qos, "queues")));
+        let qos = || {
+            db.follow(row, "qos").flat_map(|qos| [qos].into_iter().chain(db.follow(qos, "queues")))
+        };
         let is_current = |entry: &&Entry| {
             reads_alike(&entry.row, row)
                 && entry.interfaces.iter().zip(interfaces()).all(|(old, new)| reads_alike(old, new))

@@ -42,7 +42,10 @@ impl Datapath {
 
 fn timeouts(policy: &mut Reader) -> BTreeMap<String, Duration> {
     let pairs = policy.get("timeouts").pairs().filter_map(|(state, seconds)| {
-        Some((state.as_str()?.to_owned(), Duration::from_secs(seconds.as_integer()?.try_into().ok()?)))
+        Some((
+            state.as_str()?.to_owned(),
+            Duration::from_secs(seconds.as_integer()?.try_into().ok()?),
+        ))
     });
     pairs.filter(|(_, timeout)| !timeout.is_zero()).collect()
 }

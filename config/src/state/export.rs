@@ -82,7 +82,7 @@ impl FlowExport {
 }
 
 impl Sflow {
-    pub const PORT: u16 = 6343;
+    const PORT: u16 = 6343;
 
     fn read(row: &mut Reader) -> Self {
         let polling = row.number::<u32>("polling").unwrap_or(30);
@@ -112,7 +112,7 @@ impl Netflow {
 }
 
 impl Ipfix {
-    pub const PORT: u16 = 4739;
+    const PORT: u16 = 4739;
 
     fn read(row: &mut Reader) -> Self {
         let virtual_id = |text: &str| match text.len() {
@@ -124,7 +124,9 @@ impl Ipfix {
             sampling: row.number("sampling").unwrap_or(SAMPLING),
             obs_domain_id: row.number("obs_domain_id").unwrap_or(0),
             obs_point_id: row.number("obs_point_id").unwrap_or(0),
-            cache_active_timeout: Duration::from_secs(row.number("cache_active_timeout").unwrap_or(0)),
+            cache_active_timeout: Duration::from_secs(
+                row.number("cache_active_timeout").unwrap_or(0),
+            ),
             cache_max_flows: row.number("cache_max_flows").unwrap_or(0),
             samples_input: row.other_unless_false("enable-input-sampling"),
             samples_output: row.other_unless_false("enable-output-sampling"),

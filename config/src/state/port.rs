@@ -40,7 +40,8 @@ const TPID_8021Q: u16 = 0x8100;
 impl Port {
     /// The local port of a bridge that has no rows for it. It has the nil UUID.
     pub fn local(bridge: &str) -> Self {
-        let (uuid, tag, trunks, cvlans, mac, bond, stp, rstp, qos, unsupported) = Default::default();
+        let (uuid, tag, trunks, cvlans, mac, bond, stp, rstp, qos, unsupported) =
+            Default::default();
         Self {
             uuid,
             name: bridge.to_owned(),

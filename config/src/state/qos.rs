@@ -10,7 +10,7 @@ use crate::keyword::QosType;
 const BURST_KBITS: u64 = 8000;
 const BURST_KPACKETS: u64 = 16;
 /// The kernel has no class for a higher one.
-const MAX_QUEUE: u32 = 0xefff;
+pub(crate) const MAX_QUEUE: u32 = 0xefff;
 /// A petabit: no rate or burst overflows in the arithmetic on it.
 const MAX_RATE: u64 = 1_000_000_000_000_000;
 
@@ -32,12 +32,17 @@ impl Policing {
         let mut limit = |rate, burst, default_burst| {
             let mut thousands = |column| row.number::<u64>(column).filter(|&it| it > 0);
             let (rate, burst) = (thousands(rate), thousands(burst).unwrap_or(default_burst));
-            let [per_second, burst] = [rate?, burst].map(|it| it.saturating_mul(1000).min(MAX_RATE));
+            let [per_second, burst] =
+                [rate?, burst].map(|it| it.saturating_mul(1000).min(MAX_RATE));
             Some(Limit { per_second, burst })
         };
         Self {
             bits: limit("ingress_policing_rate", "ingress_policing_burst", BURST_KBITS),
-            packets: limit("ingress_policing_kpkts_rate", "ingress_policing_kpkts_burst", BURST_KPACKETS),
+            packets: limit(
+                "ingress_policing_kpkts_rate",
+                "ingress_policing_kpkts_burst",
+                BURST_KPACKETS,
+            ),
         }
     }
 }
@@ -81,14 +86,17 @@ impl Qos {
             (Ok(QosType::Policer), Some((per_second, burst))) => {
                 Ok(Discipline::Policer(Limit { per_second, burst }))
             }
-            (Ok(QosType::Policer), None) => Err(format!("type={kind} needs other_config:cir and cbs")),
+            (Ok(QosType::Policer), None) => {
+                Err(format!("type={kind} needs other_config:cir and cbs"))
+            }
             (Err(expected), _) => Err(format!("type={kind:?} is not supported: {expected}")),
         };
         let limits_nothing = |why| row.report(format!("{why}; nothing is limited"));
         let discipline = discipline.map_err(limits_nothing).unwrap_or(Discipline::Untouched);
 
         let mut queues = BTreeMap::new();
-        for (number, queue) in row.numbers::<u32>("queues").into_iter().zip(row.children("queues")) {
+        for (number, queue) in row.numbers::<u32>("queues").into_iter().zip(row.children("queues"))
+        {
             let mut own = Reader::new(db, queue);
             match number {
                 ..=MAX_QUEUE => drop(queues.insert(number, Queue::read(&mut own))),

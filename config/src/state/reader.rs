@@ -78,7 +78,8 @@ impl<'a> Keys<'a> {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<T, BadKey> {
         self.take(key, parse)?.ok_or_else(|| {
-            let slip = self.unread.keys().find(|it| typo::misspelled(it, [key].into_iter()).is_some());
+            let slip =
+                self.unread.keys().find(|it| typo::misspelled(it, [key].into_iter()).is_some());
             let hint = slip.map(|slip| format!(", and {slip:?} is not it")).unwrap_or_default();
             BadKey { key, fault: format!("{key} is required{hint}") }
         })
@@ -164,9 +165,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn keys(&mut self, column: &'static str) -> &mut Keys<'a> {
-        self.maps
-            .entry(column)
-            .or_insert_with(|| Keys::new(self.row.get(column).string_pairs()))
+        self.maps.entry(column).or_insert_with(|| Keys::new(self.row.get(column).string_pairs()))
     }
 
     /// A key of a map. A bad value is reported, and reads as absent.
@@ -208,7 +207,12 @@ impl<'a> Reader<'a> {
         self.other(key, |text| value::number(text, min, max))
     }
 
-    pub fn other_seconds(&mut self, key: &'static str, range: RangeInclusive<u64>, default: u64) -> Duration {
+    pub fn other_seconds(
+        &mut self,
+        key: &'static str,
+        range: RangeInclusive<u64>,
+        default: u64,
+    ) -> Duration {
         Duration::from_secs(self.other_number(key, range).unwrap_or(default))
     }
 

@@ -58,7 +58,8 @@ impl SpanningTree {
         // The standard's bounds, without which a port could forward before old news has died out.
         let second = Duration::from_secs(1);
         let max_age = tree.max_age.max(2 * (tree.hello + second));
-        let forward_delay = tree.forward_delay.max(Duration::from_secs(max_age.as_secs().div_ceil(2) + 1));
+        let forward_delay =
+            tree.forward_delay.max(Duration::from_secs(max_age.as_secs().div_ceil(2) + 1));
         if (max_age, forward_delay) != (tree.max_age, tree.forward_delay) {
             row.report(format!(
                 "the spanning tree's times do not fit together, so the maximum age is {max_age:?} \
@@ -122,12 +123,14 @@ impl SpanningTree {
             };
             if let Some(obstacle) = obstacle {
                 own.takes_part = false;
-                unsupported.push(format!("{name} {obstacle}, so it cannot see a loop through this port"));
+                unsupported
+                    .push(format!("{name} {obstacle}, so it cannot see a loop through this port"));
                 continue;
             }
             room -= 1;
             if let Some(number) = own.number.take_if(|number| !numbers.insert(*number)) {
-                unsupported.push(format!("other_config:{name}-port-num={number} is another port's"));
+                unsupported
+                    .push(format!("other_config:{name}-port-num={number} is another port's"));
             }
         }
     }

@@ -28,7 +28,8 @@ fn a_file_reaches_the_typed_state() {
         remote_ip: TunnelField::Flow,
         local_ip: None,
         in_key: TunnelField::Fixed(42),
-        out_key: TunnelField::Fixed(42),
+        out_key: Some(TunnelField::Fixed(42)),
+        gbp: false,
         csum: Some(true),
         egress_pkt_mark: None,
         dst_port: 6081,
@@ -37,7 +38,7 @@ fn a_file_reaches_the_typed_state() {
         df_default: true,
     };
     assert_eq!(tun0.interfaces[0].kind, Ok(InterfaceKind::Geneve(tunnel)));
-    assert_eq!((uplink.interfaces.len(), uplink.bond_primary.as_deref()), (2, Some("eth2")));
+    assert_eq!((uplink.interfaces.len(), uplink.bond.primary.as_deref()), (2, Some("eth2")));
     let mirror = &bridge.mirrors[0];
     assert_eq!((mirror.select_src_ports[0], mirror.output_port), (eth1.uuid, Some(tun0.uuid)));
     assert!(!format!("{bridge:?}").contains("not supported") && config.unsupported.is_empty());

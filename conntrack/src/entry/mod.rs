@@ -14,11 +14,10 @@ use crate::packed::PackedU128;
 use crate::packet_info::{Kind, PacketInfo};
 use crate::tcp::{self, Segment, Tcp, Windows};
 use crate::tick::Tick;
+use crate::timeouts::{Timeout, Timeouts};
 use crate::tuple::{Direction, Tuple};
 use crate::verdict::Verdict;
 
-const UDP_TIMEOUT: u32 = 30;
-const UDP_STREAM_TIMEOUT: u32 = 120;
 /// A UDP connection is a stream if it has had a reply, and has a packet after this many seconds. So
 /// a DNS query and its answer are none.
 const UDP_STREAM_AGE: u32 = 2;
@@ -57,7 +56,13 @@ pub struct Extra {
 impl Entry {
     /// The untranslated connection that a packet with the given transport bytes opens.
     #[inline]
-    pub fn new(first: &PacketInfo, transport: &[u8], check_sequence: bool, now: Tick) -> Self {
+    pub fn new(
+        first: &PacketInfo,
+        transport: &[u8],
+        check_sequence: bool,
+        timeouts: Timeouts,
+        now: Tick,
+    ) -> Self {
         let mut entry = Self {
             tuples: [first.tuple, first.tuple.reversed()],
             label: PackedU128::default(),
@@ -76,7 +81,7 @@ impl Entry {
                 entry.extra.get_or_insert_default().windows = Some(windows);
             }
         }
-        entry.expires = now.plus_seconds(entry.timeout());
+        entry.expires = now.plus_seconds(entry.timeout(timeouts));
         entry
     }
 
@@ -135,6 +140,7 @@ impl Entry {
         transport: &[u8],
         direction: Direction,
         check_sequence: bool,
+        timeouts: Timeouts,
         now: Tick,
     ) -> Verdict {
         let verdict = match kind {
@@ -149,7 +155,7 @@ impl Entry {
             }
         };
         if self.original().protocol() == ip_proto::UDP {
-            self.advance_udp(direction, now);
+            self.advance_udp(direction, timeouts, now);
             return verdict;
         }
         if !self.replied && (kind, verdict) == (Kind::Tcp(tcp::Kind::Reset), Verdict::Valid) {
@@ -159,29 +165,31 @@ impl Entry {
             self.replied |= direction == Direction::Reply;
         }
         if verdict == Verdict::Valid {
-            self.expires = now.plus_seconds(self.timeout());
+            self.expires = now.plus_seconds(self.timeout(timeouts));
         }
         verdict
     }
 
     /// Takes account of a packet that changed no state, and that may be older than the last one seen.
-    pub fn keep_alive(&mut self, direction: Direction, when: Tick) {
+    pub fn keep_alive(&mut self, direction: Direction, timeouts: Timeouts, when: Tick) {
         let expires = self.expires;
         match self.original().protocol() {
-            ip_proto::UDP => self.advance_udp(direction, when),
-            _ => self.expires = when.plus_seconds(self.timeout()),
+            ip_proto::UDP => self.advance_udp(direction, timeouts, when),
+            _ => self.expires = when.plus_seconds(self.timeout(timeouts)),
         }
         self.expires = self.expires.max(expires);
     }
 
     #[inline(always)]
-    fn advance_udp(&mut self, direction: Direction, now: Tick) {
+    fn advance_udp(&mut self, direction: Direction, timeouts: Timeouts, now: Tick) {
         if self.until_stream > 0 {
-            let silence = now.plus_seconds(UDP_TIMEOUT).0.saturating_sub(self.expires.0);
+            let silence =
+                now.plus_seconds(timeouts.seconds(Timeout::Udp)).0.saturating_sub(self.expires.0);
             self.until_stream = u32::from(self.until_stream).saturating_sub(silence) as u8;
         }
         let is_stream = self.replied && self.until_stream == 0;
-        self.expires = now.plus_seconds(if is_stream { UDP_STREAM_TIMEOUT } else { UDP_TIMEOUT });
+        let timeout = if is_stream { Timeout::UdpStream } else { Timeout::Udp };
+        self.expires = now.plus_seconds(timeouts.seconds(timeout));
         self.replied |= direction == Direction::Reply;
     }
 
@@ -210,20 +218,21 @@ impl Entry {
     }
 
     /// The seconds that it could have left, if it has just had a packet.
-    pub fn longest_timeout(&self) -> u32 {
+    pub fn longest_timeout(&self, timeouts: Timeouts) -> u32 {
         let may_be_stream = self.original().protocol() == ip_proto::UDP && self.replied;
-        if may_be_stream { UDP_STREAM_TIMEOUT } else { self.timeout() }
+        let as_stream = if may_be_stream { timeouts.seconds(Timeout::UdpStream) } else { 0 };
+        self.timeout(timeouts).max(as_stream)
     }
 
-    /// Seconds of silence after which the connection is forgotten. These are Linux's.
+    /// Seconds of silence after which the connection is forgotten. Those that no policy has are Linux's.
     #[inline(always)]
-    fn timeout(&self) -> u32 {
+    fn timeout(&self, timeouts: Timeouts) -> u32 {
         match self.original().protocol() {
-            ip_proto::TCP => self.tcp.timeout(),
-            ip_proto::UDP => UDP_TIMEOUT,
+            ip_proto::TCP => timeouts.seconds(self.tcp.timeout()),
+            ip_proto::UDP => timeouts.seconds(Timeout::Udp),
             ip_proto::SCTP if self.replied => 210,
             ip_proto::SCTP => 30,
-            _ if self.original().is_icmp() => 30,
+            _ if self.original().is_icmp() => timeouts.seconds(Timeout::Icmp),
             _ => 600,
         }
     }

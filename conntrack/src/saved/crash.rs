@@ -36,8 +36,14 @@ impl Conntrack {
 }
 
 impl SavedConnections {
-    /// Completes what [`Conntrack::save_unrecorded`] wrote. Each connection's timeout starts at `now`.
-    pub fn with_records(self, bytes: &[u8], now: Time) -> Result<Self, InvalidConnections> {
+    /// Completes what [`Conntrack::save_unrecorded`] wrote. Each connection's timeout, which is `tracker`'s,
+    /// starts at `now`.
+    pub fn with_records(
+        self,
+        bytes: &[u8],
+        tracker: &Conntrack,
+        now: Time,
+    ) -> Result<Self, InvalidConnections> {
         let Self { settings, entries: helped, expectations } = self;
         let mut roles: HashMap<_, _> =
             helped.into_iter().filter_map(|it| Some((*it.original(), it.extra?.role?))).collect();
@@ -48,7 +54,8 @@ impl SavedConnections {
             let Some(mut entry) = records::read(&words).map_err(impossible)? else { continue };
             read::check_recorded(&entry).map_err(impossible)?;
             roles.remove(entry.original()).into_iter().for_each(|role| entry.set_role(role));
-            entry.expires = Tick::from(now).plus_seconds(entry.longest_timeout());
+            let timeouts = tracker.table.zones.timeouts(entry.original().zone());
+            entry.expires = Tick::from(now).plus_seconds(entry.longest_timeout(timeouts));
             entries.push(entry);
         }
         Ok(Self { settings, entries, expectations })

@@ -87,7 +87,9 @@ impl ConnectionReplica {
 
         let mut expectations = Vec::new();
         let mut entry = read::entry(record, &mut expectations)?;
-        let renewal = entry.longest_timeout().min(MAX_RENEWAL_SECONDS);
+        let renewal = entry
+            .longest_timeout(table.zones.timeouts(entry.original().zone()))
+            .min(MAX_RENEWAL_SECONDS);
         entry.expires = entry.expires.max(now.plus_seconds(renewal));
         // Windows move with every packet too.
         entry.extra.iter_mut().for_each(|extra| extra.windows = None);

@@ -1,4 +1,4 @@
-//! Each zone's limit, count and pages.
+//! Each zone's limit, timeouts, count and pages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,6 +9,7 @@ use super::chunks::Chunks;
 use super::slab::{CellId, PAGE_CELLS, Page, Slab};
 use super::{CacheLine, Source};
 use crate::tick::Tick;
+use crate::timeouts::{Policy, Timeouts};
 use crate::{CommitError, Zone};
 
 /// A zone's limit, where 0 means none, and its number of connections.
@@ -49,11 +50,22 @@ impl ZoneState {
 pub struct Zones {
     states: Chunks<CacheLine<Mutex<ZoneState>>, 64>,
     pub default_limit: AtomicU32,
+    policies: Chunks<Policy, 64>,
 }
 
 impl Zones {
     pub fn new() -> Self {
-        Self { states: Chunks::new(1 << u16::BITS), default_limit: AtomicU32::new(0) }
+        let (states, policies) = (Chunks::new(1 << u16::BITS), Chunks::new(1 << u16::BITS));
+        Self { states, default_limit: AtomicU32::new(0), policies }
+    }
+
+    pub fn policy(&self, zone: Zone) -> &Policy {
+        self.policies.get_or_make(zone.0.into())
+    }
+
+    #[inline(always)]
+    pub fn timeouts(&self, zone: Zone) -> Timeouts<'_> {
+        Timeouts(self.policies.get(zone.0.into()))
     }
 
     pub fn set_limit(&self, zone: Zone, limit: Option<u32>) {

@@ -10,6 +10,7 @@ mod window;
 pub use segment::{Kind, Segment};
 pub use window::{Window, Windows};
 
+use crate::timeouts::Timeout;
 use crate::tuple::Direction;
 use crate::verdict::Verdict;
 use TcpState::{Closed, Closing, Established, FinWait2, SynSent, TimeWait};
@@ -181,20 +182,19 @@ impl Tcp {
         };
     }
 
-    /// In seconds.
     #[inline(always)]
-    pub fn timeout(&self) -> u32 {
+    pub fn timeout(&self) -> Timeout {
         let [one, other] = self.states;
         match (one.min(other), one.max(other)) {
-            (Established, Established) => 5 * 24 * 3600,
-            (_, TimeWait) => 10,
-            (FinWait2, _) => 120,
-            (Closing, _) => 30,
-            (_, FinWait2) => 60,
-            (_, Closing) => 120,
-            (Closed, Established) => 300,
-            (SynSent, Established) => 60,
-            _ => 120,
+            (Established, Established) => Timeout::Established,
+            (_, TimeWait) => Timeout::Close,
+            (FinWait2, _) => Timeout::TimeWait,
+            (Closing, _) => Timeout::LastAck,
+            (_, FinWait2) => Timeout::CloseWait,
+            (_, Closing) => Timeout::FinWait,
+            (Closed, Established) => Timeout::Unacknowledged,
+            (SynSent, Established) => Timeout::SynReceived,
+            _ => Timeout::SynSent,
         }
     }
 }

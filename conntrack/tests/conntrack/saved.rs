@@ -83,7 +83,11 @@ fn crash(tracker: &mut Tracker, records: &Records) {
     let mut unrecorded = Vec::new();
     tracker.ct.save_unrecorded(tracker.now, &mut unrecorded);
     let bytes = Vec::from_iter(records.0.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()));
-    let saved = SavedConnections::decode(&unrecorded).unwrap().with_records(&bytes, tracker.now);
+    let saved = SavedConnections::decode(&unrecorded).unwrap().with_records(
+        &bytes,
+        &tracker.ct,
+        tracker.now,
+    );
     tracker.ct = Conntrack::default();
     tracker.ct.restore(saved.unwrap(), tracker.now);
 }

@@ -18,6 +18,8 @@ pub enum Edit {
         mask: u64,
     },
     SetTunnelOptions(Box<[u8]>),
+    /// Sets [`Packet::queue`].
+    SetQueue(u16),
     PushVlan {
         tpid: u16,
         tci: u16,
@@ -44,6 +46,7 @@ impl Edit {
         match *self {
             Self::Set { word, value, mask } => packet.rewrite(word.into(), value, mask),
             Self::SetTunnelOptions(ref options) => packet.set_tunnel_options(options),
+            Self::SetQueue(queue) => packet.queue = queue,
             Self::PushVlan { tpid, tci } => packet.push_vlan(tpid, tci)?,
             Self::PopVlan => packet.pop_vlan(),
             Self::PushMpls { eth_type, lse } => packet.push_mpls(eth_type, lse)?,
@@ -77,7 +80,11 @@ impl Edit {
             }
             Self::PushMpls { eth_type, lse } => set_label(key, eth_type, lse),
             Self::PopMpls { eth_type } => set_label(key, eth_type, 0),
-            Self::SetTunnelOptions(_) | Self::Untrack | Self::Select(_) | Self::CheckLength(_) => {
+            Self::SetTunnelOptions(_)
+            | Self::SetQueue(_)
+            | Self::Untrack
+            | Self::Select(_)
+            | Self::CheckLength(_) => {
                 self.edit_packet(packet).expect("these add no header");
             }
         }

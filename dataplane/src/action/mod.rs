@@ -1,5 +1,6 @@
 //! What the data plane can do to a packet.
 
+mod chance;
 mod edit;
 
 use std::sync::Arc;
@@ -7,6 +8,8 @@ use std::sync::Arc;
 use vswitch_conntrack::{Request, Zone};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
 
+pub use self::chance::Chance;
+pub(crate) use self::chance::Dice;
 pub use self::edit::Edit;
 use crate::{DpPort, DropReason, Meter};
 
@@ -26,6 +29,10 @@ pub enum Action {
     Conntrack(Box<Request>),
     /// Ends the list for a packet that exceeds the meter.
     Meter(Arc<Meter>),
+    /// The same, for a limit of a port's.
+    Police(Arc<Meter>),
+    /// By chance, shows the packet to the slow path, which gave the number a meaning.
+    Sample(Chance, u32),
     /// Runs another pass, from the translation's child with this index.
     Recirculate(u32),
     /// Runs the actions on a copy.
@@ -50,6 +57,8 @@ impl Action {
             | Self::Truncate(..)
             | Self::Conntrack(_)
             | Self::Meter(_)
+            | Self::Police(_)
+            | Self::Sample(..)
             | Self::Recirculate(_)
             | Self::Clone(_)
             | Self::Upcall(_)
@@ -67,10 +76,15 @@ impl Action {
             | Self::Recirculate(_)
             | Self::Upcall(_)
             | Self::Encapsulate(..)
+            | Self::Sample(..)
             | Self::Decapsulate(..) => true,
             // These make a copy too, but an outer clone keeps their failure from ending the list.
             Self::Truncate(..) | Self::Clone(_) => false,
-            Self::Edit(_) | Self::Conntrack(_) | Self::Meter(_) | Self::Drop(_) => false,
+            Self::Edit(_)
+            | Self::Conntrack(_)
+            | Self::Meter(_)
+            | Self::Police(_)
+            | Self::Drop(_) => false,
         }
     }
 
@@ -83,6 +97,8 @@ impl Action {
             | Self::Edit(_)
             | Self::Conntrack(_)
             | Self::Meter(_)
+            | Self::Police(_)
+            | Self::Sample(..)
             | Self::Recirculate(_)
             | Self::Upcall(_)
             | Self::Decapsulate(..)

@@ -33,6 +33,8 @@ fn bytes(actions: &[Action]) -> usize {
         Action::Output(_)
         | Action::OutputIfUp(_)
         | Action::Meter(_)
+        | Action::Police(_)
+        | Action::Sample(..)
         | Action::Recirculate(_)
         | Action::Decapsulate(..)
         | Action::Drop(_) => CREDIT,

@@ -55,6 +55,9 @@ pub trait SlowPath: Send + Sync + 'static {
         now: Time,
     ) -> Result<(), DropReason>;
 
+    /// Is given each frame that [`Action::Sample`] has chosen.
+    fn sample(&self, _: &Self::Record, _index: u32, _packet: &Packet, _: Time) {}
+
     /// Is told that `action`, which lies somewhere in `actions`, has dropped `packet`. A flood calls it for each one.
     fn note_drop(
         &self,

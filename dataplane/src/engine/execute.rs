@@ -37,6 +37,7 @@ impl<S: SlowPath> Engine<'_, S> {
                     packet.rewrite(word.into(), value, mask);
                     Ok(())
                 }
+                &Action::Sample(chance, _) if !self.dice.wins(chance) => Ok(()),
                 _ => self.run_rare(program, action, &mut packet, passes),
             };
             if let Err(reason) = result {
@@ -106,6 +107,9 @@ impl<S: SlowPath> Engine<'_, S> {
             Action::Edit(edit) => edit.edit_packet(packet).map_err(|_| DropReason::NoHeadroom)?,
             Action::Meter(meter) if meter.admit(packet, self.now) => {}
             Action::Meter(_) => return Err(DropReason::Meter),
+            Action::Police(policer) if policer.admit(packet, self.now) => {}
+            Action::Police(_) => return Err(DropReason::Policed),
+            &Action::Sample(_, index) => self.sample(program, index, packet),
             &Action::Upcall(index) => self.upcall(program, index, packet)?,
             Action::Encapsulate(header, actions) => {
                 self.encapsulate(program, header, actions, packet, passes)?;
@@ -181,6 +185,14 @@ impl<S: SlowPath> Engine<'_, S> {
             self.pool.recycle(frame);
         }
         Ok(())
+    }
+
+    /// A large frame is chosen as a whole, which gives each of its segments the same chance.
+    fn sample(&mut self, program: &Program<S>, index: u32, packet: &Packet) {
+        for frame in self.wire_frames(packet, Offloads::default()).unwrap_or_default() {
+            self.slow_path.sample(&program.record, index, &frame, self.now);
+            self.pool.recycle(frame);
+        }
     }
 
     fn encapsulate(

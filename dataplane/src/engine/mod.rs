@@ -16,6 +16,7 @@ use vswitch_conntrack::{BucketHint, ConnectionHint, probably_same_connection};
 use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 
 pub(crate) use self::upkeep::Goal;
+use crate::action::Dice;
 use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
 use crate::ports::{Egress, Snapshot};
 use crate::promotion::{Promotions, Stage};
@@ -32,6 +33,7 @@ pub struct Engine<'a, S: SlowPath> {
     cache: Cache<'a, S>,
     promotions: Promotions<S>,
     pool: Pool,
+    dice: Dice,
     egress: Egress,
     epoch: Epoch,
     snapshot: Arc<Snapshot>,
@@ -56,6 +58,7 @@ impl<'a, S: SlowPath> Engine<'a, S> {
             cache: Cache::new(slow_path, &shared.epochs, flow_limit),
             promotions: Promotions::new(),
             pool: Pool::default(),
+            dice: Dice::new(),
             egress: Egress::default(),
             epoch: shared.epochs.current(),
             snapshot: shared.snapshot(),
@@ -140,8 +143,13 @@ impl<'a, S: SlowPath> Engine<'a, S> {
     }
 
     fn promotions_and_stage(&mut self) -> (&mut Promotions<S>, Stage<'_, 'a, S>) {
-        let Self { shared, ref snapshot, ref mut cache, ref mut pool, epoch, now, .. } = *self;
-        (&mut self.promotions, Stage { shared, snapshot, cache, pool, epoch, now })
+        let Self {
+            shared, slow_path, ref snapshot, ref mut cache, ref mut pool, epoch, now, ..
+        } = *self;
+        (
+            &mut self.promotions,
+            Stage { shared, slow_path, snapshot, cache, pool, dice: &mut self.dice, epoch, now },
+        )
     }
 
     #[inline]

@@ -13,6 +13,7 @@ mod candidates;
 mod passes;
 mod rehearsal;
 mod review;
+mod sampling;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
@@ -28,6 +29,7 @@ use self::passes::{PassId, Passes};
 pub(crate) use self::rehearsal::Stage;
 use self::rehearsal::{Rehearsal, Step};
 use self::review::Reviews;
+use self::sampling::Sampling;
 use crate::shortcut::{Counts, Entrance, Exit, Headers, Lease, Table};
 use crate::{Batch, Port, SlowPath, Tally};
 
@@ -48,7 +50,7 @@ pub(crate) struct Promotions<S: SlowPath> {
     candidates: Candidates,
     /// The flows of the current batch that have had enough packets.
     due: Vec<(u32, Headers)>,
-    flows: Slab<Promoted>,
+    flows: Slab<Promoted<S>>,
     passes: Passes<S>,
     /// How many slots each port has.
     held: HashMap<Entrance, usize, foldhash::fast::RandomState>,
@@ -56,21 +58,22 @@ pub(crate) struct Promotions<S: SlowPath> {
     stats: ShortcutStats,
 }
 
-struct Promoted {
+struct Promoted<S: SlowPath> {
     lease: Arc<Lease>,
     entrance: Entrance,
     input: Arc<Port>,
-    route: Route,
+    route: Route<S>,
     counted: Counts,
     /// When the slot was found to be off, in real time.
     ended: Option<Time>,
 }
 
 /// What a flow's packets would pass in the engine.
-struct Route {
+struct Route<S: SlowPath> {
     /// Each with the bytes of the VLAN tags that packets have there.
     passes: Vec<(PassId, u8)>,
     connections: Vec<Bypass>,
+    samplings: Vec<Sampling<S>>,
     output: Arc<Port>,
     exit: Exit,
 }
@@ -151,11 +154,17 @@ impl<S: SlowPath> Promotions<S> {
 
     fn follow(
         &mut self,
-        Rehearsal { steps, connections, output, exit, .. }: Rehearsal<S>,
-    ) -> Route {
+        Rehearsal { steps, connections, samplings, output, exit, .. }: Rehearsal<S>,
+    ) -> Route<S> {
         let follow =
             |Step { entry, program, tag_len }| (self.passes.follow(entry, program), tag_len);
-        Route { passes: steps.into_iter().map(follow).collect(), connections, output, exit }
+        Route {
+            passes: steps.into_iter().map(follow).collect(),
+            connections,
+            samplings,
+            output,
+            exit,
+        }
     }
 }
 

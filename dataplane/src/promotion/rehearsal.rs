@@ -6,6 +6,8 @@ use std::sync::Arc;
 use vswitch_conntrack::Bypass;
 use vswitch_packet::{Key, Packet, Pool, Time};
 
+use super::sampling::{MAX_CHANCE, Sampling};
+use crate::action::Dice;
 use crate::cache::{Cache, EntryId, Epoch, Program, TableId};
 use crate::ports::{Snapshot, vlan_bytes};
 use crate::shortcut::{Exit, Headers, Recipe, Way};
@@ -18,9 +20,11 @@ const ETHERNET_HEADER_LEN: usize = 14;
 /// The parts of an engine that a rehearsal needs.
 pub(crate) struct Stage<'a, 'b, S: SlowPath> {
     pub shared: &'a SharedState,
+    pub slow_path: &'a S,
     pub snapshot: &'a Snapshot,
     pub cache: &'a mut Cache<'b, S>,
     pub pool: &'a mut Pool,
+    pub dice: &'a mut Dice,
     pub epoch: Epoch,
     pub now: Time,
 }
@@ -29,6 +33,7 @@ pub(super) struct Rehearsal<S: SlowPath> {
     pub recipe: Recipe,
     pub steps: Vec<Step<S>>,
     pub connections: Vec<Bypass>,
+    pub samplings: Vec<Sampling<S>>,
     pub output: Arc<Port>,
     pub exit: Exit,
 }
@@ -46,6 +51,7 @@ struct Findings<S: SlowPath> {
     lists: u32,
     steps: Vec<Step<S>>,
     connections: Vec<Bypass>,
+    samplings: Vec<Sampling<S>>,
     /// The bits of the key that were read or written.
     mask: Key,
     /// The longest frame that would have gone the same way.
@@ -61,12 +67,13 @@ impl<S: SlowPath> Stage<'_, '_, S> {
         headers: &Headers,
         may_translate: bool,
     ) -> Option<Rehearsal<S>> {
-        let (steps, connections, mask, output) = Default::default();
+        let (steps, connections, samplings, mask, output) = Default::default();
         let mut found = Findings {
             may_translate,
             lists: 0,
             steps,
             connections,
+            samplings,
             mask,
             longest: usize::MAX,
             output,
@@ -84,7 +91,7 @@ impl<S: SlowPath> Stage<'_, '_, S> {
     fn conclude(
         &self,
         headers: &Headers,
-        Findings { steps, connections, mask, longest, .. }: Findings<S>,
+        Findings { steps, connections, samplings, mask, longest, .. }: Findings<S>,
         number: DpPort,
         result: &Packet,
     ) -> Option<Rehearsal<S>> {
@@ -95,7 +102,7 @@ impl<S: SlowPath> Stage<'_, '_, S> {
             _ => exit.mtu as usize + ETHERNET_HEADER_LEN,
         };
         let recipe = Recipe::new(headers, result, &mask, exit, longest.min(fitting))?;
-        Some(Rehearsal { recipe, steps, connections, output, exit })
+        Some(Rehearsal { recipe, steps, connections, samplings, output, exit })
     }
 
     fn pass(&mut self, table: TableId, packet: &Packet, found: &mut Findings<S>) -> Option<()> {
@@ -114,7 +121,7 @@ impl<S: SlowPath> Stage<'_, '_, S> {
 
     fn run_on_copy(
         &mut self,
-        program: &Program<S>,
+        program: &Rc<Program<S>>,
         actions: &[Action],
         packet: &Packet,
         found: &mut Findings<S>,
@@ -128,7 +135,7 @@ impl<S: SlowPath> Stage<'_, '_, S> {
 
     fn run(
         &mut self,
-        program: &Program<S>,
+        program: &Rc<Program<S>>,
         action: &Action,
         packet: &mut Packet,
         found: &mut Findings<S>,
@@ -148,7 +155,17 @@ impl<S: SlowPath> Stage<'_, '_, S> {
                 self.pass(program.children[child as usize], packet, found)?;
             }
             Action::Clone(actions) => self.run_on_copy(program, actions, packet, found)?,
+            &Action::Sample(chance, index) if chance <= MAX_CHANCE => {
+                found.samplings.push(Sampling::new(
+                    program,
+                    index,
+                    chance,
+                    self.pool.duplicate(packet),
+                ));
+            }
             Action::Output(_)
+            | Action::Police(_)
+            | Action::Sample(..)
             | Action::OutputIfUp(_)
             | Action::Truncate(..)
             | Action::Meter(_)
@@ -170,6 +187,7 @@ impl<S: SlowPath> Findings<S> {
             }
             Edit::CheckLength(_) | Edit::PushMpls { .. } | Edit::PopMpls { .. } => return None,
             Edit::SetTunnelOptions(_)
+            | Edit::SetQueue(_)
             | Edit::PushVlan { .. }
             | Edit::PopVlan
             | Edit::Untrack

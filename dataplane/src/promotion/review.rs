@@ -160,7 +160,7 @@ impl<S: SlowPath> Promotions<S> {
     }
 
     /// Counts the flow's new packets wherever the engine would have.
-    fn collect(&mut self, place: usize, stage: &Stage<S>) {
+    fn collect(&mut self, place: usize, stage: &mut Stage<S>) {
         let Promoted { lease, input, route, counted, .. } = &mut self.flows[place];
         let (slot, total) = (lease.slot(), lease.slot().counts());
         let new = total.since(std::mem::replace(counted, total));
@@ -177,6 +177,12 @@ impl<S: SlowPath> Promotions<S> {
             self.passes.count(pass, tagged(tag_len.into()), last);
         }
         route.connections.iter().for_each(|it| stage.shared.conntrack.keep_alive(it, last));
+
+        for sampling in &route.samplings {
+            let take =
+                |record: &_, index, frame: &_| stage.slow_path.sample(record, index, frame, last);
+            sampling.draw(tagged(0), recipe.longest.into(), (stage.dice, stage.pool), take);
+        }
 
         let received = tagged(recipe.before.tag_len() as u64);
         input.received.add(received);

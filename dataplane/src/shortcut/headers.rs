@@ -38,7 +38,8 @@ pub(crate) struct Flow {
     pub tag: [u8; TAG_LEN],
     pub protocol: u8,
     pub is_ipv6: u8,
-    padding: [u8; 2],
+    /// As [`Packet::queue`]. It is 0 but in what a recipe makes of a packet.
+    pub queue: u16,
 }
 
 /// The outer headers of a packet, as the kernel's tunnel devices give and take them.
@@ -267,6 +268,7 @@ impl Tunnel {
             options: [0; 8],
         };
         tunnel.options.get_mut(..options.len())?.copy_from_slice(options);
-        (key.get(key::TUN_FLAGS) as u16 & TunnelFlags::OAM.bits() == 0).then_some(tunnel)
+        let is_oam = key.get(key::TUN_FLAGS) as u16 & TunnelFlags::OAM.bits() != 0;
+        (!is_oam && key.get(key::TUN_GBP) == 0).then_some(tunnel)
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct Recipe {
     pub(super) mark_after: u32,
     pub(super) device: u32,
     /// The greatest [`Headers::wire_len`] that qualifies.
-    longest: u32,
+    pub longest: u32,
     /// What the rewrite adds to the sums of the IPv4 header, the pseudo-header and the ports.
     pub(super) sum_changes: [[u8; 2]; 3],
     way: u8,
@@ -87,7 +87,7 @@ impl Recipe {
             (old.addresses, old.ports, 0) != (new.addresses, new.ports, details_change);
         Some(Self {
             before: old,
-            after: new,
+            after: Flow { queue: result.queue, ..new },
             details: before.details,
             details_mask: Headers::details_of(mask) | if is_tcp { TCP_CONTROL } else { 0 },
             details_change,

@@ -5,6 +5,8 @@
 #include "parse.h"
 
 enum { REFUSED_FRAME_SHIFT = 40 };
+/* A queue is a class of the qdisc 1:, as in OVS. */
+enum { QUEUES_HANDLE = 1 << 16 };
 
 INLINE u16 fold(u64 sum)
 {
@@ -86,6 +88,8 @@ INLINE long rewrite(struct __sk_buff *skb, struct frame *frame, struct recipe *r
             failure |= skb_vlan_push(skb, recipe->after.tag_type, BIG16(recipe->after.tag_control));
     }
     skb->mark = recipe->mark_after;
+    if (recipe->after.queue)
+        skb->priority = QUEUES_HANDLE | recipe->after.queue;
     return failure;
 }
 

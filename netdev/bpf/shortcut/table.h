@@ -18,6 +18,7 @@ union flow {
         u32 addresses[8];
         u16 macs[6], ports[2], tag_type, tag_control;
         u8 protocol, is_ipv6;
+        u16 queue;
     };
     u64 words[7];
 };

@@ -22,7 +22,6 @@ enum Word {
     Seed,
     OnlyFrom,
     WantsMarks,
-    HasOptions,
     IsMuted,
     Done = 8,
     RingTaken,
@@ -38,8 +37,6 @@ pub(crate) struct Selection {
     pub only_from: Option<u32>,
     /// Whether a frame's mark matters.
     pub wants_marks: bool,
-    /// Whether frames come with Geneve options.
-    pub has_options: bool,
 }
 
 pub(crate) struct Gate {
@@ -65,7 +62,6 @@ impl Gate {
         };
         gate.word(Word::OnlyFrom).store(selection.only_from.unwrap_or(0).into(), Relaxed);
         gate.word(Word::WantsMarks).store(selection.wants_marks.into(), Relaxed);
-        gate.word(Word::HasOptions).store(selection.has_options.into(), Relaxed);
         Ok(gate)
     }
 

@@ -42,19 +42,11 @@ impl Arrivals {
     pub(crate) const HANDLE: &str = "arrivals";
 
     /// Also returns the program.
-    pub(crate) fn load(
-        shortcut: &Shortcut,
-        has_options: bool,
-        handles: &Handles,
-    ) -> io::Result<(Self, OwnedFd)> {
+    pub(crate) fn load(shortcut: &Shortcut, handles: &Handles) -> io::Result<(Self, OwnedFd)> {
         let mut object =
             super::load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tunnel.o")))?;
         shortcut.lend_maps(&object)?;
-        let gate = Gate::new(
-            &object,
-            Selection { only_from: None, wants_marks: true, has_options },
-            handles,
-        )?;
+        let gate = Gate::new(&object, Selection { only_from: None, wants_marks: true }, handles)?;
         let ring = RingBuffer::new(super::keep_map(&object, Self::HANDLE, handles)?, RING_SIZE)?;
         let program: &mut SchedClassifier = super::program(&mut object, "vswitch_tunnel");
         program.load().map_err(super::refusal)?;

@@ -61,12 +61,13 @@ fn settings(kind: Kind, udp_port: u16) -> (InfoKind, InfoData) {
             let settings = vec![CollectMetadata, Port(udp_port), UdpZeroCsum6Rx(true)];
             (InfoKind::Geneve, InfoData::Geneve(settings))
         }
+        Kind::Gre => unreachable!("GRE is always on sockets"),
         Kind::Vxlan => {
             use InfoVxlan::*;
             let mut settings =
                 vec![CollectMetadata(true), Port(udp_port), Learning(false), UDPZeroCsumRX(true)];
             // The kernel drops a packet for the bits that it takes to be reserved. Before it could be told
-            // that none are, it could only be told to expect those of group policy.
+            // that none are, it could only be told to expect those of group policy, which it then reports.
             settings.extend([ReservedBits(0), Gbp]);
             (InfoKind::Vxlan, InfoData::Vxlan(settings))
         }

@@ -40,6 +40,8 @@ pub struct Link {
     pub(crate) ingress_filters: Option<Vec<u32>>,
     /// Whether a qdisc or tc filter that someone has set up may drop frames on their way out.
     pub(crate) is_shaped: bool,
+    /// Whether that qdisc is of the kind that the switch sets up.
+    pub has_htb: bool,
 }
 
 /// The qdiscs that the kernel gives a device by itself.
@@ -64,7 +66,10 @@ impl Link {
                     link.mac = Mac(bytes.try_into().unwrap_or_default())
                 }
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
-                LinkAttribute::Qdisc(kind) => link.is_shaped = !DEFAULT_QDISCS.contains(&&*kind),
+                LinkAttribute::Qdisc(kind) => {
+                    (link.is_shaped, link.has_htb) =
+                        (!DEFAULT_QDISCS.contains(&&*kind), kind == "htb");
+                }
                 LinkAttribute::LinkInfo(details) => link.kind = kind(&details),
                 LinkAttribute::Link(index) => link.peer = Some(index),
                 LinkAttribute::LinkNetNsId(_) => peer_is_away = true,

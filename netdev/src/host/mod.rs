@@ -4,6 +4,7 @@ mod attributes;
 mod conntrack;
 mod ctnetlink;
 pub(crate) mod ethtool;
+mod htb;
 mod link;
 mod link_requests;
 mod netlink;
@@ -18,6 +19,8 @@ use vswitch_packet::Mac;
 
 pub use conntrack::{KernelConntrack, NoConntrack, Removal};
 pub use ethtool::Speed;
+pub(crate) use htb::priority_of;
+pub use htb::{QueueTally, ShapedQueue, Shaping};
 pub(crate) use link::Losses;
 pub use link::{Link, LinkKind};
 pub(crate) use netlink::Netlink;
@@ -39,4 +42,17 @@ pub async fn set_up(index: u32, up: bool) -> Result<(), Error> {
     let link = LinkUnspec::new_with_index(index);
     let link = if up { link.up() } else { link.down() };
     Netlink::connect()?.set_link(link.build()).await.during("bring the device up or down")
+}
+
+/// Gives the link these queues, or with `None` takes away any that a switch gave it.
+pub async fn set_shaping(index: u32, shaping: Option<&Shaping>) -> Result<(), Error> {
+    let netlink = Netlink::connect()?;
+    match shaping {
+        Some(shaping) => netlink.shape(index, shaping).await.during("set up linux-htb"),
+        None => netlink.unshape(index).await.during("remove linux-htb"),
+    }
+}
+
+pub async fn queue_tallies(index: u32) -> Result<Vec<QueueTally>, Error> {
+    Netlink::connect()?.queue_tallies(index).await.during("read the device's queues")
 }

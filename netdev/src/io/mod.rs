@@ -4,4 +4,4 @@ pub(crate) mod afpacket;
 pub(crate) mod afxdp;
 mod link_probe;
 mod packet_socket;
-pub(crate) mod udp_tunnel;
+pub(crate) mod tunnel;

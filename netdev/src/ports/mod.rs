@@ -311,6 +311,9 @@ impl Ports {
         self.with_chains(move |chains| chains.lift_own(&device)).await.during(CHANGE_CHAINS)?;
         detour::remove(netlink, self.owner, name).await?;
         let link = netlink.link_named(name).await?.ok_or(Error::NoDevice)?;
+        if link.has_htb {
+            netlink.unshape(link.index).await.during("remove linux-htb")?;
+        }
         if !filter::is_owned_by(netlink, link.index, self.owner).await? {
             return Ok(());
         }

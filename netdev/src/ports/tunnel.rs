@@ -15,7 +15,7 @@ use crate::device::{Opened, tunnel};
 use crate::error::{During, Error};
 use crate::handles::Handles;
 use crate::host::{Link, Netlink};
-use crate::io::udp_tunnel;
+use crate::io::tunnel as sockets;
 use crate::sys::off_runtime;
 
 impl Ports {
@@ -31,6 +31,7 @@ impl Ports {
             (Netlink::connect()?, self.handles(name), (name, kind, udp_port));
         let usable = self.shortcut_for(PortKind::System).filter(|it| it.knows_tunnels);
         let failure = match usable {
+            _ if kind == Kind::Gre => "it does not carry GRE".to_owned(),
             None => "the kernel's BPF cannot see all of a tunnel's headers".to_owned(),
             Some(_) if handles.lack(Arrivals::HANDLE) => {
                 "an earlier daemon used sockets".to_owned()
@@ -46,7 +47,7 @@ impl Ports {
             tunnel::remove(&netlink, self.owner, name).await?;
         }
         let (io, mut attachment) =
-            attach(Link::default(), udp_tunnel::open(kind, udp_port, &handles)?);
+            attach(kind, Link::default(), sockets::open(kind, udp_port, &handles)?);
         attachment.shortcut = self.without_shortcut(PortKind::System, failure);
         with_handles((io, attachment), &handles)
     }
@@ -60,22 +61,23 @@ impl Ports {
     ) -> Result<(PortIo, Attachment), Error> {
         let own = handles.clone();
         let load = move || {
-            let loaded = Arrivals::load(&shortcut, kind == Kind::Geneve, &own);
+            let loaded = Arrivals::load(&shortcut, &own);
             loaded.inspect(|(arrivals, _)| arrivals.gate.open(&shortcut, None))
         };
         let (arrivals, program) = off_runtime(load).await.during("load a tc program")?;
         let index = tunnel::prepare(netlink, self.owner, port).await?;
         self.install(netlink, filter::first_place(index), program.as_fd()).await?;
         let link = tunnel::start(netlink, index).await?;
-        let io = udp_tunnel::open_on_device(kind, udp_port, index, arrivals, handles)?;
-        let (io, mut attachment) = attach(Link { carrier: true, ..link }, io);
+        let io = sockets::open_on_device(kind, udp_port, index, arrivals, handles)?;
+        let (io, mut attachment) = attach(kind, Link { carrier: true, ..link }, io);
         (attachment.shortcut, attachment.exit) = (ShortcutUse::On, Some((index, Way::Tunnel)));
         attachment.inspect(&Drops::default()).await?;
         Ok((io, attachment))
     }
 }
 
-fn attach(link: Link, io: PortIo) -> (PortIo, Attachment) {
+fn attach(kind: Kind, link: Link, io: PortIo) -> (PortIo, Attachment) {
     let (shortcoming, health, gate) = Default::default();
-    Attachment::new(link, Opened { io, method: "udp".into(), shortcoming, health, gate })
+    let method = if kind == Kind::Gre { "raw ip" } else { "udp" }.into();
+    Attachment::new(link, Opened { io, method, shortcoming, health, gate })
 }

@@ -57,6 +57,10 @@ fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
         Action::Edit(change) => edit(change, packet),
         Action::Conntrack(request) => ct(request),
         Action::Meter(meter) => format!("meter({})", meter.id),
+        Action::Police(_) => "police".into(),
+        Action::Sample(chance, _) => {
+            format!("sample(sample={:.1}%,actions(userspace))", 100.0 * chance.as_fraction())
+        }
         Action::Recirculate(child) => format!("recirc({:#x})", children[*child as usize]),
         Action::Clone(list) => format!("clone({})", actions(list, packet, children)),
         Action::Upcall(_) => "userspace".into(),
@@ -101,6 +105,8 @@ fn edit(edit: &Edit, packet: &Key) -> String {
             };
             format!("push_vlan({tpid}vid={},pcp={})", tci & 0xfff, tci >> 13)
         }
+        Edit::SetQueue(0) => "set(skb_priority(0))".into(),
+        Edit::SetQueue(queue) => format!("set(skb_priority(0x1{queue:04x}))"),
         Edit::PopVlan => "pop_vlan".into(),
         Edit::PushMpls { eth_type, lse } => {
             format!("push_mpls(lse={lse:#x},eth_type={eth_type:#x})")

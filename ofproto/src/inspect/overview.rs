@@ -106,7 +106,10 @@ fn summarise(switch: &Switch, bridge: &Bridge) -> report::Bridge {
         name: bridge.spec.name.clone(),
         controllers_lost: bridge.spec.controllers == Controllers::Lost,
         addresses: usage(bridge.macs.count(), bridge.spec.mac_limit),
-        multicast_groups: usage(bridge.multicast.count(), bridge.spec.snooping.map_or(0, |it| it.limit)),
+        multicast_groups: usage(
+            bridge.multicast.count(),
+            bridge.spec.snooping.map_or(0, |it| it.limit),
+        ),
         groups: bridge.tables.groups.size() as u64,
         meters: bridge.tables.meters.size() as u64,
         ports,

@@ -2,7 +2,7 @@
 //!
 //! The real translator is watched through each pass. Its datapath actions are then carried out on
 //! the packet, in the order that a poll thread would: rewrites by the same code, and `ct` by a
-//! dry run on the live connections. Only meters are not asked, since their answer changes from
+//! dry run on the live connections. Only meters and policers are not asked, since their answer changes from
 //! one moment to the next.
 
 use vswitch_conntrack::{DryRun, Request as CtRequest};
@@ -137,7 +137,7 @@ impl PacketTrace<'_> {
 
         let mut all = Vec::new();
         flatten(&translation.actions, &mut all);
-        let is_tunnel = |port| self.state.directory.udp_ports.values().any(|it| it.1 == port);
+        let is_tunnel = |port| self.state.directory.underlay_ports.values().any(|it| it.1 == port);
         let outputs = all.iter().filter(|it| matches!(it, Action::Output(to) if is_tunnel(*to)));
         let tunnels = outputs.copied().zip(tunnels).collect();
         let cts = all.into_iter().filter(|action| matches!(action, Action::Conntrack(_)));
@@ -173,6 +173,7 @@ impl PacketTrace<'_> {
             Action::Edit(edit) => edit.edit_packet(&mut copy.packet).map_err(|_| too_long())?,
             Action::Conntrack(request) => self.track(pass, action, request, &mut copy.packet)?,
             Action::Meter(meter) => copy.meters.push(meter.id),
+            Action::Police(_) | Action::Sample(..) => {}
             Action::Clone(actions) => self.run(pass, actions, copy.clone()),
             Action::Truncate(len, actions) => {
                 let mut copy = copy.clone();
@@ -311,8 +312,11 @@ fn cause(first: &ResumeAt) -> String {
         ResumeAt::Table(_) => "ct".into(),
         ResumeAt::Bucket(group) => format!("select group {}", group.id().0),
         ResumeAt::Length(_) => "check_pkt_larger".into(),
+        ResumeAt::Admission => "ingress policing".into(),
         ResumeAt::BondMember(_) => "the choice of a bond's member".into(),
-        ResumeAt::Nothing | ResumeAt::PacketOut | ResumeAt::Arrival | ResumeAt::Link(_) => "pop_mpls".into(),
+        ResumeAt::Nothing | ResumeAt::PacketOut | ResumeAt::Arrival | ResumeAt::Link(_) => {
+            "pop_mpls".into()
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub(super) fn follow(
             | Action::Output(_)
             | Action::OutputIfUp(_)
             | Action::Meter(_)
+            | Action::Police(_)
+            | Action::Sample(..)
             | Action::Upcall(_)
             | Action::Decapsulate(..)
             | Action::Drop(_) => {}

@@ -12,7 +12,8 @@ use vswitch_openflow::message::{
 use vswitch_openflow::{Match, OfPort};
 use vswitch_packet::{Mac, Time};
 use vswitch_pipeline::model::{
-    Attendance, Bridge, Interface, MacTable, MulticastTable, Neighbour, NeighbourKey, Readiness, Route, Routing, Station,
+    Attendance, Bridge, Interface, MacTable, MulticastTable, Neighbour, NeighbourKey, Readiness,
+    Route, Routing, Station,
 };
 use vswitch_pipeline::{BridgeId, Controllers, FailMode};
 use vswitch_tables::groups::GroupEntry;

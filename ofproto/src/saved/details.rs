@@ -118,10 +118,14 @@ pub fn restore_multicast(switch: &Switch, id: BridgeId, multicast: &format::Mult
         let bridge = state.bridge(id).ok()?;
         let listener = |&(vlan, group, port, heard)| {
             let port = bridge.ports.port_of(OfPort::from_u16(port))?;
-            let listener = Attendance { audience: (vlan, group), port: port.id(), heard: Time(heard) };
+            let listener =
+                Attendance { audience: (vlan, group), port: port.id(), heard: Time(heard) };
             port.spec.vlans.carries(vlan).then_some(listener)
         };
-        Some((bridge.spec.snooping?.limit, Vec::from_iter(multicast.listeners.iter().filter_map(listener))))
+        Some((
+            bridge.spec.snooping?.limit,
+            Vec::from_iter(multicast.listeners.iter().filter_map(listener)),
+        ))
     });
     let Some((limit, listeners)) = admitted else { return };
     switch.edit_multicast(id, |table| {
@@ -159,7 +163,10 @@ fn restored_ports(bridge: &Bridge, saved: &[format::Interface], now: Time) -> Po
     let prefer_active = |port: &PortSpec| {
         let mut members = port.interfaces.iter().map(|member| &member.name);
         let active = members.find(|name| saved.get(name).is_some_and(|it| it.is_active));
-        PortSpec { bond: BondSpec { primary: active.cloned(), ..port.bond.clone() }, ..port.clone() }
+        PortSpec {
+            bond: BondSpec { primary: active.cloned(), ..port.bond.clone() },
+            ..port.clone()
+        }
     };
     let steered: Vec<_> = bridge.spec.ports.iter().map(prefer_active).collect();
     ports.respecified(&steered, now).respecified(&bridge.spec.ports, now)

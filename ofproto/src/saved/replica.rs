@@ -60,8 +60,14 @@ impl Replica {
                 .get(name)
                 .into_iter()
                 .for_each(|it| details::restore_addresses(switch, *id, it));
-            all.balances.get(name).into_iter().for_each(|it| details::restore_balances(switch, *id, it));
-            all.multicast.get(name).into_iter().for_each(|it| details::restore_multicast(switch, *id, it));
+            all.balances
+                .get(name)
+                .into_iter()
+                .for_each(|it| details::restore_balances(switch, *id, it));
+            all.multicast
+                .get(name)
+                .into_iter()
+                .for_each(|it| details::restore_multicast(switch, *id, it));
         }
         let connections = all.connections.ok_or_else(|| damaged("it lacks a section"))?;
         Ok(SavedConnections::decode(connections).map_err(damaged)?)

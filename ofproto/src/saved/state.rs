@@ -94,7 +94,16 @@ impl SavedBridge {
         let pipeline = Pipeline::decode(pipeline).map_err(|error| error.to_string())?;
         let addresses = all.addresses.remove(&name);
         let (balances, multicast) = (all.balances.remove(&name), all.multicast.remove(&name));
-        Ok(Some(Self { name, has_failed_open, number, pipeline, details, addresses, balances, multicast }))
+        Ok(Some(Self {
+            name,
+            has_failed_open,
+            number,
+            pipeline,
+            details,
+            addresses,
+            balances,
+            multicast,
+        }))
     }
 
     /// Without `with_traffic`, its counters start from zero.

@@ -7,6 +7,7 @@
 mod bundles;
 mod queries;
 mod requests;
+mod services;
 mod tables;
 
 use std::sync::Arc;

@@ -18,6 +18,7 @@ use vswitch_tables::rule::Rule;
 use vswitch_tables::{Tables, meters};
 
 use super::Session;
+use super::services::ipfix_stats;
 use crate::switch::Target;
 
 /// How many flows are encoded at a time. Each may take 64 KiB, and the peer may never read them.
@@ -84,6 +85,7 @@ impl Session {
                 });
                 stats.collect::<Result<_, _>>().map(Reply::MeterStats)
             }
+            Request::Queues { port, queue } => self.queues(port, queue),
             _ => self.switch.read(|state| self.answer_from(state, query)),
         }
     }
@@ -127,7 +129,7 @@ impl Session {
             Request::PortStats(port) => Reply::PortStats(
                 interfaces(bridge, port).map(|own| self.switch.port_stats(own)).collect(),
             ),
-            Request::Queues { port, queue } => queues(bridge, port, queue)?,
+            Request::IpfixStats { of_bridge } => ipfix_stats(bridge, of_bridge)?,
             Request::GroupFeatures => Reply::GroupFeatures,
             Request::MeterFeatures => Reply::MeterFeatures(meters::FEATURES),
             _ => unreachable!("every other request is handled before"),
@@ -189,16 +191,4 @@ fn table_stats(bridge: &Bridge) -> Vec<TableStats> {
         TableStats { features, active: table.active, lookups: matches + misses, matches }
     });
     stats.collect()
-}
-
-fn queues(bridge: &Bridge, port: Option<OfPort>, queue: Option<u32>) -> Result<Reply, Error> {
-    match (port.filter(|&port| bridge.ports.interface(port).is_none()), queue) {
-        (Some(port), _) => {
-            Err(ErrorCode::OFPQOFC_BAD_PORT.because(format!("there is no port {}", port.0)))
-        }
-        (_, Some(queue)) => {
-            Err(ErrorCode::OFPQOFC_BAD_QUEUE.because(format!("there is no queue {queue}")))
-        }
-        _ => Ok(Reply::Queues { port }),
-    }
 }

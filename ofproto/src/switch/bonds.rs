@@ -31,7 +31,8 @@ impl Switch {
     pub(super) fn rebalance(&self, id: BridgeId, now: Time) {
         let Ok(bridge) = self.bridge(id) else { return };
         let moves = |port: &Port| {
-            let (balance, interval) = port.balance.as_ref().zip(port.spec.bond.rebalance_interval)?;
+            let (balance, interval) =
+                port.balance.as_ref().zip(port.spec.bond.rebalance_interval)?;
             let moves = (balance.next_rebalance(interval) <= now).then(|| balance.reckon(now));
             Some((port.id(), moves.filter(|moves| !moves.is_empty())?))
         };

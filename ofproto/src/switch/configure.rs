@@ -191,8 +191,9 @@ fn stale_settings(state: &State, spec: &SwitchSpec, new: &Directory) -> Vec<Depe
             || wanted.is_none_or(|wanted| !wanted.forwards_like(&bridge.spec))
     };
     let bridges = state.bridges.values().filter(is_stale).map(|bridge| Part::Bridge(bridge.id));
-    let udp_ports = (state.directory.udp_ports != new.udp_ports).then_some(Part::UdpPorts);
-    bridges.chain(udp_ports).map(Into::into).collect()
+    let underlay_ports =
+        (state.directory.underlay_ports != new.underlay_ports).then_some(Part::UnderlayPorts);
+    bridges.chain(underlay_ports).map(Into::into).collect()
 }
 
 /// As in OVS, a bridge loses its flows when this changes.

@@ -46,9 +46,12 @@ impl Switch {
         let (due, ageing) =
             (Vec::from_iter(all.filter(is_due).map(|it| it.id)), bridge.spec.mac_ageing);
         drop(bridge);
-        self.edit_stations(Some(id), |macs| [macs.age(ageing, now), macs.end_announcements(now)].concat());
+        self.edit_stations(Some(id), |macs| {
+            [macs.age(ageing, now), macs.end_announcements(now)].concat()
+        });
         self.age_multicast_listeners(id, now);
         self.rebalance(id, now);
+        self.export_counters(id, now);
         if has_leftovers {
             self.transact(id, Target::Live, |transaction| transaction.delete_leftovers())?;
         }

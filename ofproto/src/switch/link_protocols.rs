@@ -56,7 +56,8 @@ impl Session {
     }
 
     fn asks_for_change(&self) -> bool {
-        let Effects { has_news, has_blocked, stale_links, all_are_stale, frames: _ } = &self.effects;
+        let Effects { has_news, has_blocked, stale_links, all_are_stale, frames: _ } =
+            &self.effects;
         *has_news || *has_blocked || *all_are_stale || !stale_links.is_empty()
     }
 }
@@ -89,8 +90,12 @@ fn gates(owner: &str, status: Status) -> Vec<(String, PortGate)> {
             vec![(owner.into(), PortGate { live: bfd.forwarding, is_enabled, ..PortGate::OPEN })]
         }
         Status::Bond(bond) => Vec::from_iter(bond.members.into_iter().map(|member| {
-            let (live, is_enabled) = (member.may_enable || bond.lacp.is_none(), Some(member.is_enabled));
-            (member.link, PortGate { live, is_enabled, is_aggregated: bond.is_negotiated, ..PortGate::OPEN })
+            let (live, is_enabled) =
+                (member.may_enable || bond.lacp.is_none(), Some(member.is_enabled));
+            (
+                member.link,
+                PortGate { live, is_enabled, is_aggregated: bond.is_negotiated, ..PortGate::OPEN },
+            )
         })),
         Status::SpanningTree(tree) => Vec::from_iter(tree.ports.into_iter().map(|port| {
             let gate = match port.state {
@@ -164,7 +169,8 @@ impl Switch {
 
     /// Returns whether `owner` runs such a protocol.
     pub fn command_link_protocol(&self, kind: Protocol, owner: &str, command: Command) -> bool {
-        let tell = |it: &mut Session| it.protocol.handle_command(command, self.now(), &mut it.effects);
+        let tell =
+            |it: &mut Session| it.protocol.handle_command(command, self.now(), &mut it.effects);
         let exists = self.links.lock().find(kind, owner).map(tell).is_some();
         self.apply_link_effects();
         exists
@@ -286,7 +292,8 @@ impl Switch {
         if !blocking.is_empty() {
             self.settle();
             let mut links = self.links.lock();
-            let sessions = links.sessions.iter_mut().filter(|(number, _)| blocking.contains(number));
+            let sessions =
+                links.sessions.iter_mut().filter(|(number, _)| blocking.contains(number));
             sessions.for_each(|(_, session)| session.blockers -= 1);
         }
         self.links_changed.notify_one();
@@ -296,7 +303,10 @@ impl Switch {
     }
 
     /// The caller must hold `control`.
-    fn set_gates(&self, wanted: &HashMap<String, (PortGate, Vec<FrameFilter>)>) -> Vec<PortChanges> {
+    fn set_gates(
+        &self,
+        wanted: &HashMap<String, (PortGate, Vec<FrameFilter>)>,
+    ) -> Vec<PortChanges> {
         let wanted_of = |own: &Interface| {
             let unclaimed = || (PortGate::before_protocols(&own.spec), Vec::new());
             wanted.get(&own.spec.name).cloned().unwrap_or_else(unclaimed)
@@ -326,7 +336,10 @@ impl Switch {
                 }
                 Stale::Bridge(name) => {
                     let Ok(bridge) = state.named(name) else { continue };
-                    by_bridge.entry(bridge.id).or_default().extend(bridge.ports.ports().map(Port::id));
+                    by_bridge
+                        .entry(bridge.id)
+                        .or_default()
+                        .extend(bridge.ports.ports().map(Port::id));
                 }
             }
         }

@@ -12,7 +12,7 @@
 //!    gives it up between slices.
 //! 3. `state`. It is held for writing only to swap in what has been prepared, or for a few rules.
 //! 4. `awaited_hops` and then the neighbours, or `links`, `deferred`, a bridge's learned addresses,
-//!    the log of drops or the journal's queue.
+//!    the log of drops, an exporter's own or the journal's queue.
 //! 5. A bridge's list of sessions, and then the queue of one session's events.
 //!
 //! A poll thread never waits long for the first three. It waits for the others, so nobody may wait for a
@@ -21,6 +21,7 @@
 mod bonds;
 mod configure;
 mod expiry;
+mod export;
 mod host;
 mod incoming;
 mod journal;
@@ -48,7 +49,8 @@ use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Bridge, Part, State, Tap, deleted};
 
 pub(crate) use self::configure::Mode;
-pub use self::host::Host;
+pub use self::export::NamedExporter;
+pub use self::host::{Host, QueueCounts};
 pub use self::journal::{BridgeIdentity, Feed, Journal, JournalUse, Surroundings};
 pub use self::link_protocols::{LinkStatuses, SavedLinks};
 pub(crate) use self::packet_io::apply_fields;
@@ -151,6 +153,11 @@ impl Switch {
         let (mut work, mut result) = (Some(work), None);
         self.host.run_blocking(&mut || result = work.take().map(|work| work()));
         result.expect("the host runs the work once")
+    }
+
+    /// Those of the device with this index. No lock may be held.
+    pub fn queue_counts(&self, ifindex: u32) -> Vec<QueueCounts> {
+        self.blocking(|| self.host.queue_counts(ifindex))
     }
 
     /// Runs `job` in the background. The caller must hold no lock.

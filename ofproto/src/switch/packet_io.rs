@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use vswitch_dataplane::{DpPort, DropReason, Engine, SlowPath};
 use vswitch_openflow::message::{PacketIn, PacketOut};
-use vswitch_openflow::{
-    Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout,
-};
+use vswitch_openflow::{Error, ErrorCode, Field, Match, OfPort, Prerequisite, Value, layout};
 use vswitch_packet::key::{self, eth_type};
 use vswitch_packet::{Packet, ParseStatus, Pool, Time};
 use vswitch_pipeline::BridgeId;

@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use vswitch_dataplane::{Action, DpPort, DropReason, SlowPath, Tally, Usage};
+use vswitch_export::netflow::Traffic;
 use vswitch_packet::{Key, Packet, Time};
 use vswitch_pipeline::model::{Cause, DropSite, Part};
 use vswitch_pipeline::translate::{
-    Continuation, Credit, Effect, Outcome, Record, Translation, Upcall, translate,
+    Continuation, Credit, Effect, Outcome, Record, SamplePlan, Sampler, Translation, Upcall,
+    translate,
 };
 
 use crate::Switch;
@@ -55,6 +57,11 @@ impl SlowPath for Switch {
                     let bytes = bytes + packets * u64::from(*overhead);
                     counters.credit(Tally { packets, bytes }, usage.last);
                 }
+                Credit::Netflow(plan) => {
+                    let ((netflow, flow, passage), Usage { tcp_flags, last, .. }) =
+                        (&**plan, *usage);
+                    netflow.count(*flow, passage, Traffic { packets, bytes, tcp_flags, last });
+                }
                 Credit::Relearn(rule) => rule.modified.advance(usage.last),
                 Credit::FinTimeout { rule, deadlines, idle, hard }
                     if usage.tcp_flags & TCP_FIN_OR_RST != 0 =>
@@ -94,6 +101,14 @@ impl SlowPath for Switch {
                 tap.record(packet.bytes(), *direction, self.dataplane.clock.real());
                 Ok(())
             }
+        }
+    }
+
+    fn sample(&self, record: &Record, index: u32, packet: &Packet, now: Time) {
+        let SamplePlan { sampler, passage } = &record.samples[index as usize];
+        match sampler {
+            Sampler::Sflow(sflow) => sflow.sample(packet, passage),
+            Sampler::Ipfix(ipfix, probe) => ipfix.sample(packet, passage, *probe, now),
         }
     }
 

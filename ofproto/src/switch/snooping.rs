@@ -16,7 +16,11 @@ impl Switch {
         &self,
         bridge: &str,
     ) -> Result<Option<Vec<(Attendance, Duration)>>, NoSuchBridge> {
-        let table = self.state.read().named(bridge).map(|it| it.spec.snooping.map(|_| Arc::clone(&it.multicast)))?;
+        let table = self
+            .state
+            .read()
+            .named(bridge)
+            .map(|it| it.spec.snooping.map(|_| Arc::clone(&it.multicast)))?;
         let with_age = |it: Attendance| (it, self.now() - it.heard);
         Ok(table.map(|table| table.attendances().into_iter().map(with_age).collect()))
     }
@@ -32,7 +36,9 @@ impl Switch {
         let bridge = self.bridge(id).ok().filter(|it| it.ports.port_of(port).is_some());
         let Some(spec) = bridge.and_then(|bridge| bridge.spec.snooping) else { return };
         self.edit_multicast(id, |table| {
-            let join = |group| table.join(Attendance { audience: (vlan, group), port, heard: now }, spec.limit);
+            let join = |group| {
+                table.join(Attendance { audience: (vlan, group), port, heard: now }, spec.limit)
+            };
             let follow = |notice| match notice {
                 Notice::Router => join(None),
                 Notice::Joins(group) => join(Some(group)),
@@ -52,7 +58,11 @@ impl Switch {
     }
 
     /// Changes a bridge's table without holding the state's lock.
-    pub(crate) fn edit_multicast(&self, id: BridgeId, edit: impl FnOnce(&MulticastTable) -> Vec<Audience>) {
+    pub(crate) fn edit_multicast(
+        &self,
+        id: BridgeId,
+        edit: impl FnOnce(&MulticastTable) -> Vec<Audience>,
+    ) {
         let Ok(table) = self.bridge(id).map(|bridge| Arc::clone(&bridge.multicast)) else { return };
         self.changed(edit(&table).into_iter().map(|audience| Part::Audience(id, audience)));
     }

@@ -7,7 +7,7 @@ use vswitch_dataplane::{DropReason, Tally};
 use vswitch_openflow::message::{EthernetErrors, PortDesc, PortStats, Traffic};
 use vswitch_pipeline::model::{Bridge, Interface, NoSuchBridge, Part, Station, StationKey};
 
-use crate::Switch;
+use super::{QueueCounts, Switch};
 
 #[derive(Debug)]
 pub struct BridgeStatus {
@@ -49,6 +49,24 @@ impl Switch {
             }
         };
         self.read(|state| state.bridges.values().map(describe).collect())
+    }
+
+    /// Those of every interface that has queues, with its name.
+    pub fn all_queue_counts(&self) -> Vec<(String, QueueCounts)> {
+        let shaped: Vec<_> = self.read(|state| {
+            let all = state
+                .bridges
+                .values()
+                .flat_map(|bridge| bridge.ports.interfaces())
+                .map(|it| &it.spec);
+            all.filter(|spec| spec.qos.is_shaped)
+                .map(|spec| (spec.name.clone(), spec.ifindex))
+                .collect()
+        });
+        let counts = |(name, ifindex): (String, _)| {
+            self.queue_counts(ifindex).into_iter().map(move |it| (name.clone(), it))
+        };
+        shaped.into_iter().flat_map(counts).collect()
     }
 
     pub fn stations(&self, bridge: &str) -> Result<Vec<Station>, NoSuchBridge> {

@@ -264,4 +264,5 @@ errors! {
 
     NXR_NOT_SUPPORTED: V10 nx10(1, 533), V13 nx(34);
     NXR_STALE: V10 nx10(1, 534), V13 nx(35);
+    NXST_NOT_CONFIGURED: V10 nx10(1, 535), V13 nx(36);
 }

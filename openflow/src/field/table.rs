@@ -120,6 +120,10 @@ fields! {
     /// The outer IPv6 destination.
     TunIpv6Dst: "tun_ipv6_dst", 16 / 128, Ipv6, Bitwise, Rw, None, TUN_IPV6_DST;
         [nx(110, "TUN_IPV6_DST")]
+    /// The group that a VXLAN header's policy names.
+    TunGbpId: "tun_gbp_id", 2 / 16, Decimal, Bitwise, Rw, None, TUN_GBP_ID; [nx(38, "TUN_GBP_ID")]
+    /// That policy's flags.
+    TunGbpFlags: "tun_gbp_flags", 1 / 8, Hex, Bitwise, Rw, None, TUN_GBP_FLAGS; [nx(39, "TUN_GBP_FLAGS")]
     /// Whether the tunnel header marks a control (`oam`) packet.
     TunFlags: "tun_flags", 2 / 1, TunnelFlags, Bitwise, Rw, None, TUN_FLAGS.slice(0, 1);
         [nx(104, "TUN_FLAGS")]

@@ -164,6 +164,8 @@ kinds! {
     FlowCounters: V15..=V15 => stats(17);
     Aggregate: V10..=V15 => stats(2);
     NxAggregate: V10..=V10 => nx_stats(1);
+    BridgeIpfixStats: V10..=V15 => nx_stats(3);
+    FlowIpfixStats: V10..=V15 => nx_stats(4);
     TableStats: V10..=V15 => stats(3);
     PortStats: V10..=V15 => stats(4);
     QueueStats: V10..=V15 => stats(5);

@@ -20,6 +20,7 @@ mod group_stats;
 mod group_wire;
 mod header;
 mod hello;
+mod ipfix;
 mod matching;
 mod meter;
 mod multipart;
@@ -27,6 +28,7 @@ mod oxs;
 mod packet;
 mod port;
 mod port_stats;
+mod queue;
 mod role;
 mod server;
 mod switch;
@@ -49,11 +51,13 @@ pub use group::{Bucket, BucketPosition, Group, GroupMod, GroupType, Selection, h
 pub use group_stats::GroupStats;
 pub use header::{MAX_LEN, Xid, frame};
 pub use hello::{Versions, encode_hello, encode_hello_failure, negotiate};
+pub use ipfix::IpfixStats;
 pub use matching::CookieFilter;
 pub use meter::{Band, Meter, MeterFeatures, MeterFlags, MeterMod, MeterStats};
 pub use packet::{PacketIn, PacketOut};
 pub use port::{Link, LinkModes, PortChange, PortConfig, PortDesc, PortMod, PortState, PortStatus};
 pub use port_stats::{EthernetErrors, PortStats, Traffic};
+pub use queue::Queue;
 pub use role::{Role, RoleRequest, RoleStatus};
 pub use server::ReplyTo;
 pub use switch::{Capabilities, Description, Features, FragmentHandling, SwitchConfig};
@@ -112,6 +116,10 @@ pub enum Request {
     Meters(Option<MeterId>),
     MeterFeatures,
     TlvTable,
+    /// Those of the bridge's own exporter, or else of its collector sets.
+    IpfixStats {
+        of_bridge: bool,
+    },
     /// The counters or the configuration of queues.
     Queues {
         port: Option<OfPort>,
@@ -146,9 +154,11 @@ pub enum Reply {
     Meters(Vec<Meter>),
     MeterFeatures(MeterFeatures),
     TlvTable(Vec<TlvMapping>),
-    /// The port that was asked about has no queues.
+    IpfixStats(Vec<IpfixStats>),
+    /// With the port that was asked about.
     Queues {
         port: Option<OfPort>,
+        queues: Vec<Queue>,
     },
 }
 

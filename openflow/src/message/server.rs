@@ -99,6 +99,8 @@ impl Codec {
             }
             Kind::MeterFeatures => Request::MeterFeatures,
             Kind::TlvTable => Request::TlvTable,
+            Kind::BridgeIpfixStats => Request::IpfixStats { of_bridge: true },
+            Kind::FlowIpfixStats => Request::IpfixStats { of_bridge: false },
             Kind::QueueConfig => {
                 let len = if version == Version::V10 { 4 } else { 8 };
                 Request::Queues { port: padded_port(body, version, len)?, queue: None }
@@ -149,12 +151,20 @@ impl Codec {
             }
             Reply::MeterFeatures(features) => self.single(to, out, |out| features.encode(out)),
             Reply::TlvTable(table) => self.single(to, out, |out| tlv::encode_table(table, out)),
-            Reply::Queues { port } => self.single(to, out, |out| {
-                if to.kind == Kind::QueueConfig {
+            Reply::Queues { port, queues } if to.kind == Kind::QueueConfig => {
+                self.single(to, out, |out| {
                     put_padded_port(*port, version, out);
-                }
-            }),
+                    queues.iter().for_each(|queue| queue.encode(to.kind, version, out));
+                })
+            }
 
+            Reply::Queues { queues, .. } => self.list(
+                to,
+                queues,
+                |queue, version, out| queue.encode(to.kind, version, out),
+                out,
+            ),
+            Reply::IpfixStats(all) => self.list(to, all, |it, _, out| it.encode(out), out),
             Reply::Flows(flows) => self.encode_flows(to, flows, false, out),
             Reply::TableStats(tables) => self.list(to, tables, TableStats::encode, out),
             Reply::TableDescs(tables) => self.list(to, tables, |t, _, out| t.encode(out), out),

@@ -188,7 +188,7 @@ fn replies_take_the_form_of_their_request() {
     let option = TlvMapping { class: 0x102, kind: 0x80, len: 4, index: 1 };
     let config = TableConfig { eviction: true, vacancy: None };
     let evicting = Reply::TableDescs(vec![TableDesc { table: TableId(1), config }]);
-    let queues = || Reply::Queues { port: Some(OfPort(1)) };
+    let queues = || Reply::Queues { port: Some(OfPort(1)), queues: Vec::new() };
     let defaults = |version| Reply::Async(AsyncConfig::new(version));
     #[rustfmt::skip]
     let cases = [

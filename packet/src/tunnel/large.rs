@@ -6,15 +6,13 @@
 //! the outer transport header and the inner IP header has no length in it, so its protocol does not
 //! matter.
 
+use super::gre;
+use crate::key::ip_proto;
 use crate::layout::{IPV4_ID, IPV4_LEN, IPV6_LEN, Layout, Network, Transport, read16, write};
-use crate::{Checksum, Packet, checksum};
+use crate::{Checksum, Packet};
 
 /// Room for UDP, Geneve with all its options, and an Ethernet header with tags.
 const MAX_TUNNEL_HEADERS: usize = 320;
-
-const GRE: u8 = 47;
-const GRE_HAS_CHECKSUM: u8 = 0x80;
-const GRE_CHECKSUM_AT: usize = 4;
 
 impl Layout {
     /// The IP packets that this one may carry: those that start in its payload and end with it.
@@ -77,18 +75,10 @@ impl Packet {
         let frame = self.bytes_mut();
         let outer = Layout { l3_len: frame.len() - outer.l3, ..outer };
         let is_partial = outer.fit_outer_lengths(frame, index);
-        if outer.protocol(frame) == Some(GRE) {
-            renew_gre_checksum(&mut frame[outer.l4()..]);
+        if outer.protocol(frame) == Some(ip_proto::GRE) {
+            gre::finish_checksum(&mut frame[outer.l4()..], &[]);
         }
         self.offload.checksum =
             outer.partial().filter(|_| is_partial).unwrap_or(Checksum::Verified);
-    }
-}
-
-/// `gre` holds an IP header at least.
-fn renew_gre_checksum(gre: &mut [u8]) {
-    if gre[0] & GRE_HAS_CHECKSUM != 0 {
-        write::<2>(gre, GRE_CHECKSUM_AT, 0u16);
-        write::<2>(gre, GRE_CHECKSUM_AT, checksum::of(gre));
     }
 }

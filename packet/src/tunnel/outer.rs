@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use super::gre;
 use super::header::{BadHeader, Header, Kind, flags};
 use crate::fragment::DONT_FRAGMENT;
-use crate::key::{self, TunnelFlags, eth_type, ip_proto};
+use crate::key::{self, TunnelFlags, eth_type};
 use crate::layout::{
     ETHERNET_LEN, IPV4_ID, IPV4_LEN, IPV6_LEN, Layout, MAX_IP_LEN, Network, Transport, UDP_LEN,
     read16, write,
@@ -36,17 +37,20 @@ impl Encapsulation {
     ) -> Self {
         let mut headers = [eth_dst.0, eth_src.0].concat();
         let (network, ip_header_len) = if tunnel.get(key::TUN_IPV6_DST) == 0 {
-            append_ipv4(tunnel, &mut headers);
+            append_ipv4(kind, tunnel, &mut headers);
             (Network::Ipv4, IPV4_LEN)
         } else {
-            append_ipv6(tunnel, &mut headers);
+            append_ipv6(kind, tunnel, &mut headers);
             (Network::Ipv6, IPV6_LEN)
         };
-        headers.extend([0, dst_port, 0, 0].map(u16::to_be_bytes).as_flattened());
+        let transport = if kind == Kind::Gre { Transport::Other } else { Transport::Udp };
+        if transport == Transport::Udp {
+            headers.extend([0, dst_port, 0, 0].map(u16::to_be_bytes).as_flattened());
+        }
         kind.append_header(tunnel, options, &mut headers);
-        let (l3, l3_len, transport) = (ETHERNET_LEN, headers.len() - ETHERNET_LEN, Transport::Udp);
+        let (l3, l3_len) = (ETHERNET_LEN, headers.len() - ETHERNET_LEN);
         let layout = Layout { network, transport, l3, ip_header_len, l3_len, ..Layout::default() };
-        layout.write_lengths(&mut headers);
+        write_lengths(layout, &mut headers);
         Self { headers: headers.into(), layout, flags: flags(tunnel) }
     }
 
@@ -63,22 +67,29 @@ impl Encapsulation {
     }
 }
 
-fn append_ipv4(tunnel: &Key, out: &mut Vec<u8>) {
+fn write_lengths(layout: Layout, headers: &mut [u8]) {
+    match layout.transport {
+        Transport::Udp => layout.write_lengths(headers),
+        _ => layout.write_ip_length(headers),
+    }
+}
+
+fn append_ipv4(kind: Kind, tunnel: &Key, out: &mut Vec<u8>) {
     let byte = |field| tunnel.get(field) as u8;
     let dont_fragment = u16::from(flags(tunnel).contains(TunnelFlags::DONT_FRAGMENT));
     out.extend(eth_type::IPV4.to_be_bytes());
     out.extend([0x45, byte(key::TUN_TOS), 0, 0, 0, 0]);
     out.extend((dont_fragment * DONT_FRAGMENT).to_be_bytes());
-    out.extend([byte(key::TUN_TTL), ip_proto::UDP, 0, 0]);
+    out.extend([byte(key::TUN_TTL), kind.protocol(), 0, 0]);
     for address in [key::TUN_IPV4_SRC, key::TUN_IPV4_DST] {
         out.extend((tunnel.get(address) as u32).to_be_bytes());
     }
 }
 
-fn append_ipv6(tunnel: &Key, out: &mut Vec<u8>) {
+fn append_ipv6(kind: Kind, tunnel: &Key, out: &mut Vec<u8>) {
     out.extend(eth_type::IPV6.to_be_bytes());
     out.extend((6 << 28 | (tunnel.get(key::TUN_TOS) as u32) << 20).to_be_bytes());
-    out.extend([0, 0, ip_proto::UDP, tunnel.get(key::TUN_TTL) as u8]);
+    out.extend([0, 0, kind.protocol(), tunnel.get(key::TUN_TTL) as u8]);
     for address in [key::TUN_IPV6_SRC, key::TUN_IPV6_DST] {
         out.extend(tunnel.get(address).to_be_bytes());
     }
@@ -102,15 +113,19 @@ impl Packet {
         let source_port = FIRST_SOURCE_PORT | self.flow_hash() as u16;
         let headers = self.insert(0, outer.headers.len())?;
         headers.copy_from_slice(&outer.headers);
-        write::<2>(headers, layout.l4(), source_port);
+        if layout.transport == Transport::Udp {
+            write::<2>(headers, layout.l4(), source_port);
+        }
         if layout.network == Network::Ipv4 && !outer.flags.contains(TunnelFlags::DONT_FRAGMENT) {
             write::<2>(headers, layout.l3 + IPV4_ID, next_ip_id());
         }
-        layout.write_lengths(headers);
+        write_lengths(layout, headers);
 
         self.clear_metadata();
         self.extract_again();
-        if outer.flags.contains(TunnelFlags::CHECKSUM) {
+        if layout.transport != Transport::Udp {
+            gre::finish_checksum(&mut self.bytes_mut()[layout.l4()..], &[]);
+        } else if outer.flags.contains(TunnelFlags::CHECKSUM) {
             self.finish_checksum_at(layout.l4(), Transport::Udp.checksum_offset());
         } else {
             write::<2>(self.bytes_mut(), layout.checksum_at(), 0u16);
@@ -119,22 +134,20 @@ impl Packet {
         Ok(())
     }
 
-    /// Unwraps this extracted UDP packet. It becomes the inner frame: extracted, untracked, and
+    /// Unwraps this extracted packet. It becomes the inner frame: extracted, untracked, and
     /// with the outer headers in its tunnel fields. A frame that stands for several UDP packets
     /// must be segmented first.
     pub fn decapsulate(&mut self, kind: Kind) -> Result<(), BadHeader> {
-        let (outer, udp) = (self.layout, self.l4());
-        let payload = outer.payload(self.bytes()).filter(|_| outer.transport == Transport::Udp);
-        let payload =
-            payload.filter(|_| usize::from(read16(udp, 4)) == udp.len()).ok_or(BadHeader)?;
-        let (header, has_checksum) = (Header::parse(kind, &udp[UDP_LEN..])?, read16(udp, 6) != 0);
-        let inner_is_partial = self.inner_is_partial();
-        if self.is_several_datagrams()
-            || !(self.verify_checksum() || self.verify_with_inner_finished(payload + header.len))
-        {
+        let (outer, inner_is_partial) = (self.layout, self.inner_is_partial());
+        if self.is_several_datagrams() || !outer.is_ip() {
             return Err(BadHeader);
         }
+        let (header, payload, has_checksum) = match kind {
+            Kind::Gre => (Header::parse(kind, self.l4())?, outer.l4(), false),
+            Kind::Geneve | Kind::Vxlan => self.check_datagram(kind)?,
+        };
 
+        self.queue = 0;
         self.clear_metadata();
         self.copy_outer_fields(has_checksum);
         self.truncate(outer.end());
@@ -145,6 +158,18 @@ impl Packet {
             self.detect_partial_in(self.layout);
         }
         Ok(())
+    }
+
+    /// The tunnel header, its place, and whether the UDP header has a checksum.
+    fn check_datagram(&mut self, kind: Kind) -> Result<(Header, usize, bool), BadHeader> {
+        let (outer, udp) = (self.layout, self.l4());
+        let payload = outer.payload(self.bytes()).filter(|_| outer.transport == Transport::Udp);
+        let payload =
+            payload.filter(|_| usize::from(read16(udp, 4)) == udp.len()).ok_or(BadHeader)?;
+        let (header, has_checksum) = (Header::parse(kind, &udp[UDP_LEN..])?, read16(udp, 6) != 0);
+        let is_sound =
+            self.verify_checksum() || self.verify_with_inner_finished(payload + header.len);
+        if is_sound { Ok((header, payload, has_checksum)) } else { Err(BadHeader) }
     }
 
     /// Whether this large tunnel packet stands for several outer datagrams. If not, it is the inner

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use vswitch_export::Exporters;
 use vswitch_openflow::TableId;
 use vswitch_openflow::message::{FragmentHandling, TableFeatures};
 use vswitch_packet::Time;
@@ -55,6 +56,7 @@ pub struct Bridge {
     /// Under a lock of its own, since traffic changes it.
     pub macs: Arc<MacTable>,
     pub multicast: Arc<MulticastTable>,
+    pub exporters: Exporters,
     /// One for each of the specified mirrors.
     pub mirrored: Vec<Arc<Counters>>,
     pub fragments: FragmentHandling,
@@ -67,6 +69,7 @@ impl Bridge {
     pub fn new(id: BridgeId, spec: BridgeSpec, tables: Tables) -> Self {
         Self {
             id,
+            exporters: Exporters::default().respecified(&spec.export),
             spec: BridgeSpec { ports: Vec::new(), mirrors: Vec::new(), ..spec },
             ports: Ports::default(),
             tables,
@@ -134,6 +137,7 @@ impl Bridge {
             old.map(|index| Arc::clone(&self.mirrored[index])).unwrap_or_default()
         };
         self.mirrored = spec.mirrors.iter().map(counters).collect();
+        self.exporters = self.exporters.respecified(&spec.export);
         // Controllers learn these when they connect, so they must connect again.
         if self.spec.datapath_id != spec.datapath_id || self.spec.versions != spec.versions {
             self.listeners.close_all();

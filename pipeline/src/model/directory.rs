@@ -19,8 +19,8 @@ pub struct Directory {
     pub by_device: HashMap<DpPort, PortRef>,
     /// The tunnels that share a data plane port and a remote end, the most particular first.
     pub tunnels: HashMap<(DpPort, FromFlow<IpAddr>), Vec<PortRef>>,
-    /// The tunnels' UDP ports.
-    pub udp_ports: HashMap<u16, (Kind, DpPort)>,
+    /// By the tunnels' IP protocols and UDP ports.
+    pub underlay_ports: HashMap<(u8, u16), (Kind, DpPort)>,
 }
 
 impl Directory {
@@ -39,7 +39,9 @@ impl Directory {
         tunnels.sort_by_key(|(tunnel, _)| !matches!(tunnel.local, Some(FromFlow::Fixed(_))));
         for (tunnel, place) in tunnels {
             directory.tunnels.entry((tunnel.port, tunnel.remote)).or_default().push(place);
-            directory.udp_ports.insert(tunnel.udp_port, (tunnel.kind, tunnel.port));
+            directory
+                .underlay_ports
+                .insert((tunnel.kind.protocol(), tunnel.udp_port), (tunnel.kind, tunnel.port));
         }
         directory
     }

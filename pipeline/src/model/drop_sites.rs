@@ -51,6 +51,8 @@ impl Cause {
             | Action::OutputIfUp(_)
             | Action::Truncate(..)
             | Action::Edit(_)
+            | Action::Police(_)
+            | Action::Sample(..)
             | Action::Recirculate(_)
             | Action::Clone(_)
             | Action::Upcall(_)

@@ -36,7 +36,14 @@ struct Entries {
 
 impl MulticastTable {
     pub fn ports(&self, audience: Audience) -> Vec<OfPort> {
-        self.0.read().audiences.get(&audience).into_iter().flat_map(BTreeMap::keys).copied().collect()
+        self.0
+            .read()
+            .audiences
+            .get(&audience)
+            .into_iter()
+            .flat_map(BTreeMap::keys)
+            .copied()
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -49,7 +56,11 @@ impl MulticastTable {
 
     /// Beyond `limit` audiences, the port that is in the most leaves its oldest. So a port that sprays
     /// reports pushes out only its own groups.
-    pub fn join(&self, Attendance { audience, port, heard }: Attendance, limit: usize) -> Vec<Audience> {
+    pub fn join(
+        &self,
+        Attendance { audience, port, heard }: Attendance,
+        limit: usize,
+    ) -> Vec<Audience> {
         let entries = &mut *self.0.write();
         entries.next_serial += 1;
         let (own, serial) = (entries.by_port.entry(port).or_default(), entries.next_serial);
@@ -85,7 +96,10 @@ impl MulticastTable {
         let mut all = Vec::new();
         for (&port, own) in &self.0.read().by_port {
             let numbered = own.iter();
-            all.extend(numbered.map(|(&at, &(audience, heard))| (at, Attendance { audience, port, heard })));
+            all.extend(
+                numbered
+                    .map(|(&at, &(audience, heard))| (at, Attendance { audience, port, heard })),
+            );
         }
         all.sort_unstable_by_key(|&(serial, _)| serial);
         all.into_iter().map(|(_, attendance)| attendance).collect()
@@ -96,7 +110,8 @@ impl Entries {
     fn shrink_to(&mut self, limit: usize, asking: Option<OfPort>) -> Vec<Audience> {
         let evict = || {
             let ports = self.by_port.iter().filter(|_| self.audiences.len() > limit);
-            let (&port, own) = ports.max_by_key(|&(&port, own)| (own.len(), Some(port) == asking))?;
+            let (&port, own) =
+                ports.max_by_key(|&(&port, own)| (own.len(), Some(port) == asking))?;
             let &(oldest, _) = own.values().next()?;
             self.remove(oldest, port)
         };
@@ -124,7 +139,10 @@ mod tests {
         let table = MulticastTable::default();
         let audience = |number: u8| (0, Some(IpAddr::from([239, 0, 0, number])));
         for (port, number) in [(1, 0), (1, 1)].into_iter().chain((2..200).map(|it| (2, it))) {
-            table.join(Attendance { audience: audience(number), port: OfPort(port), heard: Time(0) }, 10);
+            table.join(
+                Attendance { audience: audience(number), port: OfPort(port), heard: Time(0) },
+                10,
+            );
         }
         assert_eq!(table.count(), 10);
         assert_eq!([0, 1, 2, 199].map(|it| table.ports(audience(it)).len()), [1, 1, 0, 1]);

@@ -50,7 +50,8 @@ impl PortChanges {
             changes.deleted.extend(now.is_none().then_some(before.id()));
         }
         let bonds = new.ports().filter(|port| port.is_bond() && !port.is_aggregated);
-        let moved = bonds.filter(|now| old.port_of(now.id()).is_some_and(|it| has_failed_over(it, now)));
+        let moved =
+            bonds.filter(|now| old.port_of(now.id()).is_some_and(|it| has_failed_over(it, now)));
         changes.failovers = moved.filter_map(|bond| bond.active).collect();
         changes
     }

@@ -22,10 +22,20 @@ pub struct PortGate {
 }
 
 impl PortGate {
-    pub const OPEN: Self =
-        Self { live: true, may_receive: true, may_forward: true, is_enabled: None, is_aggregated: false };
-    pub const CLOSED: Self =
-        Self { live: false, may_receive: false, may_forward: false, is_enabled: Some(false), ..Self::OPEN };
+    pub const OPEN: Self = Self {
+        live: true,
+        may_receive: true,
+        may_forward: true,
+        is_enabled: None,
+        is_aggregated: false,
+    };
+    pub const CLOSED: Self = Self {
+        live: false,
+        may_receive: false,
+        may_forward: false,
+        is_enabled: Some(false),
+        ..Self::OPEN
+    };
 
     /// The gate of an interface on which no protocol runs yet.
     pub fn before_protocols(spec: &InterfaceSpec) -> Self {

@@ -9,7 +9,7 @@ use vswitch_openflow::message::{PortConfig, PortDesc, PortState};
 use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
 
-use super::{Balance, FrameFilter, PortGate};
+use super::{Balance, FrameFilter, Policers, PortGate};
 use crate::{BondMode, InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Interface {
     pub config: PortConfig,
     pub gate: PortGate,
     pub control_filters: Vec<FrameFilter>,
+    pub policers: Policers,
     /// Its index among the bridge's ports.
     port: usize,
     pub added: Time,
@@ -197,11 +198,24 @@ impl Ports {
         let mut new = match old {
             Some(old) => Interface { spec: spec.clone(), port, ..old.clone() },
             None => {
-                let (config, control_filters, received, sent) = Default::default();
+                let (config, control_filters, policers, received, sent) = Default::default();
                 let (spec, gate) = (spec.clone(), PortGate::before_protocols(spec));
-                Interface { spec, config, gate, control_filters, port, added: now, received, sent }
+                Interface {
+                    spec,
+                    config,
+                    gate,
+                    control_filters,
+                    policers,
+                    port,
+                    added: now,
+                    received,
+                    sent,
+                }
             }
         };
+        if old.is_none_or(|old| old.spec.qos != spec.qos) {
+            new.policers = Policers::new(&spec.qos, now);
+        }
         // Only on a change: the device may not have caught up with a controller's port mod yet.
         if old.is_none_or(|old| old.spec.admin_up != spec.admin_up) {
             new.config.set(PortConfig::PORT_DOWN, !spec.admin_up);

@@ -9,7 +9,8 @@ use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, OfPort, TableId};
 
 use super::mac_table::{self, Fact};
 use super::{
-    Audience, Bridge, Directory, DropLog, Interface, Neighbours, PortRef, Readiness, RoutingTable, Tap,
+    Audience, Bridge, Directory, DropLog, Interface, Neighbours, PortRef, Readiness, RoutingTable,
+    Tap,
 };
 use crate::{BridgeId, FromFlow};
 
@@ -28,8 +29,8 @@ pub enum Part<'a> {
     Input(DpPort),
     /// The tunnels with this data plane port and remote end.
     Tunnels(DpPort, FromFlow<IpAddr>),
-    /// The UDP ports that tunnels use.
-    UdpPorts,
+    /// The IP protocols and UDP ports that tunnels use.
+    UnderlayPorts,
     Routing,
     Table(BridgeId, TableId),
     Group(BridgeId, GroupId),

@@ -35,7 +35,8 @@ impl Translator<'_, '_> {
 
     fn perform(&mut self, action: &Action) -> Step {
         match *action {
-            Action::Output { port, .. } | Action::Enqueue { port, .. } => self.output(port)?,
+            Action::Output { port, .. } => self.output(port)?,
+            Action::Enqueue { port, queue } => self.enqueue(port, queue)?,
             Action::OutputField { src, .. } => self.output_by_field(src)?,
             Action::OutputTruncated { port, max_len } => {
                 self.truncating(Some(max_len), |this| this.output(port))?;
@@ -84,15 +85,14 @@ impl Translator<'_, '_> {
             Action::Learn(ref learn) => self.learn(learn),
             Action::FinTimeout { idle, hard } => self.fin_timeout(idle, hard),
             Action::Meter(id) => self.meter(id),
+            Action::SetQueue(queue) => self.set_queue(queue),
+            Action::PopQueue => self.flow.write_queue(0),
+            Action::Sample(ref sample) => self.sample_action(sample),
 
             // `run` has done these.
             Action::DecTtl(_) | Action::DecMplsTtl => {}
-            // A port has only its default queue.
-            Action::SetQueue(_) | Action::PopQueue => {}
             // These mean something only to the classifier, to `ct`, or to people.
             Action::Conjunction { .. } | Action::Nat(_) | Action::Note(_) => {}
-            // Refused when a flow is added.
-            Action::Sample(_) => {}
         }
         Ok(())
     }

@@ -38,6 +38,8 @@ pub enum ResumeAt {
     PacketOut,
     /// Come in by the input port; there are no frames.
     Arrival,
+    /// The same, for a packet that has passed the port's policers.
+    Admission,
     Table(TableId),
     /// Run the bucket that the data plane chose.
     Bucket(ChosenFrom),

@@ -57,6 +57,7 @@ pub(super) struct Draft {
     /// Bits that the packet has yet to be given.
     dirty: Key,
     options_dirty: bool,
+    queue_dirty: bool,
     /// The packet still has conntrack results that the flow has lost.
     must_untrack: bool,
 }
@@ -81,7 +82,14 @@ fn words_in(mut set: u64) -> impl Iterator<Item = usize> {
 impl TrackedFlow {
     pub fn new(values: Flow) -> Self {
         let (constant, dirty) = (Key::ZERO, Key::ZERO);
-        let draft = Draft { values, constant, dirty, options_dirty: false, must_untrack: false };
+        let draft = Draft {
+            values,
+            constant,
+            dirty,
+            options_dirty: false,
+            queue_dirty: false,
+            must_untrack: false,
+        };
         let in_use = PIPELINE_WORDS.filter(|&word| values.0[word] != 0);
         let written = in_use.fold(0, |words, word| words | 1 << word);
         Self { draft, consulted: Key::ZERO, written, unreported: written }
@@ -186,6 +194,11 @@ impl TrackedFlow {
         self.draft.must_untrack = false;
     }
 
+    pub fn write_queue(&mut self, queue: u16) {
+        self.draft.queue_dirty |= self.read(layout::QUEUE) != queue.into();
+        self.write(layout::QUEUE, queue.into());
+    }
+
     pub fn read_option(&mut self, option: &OptionField) -> Value {
         self.read(key::TUN_OPTIONS);
         option.get(&self.draft.values)
@@ -223,12 +236,16 @@ impl TrackedFlow {
         OfPort(self.draft.values.get(layout::IN_PORT) as u32)
     }
 
-    /// Starts afresh at another bridge's port: only the headers and the mark come along.
+    /// Starts afresh at another bridge's port: only the headers, the mark and the queue come along.
     pub fn enter(&mut self, in_port: OfPort) {
+        let queue = self.read(layout::QUEUE);
         for (word, value) in PIPELINE_WORDS.zip(fresh_pipeline(in_port)) {
             if std::mem::replace(&mut self.draft.values.0[word], value) != value {
                 self.note_written(word);
             }
+        }
+        if queue != 0 {
+            self.write(layout::QUEUE, queue);
         }
         self.forget_connection();
         self.clear_options();
@@ -242,6 +259,9 @@ impl TrackedFlow {
         for (word, mask) in dirty.0.into_iter().enumerate().filter(|&(_, mask)| mask != 0) {
             let value = self.draft.values.0[word] & mask;
             actions.push(DpAction::Edit(Edit::Set { word: word as u8, value, mask }));
+        }
+        if std::mem::take(&mut self.draft.queue_dirty) {
+            actions.push(DpAction::Edit(Edit::SetQueue(self.read(layout::QUEUE) as u16)));
         }
         if std::mem::take(&mut self.draft.options_dirty) {
             actions.push(DpAction::Edit(Edit::SetTunnelOptions(self.read_options(tlv))));

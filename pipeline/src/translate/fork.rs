@@ -129,15 +129,17 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn resume(&mut self, continuation: &Continuation) -> Step {
-        if continuation.resume_at == ResumeAt::Arrival {
-            return self.receive();
+        match continuation.resume_at {
+            ResumeAt::Arrival => return self.receive(),
+            ResumeAt::Admission => return self.receive_admitted(),
+            _ => {}
         }
         self.note(Note::Bridge);
         if let Some(frame) = continuation.frames.first() {
             (self.at.table, self.at.cookie) = (frame.table, frame.cookie);
         }
         let mut result = match continuation.resume_at {
-            ResumeAt::Nothing | ResumeAt::Arrival => Ok(()),
+            ResumeAt::Nothing | ResumeAt::Arrival | ResumeAt::Admission => Ok(()),
             ResumeAt::PacketOut if !self.may_receive() => {
                 return self.drop_because(DropReason::PortBlocked);
             }

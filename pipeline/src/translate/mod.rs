@@ -13,6 +13,7 @@ mod continuation;
 mod control;
 mod controller;
 mod ct;
+mod export;
 mod fields;
 mod flow;
 mod fork;
@@ -25,6 +26,7 @@ mod normal;
 mod observe;
 mod output;
 mod ports;
+mod qos;
 mod record;
 mod snooping;
 mod table;
@@ -50,7 +52,9 @@ use self::fork::Freeze;
 use self::observe::DropCandidate;
 pub use self::observe::{Note, Observer, Scene};
 use self::output::blockage;
-pub use self::record::{Credit, Effect, HoldPlan, LearnedFlow, PacketInPlan, Record, Upcall};
+pub use self::record::{
+    Credit, Effect, HoldPlan, LearnedFlow, PacketInPlan, Record, SamplePlan, Sampler, Upcall,
+};
 use self::table::Jump;
 pub use self::tunnel::tunnel_destination;
 use crate::model::{Bridge, Cause, DropSite, Part, State};
@@ -115,6 +119,7 @@ struct Translator<'a, 'o> {
     drop_candidate: DropCandidate<'a>,
     /// How many of the actions only show the arriving packet to captures.
     arrival_taps: usize,
+    arrival: Option<export::Arrival>,
     actions: Vec<DpAction>,
     children: Vec<Continuation>,
     dependencies: Vec<Dependency>,
@@ -209,6 +214,7 @@ pub fn translate_with(
         steps: 0,
         delivered: false,
         arrival_taps: 0,
+        arrival: None,
         actions: Vec::new(),
         children: Vec::new(),
         dependencies: Vec::with_capacity(32),
@@ -233,11 +239,11 @@ pub fn translate_with(
 impl Outcome {
     /// For a packet that belongs to no port of a bridge.
     fn refusing(state: &State, input: DpPort, key: &Key) -> Self {
-        let is_tunnel = state.directory.udp_ports.values().any(|&(_, port)| port == input);
+        let is_tunnel = state.directory.underlay_ports.values().any(|&(_, port)| port == input);
         let reason = if is_tunnel { DropReason::UnknownTunnel } else { DropReason::PortBlocked };
         let mut mask = Key::ZERO;
         tunnel::IDENTITY.into_iter().for_each(|bits| mask.set(bits, u128::MAX));
-        let own = [Part::Input(input), Part::UdpPorts].map(Dependency::from);
+        let own = [Part::Input(input), Part::UnderlayPorts].map(Dependency::from);
         let translation = Translation {
             actions: vec![DpAction::Drop(reason)],
             children: Vec::new(),
@@ -274,7 +280,12 @@ impl<'a> Translator<'a, '_> {
 
     /// Runs the pipeline of the current bridge for a packet that has just come in.
     fn receive(&mut self) -> Step {
+        if self.police_arrival() { Ok(()) } else { self.receive_admitted() }
+    }
+
+    fn receive_admitted(&mut self) -> Step {
         self.note(Note::Bridge);
+        self.export_arrival();
         if !self.may_receive() {
             // As in OVS, the packet still counts towards its flow.
             self.lookup(TableId(0), Jump::default());
@@ -310,6 +321,7 @@ impl<'a> Translator<'a, '_> {
             (self.delivered, self.drop_candidate.reason) = (false, DropReason::TranslationLimit);
         }
         self.note(Note::End);
+        self.finish_export();
         fork::simplify(&mut self.actions);
         if !self.delivered {
             self.actions.push(DpAction::Drop(self.drop_candidate.reason));

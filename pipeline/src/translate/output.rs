@@ -93,6 +93,12 @@ impl<'a> Translator<'a, '_> {
         if interface.config.contains(PortConfig::NO_FWD) {
             return self.drop_because(DropReason::PortBlocked);
         }
+        self.export_departure(interface);
+        self.with_qos(interface, |this| this.hand_to(interface))?;
+        self.mirror_departure(interface.spec.number)
+    }
+
+    fn hand_to(&mut self, interface: &Interface) -> Step {
         match &interface.spec.kind {
             &InterfaceKind::Device(port) => self.transmit(interface, port),
             &InterfaceKind::Internal(port) => match self.intercept_underlay(interface) {
@@ -102,11 +108,12 @@ impl<'a> Translator<'a, '_> {
             InterfaceKind::Patch { peer } => self.output_to_patch(interface, peer)?,
             InterfaceKind::Tunnel(tunnel) => self.output_to_tunnel(interface, tunnel)?,
         }
-        self.mirror_departure(interface.spec.number)
+        Ok(())
     }
 
     fn transmit(&mut self, interface: &Interface, port: DpPort) {
         self.tap(interface, Direction::Out);
+        self.sample_departure(interface);
         // A link carries frames a moment before we hear of it, so the data plane has the last word.
         let may_skip = self.is_flooding && !interface.has_link();
         self.deliver(if may_skip { DpAction::OutputIfUp(port) } else { DpAction::Output(port) });
@@ -178,6 +185,8 @@ fn truncate(actions: &mut [DpAction], max_len: u32, upcalls: &[Upcall]) {
             | DpAction::Edit(_)
             | DpAction::Conntrack(_)
             | DpAction::Meter(_)
+            | DpAction::Police(_)
+            | DpAction::Sample(..)
             | DpAction::Recirculate(_)
             | DpAction::Upcall(_)
             | DpAction::Decapsulate(..)

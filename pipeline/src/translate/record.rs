@@ -4,6 +4,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use vswitch_dataplane::{Action, DpPort};
+use vswitch_export::Passage;
+use vswitch_export::ipfix::{Ipfix, Probe};
+use vswitch_export::netflow::{self, Netflow};
+use vswitch_export::sflow::Sflow;
 use vswitch_openflow::message::FlowMod;
 use vswitch_openflow::{OfPort, PacketInReason, TableId};
 use vswitch_packet::{Key, Mac};
@@ -23,6 +27,7 @@ use crate::model::{Cause, DropSite, PortRef, State, StationKey, Tap};
 pub struct Record {
     pub credits: Vec<Credit>,
     pub upcalls: Vec<Upcall>,
+    pub samples: Vec<SamplePlan>,
     pub drop_sites: Vec<DropSite>,
     pub lookups: Lookups,
 }
@@ -67,6 +72,7 @@ pub enum Credit {
     Traffic(Arc<Counters>, u16),
     /// The packet would learn this rule again.
     Relearn(Arc<Rule>),
+    Netflow(Box<(Arc<Netflow>, netflow::Flow, Passage)>),
     FinTimeout {
         rule: Arc<Rule>,
         deadlines: Weak<Deadlines>,
@@ -81,10 +87,25 @@ pub enum Upcall {
     /// A frame for this session of a link protocol, on the named interface.
     Control(u64, String),
     /// A message of IGMP or MLD.
-    Snoop { bridge: BridgeId, port: OfPort, vlan: u16 },
+    Snoop {
+        bridge: BridgeId,
+        port: OfPort,
+        vlan: u16,
+    },
     /// A gratuitous ARP.
     Announcement(BridgeId, StationKey),
     Capture(Arc<Tap>, Direction),
+}
+
+/// What becomes of a packet that is sampled.
+pub struct SamplePlan {
+    pub sampler: Sampler,
+    pub passage: Passage,
+}
+
+pub enum Sampler {
+    Sflow(Arc<Sflow>),
+    Ipfix(Arc<Ipfix>, Probe),
 }
 
 /// A packet-in, but for what the packet itself supplies.

@@ -29,7 +29,8 @@ pub(super) struct Listeners {
 impl Listeners {
     pub fn include(&self, port: &Port) -> bool {
         let flooding = port.spec.multicast;
-        self.ports.contains(&port.id()) || if self.is_report { flooding.reports } else { flooding.data }
+        self.ports.contains(&port.id())
+            || if self.is_report { flooding.reports } else { flooding.data }
     }
 }
 

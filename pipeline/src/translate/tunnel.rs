@@ -2,14 +2,14 @@
 //!
 //! If the route to the peer leads through an internal port of one of our bridges, the packet is
 //! encapsulated here and comes in by that port; what that bridge would hand to the port is
-//! decapsulated instead. Otherwise the packet goes, with its tunnel fields, to the host's UDP stack.
+//! decapsulated instead. Otherwise the packet goes, with its tunnel fields, to the host's IP stack.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, Dependency, DpPort, DropReason};
 use vswitch_openflow::{Action, OfPort, Prerequisite};
-use vswitch_packet::key::{self, TunnelFlags};
+use vswitch_packet::key::{self, TunnelFlags, ip_proto};
 use vswitch_packet::tunnel::{Encapsulation, Kind};
 use vswitch_packet::{Bits, Key, Mac};
 use vswitch_report::Direction;
@@ -90,6 +90,11 @@ impl<'a> Translator<'a, '_> {
         if !self.understands(options) {
             return Err(DropReason::BadTunnelHeader);
         }
+        let ignores_policy =
+            matches!(&interface.spec.kind, InterfaceKind::Tunnel(it) if !it.has_policy);
+        if ignores_policy && self.flow.read(key::TUN_GBP) != 0 {
+            self.flow.write(key::TUN_GBP, 0);
+        }
         if self.flow.read(OUTER_ECN) == CONGESTED && self.holds(Prerequisite::Ip) {
             if self.flow.read(key::IP_ECN) == 0 {
                 return Err(DropReason::TunnelEcn);
@@ -137,6 +142,7 @@ impl<'a> Translator<'a, '_> {
                 this.write_tunnel(&outer);
                 this.mark_outer_packet(tunnel);
                 this.flow.rewrite_options();
+                this.sample_departure(interface);
                 this.deliver(DpAction::Output(tunnel.port));
                 Ok(())
             });
@@ -147,8 +153,8 @@ impl<'a> Translator<'a, '_> {
     /// What becomes of a packet for an internal port, if it is a tunnel's. Learns neighbours too.
     pub(super) fn intercept_underlay(&mut self, port: &Interface) -> Option<DpAction> {
         let State { directory, routing, .. } = self.state;
-        self.depend_on(Part::UdpPorts);
-        if directory.udp_ports.is_empty() {
+        self.depend_on(Part::UnderlayPorts);
+        if directory.underlay_ports.is_empty() {
             return None;
         }
         self.depend_on(Part::Routing);
@@ -156,11 +162,15 @@ impl<'a> Translator<'a, '_> {
         let is_own = |address| routing.on(&port.spec.name).any(|own| own.addr() == address);
         self.snoop_neighbour(is_own);
 
-        let is_whole_udp = self.holds(Prerequisite::Udp) && self.flow.read(key::IP_FRAG) == 0;
-        (is_whole_udp && self.flow.read(key::ETH_DST) == port.spec.mac.to_bits()).then_some(())?;
+        let protocol = self.holds(Prerequisite::Ip).then(|| self.flow.read(key::IP_PROTO) as u8)?;
+        let is_tunnel = directory.underlay_ports.keys().any(|&(own, _)| own == protocol);
+        let is_whole = is_tunnel && self.flow.read(key::IP_FRAG) == 0;
+        (is_whole && self.flow.read(key::ETH_DST) == port.spec.mac.to_bits()).then_some(())?;
         let to = address([key::IPV4_DST, key::IPV6_DST], |bits| self.flow.read(bits))?;
         is_own(to).then_some(())?;
-        let &(kind, input) = directory.udp_ports.get(&(self.flow.read(key::TP_DST) as u16))?;
+        let udp_port =
+            if protocol == ip_proto::UDP { self.flow.read(key::TP_DST) as u16 } else { 0 };
+        let &(kind, input) = directory.underlay_ports.get(&(protocol, udp_port))?;
         Some(DpAction::Decapsulate(kind, input))
     }
 
@@ -199,11 +209,18 @@ impl<'a> Translator<'a, '_> {
         }
         let options = match tunnel.kind {
             Kind::Geneve => self.flow.read_options(&self.at.bridge.tables.flows.tlv),
-            Kind::Vxlan => Box::default(),
+            Kind::Vxlan | Kind::Gre => Box::default(),
         };
         let header =
             Encapsulation::new(tunnel.kind, tunnel.udp_port, mac, neighbour.mac, &outer, &options);
         self.enter_tunnel(interface);
+        if self.at.bridge.exporters.ipfix.is_some() {
+            self.fork(|this| {
+                this.write_tunnel(&outer);
+                this.sample_departure(interface);
+                Ok(())
+            })?;
+        }
         let (actions, result) = self.isolated(|this| {
             this.flow.assume_words(key::TUNNEL_WORDS.start..key::WORDS, &header.outer_key());
             this.mark_outer_packet(tunnel);
@@ -255,10 +272,14 @@ impl<'a> Translator<'a, '_> {
         set_address(&mut outer, DESTINATION, remote);
         local.into_iter().for_each(|local| set_address(&mut outer, SOURCE, local));
         let id = match tunnel.out_key {
-            FromFlow::Fixed(id) => id.into(),
-            FromFlow::Flow => self.flow.read(key::TUN_ID),
+            None => 0,
+            Some(FromFlow::Fixed(id)) => id.into(),
+            Some(FromFlow::Flow) => self.flow.read(key::TUN_ID),
         };
         outer.set(key::TUN_ID, id);
+        if tunnel.has_policy {
+            outer.set(key::TUN_GBP, self.flow.read(key::TUN_GBP));
+        }
 
         let is_ip = self.holds(Prerequisite::Ip);
         let mut inherit = |setting: FromFlow<u8>, inner, default| match setting {
@@ -273,7 +294,9 @@ impl<'a> Translator<'a, '_> {
 
         let oam = self.flow.read_masked(key::TUN_FLAGS, TunnelFlags::OAM.bits().into());
         let mut flags = TunnelFlags::from_bits_retain(oam as u16);
-        flags.set(TunnelFlags::CHECKSUM, tunnel.checksum.unwrap_or(remote.is_ipv6()));
+        let is_gre = tunnel.kind == Kind::Gre;
+        flags.set(TunnelFlags::KEY, is_gre && tunnel.out_key.is_some());
+        flags.set(TunnelFlags::CHECKSUM, tunnel.checksum.unwrap_or(remote.is_ipv6() && !is_gre));
         flags.set(TunnelFlags::DONT_FRAGMENT, tunnel.dont_fragment);
         outer.set(key::TUN_FLAGS, flags.bits().into());
         outer

@@ -293,8 +293,7 @@ mod tests {
     #[test]
     fn no_change_of_an_interval_takes_a_session_down() {
         let millis = Duration::from_millis;
-        let spec =
-            |tx, rx| Spec { min_tx: millis(tx), min_rx: millis(rx), ..Spec::default() };
+        let spec = |tx, rx| Spec { min_tx: millis(tx), min_rx: millis(rx), ..Spec::default() };
         // In the second case the first poll is lost.
         for (before, after, lost) in
             [(spec(100, 1000), spec(100, 50), 0), (spec(100, 1000), spec(5000, 50), 150)]

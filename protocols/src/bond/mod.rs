@@ -79,18 +79,21 @@ impl Bond {
     fn attach(&mut self) {
         let Some(lacp) = self.spec.lacp else { return self.is_negotiated = false };
         // A link back to this very bond has no partner either.
-        let has_partner =
-            |it: &Negotiation| it.freshness != Freshness::Defaulted && it.partner.system != lacp.system;
+        let has_partner = |it: &Negotiation| {
+            it.freshness != Freshness::Defaulted && it.partner.system != lacp.system
+        };
         let rank = |&index: &usize| {
             let own = &self.members[index].lacp;
             let ends = [self.actor(index), Some(own.partner)].into_iter().flatten();
             // The system with the lower priority decides, but a link that works is not given up.
-            let deciding = ends.map(|it| (it.system_priority, it.system, it.port_priority, it.port));
+            let deciding =
+                ends.map(|it| (it.system_priority, it.system, it.port_priority, it.port));
             let is_current = own.freshness == Freshness::Current;
             (!(own.is_attached && own.has_ready_partner()), !is_current, deciding.min())
         };
         let candidates = (0..self.members.len()).filter(|&it| has_partner(&self.members[it].lacp));
-        let best = candidates.min_by_key(rank).map(|index| (index, self.members[index].lacp.partner));
+        let best =
+            candidates.min_by_key(rank).map(|index| (index, self.members[index].lacp.partner));
         self.is_negotiated = best.is_some();
         for (index, Member { lacp: own, .. }) in self.members.iter_mut().enumerate() {
             own.is_attached = match best {
@@ -151,7 +154,8 @@ impl LinkProtocol for Bond {
     fn reconfigure(&mut self, settings: &Settings, now: Time, effects: &mut Effects) {
         let Settings::Bond(spec) = settings else { return };
         self.update(now, effects, |this| {
-            let (mut old, restarts) = (this.by_link(), spec.lacp.is_some() != this.spec.lacp.is_some());
+            let (mut old, restarts) =
+                (this.by_link(), spec.lacp.is_some() != this.spec.lacp.is_some());
             let carry_over = |own: &MemberSpec| {
                 let is_up = own.has_carrier && spec.lacp.is_none();
                 let new = || Member { may_enable: is_up, is_enabled: is_up, ..Member::default() };
@@ -188,7 +192,9 @@ impl LinkProtocol for Bond {
                 return Some(answer);
             }
             Some(Pdu::Lacp { actor, partner }) => {
-                self.update(now, effects, |it| it.members[index].lacp.hear(actor, partner, own, now));
+                self.update(now, effects, |it| {
+                    it.members[index].lacp.hear(actor, partner, own, now)
+                });
             }
         }
         None
@@ -226,12 +232,17 @@ impl LinkProtocol for Bond {
             let &Member { may_enable, is_enabled, changes_at, ref lacp, .. } = member;
             let Negotiation { freshness, partner, is_attached, counters, .. } = *lacp;
             let lacp = self.actor(index);
-            let lacp = lacp.map(|actor| LacpStatus { freshness, is_attached, actor, partner, counters });
+            let lacp =
+                lacp.map(|actor| LacpStatus { freshness, is_attached, actor, partner, counters });
             let link = self.spec.members[index].link.clone();
             MemberStatus { link, may_enable, is_enabled, changes_at, lacp }
         };
         let members = self.members.iter().enumerate().map(describe).collect();
-        crate::Status::Bond(Status { lacp: self.spec.lacp, is_negotiated: self.is_negotiated, members })
+        crate::Status::Bond(Status {
+            lacp: self.spec.lacp,
+            is_negotiated: self.is_negotiated,
+            members,
+        })
     }
 
     fn save(&self, _: Time) -> Vec<u8> {

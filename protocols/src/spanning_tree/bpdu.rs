@@ -91,7 +91,8 @@ impl Message {
         let mut time = || Duration::from_secs(body.get_u16().into()) / TICKS_PER_SECOND;
         let (age, max_age, hello, forward_delay) = (time(), time(), time(), time());
         // A time of 0 would have timers run without end.
-        let [hello, forward_delay] = [hello, forward_delay].map(|it| it.max(Duration::from_secs(1)));
+        let [hello, forward_delay] =
+            [hello, forward_delay].map(|it| it.max(Duration::from_secs(1)));
         let times = Times { age, max_age, hello, forward_delay };
         (is_rapid || age < max_age).then_some(Self { is_rapid, flags, vector, times })
     }

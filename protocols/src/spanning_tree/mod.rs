@@ -225,7 +225,8 @@ impl LinkProtocol for Tree {
         let of_port = |port: &Port| {
             let timers = port.timers;
             let ageing = if let Origin::Heard { until } = port.origin { until } else { self.now };
-            let waits = [timers.forward_delay, timers.recent_root, timers.recent_backup, timers.edge];
+            let waits =
+                [timers.forward_delay, timers.recent_root, timers.recent_backup, timers.edge];
             let sending = port.has_news.then(|| port.may_send_at(&self.bridge));
             let running = waits.into_iter().chain([ageing]).filter(|&at| at > self.now);
             running.chain(sending).chain([timers.hello]).min()
@@ -263,7 +264,8 @@ impl LinkProtocol for Tree {
         }
         saved.now = now;
         saved.respecify(&Spec { bridge: self.bridge, ports }, now, effects);
-        let standing = |tree: &Self| Vec::from_iter(tree.ports.iter().map(|it| (it.role, it.state)));
+        let standing =
+            |tree: &Self| Vec::from_iter(tree.ports.iter().map(|it| (it.role, it.state)));
         effects.has_news |= standing(self) != standing(&saved);
         *self = saved;
         true

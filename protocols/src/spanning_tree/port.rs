@@ -199,11 +199,18 @@ impl Port {
     }
 
     /// The frame that is due, if any. `vector` and `times` are what this bridge has to offer.
-    pub fn say(&mut self, vector: Vector, times: Times, bridge: &BridgeSpec, now: Time) -> Option<Bpdu> {
+    pub fn say(
+        &mut self,
+        vector: Vector,
+        times: Times,
+        bridge: &BridgeSpec,
+        now: Time,
+    ) -> Option<Bpdu> {
         let is_changing = self.change.announced_until > now;
         if self.timers.hello <= now {
             self.timers.hello = now + times.hello;
-            self.has_news |= self.role == Role::Designated || self.role == Role::Root && is_changing;
+            self.has_news |=
+                self.role == Role::Designated || self.role == Role::Root && is_changing;
         }
         if !self.has_news || self.may_send_at(bridge) > now {
             return None;
@@ -212,14 +219,17 @@ impl Port {
         let mut flags = match (self.speaks_rapid, self.role) {
             (_, Role::Disabled) => return None,
             (true, _) => Some(self.rapid_flags()),
-            (false, Role::Designated) if self.change.must_acknowledge => Some(Flags::ACKNOWLEDGEMENT),
+            (false, Role::Designated) if self.change.must_acknowledge => {
+                Some(Flags::ACKNOWLEDGEMENT)
+            }
             (false, Role::Designated) => Some(Flags::empty()),
             (false, Role::Root) if is_changing => None,
             (false, _) => return None,
         };
         flags.iter_mut().for_each(|flags| flags.set(Flags::TOPOLOGY_CHANGE, is_changing));
         self.change.must_acknowledge = false;
-        (self.timers.hello, self.timers.hold) = (now + times.hello, self.timers.hold.max(now) + SECOND);
+        (self.timers.hello, self.timers.hold) =
+            (now + times.hello, self.timers.hold.max(now) + SECOND);
         self.history.sent += 1;
         let message = |flags| Message { is_rapid: self.speaks_rapid, flags, vector, times };
         Some(flags.map(message).map_or(Bpdu::Notification, Bpdu::Message))

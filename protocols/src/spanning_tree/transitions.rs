@@ -94,8 +94,10 @@ impl Round {
     }
 
     fn answer_proposals(self, ports: &mut [Port]) {
-        let answers = |port: &Port| matches!(port.role, Role::Root | Role::Alternate | Role::Backup);
-        let must_sync = ports.iter().any(|it| answers(it) && it.handshake.proposed && !it.handshake.agree);
+        let answers =
+            |port: &Port| matches!(port.role, Role::Root | Role::Alternate | Role::Backup);
+        let must_sync =
+            ports.iter().any(|it| answers(it) && it.handshake.proposed && !it.handshake.agree);
         let all_are_synced = ports.iter().all(|it| it.role == Role::Root || it.handshake.synced);
         for port in ports {
             let (answers, own) = (answers(port), &mut port.handshake);
@@ -127,7 +129,8 @@ impl Round {
     fn advance(self, port: &mut Port) {
         match port.state {
             State::Discarding => {
-                (port.state, port.timers.forward_delay) = (State::Learning, self.now + self.delay(port));
+                (port.state, port.timers.forward_delay) =
+                    (State::Learning, self.now + self.delay(port));
             }
             State::Learning | State::Forwarding => port.state = State::Forwarding,
         }

@@ -132,9 +132,11 @@ fn delays_hold_a_member_back_unless_it_is_the_only_one() {
 fn a_marker_is_answered_with_its_own_contents() {
     let mut effects = Effects::default();
     let mut protocol = bond(0, |_| {}).start("bond", Time(0), &mut effects);
-    let mut frame = [&[1, 0x80, 0xc2, 0, 0, 2][..], &[0; 6], &[0x88, 9, 2, 1, 1, 16], &[7; 12]].concat();
+    let mut frame =
+        [&[1, 0x80, 0xc2, 0, 0, 2][..], &[0; 6], &[0x88, 9, 2, 1, 1, 16], &[7; 12]].concat();
     frame.resize(124, 0);
-    let answer = protocol.handle_frame("0a", &Pool::default().copy_in(&frame), Time(0), &mut effects);
+    let answer =
+        protocol.handle_frame("0a", &Pool::default().copy_in(&frame), Time(0), &mut effects);
     frame[16] = 2;
     assert_eq!(answer, Some(frame));
 }

@@ -40,7 +40,8 @@ fn shortcut(rundir: &RunDir) -> Option<Shortcut> {
 pub(crate) fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     let root = vswitch_config::root(&db);
-    let mut outline = root.map_or(json!({}), |root| Outline::new(&db, rundir).to_json(root, ROOT_COLUMNS));
+    let mut outline =
+        root.map_or(json!({}), |root| Outline::new(&db, rundir).to_json(root, ROOT_COLUMNS));
     if let Some(shortcut) = shortcut(rundir) {
         outline["shortcut"] = json!(shortcut);
     }
@@ -78,72 +79,73 @@ impl<'a> Outline<'a> {
         self.remarks.get(&(table.clone(), name.to_owned())).map_or(&[], Vec::as_slice)
     }
 
-fn to_json(&self, row: &Row, columns: &[&str]) -> Value {
-    let mut object = json!({"uuid": row.uuid()});
-    for column in columns.iter().filter_map(|name| row.table().column(name)) {
-        let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
-        object[name] = if kind.key.reference.is_some() {
-            self.children_to_json(self.db.follow(row, name).collect())
-        } else if kind.value.is_some() {
-            value.string_pairs().collect()
-        } else if kind.max > 1 {
-            json!(value.keys().collect::<Vec<&Atom>>())
-        } else {
-            json!(value.keys().next())
-        };
-    }
-    let remarks = self.remarks_on(row).iter().map(|it| json!({"topic": it.topic, "text": it.text}));
-    object["remarks"] = remarks.collect();
-    object
-}
-
-fn children_to_json(&self, mut rows: Vec<&Row>) -> Value {
-    rows.sort_by_cached_key(|row| row.get(layout(&row.table().name).0).as_str());
-    let child = |row: &Row| {
-        let (title, columns) = layout(&row.table().name);
-        let mut object = self.to_json(row, &[&[title], columns].concat());
-        if row.table().name == "Interface" {
-            object["ofport"] = json!(row.get("ofport").as_integer());
-            for key in STATUS_KEYS {
-                object[key] = json!(row.get("status").get(key));
-            }
+    fn to_json(&self, row: &Row, columns: &[&str]) -> Value {
+        let mut object = json!({"uuid": row.uuid()});
+        for column in columns.iter().filter_map(|name| row.table().column(name)) {
+            let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
+            object[name] = if kind.key.reference.is_some() {
+                self.children_to_json(self.db.follow(row, name).collect())
+            } else if kind.value.is_some() {
+                value.string_pairs().collect()
+            } else if kind.max > 1 {
+                json!(value.keys().collect::<Vec<&Atom>>())
+            } else {
+                json!(value.keys().next())
+            };
         }
+        let remarks =
+            self.remarks_on(row).iter().map(|it| json!({"topic": it.topic, "text": it.text}));
+        object["remarks"] = remarks.collect();
         object
-    };
-    rows.into_iter().map(child).collect()
-}
+    }
 
-fn write_columns(
-    &self,
-    row: &Row,
-    columns: &[&str],
-    depth: usize,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let indent = "    ".repeat(depth);
-    for Remark { topic, text, .. } in self.remarks_on(row) {
-        writeln!(out, "{indent}{topic}: {}", text.replace(char::is_control, " "))?;
-    }
-    for column in columns.iter().filter_map(|name| row.table().column(name)) {
-        let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
-        if kind.key.reference.is_some() {
-            for child in self.db.follow(row, name) {
-                let (title, columns) = layout(&child.table().name);
-                writeln!(out, "{indent}{} {}", child.table().name, child.get(title))?;
-                self.write_columns(child, columns, depth + 1, out)?;
+    fn children_to_json(&self, mut rows: Vec<&Row>) -> Value {
+        rows.sort_by_cached_key(|row| row.get(layout(&row.table().name).0).as_str());
+        let child = |row: &Row| {
+            let (title, columns) = layout(&row.table().name);
+            let mut object = self.to_json(row, &[&[title], columns].concat());
+            if row.table().name == "Interface" {
+                object["ofport"] = json!(row.get("ofport").as_integer());
+                for key in STATUS_KEYS {
+                    object[key] = json!(row.get("status").get(key));
+                }
             }
-        } else if kind.max > 1 && kind.value.is_none() && value.len() == 1 {
-            writeln!(out, "{indent}{name}: [{value}]")?;
-        } else if value != column.default_value() {
-            writeln!(out, "{indent}{name}: {value}")?;
-        }
+            object
+        };
+        rows.into_iter().map(child).collect()
     }
-    for key in STATUS_KEYS.iter().filter(|_| row.table().name == "Interface") {
-        // A port that uses the shortcut is the usual case.
-        if let Some(text) = row.get("status").get(key).filter(|&text| text != "on") {
-            writeln!(out, "{indent}{key}: {}", text.replace(char::is_control, " "))?;
+
+    fn write_columns(
+        &self,
+        row: &Row,
+        columns: &[&str],
+        depth: usize,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let indent = "    ".repeat(depth);
+        for Remark { topic, text, .. } in self.remarks_on(row) {
+            writeln!(out, "{indent}{topic}: {}", text.replace(char::is_control, " "))?;
         }
+        for column in columns.iter().filter_map(|name| row.table().column(name)) {
+            let (name, kind, value) = (&column.name, &column.kind, row.get(&column.name));
+            if kind.key.reference.is_some() {
+                for child in self.db.follow(row, name) {
+                    let (title, columns) = layout(&child.table().name);
+                    writeln!(out, "{indent}{} {}", child.table().name, child.get(title))?;
+                    self.write_columns(child, columns, depth + 1, out)?;
+                }
+            } else if kind.max > 1 && kind.value.is_none() && value.len() == 1 {
+                writeln!(out, "{indent}{name}: [{value}]")?;
+            } else if value != column.default_value() {
+                writeln!(out, "{indent}{name}: {value}")?;
+            }
+        }
+        for key in STATUS_KEYS.iter().filter(|_| row.table().name == "Interface") {
+            // A port that uses the shortcut is the usual case.
+            if let Some(text) = row.get("status").get(key).filter(|&text| text != "on") {
+                writeln!(out, "{indent}{key}: {}", text.replace(char::is_control, " "))?;
+            }
+        }
+        Ok(())
     }
-    Ok(())
-}
 }

@@ -9,7 +9,9 @@ pub const COMMANDS: &[Command] = &[switch_command("bfd/show", "[interface]", 0..
 
 fn show(switch: &Switch, arguments: &[&str]) -> Reply {
     let mut out = String::new();
-    for (name, status) in chosen(switch.link_protocol_status().bfd, arguments, "no such bfd object")? {
+    for (name, status) in
+        chosen(switch.link_protocol_status().bfd, arguments, "no such bfd object")?
+    {
         if arguments.is_empty() {
             say!(out, "---- {} ----", name.escape_debug());
         }

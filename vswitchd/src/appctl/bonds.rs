@@ -85,7 +85,11 @@ impl Bond {
         say!(out, "downdelay: {} ms", settings.down_delay.as_millis());
         let rebalancing = self.balance().zip(settings.rebalance_interval);
         if let Some((balance, interval)) = rebalancing {
-            say!(out, "next rebalance: {} ms", (balance.next_rebalance(interval) - now).as_millis());
+            say!(
+                out,
+                "next rebalance: {} ms",
+                (balance.next_rebalance(interval) - now).as_millis()
+            );
         }
         say!(out, "lacp_status: {}", status.lacp_state());
         say!(out, "lacp_fallback_ab: {}", settings.lacp.is_some_and(|lacp| lacp.falls_back));
@@ -93,12 +97,14 @@ impl Bond {
         let absence = primary.and_then(|it| self.member(it).err()).map(|why| format!(" ({why})"));
         let primary = primary.unwrap_or("<none>").escape_debug();
         say!(out, "active-backup primary: {primary}{}", absence.unwrap_or_default());
-        let active = self.members().find(|(spec, it)| port.active == Some(spec.number) && it.is_enabled);
+        let active =
+            self.members().find(|(spec, it)| port.active == Some(spec.number) && it.is_enabled);
         let (mac, name) = active.map_or((Mac::default(), "none"), |(it, _)| (it.mac, &it.name));
         say!(out, "active member mac: {mac}({})\n", name.escape_debug());
 
         for (spec, member) in self.members() {
-            let (state, delay) = if member.is_enabled { ("enabled", "down") } else { ("disabled", "up") };
+            let (state, delay) =
+                if member.is_enabled { ("enabled", "down") } else { ("disabled", "up") };
             say!(out, "member {}: {state}", spec.name.escape_debug());
             if active.is_some_and(|(active, _)| active.number == spec.number) {
                 say!(out, "  active member");
@@ -107,7 +113,8 @@ impl Bond {
                 say!(out, "  {delay}delay expires in {} ms", (end - now).as_millis());
             }
             say!(out, "  may_enable: {}", member.may_enable);
-            let buckets = rebalancing.into_iter().flat_map(|(it, _)| it.members().iter().zip(it.loads()));
+            let buckets =
+                rebalancing.into_iter().flat_map(|(it, _)| it.members().iter().zip(it.loads()));
             for (bucket, (&owner, bytes)) in buckets.enumerate() {
                 if owner == spec.number && bytes >= 1024 {
                     say!(out, "  hash {bucket}: {} kB load", bytes / 1024);
@@ -121,7 +128,8 @@ impl Bond {
 fn list(context: &mut Context, _: &[&str]) -> Reply {
     let mut out = "bond\ttype\trecircID\tmembers\n".to_owned();
     for (name, bond) in bonds(context) {
-        let members: Vec<_> = bond.members().map(|it| it.0.name.escape_debug().to_string()).collect();
+        let members: Vec<_> =
+            bond.members().map(|it| it.0.name.escape_debug().to_string()).collect();
         say!(out, "{}\t{}\t0\t{}", name.escape_debug(), bond.settings.mode, members.join(", "));
     }
     Ok(out)

@@ -10,7 +10,11 @@ pub const COMMANDS: &[Command] = &[
     switch_command("lacp/show-stats", "[port]", 0..=1, |switch, port| each(switch, port, count)),
 ];
 
-fn each(switch: &Switch, port: &[&str], describe: fn(&mut String, &str, LacpSpec, &Status)) -> Reply {
+fn each(
+    switch: &Switch,
+    port: &[&str],
+    describe: fn(&mut String, &str, LacpSpec, &Status),
+) -> Reply {
     let bonds = switch.link_protocol_status().bonds.into_iter();
     let bonds = bonds.filter_map(|(name, bond)| Some((name, (bond.lacp?, bond))));
     let mut out = String::new();
@@ -54,7 +58,8 @@ fn describe_end(out: &mut String, role: &str, end: End) {
 
 fn count(out: &mut String, name: &str, _: LacpSpec, bond: &Status) {
     say!(out, "---- {name} statistics ----");
-    for (link, counters) in bond.members.iter().filter_map(|it| Some((&it.link, it.lacp?.counters))) {
+    for (link, counters) in bond.members.iter().filter_map(|it| Some((&it.link, it.lacp?.counters)))
+    {
         say!(out, "\nmember: {}:", link.escape_debug());
         say!(out, "  TX PDUs: {}", counters.sent);
         say!(out, "  RX PDUs: {}", counters.received);

@@ -24,7 +24,12 @@ fn show(switch: &Switch, arguments: &[&str]) -> Reply {
     let mut out = " port  VLAN  GROUP                Age\n".to_owned();
     for (Attendance { audience: (vlan, group), port, .. }, age) in all {
         let group = group.map_or("querier    ".to_owned(), |group| group.to_string());
-        say!(out, "{:>5}  {vlan:4}  {group}         {:3}", Names::default().show_port(port).to_string(), age.as_secs());
+        say!(
+            out,
+            "{:>5}  {vlan:4}  {group}         {:3}",
+            Names::default().show_port(port).to_string(),
+            age.as_secs()
+        );
     }
     Ok(out)
 }

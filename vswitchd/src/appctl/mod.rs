@@ -10,11 +10,12 @@ mod dummy;
 mod fdb;
 mod lacp;
 mod mdb;
-mod spanning_tree;
 mod process;
+mod qos;
 mod reports;
 mod routing;
 mod service;
+mod spanning_tree;
 mod trace;
 
 use std::ops::RangeInclusive;
@@ -73,6 +74,7 @@ const TABLES: &[&[Command]] = &[
     lacp::COMMANDS,
     mdb::COMMANDS,
     process::COMMANDS,
+    qos::COMMANDS,
     reports::COMMANDS,
     routing::COMMANDS,
     spanning_tree::COMMANDS,
@@ -109,7 +111,8 @@ fn chosen<T>(
     arguments: &[&str],
     absence: &str,
 ) -> Result<Vec<(String, T)>, String> {
-    let chosen = Vec::from_iter(all.into_iter().filter(|(name, _)| arguments.iter().all(|it| it == name)));
+    let chosen =
+        Vec::from_iter(all.into_iter().filter(|(name, _)| arguments.iter().all(|it| it == name)));
     if chosen.is_empty() && !arguments.is_empty() { Err(absence.to_owned()) } else { Ok(chosen) }
 }
 

@@ -39,7 +39,11 @@ const RSTP: Dialect = Dialect {
     port_number_mask: 0xfff,
 };
 
-fn trees(switch: &Switch, bridge: &[&str], dialect: Dialect) -> Result<Vec<(String, Status)>, String> {
+fn trees(
+    switch: &Switch,
+    bridge: &[&str],
+    dialect: Dialect,
+) -> Result<Vec<(String, Status)>, String> {
     let trees = switch.link_protocol_status().trees.into_iter();
     let trees = trees.filter(|(_, tree)| (tree.bridge.version != Version::Stp) == dialect.is_rapid);
     chosen(trees, bridge, dialect.absence)
@@ -69,7 +73,8 @@ fn show(switch: &Switch, bridge: &[&str], dialect: Dialect) -> Reply {
         say!(out, "\n  Interface  Role       State      {:width$} Pri.Nbr ", "Cost");
         say!(out, "  ---------- ---------- ---------- {:-<width$} -------", "");
         for port in tree.ports.iter().filter(|port| port.role != Role::Disabled) {
-            let (link, (role, state)) = (port.spec.link.escape_debug().to_string(), tree.words_for(port));
+            let (link, (role, state)) =
+                (port.spec.link.escape_debug().to_string(), tree.words_for(port));
             let (cost, number) = (port.spec.cost, port.spec.id & dialect.port_number_mask);
             let priority = (port.spec.id - number) >> 8;
             say!(out, "  {link:10} {role:10} {state:10} {cost:<width$} {priority}.{number}");

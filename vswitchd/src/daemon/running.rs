@@ -13,8 +13,8 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 use vswitch_config::RunDir;
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::Inheritance;
-use vswitch_netdev::host::Change;
-use vswitch_ofproto::{Host, Switch};
+use vswitch_netdev::host::{Change, QueueTally, queue_tallies};
+use vswitch_ofproto::{Host, QueueCounts, Switch};
 
 use crate::Options;
 use crate::appctl::{self, Exit, Followup};
@@ -92,6 +92,18 @@ impl Host for SwitchHost {
         self.stale.notify_one();
     }
 
+    fn queue_counts(&self, ifindex: u32) -> Vec<QueueCounts> {
+        // The caller may be in another runtime, or in none.
+        let (answer, answered) = crossbeam_channel::bounded(1);
+        self.runtime.spawn(async move { answer.send(queue_tallies(ifindex).await) });
+        let counts = |it: QueueTally| QueueCounts {
+            queue: it.queue.into(),
+            sent: it.sent,
+            dropped: it.dropped,
+        };
+        answered.recv().into_iter().flatten().flatten().map(counts).collect()
+    }
+
     fn run_blocking(&self, work: &mut dyn FnMut()) {
         blocking(work);
     }
@@ -134,7 +146,7 @@ impl Daemon {
             admin_requests,
             enable_dummy,
         );
-        let reconciler = reconciler.context("cannot start a thread")?;
+        let mut reconciler = reconciler.context("cannot start a thread")?;
         let host = HostNetwork::watch(Arc::clone(&switch)).await?;
         reconciler.start_threads().context("cannot start the poll threads")?;
         let (keeper, connections, journal) = Keeper::start().context("cannot start a thread")?;
@@ -258,7 +270,10 @@ impl Daemon {
                     devices,
                     database_lock: server.lock_file().as_raw_fd(),
                 };
-                giver.hand_over(successor.stream, depart);
+                giver.hand_over(successor.stream, &|| {
+                    self.reconciler.collectors().finish();
+                    depart();
+                });
             }
             (None, None) if successor.since.elapsed() < SETTLING_TIMEOUT => {
                 return Some(Successor { next_try: Instant::now() + DRAIN_TIME / 10, ..successor });
@@ -323,6 +338,7 @@ impl Daemon {
             self.reconciler.devices().ports().leave_shortcut_on();
         }
         self.switch.dataplane().stop_threads();
+        self.reconciler.collectors().finish();
         self.switch.finish_learning();
         self.crashes.forget();
         if exit == Exit::Cleanup {

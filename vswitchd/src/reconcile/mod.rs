@@ -8,14 +8,17 @@
 //! devices that are open now, and runs again when more are. So any event may ask for a pass, and a
 //! pass with nothing to do changes nothing. A commit that touches no setting gets no pass.
 
+mod export;
 mod identity;
 mod link_protocols;
 mod numbering;
 mod port_types;
+mod qos;
 mod remarks;
 mod spec;
 mod status;
 mod wanted;
+mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -32,6 +35,8 @@ use vswitch_pipeline::SwitchSpec;
 use self::link_protocols::LinkProtocols;
 use self::numbering::Numbering;
 pub use self::wanted::{Wanted, interfaces};
+use self::zones::Zones;
+use crate::host::collectors::Collectors;
 use crate::host::devices::Devices;
 use crate::host::kernel_conntrack::KernelConntrackSync;
 use crate::host::routes::HostNetwork;
@@ -60,6 +65,8 @@ pub struct Reconciler {
     tls: Tls,
     conntrack_sync: KernelConntrackSync,
     link_protocols: LinkProtocols,
+    collectors: Arc<Collectors>,
+    zones: Zones,
 
     port_cache: PortCache,
     wanted: Wanted,
@@ -94,6 +101,8 @@ impl Reconciler {
             connections: Connections::new(endpoints.clone()),
             managers: Managers::new(endpoints, Arc::clone(&database)),
             link_protocols: LinkProtocols::start(Arc::clone(&switch))?,
+            collectors: Collectors::start(Arc::clone(&switch))?,
+            zones: Zones::default(),
             switch,
             database,
             enable_dummy,
@@ -129,6 +138,10 @@ impl Reconciler {
 
     pub fn devices(&self) -> &Devices {
         &self.devices
+    }
+
+    pub fn collectors(&self) -> &Collectors {
+        &self.collectors
     }
 
     pub fn connections(&mut self) -> &mut Connections {
@@ -186,7 +199,7 @@ impl Reconciler {
 
     /// Starts the poll threads, which take up no port before [`Self::start_forwarding`]. They come first, since
     /// ports may use up all descriptors.
-    pub fn start_threads(&self) -> io::Result<()> {
+    pub fn start_threads(&mut self) -> io::Result<()> {
         self.switch.dataplane().set_paused(true);
         self.switch.hold_link_protocols(true);
         self.configure_dataplane()
@@ -233,16 +246,21 @@ impl Reconciler {
 
     /// Makes the bridges, of the devices that are open.
     pub fn configure_switch(&mut self, host: &HostNetwork) {
-        let spec = self.describe_switch();
+        let spec = self.describe_switch(host);
         let changed = spec != self.spec;
         if changed {
             self.switch.configure(&spec);
+            self.collectors.follow_switch();
             log_ports(&self.spec, &spec);
             self.spec = spec;
             host.copy_neighbours();
         }
         self.note_surroundings(host);
-        self.link_protocols.configure(&self.switch, (&self.wanted.config, &self.spec, &self.devices), changed);
+        self.link_protocols.configure(
+            &self.switch,
+            (&self.wanted.config, &self.spec, &self.devices),
+            changed,
+        );
     }
 
     pub fn retry_failed_devices(&mut self, host: &HostNetwork) {
@@ -267,6 +285,7 @@ impl Reconciler {
                 break;
             }
         }
+        self.collectors.send_due();
         if self.link_protocols.refresh(&self.switch) {
             self.write_status(host, false);
         }
@@ -312,8 +331,9 @@ impl Reconciler {
         seen
     }
 
-    fn configure_dataplane(&self) -> io::Result<()> {
+    fn configure_dataplane(&mut self) -> io::Result<()> {
         let (config, dataplane) = (&self.wanted.config, self.switch.dataplane());
+        self.zones.configure(config, &dataplane.conntrack);
         let vlan_limit = if config.vlan_limit == 1 { VlanLimit::One } else { VlanLimit::Two };
         if dataplane.vlan_limit() != vlan_limit {
             dataplane.set_vlan_limit(vlan_limit);
@@ -344,7 +364,7 @@ impl Reconciler {
     }
 
     /// Also ends the connections that those bridges do not ask for.
-    fn describe_switch(&mut self) -> SwitchSpec {
+    fn describe_switch(&mut self, host: &HostNetwork) -> SwitchSpec {
         let now = self.switch.now();
         let Self { wanted, numbering, devices, connections, deleted, .. } = self;
         // A new bridge waits for its ports, so that controllers meet it with its final identity.
@@ -358,11 +378,21 @@ impl Reconciler {
 
         let restore_wait = wanted.config.flow_restore_wait;
         connections.stop_unwanted(&bridges, restore_wait, now);
-        let describe = |bridge: &Bridge| {
+        let describe = |(place, bridge): (usize, &Bridge)| {
             let numbering = numbering.entry(bridge.name.clone()).or_default();
-            spec::bridge(bridge, devices, numbering, connections.controllers(&bridge.name, now))
+            let export = export::spec(bridge, place, host.snapshot());
+            spec::bridge(
+                bridge,
+                devices,
+                numbering,
+                connections.controllers(&bridge.name, now),
+                export,
+            )
         };
-        SwitchSpec { bridges: bridges.into_iter().map(describe).collect(), restore_wait }
+        SwitchSpec {
+            bridges: bridges.into_iter().enumerate().map(describe).collect(),
+            restore_wait,
+        }
     }
 }
 

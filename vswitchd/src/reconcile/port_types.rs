@@ -7,16 +7,19 @@ use vswitch_packet::tunnel::Kind;
 
 use crate::host::devices::Backend;
 
-/// Tunnels of one kind and UDP port share a device, named as in OVS: this, and the port's number.
+/// Tunnels of one kind and UDP port share a device, named as in OVS: this, and any port's number.
 const fn tunnel_prefix(kind: Kind) -> &'static str {
     match kind {
         Kind::Geneve => "genev_sys_",
         Kind::Vxlan => "vxlan_sys_",
+        Kind::Gre => "gre_sys",
     }
 }
 
 pub fn is_name_of_tunnel_device(name: &str) -> bool {
-    [Kind::Geneve, Kind::Vxlan].into_iter().any(|kind| name.starts_with(tunnel_prefix(kind)))
+    [Kind::Geneve, Kind::Vxlan, Kind::Gre]
+        .into_iter()
+        .any(|kind| name.starts_with(tunnel_prefix(kind)))
 }
 
 pub struct PortType<'a> {
@@ -58,7 +61,8 @@ impl<'a> PortType<'a> {
             InterfaceKind::System => device(Role::Device, always(Backend::System), false),
             InterfaceKind::Afxdp => device(Role::Device, always(Backend::AfXdp), false),
             InterfaceKind::Internal { tx_pcap } => {
-                let in_memory = Backend::Memory(DummyOptions { tx_pcap: tx_pcap.clone(), stream: None });
+                let in_memory =
+                    Backend::Memory(DummyOptions { tx_pcap: tx_pcap.clone(), stream: None });
                 device(Role::Internal, [Backend::Internal, in_memory], true)
             }
             InterfaceKind::Tap => device(Role::Internal, always(Backend::Internal), true),
@@ -74,6 +78,9 @@ impl<'a> PortType<'a> {
             },
             InterfaceKind::Geneve(options) => Self::tunnel(Kind::Geneve, options),
             InterfaceKind::Vxlan(options) => Self::tunnel(Kind::Vxlan, options),
+            InterfaceKind::Gre(options) | InterfaceKind::Ip6gre(options) => {
+                Self::tunnel(Kind::Gre, options)
+            }
         })
     }
 
@@ -81,7 +88,10 @@ impl<'a> PortType<'a> {
         let udp_port = options.dst_port;
         Self {
             role: Role::Tunnel(kind, options),
-            device: format!("{}{udp_port}", tunnel_prefix(kind)).into(),
+            device: match kind {
+                Kind::Gre => tunnel_prefix(kind).into(),
+                _ => format!("{}{udp_port}", tunnel_prefix(kind)).into(),
+            },
             backends: Some([true, false].map(|sockets| Backend::Tunnel {
                 kind,
                 udp_port,
@@ -92,8 +102,12 @@ impl<'a> PortType<'a> {
         }
     }
 
+    pub fn backend(&self, is_on_dummy: bool) -> Option<&Backend> {
+        Some(&self.backends.as_ref()?[usize::from(is_on_dummy)])
+    }
+
     pub fn backend_in(&self, bridge: &Bridge) -> Option<Backend> {
-        let backend = self.backends.as_ref()?[usize::from(is_dummy(bridge))].clone();
+        let backend = self.backend(is_dummy(bridge))?.clone();
         let is_local = backend == Backend::Internal && self.device == bridge.name;
         Some(if is_local { Backend::Local } else { backend })
     }

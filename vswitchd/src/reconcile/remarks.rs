@@ -13,7 +13,9 @@ use super::{Reconciler, Wanted};
 pub(super) fn warnings(wanted: &Wanted) -> Vec<Remark> {
     let (config, mut all) = (&wanted.config, Vec::new());
     let mut add = |table, name: &str, texts: &[String]| {
-        all.extend(texts.iter().map(|text| Remark::new(table, name, Remark::WARNING, text.clone())));
+        all.extend(
+            texts.iter().map(|text| Remark::new(table, name, Remark::WARNING, text.clone())),
+        );
     };
     add(DATABASE, "", &config.unsupported);
     config.ssl.iter().for_each(|ssl| add(DATABASE, "", &ssl.unsupported));
@@ -39,24 +41,34 @@ impl Reconciler {
         let (links, mut all) = (self.switch.link_protocol_status(), Vec::new());
         for bridge in &self.wanted.config.bridges {
             let tree = bridge.spanning_tree.map(|it| it.name()).zip(links.trees.get(&bridge.name));
-            let mut of_bridge = |topic, text| all.push(Remark::new("Bridge", &bridge.name, topic, text));
+            let mut of_bridge =
+                |topic, text| all.push(Remark::new("Bridge", &bridge.name, topic, text));
             tree.into_iter().for_each(|(protocol, tree)| of_bridge(protocol, describe_tree(tree)));
-            describe_snooping(&self.switch, bridge).into_iter().for_each(|it| of_bridge("mcast_snooping", it));
+            describe_snooping(&self.switch, bridge)
+                .into_iter()
+                .for_each(|it| of_bridge("mcast_snooping", it));
             describe_export(bridge).for_each(|(topic, text)| of_bridge(topic, text));
 
             for port in &bridge.ports {
                 let part = tree.and_then(|(protocol, tree)| {
                     let only = port.interfaces.first()?;
-                    let (role, state) = tree.words_for(tree.ports.iter().find(|it| it.spec.link == only.name)?);
+                    let (role, state) =
+                        tree.words_for(tree.ports.iter().find(|it| it.spec.link == only.name)?);
                     Some((protocol, format!("{role}, {state}").to_lowercase()))
                 });
                 let bond = links.bonds.get(&port.name).map(|it| ("bond", describe_bond(port, it)));
-                let lines = part.into_iter().chain(bond).chain(describe_qos(port).map(|it| ("qos", it)));
+                let lines =
+                    part.into_iter().chain(bond).chain(describe_qos(port).map(|it| ("qos", it)));
                 all.extend(lines.map(|(topic, text)| Remark::new("Port", &port.name, topic, text)));
                 for interface in &port.interfaces {
-                    let limits = [(interface.policing.bits, "bit"), (interface.policing.packets, "packet")];
-                    let rates = limits.into_iter().filter_map(|(limit, unit)| Some(rate(limit?.per_second, unit)));
-                    all.extend(rates.map(|text| Remark::new("Interface", &interface.name, "ingress_policing", text)));
+                    let limits =
+                        [(interface.policing.bits, "bit"), (interface.policing.packets, "packet")];
+                    let rates = limits
+                        .into_iter()
+                        .filter_map(|(limit, unit)| Some(rate(limit?.per_second, unit)));
+                    all.extend(rates.map(|text| {
+                        Remark::new("Interface", &interface.name, "ingress_policing", text)
+                    }));
                 }
             }
         }
@@ -81,12 +93,22 @@ fn describe_snooping(switch: &Switch, bridge: &Bridge) -> Option<String> {
 
 fn describe_export(bridge: &Bridge) -> impl Iterator<Item = (&'static str, String)> {
     let to = |what: String, targets: &[SocketAddr]| {
-        format!("{what} to [{}]", Vec::from_iter(targets.iter().map(ToString::to_string)).join(", "))
+        format!(
+            "{what} to [{}]",
+            Vec::from_iter(targets.iter().map(ToString::to_string)).join(", ")
+        )
     };
     let export = &bridge.export;
-    let sflow = export.sflow.iter().map(move |it| ("sflow", to(format!("1 in {}", it.sampling), &it.targets)));
-    let ipfix = export.ipfix.iter().map(move |it| ("ipfix", to(format!("1 in {}", it.sampling), &it.targets)));
-    let netflow = export.netflow.iter().map(move |it| ("netflow", to("every flow".into(), &it.targets)));
+    let sflow = export
+        .sflow
+        .iter()
+        .map(move |it| ("sflow", to(format!("1 in {}", it.sampling), &it.targets)));
+    let ipfix = export
+        .ipfix
+        .iter()
+        .map(move |it| ("ipfix", to(format!("1 in {}", it.sampling), &it.targets)));
+    let netflow =
+        export.netflow.iter().map(move |it| ("netflow", to("every flow".into(), &it.targets)));
     let sets = export.collector_sets.iter();
     let sets = sets.map(move |(id, it)| ("ipfix", to(format!("collector set {id}"), &it.targets)));
     sflow.chain(netflow).chain(ipfix).chain(sets)

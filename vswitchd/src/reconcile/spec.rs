@@ -10,14 +10,15 @@ use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 use vswitch_pipeline::{
-    BondMode, BondSpec, MulticastFlooding, SnoopingSpec, BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec, MirrorOutput,
-    MirrorSpec, PortSpec, PriorityTags, TableSpec, TunnelSpec, VlanMode, Vlans,
+    BondMode, BondSpec, BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec,
+    MirrorOutput, MirrorSpec, MulticastFlooding, PortSpec, PriorityTags, SnoopingSpec, TableSpec,
+    TunnelSpec, VlanMode, Vlans,
 };
 
-use super::identity;
 use super::numbering::{Claim, Numbering};
 use super::port_types::{PortType, Role};
 use super::wanted::{self, Condition, condition};
+use super::{identity, qos};
 use crate::host::devices::Devices;
 
 /// The bridge, with those of its interfaces that are ready.
@@ -26,6 +27,7 @@ pub fn bridge(
     devices: &Devices,
     numbering: &mut Numbering,
     controllers: Controllers,
+    export: vswitch_export::Spec,
 ) -> BridgeSpec {
     let claims = wanted::interfaces(bridge).filter(|it| it.name != bridge.name).map(|it| Claim {
         name: &it.name,
@@ -34,11 +36,15 @@ pub fn bridge(
         usable: matches!(condition(it, devices), Condition::Ready(_)),
     });
     numbering.assign(&claims.collect::<Vec<_>>());
-    let describe = |it: &Interface| {
+    let describe = |port: &Port, it: &Interface| {
         let local = (it.name == bridge.name).then_some(OfPort::LOCAL);
-        interface(it, local.or_else(|| numbering.get(&it.name).map(OfPort::from_u16))?, devices)
+        let number = local.or_else(|| numbering.get(&it.name).map(OfPort::from_u16))?;
+        Some(InterfaceSpec { qos: qos::spec(bridge, port, it), ..interface(it, number, devices)? })
     };
-    let ports = bridge.ports.iter().map(|it| port(bridge, it, it.interfaces.iter().filter_map(describe)));
+    let ports = bridge
+        .ports
+        .iter()
+        .map(|own| port(bridge, own, own.interfaces.iter().filter_map(|it| describe(own, it))));
     let ports: Vec<_> = ports.filter(|port| !port.interfaces.is_empty()).collect();
 
     BridgeSpec {
@@ -61,6 +67,7 @@ pub fn bridge(
         mac_limit: bridge.mac_table_size,
         forward_bpdu: bridge.forward_bpdu,
         flood_vlans: bridge.flood_vlans.iter().copied().collect(),
+        export,
         snooping: bridge.snooping.map(|it| SnoopingSpec {
             ageing: it.aging_time,
             limit: it.table_size,
@@ -164,6 +171,7 @@ fn interface(interface: &Interface, number: OfPort, devices: &Devices) -> Option
     };
     let (port, link) = device.map(|device| (device.port.number, &device.link))?;
     Some(InterfaceSpec {
+        ifindex: link.index,
         admin_up: link.up,
         carrier: link.carrier,
         link: link.speed.map(features).unwrap_or_default(),
@@ -206,7 +214,8 @@ fn tunnel(kind: Kind, options: &config::Tunnel, port: DpPort) -> TunnelSpec {
         remote: field(options.remote_ip),
         local: options.local_ip.map(field),
         in_key: field(options.in_key),
-        out_key: field(options.out_key),
+        out_key: options.out_key.map(field),
+        has_policy: options.gbp,
         tos: inheritable(options.tos),
         ttl: inheritable(options.ttl),
         checksum: options.csum,

@@ -12,9 +12,9 @@ use vswitch_ovsdb::{Database, Datum, Row, Transaction, Uuid};
 use vswitch_pipeline::{BridgeSpec, FromFlow, InterfaceKind, InterfaceSpec};
 use vswitch_protocols::spanning_tree::{PortStatus as TreePort, Status as Tree};
 
-use super::wanted::{self, Condition, condition};
 use super::Reconciler;
 use super::link_protocols::columns;
+use super::wanted::{self, Condition, condition};
 use crate::features::FEATURES;
 use crate::host::devices::Device;
 use crate::host::routes::HostNetwork;
@@ -134,7 +134,8 @@ impl<'a> Report<'a> {
             self.bridge(bridge, spec);
             let live = status.interfaces.iter().map(|it| (it.desc.name.as_str(), it)).collect();
             let tree = reconciler.link_protocols.statuses.trees.get(&bridge.name);
-            let parts = tree.iter().flat_map(|&tree| tree.ports.iter().map(move |port| (tree, port)));
+            let parts =
+                tree.iter().flat_map(|&tree| tree.ports.iter().map(move |port| (tree, port)));
             let parts: HashMap<_, _> = parts.map(|part| (&part.1.spec.link, part)).collect();
             for port in &bridge.ports {
                 let part = port.interfaces.first().and_then(|only| parts.get(&only.name));
@@ -271,7 +272,12 @@ impl<'a> Report<'a> {
         self.set("Manager", manager.uuid, values);
     }
 
-    fn port(&mut self, port: &Port, part: Option<(&Tree, &TreePort)>, live: &HashMap<&str, &InterfaceStatus>) {
+    fn port(
+        &mut self,
+        port: &Port,
+        part: Option<(&Tree, &TreePort)>,
+        live: &HashMap<&str, &InterfaceStatus>,
+    ) {
         let mut members = port.interfaces.iter().filter_map(|it| live.get(it.name.as_str()));
         let active =
             members.find(|it| it.bond_active == Some(true)).map(|it| it.desc.mac.to_string());
@@ -306,7 +312,13 @@ impl<'a> Report<'a> {
         self.set("Interface", interface.uuid, values);
     }
 
-    fn interface(&mut self, port: &Port, interface: &Interface, spec: &InterfaceSpec, device: Option<&Device>) {
+    fn interface(
+        &mut self,
+        port: &Port,
+        interface: &Interface,
+        spec: &InterfaceSpec,
+        device: Option<&Device>,
+    ) {
         let mut status = self.unsupported("interface", &interface.name, &interface.unsupported);
         status.extend(device.map(|device| ("io", device.method().to_owned())));
         status.extend(device.and_then(Device::shortcut_status).map(|it| ("shortcut", it)));

@@ -10,8 +10,8 @@ use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_pipeline::MirrorSpec;
 
-use super::identity;
 use super::port_types::{PortType, Role, is_dummy, is_name_of_tunnel_device};
+use super::{identity, qos};
 use crate::host::devices::{Backend, DEFAULT_MTU, Device, Devices, Settings, WantedDevice};
 
 /// The configuration, with every bridge's local interface, and with the faults that show only
@@ -45,6 +45,7 @@ impl Wanted {
             report_limits(bridge);
             add_local_port(bridge);
             refuse_paths(bridge, enable_dummy);
+            qos::report_missing_queues(bridge);
             for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
                 check_interface(interface, &bridge.name, &bridge_names);
             }
@@ -74,16 +75,29 @@ impl Wanted {
             self.config.bridges.iter().partition(|it| is_dummy(it));
         for bridge in dummy.into_iter().chain(real) {
             let least_mtu = least_mtu(bridge, devices);
-            for interface in interfaces(bridge) {
+            let members = bridge
+                .ports
+                .iter()
+                .flat_map(|port| port.interfaces.iter().map(move |it| (port, it)));
+            for (port, interface) in members {
                 let Some(port_type) = PortType::of(interface) else { continue };
                 let Some(backend) = port_type.backend_in(bridge) else { continue };
                 let mac = wanted_mac(bridge, interface, &backend, devices);
                 let is_mtu_implied = follows_mtu(interface);
-                let mtu = if is_mtu_implied { Some(least_mtu) } else { interface.mtu_request.map(u32::from) };
+                let mtu = if is_mtu_implied {
+                    Some(least_mtu)
+                } else {
+                    interface.mtu_request.map(u32::from)
+                };
                 let settings = Settings { mac, mtu, is_mtu_implied, up: None };
                 wants.insert(
                     port_type.device.into_owned(),
-                    WantedDevice { row: interface.uuid, backend, settings },
+                    WantedDevice {
+                        row: interface.uuid,
+                        backend,
+                        settings,
+                        shaping: qos::shaping(bridge, port, interface, devices),
+                    },
                 );
             }
         }
@@ -203,14 +217,19 @@ fn refuse_paths(bridge: &mut Bridge, enable_dummy: bool) {
     let dummy_bridge = is_dummy(bridge);
     for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
         let (path, stream, need) = match &mut interface.kind {
-            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => (tx_pcap, None, "a dummy bridge"),
+            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => {
+                (tx_pcap, None, "a dummy bridge")
+            }
             Ok(InterfaceKind::Dummy(options)) if !enable_dummy => {
                 (&mut options.tx_pcap, options.stream.take(), "vswitchd --enable-dummy")
             }
             _ => continue,
         };
-        let refused = [path.take().map(|_| "tx_pcap"), stream.map(|_| "stream")].into_iter().flatten();
-        interface.unsupported.extend(refused.map(|option| format!("options:{option} needs {need}")));
+        let refused =
+            [path.take().map(|_| "tx_pcap"), stream.map(|_| "stream")].into_iter().flatten();
+        interface
+            .unsupported
+            .extend(refused.map(|option| format!("options:{option} needs {need}")));
     }
 }
 

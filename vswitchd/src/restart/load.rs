@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tracing::{info, warn};
 use vswitch_config::RunDir;
 use vswitch_dataplane::Dataplane;
-use vswitch_ofproto::{SavedLinks, Surroundings};
 use vswitch_ofproto::saved::{SavedBridge, SavedState};
+use vswitch_ofproto::{SavedLinks, Surroundings};
 use vswitch_packet::Time;
 
 use super::crashes::MAX_CRASHES;
@@ -51,7 +51,8 @@ impl Sources {
             set_aside(path, &why);
             forget_crash_state(&self.dir);
         });
-        let (SavedState { surroundings, clock, bridges, links, connections, .. }, age) = state.ok()?;
+        let (SavedState { surroundings, clock, bridges, links, connections, .. }, age) =
+            state.ok()?;
         set_clock(dataplane, clock + age);
         let count = dataplane.conntrack.restore(connections, dataplane.clock.now());
         match was_stopped {
@@ -82,7 +83,10 @@ impl Sources {
             state.assume_traffic(now);
             let records = if exists(&path) { connections::read(&path) } else { Ok(Vec::new()) };
             let connections = records.and_then(|records| {
-                state.connections.with_records(&records, now).context("it is damaged")
+                state
+                    .connections
+                    .with_records(&records, &dataplane.conntrack, now)
+                    .context("it is damaged")
             });
             state.connections =
                 connections.with_context(|| format!("it goes with {}", path.display()))?;

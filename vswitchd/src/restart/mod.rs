@@ -50,8 +50,7 @@ pub async fn resume(
         crashes.forget();
         return reconciler.configure_switch(host);
     };
-    let failures =
-        restore(earlier, switch, reconciler, host, |it| saved::restore(switch, it));
+    let failures = restore(earlier, switch, reconciler, host, |it| saved::restore(switch, it));
     for (name, why) in failures {
         warn!("bridge {name:?}: starting cold, as its state is stale: {why}");
     }

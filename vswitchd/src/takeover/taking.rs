@@ -179,9 +179,13 @@ impl Taker {
         let SavedState { surroundings, date, clock, bridges, links, .. } =
             SavedState::decode_journal(&self.receive_copy()?).context("cannot read the state")?;
         restart::set_clock(switch.dataplane(), clock + date.elapsed().unwrap_or_default());
-        let failures = restart::restore(Earlier { surroundings, bridges, links }, switch, reconciler, host, |it| {
-            self.bridges.add(switch, it)
-        });
+        let failures = restart::restore(
+            Earlier { surroundings, bridges, links },
+            switch,
+            reconciler,
+            host,
+            |it| self.bridges.add(switch, it),
+        );
         failures.into_iter().try_for_each(|(name, why)| bail!("cannot copy bridge {name:?}: {why}"))
     }
 

@@ -11,7 +11,7 @@ use vswitch_packet::{Packet, Pool};
 
 use super::{SOCKET_BUFFER, vnet};
 use crate::handles::Handles;
-use crate::host::Link;
+use crate::host::{Link, priority_of};
 use crate::io::afxdp::{self, XdpTx};
 use crate::io::link_probe::LinkProbe;
 use crate::io::packet_socket::{self, set_option};
@@ -22,6 +22,8 @@ pub(super) struct PacketTx {
     link: Link,
     probe: LinkProbe,
     is_internal: bool,
+    /// The one that the socket's priority leads to, once that is known.
+    queue: Option<u16>,
     /// For frames whose VLAN tags a packet socket would count against the MTU. Opened on first use.
     direct: Option<XdpTx>,
 }
@@ -31,7 +33,7 @@ impl PacketTx {
         let socket =
             handles.take_or_make("sending socket", || Self::open_socket(link, is_internal))?;
         let probe = LinkProbe::open(link.index)?;
-        Ok(Self { socket, link: link.clone(), probe, is_internal, direct: None })
+        Ok(Self { socket, link: link.clone(), probe, is_internal, queue: None, direct: None })
     }
 
     fn open_socket(link: &Link, is_internal: bool) -> io::Result<Socket> {
@@ -48,10 +50,16 @@ impl PacketTx {
     }
 
     /// Sends the first of `packets`, which may not be empty, and perhaps more. Returns how many.
-    fn send_some(&self, packets: &mut [Box<Packet>]) -> nix::Result<usize> {
-        let message = |packet| self.message(packet);
+    fn send_some(&mut self, packets: &mut [Box<Packet>]) -> nix::Result<usize> {
+        let queue = packets[0].queue;
+        // Without the privilege for this, frames go by the default queue.
+        if self.queue.replace(queue) != Some(queue) {
+            self.socket.set_priority(priority_of(queue)).ok();
+        }
+        let alike =
+            packets.iter_mut().take(MAX_MESSAGES).take_while(|packet| packet.queue == queue);
         let messages: SmallVec<[_; MAX_MESSAGES]> =
-            packets.iter_mut().take(MAX_MESSAGES).map(Box::as_mut).map(message).collect();
+            alike.map(|packet| self.message(packet)).collect();
         sys::send_many(&self.socket, &messages)
     }
 

@@ -211,10 +211,9 @@ impl Switch {
         let (now, mut bytes) = (self.now(), Vec::new());
         sections::append(&encode::clock(now), &mut bytes);
         let (bridges, neighbours) = self.read(|state| {
-            let own = state
-                .bridges
-                .values()
-                .map(|it| (it.id, it.spec.name.clone(), Arc::clone(&it.macs), Arc::clone(&it.multicast)));
+            let own = state.bridges.values().map(|it| {
+                (it.id, it.spec.name.clone(), Arc::clone(&it.macs), Arc::clone(&it.multicast))
+            });
             (Vec::from_iter(own), state.neighbours.all())
         });
         let mut known = std::mem::take(&mut checkpoints.fingerprints);
@@ -264,7 +263,9 @@ impl Switch {
                 self.read(|state| {
                     for bridge in state.bridges.values() {
                         sections::append(&encode::bridge(&self.dataplane, bridge), &mut others);
-                        encode::balances(bridge).iter().for_each(|it| sections::append(it, &mut others));
+                        encode::balances(bridge)
+                            .iter()
+                            .for_each(|it| sections::append(it, &mut others));
                     }
                 });
                 self.record_links(&mut others);

@@ -45,9 +45,6 @@ pub(super) fn supported(actions: &mut Arc<[Action]>, tlv: &TlvTable) -> Result<(
 
 pub(super) fn implemented(actions: &[Action]) -> Result<(), Error> {
     action::walk(actions).try_for_each(|action| match action {
-        Action::Sample(_) => {
-            Err(ErrorCode::OFPBAC_BAD_TYPE.because("sample and IPFIX are not supported"))
-        }
         Action::Ct(ct) if ct.alg != 0 && helper(ct.alg).is_none() => {
             Err(ErrorCode::NXBAC_CT_DATAPATH_SUPPORT.because("alg is either ftp or tftp"))
         }

@@ -37,7 +37,8 @@ impl Cable {
     /// Gives `dummy` what arrives, for as long as both last.
     pub fn attach(self: &Arc<Self>, dummy: &Arc<Dummy>) -> io::Result<()> {
         let (cable, dummy) = (Arc::downgrade(self), Arc::downgrade(dummy));
-        let deliver = move || cable.upgrade().zip(dummy.upgrade()).map(|(it, dummy)| it.deliver(&dummy));
+        let deliver =
+            move || cable.upgrade().zip(dummy.upgrade()).map(|(it, dummy)| it.deliver(&dummy));
         let run = move || {
             while deliver().is_some() {
                 thread::sleep(POLL_INTERVAL);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vswitch_dataplane::shortcut::Exit;
 use vswitch_dataplane::{Dummy, Port};
-use vswitch_netdev::host::Link;
+use vswitch_netdev::host::{Link, Shaping};
 use vswitch_netdev::{Attachment, ShortcutUse};
 
 use super::job::{OpenBackend, Settings};
@@ -25,6 +25,9 @@ pub struct Device {
     pub(super) backend: OpenBackend,
     /// What was last asked of the link. It is asked once, so that a refusal is not repeated.
     requested: Settings,
+    /// The same for its queues, and why it does not have them.
+    shaping: Option<Option<Shaping>>,
+    pub(super) shaping_fault: Option<String>,
 }
 
 impl Device {
@@ -46,7 +49,16 @@ impl Device {
             Some(old) => (old.link_resets, old.requested, old.faults),
             None => Default::default(),
         };
-        Self { port, link, link_resets, faults, backend, requested }
+        Self {
+            port,
+            link,
+            link_resets,
+            faults,
+            backend,
+            requested,
+            shaping: None,
+            shaping_fault: None,
+        }
     }
 
     /// Which I/O was picked.
@@ -86,7 +98,7 @@ impl Device {
                 .map(|why| format!("the host has no interface for this port: {why}")),
             OpenBackend::Tunnel(_) => None,
         };
-        of_io.into_iter().chain(self.faults.iter().cloned())
+        of_io.into_iter().chain(self.faults.iter().chain(&self.shaping_fault).cloned())
     }
 
     pub fn dummy(&self) -> Option<&Dummy> {
@@ -99,7 +111,9 @@ impl Device {
     /// Its MTU once `request` has been seen to, if it has one.
     pub fn coming_mtu(&self, request: Option<u32>) -> Option<u32> {
         match self.backend {
-            OpenBackend::Host(_) => request.filter(|_| self.faults.is_empty()).or(Some(self.link.mtu)),
+            OpenBackend::Host(_) => {
+                request.filter(|_| self.faults.is_empty()).or(Some(self.link.mtu))
+            }
             OpenBackend::Memory { .. } => request.or(Some(DEFAULT_MTU)),
             OpenBackend::Tunnel(_) => None,
         }
@@ -131,6 +145,18 @@ impl Device {
         }
     }
 
+    /// Returns whether the host must be asked. At first, the link may have the queues of an earlier run.
+    pub(super) fn request_shaping(&mut self, wanted: Option<&Shaping>) -> bool {
+        let is_new = match &self.shaping {
+            Some(before) => before.as_ref() != wanted,
+            None => wanted.is_some() || self.link.has_htb,
+        };
+        if is_new || self.shaping.is_none() {
+            self.shaping = Some(wanted.cloned());
+        }
+        is_new && matches!(self.backend, OpenBackend::Host(_))
+    }
+
     fn request_of_host(&mut self, wanted: Settings) -> Option<Settings> {
         let before = std::mem::replace(&mut self.requested, Settings { up: None, ..wanted });
         if before != wanted {
@@ -140,10 +166,13 @@ impl Device {
         let named = self.link.name == self.port.name;
         // An MTU that was lowered by hand stays until the other ports' changes, also across a restart.
         let was_lowered = self.link.mtu != DEFAULT_MTU && Some(self.link.mtu) < wanted.mtu;
-        let keeps_mtu = wanted.is_mtu_implied && before.mtu.map_or(was_lowered, |it| Some(it) == wanted.mtu);
+        let keeps_mtu =
+            wanted.is_mtu_implied && before.mtu.map_or(was_lowered, |it| Some(it) == wanted.mtu);
         let change = Settings {
             mac: wanted.mac.filter(|&mac| named && before != wanted && mac != self.link.mac),
-            mtu: wanted.mtu.filter(|&mtu| named && before != wanted && !keeps_mtu && mtu != self.link.mtu),
+            mtu: wanted
+                .mtu
+                .filter(|&mtu| named && before != wanted && !keeps_mtu && mtu != self.link.mtu),
             is_mtu_implied: false,
             up: wanted.up,
         };

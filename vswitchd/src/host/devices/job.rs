@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use tracing::{info, warn};
 use vswitch_config::DummyOptions;
 use vswitch_dataplane::{Dummy, DummyShortcut, PortIo};
-use vswitch_netdev::host::{self, Link};
+use vswitch_netdev::host::{self, Link, Shaping};
 use vswitch_netdev::{Attachment, Error, PortKind, Ports};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
@@ -91,6 +91,7 @@ pub struct WantedDevice {
     pub row: Uuid,
     pub backend: Backend,
     pub settings: Settings,
+    pub shaping: Option<Shaping>,
 }
 
 /// Its steps are taken in this order.
@@ -102,6 +103,8 @@ pub struct Job {
     pub release: Option<String>,
     /// A link's index, and what to change.
     pub adjust: Option<(u32, Settings)>,
+    /// A link's index, and the queues that it is to have.
+    pub shape: Option<(u32, Option<Shaping>)>,
     pub open: Option<WantedDevice>,
 }
 
@@ -109,6 +112,7 @@ pub struct Outcome {
     pub name: String,
     /// What was changed, and why the rest was not.
     pub adjusted: Option<(Settings, Vec<String>)>,
+    pub shaped: Option<Result<(), String>>,
     pub opened: Option<Result<(PortIo, OpenBackend), Fault>>,
 }
 
@@ -152,7 +156,7 @@ impl Job {
     }
 
     pub async fn run(self, means: Means) -> Outcome {
-        let Self { name, close, release, adjust, open } = self;
+        let Self { name, close, release, adjust, shape, open } = self;
         if let Some(io) = close {
             tokio::task::spawn_blocking(|| drop(io)).await.expect("closing does not panic");
         }
@@ -162,9 +166,13 @@ impl Job {
                 Err(error) => warn!("cannot give {device:?} back to the host: {error}"),
             }
         }
-        let mut outcome = Outcome { name, adjusted: None, opened: None };
+        let mut outcome = Outcome { name, adjusted: None, shaped: None, opened: None };
         if let Some((index, settings)) = adjust {
             outcome.adjusted = Some(adjust_link(index, settings).await);
+        }
+        if let Some((index, shaping)) = shape {
+            outcome.shaped =
+                Some(host::set_shaping(index, shaping.as_ref()).await.map_err(|it| it.to_string()));
         }
         if let Some(want) = open {
             outcome.opened = Some(open_within_limit(&means, &outcome.name, want).await);
@@ -173,7 +181,10 @@ impl Job {
     }
 }
 
-async fn adjust_link(index: u32, Settings { mac, mtu, up, .. }: Settings) -> (Settings, Vec<String>) {
+async fn adjust_link(
+    index: u32,
+    Settings { mac, mtu, up, .. }: Settings,
+) -> (Settings, Vec<String>) {
     let (mut done, mut faults) = (Settings::default(), Vec::new());
     let mut succeeded =
         |result: Result<(), Error>| result.map_err(|error| faults.push(error.to_string())).is_ok();

@@ -186,7 +186,8 @@ impl Devices {
 
     /// Forwards what is waiting on the cables of dummies. Returns whether there was any.
     pub fn drain_cables(&self) -> bool {
-        let frames: usize = self.slots.values().filter_map(Slot::device).map(Device::drain_cable).sum();
+        let frames: usize =
+            self.slots.values().filter_map(Slot::device).map(Device::drain_cable).sum();
         (0..frames).for_each(|_| self.dataplane.sync());
         frames > 0
     }
@@ -299,12 +300,15 @@ impl Devices {
     }
 
     fn record_outcomes(&mut self, outcomes: Vec<Outcome>) {
-        for Outcome { name, adjusted, opened } in outcomes {
+        for Outcome { name, adjusted, shaped, opened } in outcomes {
             self.unsettled.entry(name.clone()).and_modify(|it| it.busy = false);
             let Some(slot) = self.slots.get_mut(&name) else { continue };
             if let (Some((done, faults)), Some(Ok(device))) = (adjusted, &mut slot.state) {
                 device.set_link(done.applied_to(&device.link));
                 device.faults = faults;
+            }
+            if let (Some(outcome), Some(Ok(device))) = (shaped, &mut slot.state) {
+                device.shaping_fault = outcome.err();
             }
             let Some(opened) = opened else { continue };
             let old = slot.state.take().and_then(Result::ok);
@@ -390,16 +394,25 @@ impl Slot {
         let retyped = self.backend != want.backend;
         let mut must_open =
             std::mem::take(&mut self.must_open) | std::mem::take(&mut self.is_outdated) | retyped;
-        let mut adjust = None;
+        let (mut adjust, mut shape) = (None, None);
         if let (false, Some(Ok(device))) = (must_open, &mut self.state) {
             let change =
                 device.request(Settings { up: self.admin_request.take(), ..want.settings });
             // An XDP program can forbid a larger MTU, so the port closes before that is set.
             must_open = device.needs_reopen(&change.unwrap_or_default().applied_to(&device.link));
             adjust = change.map(|change| (device.link.index, change));
+            shape = device
+                .request_shaping(want.shaping.as_ref())
+                .then(|| (device.link.index, want.shaping.clone()));
         }
         if !must_open {
-            return adjust.map(|_| Job { name: name.to_owned(), adjust, ..Job::default() });
+            let has_work = adjust.is_some() || shape.is_some();
+            return has_work.then(|| Job {
+                name: name.to_owned(),
+                adjust,
+                shape,
+                ..Job::default()
+            });
         }
         let stays_foreign = self.backend.is_foreign() && want.backend.is_foreign();
         let release = self.host_name(name).filter(|_| retyped && !stays_foreign);

@@ -2,9 +2,9 @@
 
 use vswitch_ovsdb::Datum;
 use vswitch_packet::Time;
+use vswitch_protocols::bfd;
 use vswitch_protocols::bond::{Freshness, MemberStatus};
 use vswitch_protocols::spanning_tree::{BridgeId, PortStatus, Status as Tree, Version};
-use vswitch_protocols::bfd;
 
 type Values = Vec<(&'static str, Datum)>;
 type StatusMap = Vec<(&'static str, String)>;
@@ -72,7 +72,9 @@ pub fn of_port(part: Option<(&Tree, &PortStatus)>, mut status: StatusMap, now: T
             ];
         }
     }
-    let counters = |counts: Vec<(&str, u64)>| Datum::map(counts.into_iter().map(|(name, it)| (name, it as i64)));
+    let counters = |counts: Vec<(&str, u64)>| {
+        Datum::map(counts.into_iter().map(|(name, it)| (name, it as i64)))
+    };
     vec![
         ("status", Datum::map(status)),
         ("statistics", counters(counts)),
@@ -87,7 +89,12 @@ pub fn stp_id(id: BridgeId) -> String {
 
 /// RSTP has only four bits of priority, and gives the other twelve to the system.
 fn rstp_id(id: BridgeId) -> String {
-    format!("{:x}.{:03x}.{:012x}", id.priority() >> 12, id.priority() & 0xfff, id.address().to_bits())
+    format!(
+        "{:x}.{:03x}.{:012x}",
+        id.priority() >> 12,
+        id.priority() & 0xfff,
+        id.address().to_bits()
+    )
 }
 
 fn describe_bfd(status: &bfd::Status) -> [(&'static str, String); 6] {

@@ -80,9 +80,14 @@ fn log_changes(before: &LinkStatuses, now: &LinkStatuses) {
         let earlier = before.trees.get(name).into_iter().flat_map(|it| &it.ports);
         let known: HashMap<_, _> =
             earlier.map(|port| (&port.spec.link, (port.role, port.state))).collect();
-        for port in tree.ports.iter().filter(|it| known.get(&it.spec.link) != Some(&(it.role, it.state))) {
+        for port in
+            tree.ports.iter().filter(|it| known.get(&it.spec.link) != Some(&(it.role, it.state)))
+        {
             let (role, state) = tree.words_for(port);
-            info!("bridge {name:?}: in the spanning tree, {:?} is {role} and {state}", port.spec.link);
+            info!(
+                "bridge {name:?}: in the spanning tree, {:?} is {role} and {state}",
+                port.spec.link
+            );
         }
     }
 }

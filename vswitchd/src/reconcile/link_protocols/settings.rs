@@ -15,7 +15,8 @@ use crate::reconcile::wanted::interfaces;
 /// What a link of unknown speed counts as.
 const DEFAULT_MEGABITS: u32 = 10_000;
 /// The least speed in Mbit/s for each path cost, in IEEE 802.1D-1998 and in 802.1D-2004.
-const STP_COSTS: &[(u32, u32)] = &[(10_000, 2), (1000, 4), (100, 19), (16, 62), (10, 100), (0, 250)];
+const STP_COSTS: &[(u32, u32)] =
+    &[(10_000, 2), (1000, 4), (100, 19), (16, 62), (10, 100), (0, 250)];
 const RSTP_COSTS: &[(u32, u32)] = &[
     (10_000_000, 2),
     (1_000_000, 20),
@@ -31,7 +32,11 @@ const RSTP_COSTS: &[(u32, u32)] = &[
 type Running<'a> = HashMap<&'a str, &'a InterfaceSpec>;
 
 /// Each with its owner.
-pub(super) fn all(config: &Config, spec: &SwitchSpec, devices: &Devices) -> Vec<(String, Settings)> {
+pub(super) fn all(
+    config: &Config,
+    spec: &SwitchSpec,
+    devices: &Devices,
+) -> Vec<(String, Settings)> {
     let mut all = Vec::new();
     for bridge in config.bridges.iter().filter(|it| runs_any(it)) {
         let Some(spec) = spec.bridges.iter().find(|it| it.name == bridge.name) else { continue };
@@ -97,12 +102,18 @@ fn bond(port: &Port, bridge_mac: Mac, running: &Running) -> Option<bond::Spec> {
         system_priority: lacp.system_priority,
         key: port.interfaces.iter().find_map(|it| it.lacp.key).unwrap_or(first_port),
     });
-    Some(bond::Spec { up_delay: port.bond.up_delay, down_delay: port.bond.down_delay, lacp, members })
+    Some(bond::Spec {
+        up_delay: port.bond.up_delay,
+        down_delay: port.bond.down_delay,
+        lacp,
+        members,
+    })
 }
 
 fn tree(tree: SpanningTree, bridge: &Bridge, mac: Mac, running: &Running) -> spanning_tree::Spec {
     let members = bridge.ports.iter().filter(|port| tree.port(port).takes_part);
-    let members = members.filter_map(|it| Some((tree.port(it), *running.get(&*it.interfaces.first()?.name)?)));
+    let members = members
+        .filter_map(|it| Some((tree.port(it), *running.get(&*it.interfaces.first()?.name)?)));
     let members: Vec<_> = members.collect();
 
     // A port keeps its OpenFlow number if it can, so that other ports' coming and going does not change it.
@@ -110,18 +121,20 @@ fn tree(tree: SpanningTree, bridge: &Bridge, mac: Mac, running: &Running) -> spa
     let mut own_number = |spec: &InterfaceSpec| {
         Some(spec.number.to_u16()).filter(|&it| it <= tree.max_port_number() && taken.insert(it))
     };
-    let numbers: Vec<_> = members.iter().map(|(port, spec)| port.number.or_else(|| own_number(spec))).collect();
+    let numbers: Vec<_> =
+        members.iter().map(|(port, spec)| port.number.or_else(|| own_number(spec))).collect();
     let mut free = (1..).filter(|number| !taken.contains(number));
 
-    let ports = members.into_iter().zip(numbers).map(|((port, spec), number)| spanning_tree::PortSpec {
-        link: spec.name.clone(),
-        has_carrier: port.is_up && spec.admin_up && spec.carrier,
-        id: u16::from(port.priority) << 8 | number.or_else(|| free.next()).unwrap_or_default(),
-        cost: port.cost.unwrap_or_else(|| path_cost(tree, spec.link.current_kbps / 1000)),
-        is_edge: port.is_edge,
-        may_become_edge: port.may_become_edge,
-        checks_protocol: port.checks_protocol,
-    });
+    let ports =
+        members.into_iter().zip(numbers).map(|((port, spec), number)| spanning_tree::PortSpec {
+            link: spec.name.clone(),
+            has_carrier: port.is_up && spec.admin_up && spec.carrier,
+            id: u16::from(port.priority) << 8 | number.or_else(|| free.next()).unwrap_or_default(),
+            cost: port.cost.unwrap_or_else(|| path_cost(tree, spec.link.current_kbps / 1000)),
+            is_edge: port.is_edge,
+            may_become_edge: port.may_become_edge,
+            checks_protocol: port.checks_protocol,
+        });
     let SpanningTree { hello, max_age, forward_delay, hold_count, .. } = tree;
     let bridge = spanning_tree::BridgeSpec {
         version: match (tree.is_rapid, tree.speaks_stp) {

@@ -22,7 +22,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info};
-use vswitch_ofproto::{Switch, inspect};
+use vswitch_ofproto::Switch;
 use vswitch_report::Remark;
 
 use crate::net::listener::{self, TcpPort};
@@ -99,9 +99,8 @@ impl Exporter {
             None => {}
         }
         let made = Instant::now();
-        let (switch, warnings) = (&self.switch, self.warnings.lock().clone());
-        let render = || page::render(&inspect::overview(switch), &switch.link_protocol_status(), &warnings);
-        let page = Bytes::from(blocking(render));
+        let warnings = self.warnings.lock().clone();
+        let page = Bytes::from(blocking(|| page::render(&self.switch, &warnings)));
         latest.insert((made, page)).1.clone()
     }
 }

@@ -1,12 +1,14 @@
 //! The switch's counters in Prometheus's text format.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-use vswitch_ofproto::LinkStatuses;
+use vswitch_export::Counts;
+use vswitch_ofproto::{LinkStatuses, QueueCounts, Switch, inspect};
 use vswitch_protocols::{bond, spanning_tree};
-use vswitch_report::{Bridge, Overview, Remark, Port, Shortcut, TableCounts, Thread, Usage};
+use vswitch_report::{Bridge, Overview, Port, Remark, Shortcut, TableCounts, Thread, Usage};
 
 use crate::VERSION;
 
@@ -23,8 +25,12 @@ const BRIDGES: &[Definition<Bridge>] = &[
     }),
     ("bridge_macs", "Learned and static MAC addresses.", |it| it.addresses.count as f64),
     ("bridge_macs_limit", "The size of the MAC table.", |it| it.addresses.limit as f64),
-    ("bridge_multicast_groups", "Groups that snooping knows.", |it| it.multicast_groups.count as f64),
-    ("bridge_multicast_groups_limit", "The size of snooping's table.", |it| it.multicast_groups.limit as f64),
+    ("bridge_multicast_groups", "Groups that snooping knows.", |it| {
+        it.multicast_groups.count as f64
+    }),
+    ("bridge_multicast_groups_limit", "The size of snooping's table.", |it| {
+        it.multicast_groups.limit as f64
+    }),
     ("bridge_groups", "OpenFlow groups.", |it| it.groups as f64),
     ("bridge_meters", "OpenFlow meters.", |it| it.meters as f64),
 ];
@@ -95,7 +101,9 @@ const LACP: &[Definition<bond::LacpCounters>] = &[
 ];
 
 const TREES: &[Definition<spanning_tree::Status>] = &[
-    ("spanning_tree_root_cost", "The path cost to the root, which has 0.", |it| it.root.cost.into()),
+    ("spanning_tree_root_cost", "The path cost to the root, which has 0.", |it| {
+        it.root.cost.into()
+    }),
     ("spanning_tree_changes_total", "Topology changes.", |it| it.topology_changes as f64),
 ];
 
@@ -104,8 +112,30 @@ const TREE_PORTS: &[Definition<spanning_tree::PortStatus>] =
         (it.state == spanning_tree::State::Forwarding).into()
     })];
 
-pub fn render(overview: &Overview, links: &LinkStatuses, warnings: &[Remark]) -> String {
-    let Overview { bridges, drops, threads, shortcut, connections, zones } = overview;
+const QUEUES: &[Definition<QueueCounts>] = &[
+    ("queue_transmit_packets_total", "Packets that the queue has sent.", |it| {
+        it.sent.packets as f64
+    }),
+    ("queue_transmit_bytes_total", "Bytes that the queue has sent.", |it| it.sent.bytes as f64),
+    ("queue_dropped_packets_total", "Packets that it had no room for.", |it| it.dropped as f64),
+];
+
+const EXPORTERS: &[Definition<Counts>] = &[
+    ("export_records_total", "Samples and flow records exported.", |it| {
+        it.records.load(Relaxed) as f64
+    }),
+    ("export_lost_records_total", "Those that found no room.", |it| it.lost.load(Relaxed) as f64),
+    ("export_datagrams_total", "Datagrams sent to collectors.", |it| {
+        it.datagrams.load(Relaxed) as f64
+    }),
+    ("export_send_failures_total", "Those that could not be sent.", |it| {
+        it.send_failures.load(Relaxed) as f64
+    }),
+];
+
+pub fn render(switch: &Switch, warnings: &[Remark]) -> String {
+    let Overview { bridges, drops, threads, shortcut, connections, zones } =
+        &inspect::overview(switch);
     let within =
         |bridge: &Bridge, label, value| vec![("bridge", bridge.name.clone()), (label, value)];
     let ports = bridges.iter().flat_map(|bridge| {
@@ -129,7 +159,8 @@ pub fn render(overview: &Overview, links: &LinkStatuses, warnings: &[Remark]) ->
     page.add(SHORTCUT, shortcut.iter().map(|it| (Labels::new(), it)));
     page.add(CONNECTIONS, [(Labels::new(), connections)]);
     page.add(ZONES, zones.iter().map(|(zone, it)| (vec![("zone", zone.to_string())], it)));
-    page.add_links(links);
+    page.add_links(&switch.link_protocol_status());
+    page.add_services(switch);
     page.add_warnings(warnings);
     TextEncoder::new().encode_to_string(&page.0).expect("each family has a name and a metric")
 }
@@ -140,16 +171,38 @@ struct Page(Vec<MetricFamily>);
 impl Page {
     fn add_links(&mut self, LinkStatuses { bonds, trees, .. }: &LinkStatuses) {
         let members = bonds.iter().flat_map(|(name, bond)| {
-            bond.members.iter().map(|it| (vec![("bond", name.clone()), ("port", it.link.clone())], it))
+            bond.members
+                .iter()
+                .map(|it| (vec![("bond", name.clone()), ("port", it.link.clone())], it))
         });
         let ports = trees.iter().flat_map(|(name, tree)| {
-            tree.ports.iter().map(|it| (vec![("bridge", name.clone()), ("port", it.spec.link.clone())], it))
+            tree.ports
+                .iter()
+                .map(|it| (vec![("bridge", name.clone()), ("port", it.spec.link.clone())], it))
         });
         self.add(BONDS, bonds.iter().map(|(name, it)| (vec![("bond", name.clone())], it)));
         self.add(MEMBERS, members.clone());
-        self.add(LACP, members.filter_map(|(labels, it)| Some((labels, &it.lacp.as_ref()?.counters))));
+        self.add(
+            LACP,
+            members.filter_map(|(labels, it)| Some((labels, &it.lacp.as_ref()?.counters))),
+        );
         self.add(TREES, trees.iter().map(|(name, it)| (vec![("bridge", name.clone())], it)));
         self.add(TREE_PORTS, ports);
+    }
+
+    fn add_services(&mut self, switch: &Switch) {
+        let (queues, exporters) = (switch.all_queue_counts(), switch.exporters());
+        let queues = queues
+            .iter()
+            .map(|(port, it)| (vec![("port", port.clone()), ("queue", it.queue.to_string())], it));
+        let exporters = exporters.iter().map(|it| {
+            (
+                vec![("bridge", it.bridge.clone()), ("exporter", it.name.clone())],
+                it.exporter.counts(),
+            )
+        });
+        self.add(QUEUES, queues);
+        self.add(EXPORTERS, exporters);
     }
 
     fn add_warnings(&mut self, warnings: &[Remark]) {
@@ -212,7 +265,7 @@ mod tests {
         let switch = [names(BUILD), names(BRIDGES), names(PORTS), names(TABLES), names(DROPS)];
         let rest = [names(THREADS), names(SHORTCUT), names(CONNECTIONS), names(ZONES)];
         let links = [names(BONDS), names(MEMBERS), names(LACP), names(TREES), names(TREE_PORTS)];
-        let config = [names(WARNINGS), names(ROW_WARNINGS)];
+        let config = [names(QUEUES), names(EXPORTERS), names(WARNINGS), names(ROW_WARNINGS)];
         for name in [switch.concat(), rest.concat(), links.concat(), config.concat()].concat() {
             assert!(manual.contains(&format!("`vswitch_{name}`")), "{name}");
         }

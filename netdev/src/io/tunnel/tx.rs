@@ -11,9 +11,9 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 use smallvec::SmallVec;
-use socket2::MsgHdr;
+use socket2::{MsgHdr, Socket};
 use vswitch_dataplane::{DropReason, Drops, Tally, TxQueue};
-use vswitch_packet::tunnel::Kind;
+use vswitch_packet::tunnel::{Kind, finish_gre_checksum};
 use vswitch_packet::{Packet, Pool};
 
 use super::control::Envelope;
@@ -41,6 +41,7 @@ pub(super) struct Transmitter {
 struct Route {
     envelope: Envelope,
     source: usize,
+    queue: u16,
 }
 
 struct Datagram<'a> {
@@ -64,15 +65,29 @@ impl Transmitter {
     }
 
     pub fn open_sources(&mut self, family: Family, handles: &Handles) -> io::Result<()> {
-        let sources = (0..SOURCES).map(|_| Source::open(family, handles));
-        self.sources[family as usize] = sources.collect::<io::Result<_>>()?;
+        if self.kind != Kind::Gre {
+            let sources = (0..SOURCES).map(|_| Source::open(family, handles));
+            self.sources[family as usize] = sources.collect::<io::Result<_>>()?;
+        }
         Ok(())
     }
 
-    fn send(&mut self, Route { envelope, source }: Route, train: &[Datagram]) -> io::Result<()> {
+    /// For GRE, which has no ports to spread flows by.
+    pub fn use_source(&mut self, family: Family, socket: Socket) {
+        self.sources[family as usize] = vec![Source::new(family, socket)];
+    }
+
+    fn send(
+        &mut self,
+        Route { mut envelope, source, queue }: Route,
+        train: &[Datagram],
+    ) -> io::Result<()> {
         let source = self.sources[envelope.family() as usize].get_mut(source);
         let source = source.ok_or(Errno::ENETUNREACH)?;
         source.set_dont_fragment(envelope.dont_fragment)?;
+        if source.set_queue(queue, envelope.tos)? {
+            envelope.tos = 0;
+        }
         envelope.write((train.len() > 1).then(|| train[0].len() as u16), &mut self.control);
         let parts = train.iter().flat_map(|one| [&self.headers[one.headers.clone()], one.payload]);
         let parts: SmallVec<[_; 2 * MAX_DATAGRAMS]> = parts.map(IoSlice::new).collect();
@@ -127,8 +142,13 @@ struct Round<'a> {
 
 impl<'a> Round<'a> {
     fn add_packet(&mut self, packet: &'a Packet) -> Result<(), DropReason> {
-        let source = packet.flow_hash() as usize % SOURCES;
-        let route = Envelope::of(&packet.key).map(|envelope| Route { envelope, source });
+        let is_gre = self.transmitter.kind == Kind::Gre;
+        let source = if is_gre { 0 } else { packet.flow_hash() as usize % SOURCES };
+        let route = Envelope::of(&packet.key).map(|envelope| Route {
+            envelope,
+            source,
+            queue: packet.queue,
+        });
         if route != self.route {
             self.flush();
             self.route = route;
@@ -159,6 +179,9 @@ impl<'a> Round<'a> {
         let start = headers.len();
         kind.append_header(&packet.key, packet.tunnel_options(), headers);
         append_inner_headers(headers);
+        if *kind == Kind::Gre {
+            finish_gre_checksum(&mut headers[start..], payload);
+        }
         let datagram = Datagram { headers: start..headers.len(), payload, packet };
         if !self.has_room_for(datagram.len()) {
             self.flush();
@@ -170,7 +193,8 @@ impl<'a> Round<'a> {
         let (Some(first), Some(last)) = (self.train.first(), self.train.last()) else {
             return true;
         };
-        last.len() == first.len()
+        self.transmitter.kind != Kind::Gre
+            && last.len() == first.len()
             && len <= first.len()
             && self.train.len() < MAX_DATAGRAMS
             && self.train.len() * first.len() + len <= MAX_TRAIN_LEN

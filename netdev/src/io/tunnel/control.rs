@@ -20,7 +20,7 @@ pub(super) struct Envelope {
     pub destination: IpAddr,
     /// Of the same family; 0 leaves it to the route.
     source: u128,
-    tos: u8,
+    pub tos: u8,
     ttl: u8,
     pub mark: u32,
     pub dont_fragment: bool,

@@ -11,6 +11,7 @@ use vswitch_packet::Pool;
 use vswitch_packet::tunnel::{self, Kind};
 
 use super::control::Arrival;
+use super::socket::Family;
 use crate::handles::{decode_position, encode_position};
 
 /// The number of reads in one system call.
@@ -20,6 +21,8 @@ const CONTROL_LEN: usize = 256;
 
 pub(super) struct Receiver {
     kind: Kind,
+    /// A raw socket of IPv4 gives it with each packet.
+    has_ip_header: bool,
     socket: Socket,
     /// Each has room for one read: a datagram, or a train of them.
     slots: [Box<[u8]>; SLOTS],
@@ -31,9 +34,18 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(kind: Kind, socket: Socket) -> Self {
+    pub fn new(kind: Kind, family: Family, socket: Socket) -> Self {
         let slots = std::array::from_fn(|_| vec![0; Pool::MAX_FRAME].into());
-        Self { kind, socket, slots, arrivals: Vec::new(), waiting: 0..0, overflows: 0 }
+        let has_ip_header = (kind, family) == (Kind::Gre, Family::Ipv4);
+        Self {
+            kind,
+            has_ip_header,
+            socket,
+            slots,
+            arrivals: Vec::new(),
+            waiting: 0..0,
+            overflows: 0,
+        }
     }
 
     /// Reads what the socket has, and returns the number of slots that this filled.
@@ -60,6 +72,9 @@ impl Receiver {
         let Some(bytes) = self.slots[index].get(..*len) else {
             return drops.add(DropReason::RxTooLong, 1);
         };
+        let skipped =
+            bytes.first().filter(|_| self.has_ip_header).map_or(0, |first| 4 * (first & 0xf));
+        let bytes = bytes.get(skipped.into()..).unwrap_or_default();
         let stride = arrival.stride.unwrap_or(bytes.len());
         let emit = |packet| batch.push(packet);
         let bad = tunnel::unpack(self.kind, bytes, stride, &arrival.outer, pool, emit);

@@ -1,10 +1,10 @@
-//! Geneve and VXLAN over the host's UDP stack, which brings its own routes, neighbours and
+//! Geneve, VXLAN and GRE over the host's IP stack, which brings its own routes, neighbours and
 //! firewall. Sockets need no tunnel module. The shortcut does, and the kernel's device then receives
 //! in their place.
 //!
 //! One port serves every peer of a UDP port number: endpoints, identifier and options travel in
 //! each packet's key. The stack's cost is per call rather than per byte, so datagrams cross it in
-//! trains of equal size (`UDP_SEGMENT` and `UDP_GRO`).
+//! trains of equal size (`UDP_SEGMENT` and `UDP_GRO`). GRE has raw sockets, which know no trains.
 
 mod control;
 mod device_rx;
@@ -28,16 +28,19 @@ use crate::handles::Handles;
 
 /// Opens the tunnel port for `dst_port` on every local address, with IPv6 if the host has it.
 pub(crate) fn open(kind: Kind, dst_port: u16, handles: &Handles) -> Result<PortIo, Error> {
-    let mut rx: Vec<Box<dyn RxQueue>> = Vec::new();
+    let (mut rx, mut transmitter) =
+        (Vec::<Box<dyn RxQueue>>::new(), Transmitter::new(kind, dst_port));
     for family in [Family::Ipv4, Family::Ipv6] {
-        let socket = socket::if_supported(socket::handle(handles, family, "listener", || {
-            socket::listen(family, dst_port)
-        }));
-        if let Some(socket) = socket.during("listen on the tunnel's UDP port")? {
-            rx.push(Box::new(Receiver::new(kind, socket)));
+        let listen = || socket::listen(family, kind, dst_port);
+        let socket = socket::if_supported(socket::handle(handles, family, "listener", listen));
+        let Some(socket) = socket.during("listen on the tunnel's UDP port")? else { continue };
+        if kind == Kind::Gre {
+            // Another raw socket would get a copy of all that arrives.
+            transmitter.use_source(family, socket.try_clone().during("open a socket")?);
         }
+        rx.push(Box::new(Receiver::new(kind, family, socket)));
     }
-    with_transmitter(rx, kind, dst_port, handles)
+    with_transmitter(rx, transmitter, handles)
 }
 
 /// The same, where the device with index `device` listens.
@@ -49,16 +52,15 @@ pub(crate) fn open_on_device(
     handles: &Handles,
 ) -> Result<PortIo, Error> {
     let device = LinkProbe::open(device).during("open a socket")?;
-    with_transmitter(vec![Box::new(DeviceReceiver::new(arrivals, device))], kind, dst_port, handles)
+    let rx = Box::new(DeviceReceiver::new(kind, arrivals, device));
+    with_transmitter(vec![rx], Transmitter::new(kind, dst_port), handles)
 }
 
 fn with_transmitter(
     rx: Vec<Box<dyn RxQueue>>,
-    kind: Kind,
-    dst_port: u16,
+    mut transmitter: Transmitter,
     handles: &Handles,
 ) -> Result<PortIo, Error> {
-    let mut transmitter = Transmitter::new(kind, dst_port);
     for family in [Family::Ipv4, Family::Ipv6] {
         socket::if_supported(transmitter.open_sources(family, handles))
             .during("open the tunnel's source ports")?;

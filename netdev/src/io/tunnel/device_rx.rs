@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use vswitch_dataplane::shortcut::Entrance;
 use vswitch_dataplane::{BATCH, Batch, DropReason, Drops, RxQueue};
 use vswitch_packet::Pool;
-use vswitch_packet::key::PKT_MARK;
+use vswitch_packet::key::{PKT_MARK, TUN_GBP};
+use vswitch_packet::tunnel::Kind;
 use vswitch_packet::undescribed::{self, Pieces};
 
 use crate::bpf::{Arrival, Arrivals};
@@ -14,6 +15,7 @@ use crate::handles::{decode_position, encode_position};
 use crate::io::link_probe::LinkProbe;
 
 pub(super) struct DeviceReceiver {
+    kind: Kind,
     arrivals: Arrivals,
     device: LinkProbe,
     taken: u64,
@@ -21,8 +23,8 @@ pub(super) struct DeviceReceiver {
 }
 
 impl DeviceReceiver {
-    pub fn new(arrivals: Arrivals, device: LinkProbe) -> Self {
-        Self { arrivals, device, taken: 0, has_more: false }
+    pub fn new(kind: Kind, arrivals: Arrivals, device: LinkProbe) -> Self {
+        Self { kind, arrivals, device, taken: 0, has_more: false }
     }
 }
 
@@ -30,7 +32,8 @@ impl RxQueue for DeviceReceiver {
     fn receive(&mut self, pool: &mut Pool, batch: &mut Batch, drops: &Drops) {
         self.arrivals.gate.set_done(self.taken);
         self.has_more = (0..BATCH).all(|_| {
-            let read = self.arrivals.next(|arrival, frame| unpack(arrival, frame, pool, batch));
+            let read =
+                self.arrivals.next(|arrival, frame| unpack(self.kind, arrival, frame, pool, batch));
             read.and_then(Result::err).into_iter().for_each(|reason| drops.add(reason, 1));
             self.taken += u64::from(read.is_some());
             read.is_some()
@@ -73,6 +76,7 @@ impl Drop for DeviceReceiver {
 }
 
 fn unpack(
+    kind: Kind,
     arrival: &Arrival,
     frame: Option<&[u8]>,
     pool: &mut Pool,
@@ -85,7 +89,13 @@ fn unpack(
         packet.restore_vlan_tag(arrival.tag).map_err(|_| DropReason::RxTooLong)?;
     }
     packet.key.set(PKT_MARK, arrival.mark.into());
-    arrival.tunnel.describe(&mut packet, arrival.options());
+    // A VXLAN device reports the group policy in the place of options.
+    let (options, policy) = match (kind, arrival.options()) {
+        (Kind::Geneve, options) => (options, None),
+        (_, policy) => (&[][..], policy.first_chunk().copied().map(u32::from_ne_bytes)),
+    };
+    arrival.tunnel.describe(&mut packet, options);
+    packet.key.set(TUN_GBP, policy.unwrap_or(0).into());
     if arrival.gso_size == 0 {
         packet.detect_partial_checksum();
         batch.push(packet);

@@ -1,12 +1,14 @@
-//! The UDP sockets and their options.
+//! The sockets and their options.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Protocol, Socket, Type};
+use vswitch_packet::tunnel::Kind;
 
 use crate::handles::Handles;
+use crate::host::priority_of;
 use crate::sys::{enlarge_receive_buffer, enlarge_send_buffer, get_option, set_option};
 
 /// About ten milliseconds of traffic, for while the poll thread is kept from running.
@@ -55,8 +57,8 @@ pub(super) fn longest_payload(destination: SocketAddr, mark: u32) -> io::Result<
 }
 
 /// The socket that receives for `port`, and tells the outer headers of each datagram.
-pub(super) fn listen(family: Family, port: u16) -> io::Result<Socket> {
-    let socket = bind(family, port)?;
+pub(super) fn listen(family: Family, kind: Kind, port: u16) -> io::Result<Socket> {
+    let socket = if kind == Kind::Gre { open_raw(family, kind)? } else { bind(family, port)? };
     let outer_headers: &[_] = match family {
         Family::Ipv4 => {
             &[(SOL_IP, libc::IP_PKTINFO), (SOL_IP, libc::IP_RECVTOS), (SOL_IP, libc::IP_RECVTTL)]
@@ -69,7 +71,8 @@ pub(super) fn listen(family: Family, port: u16) -> io::Result<Socket> {
         ],
     };
     let general = [(SOL_UDP, libc::UDP_GRO), (SOL_SOCKET, libc::SO_RXQ_OVFL)];
-    for &(level, name) in outer_headers.iter().chain(&general) {
+    let applies = |&&(level, _): &&_| level != SOL_UDP || kind != Kind::Gre;
+    for &(level, name) in outer_headers.iter().chain(&general).filter(applies) {
         set_option(&socket, level, name, 1)?;
     }
     // Before Linux 5.19 packets arrive without their mark.
@@ -78,11 +81,13 @@ pub(super) fn listen(family: Family, port: u16) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// A socket that only sends, from a port of its own.
+/// A socket to send by. With UDP it has a port of its own.
 pub(super) struct Source {
     pub socket: Socket,
     family: Family,
     dont_fragment: Option<bool>,
+    /// The queue and the TOS that the socket has been given.
+    class: Option<(u16, u8)>,
 }
 
 impl Source {
@@ -92,7 +97,26 @@ impl Source {
             socket.set_recv_buffer_size(0)?;
             enlarge_send_buffer(&socket, BUFFER_SIZE).map(|()| socket)
         })?;
-        Ok(Self { socket, family, dont_fragment: None })
+        Ok(Self::new(family, socket))
+    }
+
+    pub fn new(family: Family, socket: Socket) -> Self {
+        Self { socket, family, dont_fragment: None, class: None }
+    }
+
+    /// No control message names a queue, and one for the TOS of IPv4 would choose its own. So with a queue, the
+    /// socket is given both. Returns whether it now has `tos`.
+    pub fn set_queue(&mut self, queue: u16, tos: u8) -> io::Result<bool> {
+        let has_tos = queue != 0 && self.family == Family::Ipv4;
+        let class = (queue, if has_tos { tos } else { 0 });
+        if self.class != Some(class) {
+            if self.family == Family::Ipv4 {
+                self.socket.set_tos_v4(class.1.into())?;
+            }
+            self.socket.set_priority(priority_of(queue))?;
+            self.class = Some(class);
+        }
+        Ok(has_tos)
     }
 
     /// IPv4 has no control message for this, so the socket changes when the packets do.
@@ -108,6 +132,16 @@ impl Source {
         }
         Ok(())
     }
+}
+
+fn open_raw(family: Family, kind: Kind) -> io::Result<Socket> {
+    let domain = if family == Family::Ipv4 { Domain::IPV4 } else { Domain::IPV6 };
+    let socket = Socket::new(
+        domain,
+        Type::RAW.nonblocking(),
+        Some(Protocol::from(i32::from(kind.protocol()))),
+    )?;
+    enlarge_send_buffer(&socket, BUFFER_SIZE).map(|()| socket)
 }
 
 fn bind(family: Family, port: u16) -> io::Result<Socket> {
