@@ -63,6 +63,12 @@ pub(crate) fn mac(text: &str) -> Result<Mac, String> {
         .ok_or_else(|| "expected a unicast Ethernet address, such as 02:00:00:00:00:01".to_owned())
 }
 
+/// What a link protocol calls a switch by. No frame is addressed to it.
+pub(crate) fn system_id(text: &str) -> Result<Mac, String> {
+    let mac = any_mac(text)?;
+    (mac != [0; 6]).then_some(mac).ok_or_else(|| "expected an address that is not zero".to_owned())
+}
+
 pub(crate) fn datapath_id(text: &str) -> Result<u64, String> {
     let digits = strip_hex_prefix(text).or((text.len() == 16).then_some(text));
     let id = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());

@@ -4,7 +4,9 @@
 //! becomes of a packet. Neither changes a bridge: that is up to whoever owns the [`model::State`].
 
 pub mod model;
+mod port_gate;
 mod spec;
 pub mod translate;
 
+pub use port_gate::{FrameFilter, PortGate};
 pub use spec::*;

@@ -10,6 +10,8 @@ use vswitch_openflow::{OfPort, Subfield, TableId, Version};
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 
+use crate::port_gate::PortGate;
+
 /// A number that no later bridge gets, so that none is mistaken for a deleted one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BridgeId(pub u32);
@@ -219,8 +221,8 @@ pub struct InterfaceSpec {
     pub admin_up: bool,
     pub carrier: bool,
     pub link: Link,
-    /// It passes nothing until a link protocol says so.
-    pub awaits_protocol: bool,
+    /// What holds until its link protocols have started.
+    pub first_gate: PortGate,
     /// The host's number for its device, or 0.
     pub ifindex: u32,
     pub qos: QosSpec,
@@ -246,7 +248,7 @@ pub struct PolicerSpec {
 impl InterfaceSpec {
     /// An interface that is up.
     pub fn new(name: &str, number: OfPort, kind: InterfaceKind, mac: Mac) -> Self {
-        let (name, (link, awaits_protocol, ifindex, qos)) = (name.into(), Default::default());
+        let (name, (link, ifindex, qos)) = (name.into(), Default::default());
         Self {
             name,
             number,
@@ -255,7 +257,7 @@ impl InterfaceSpec {
             admin_up: true,
             carrier: true,
             link,
-            awaits_protocol,
+            first_gate: PortGate::OPEN,
             ifindex,
             qos,
         }

@@ -91,7 +91,7 @@ impl Lacp {
             is_active: mode == LacpMode::Active,
             is_fast: row.other("lacp-time", str::parse) == Some(LacpTime::Fast),
             falls_back: row.other_flag("lacp-fallback-ab"),
-            system_id: row.other("lacp-system-id", value::mac),
+            system_id: row.other("lacp-system-id", value::system_id),
             // As in OVS, the end that has a bond decides, rather than one with a single link.
             system_priority: priority.unwrap_or(u16::MAX - u16::from(is_bond)),
         };

@@ -85,7 +85,7 @@ impl SpanningTree {
         Self {
             is_rapid: false,
             speaks_stp: true,
-            address: row.other("stp-system-id", value::mac),
+            address: row.other("stp-system-id", value::system_id),
             priority: row.other_number("stp-priority", 0..=u16::MAX).unwrap_or(PRIORITY),
             hello: row.other_seconds("stp-hello-time", 1..=10, HELLO_SECS),
             max_age: row.other_seconds("stp-max-age", 6..=40, MAX_AGE_SECS),
@@ -99,7 +99,7 @@ impl SpanningTree {
         Self {
             is_rapid: true,
             speaks_stp: row.other_number("rstp-force-protocol-version", 0..=2) == Some(0),
-            address: row.other("rstp-address", value::mac),
+            address: row.other("rstp-address", value::system_id),
             priority: priority & 0xf000,
             hello: Duration::from_secs(HELLO_SECS),
             max_age: row.other_seconds("rstp-max-age", 6..=40, MAX_AGE_SECS),

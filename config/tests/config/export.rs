@@ -31,13 +31,13 @@ fn other_spellings_of_a_value_are_no_change() {
 #[test]
 fn what_a_file_cannot_say_is_left_out_and_named() {
     let mut host = Host::new("[bridge.br0]");
-    for port in ["a", "b", "gre", "x\n[bridge.evil]\u{9b}"] {
+    for port in ["a", "b", "stt", "x\n[bridge.evil]\u{9b}"] {
         host.add_port("br0", port);
     }
     host.set("Interface", "a", "ofport_request", 7);
     host.set("Interface", "b", "ofport_request", 7);
     host.set("Interface", "b", "bfd", Datum::map([("enable", "true")]));
-    host.set("Interface", "gre", "type", "gre");
+    host.set("Interface", "stt", "type", "stt");
     host.set("Bridge", "br0", "other_config", Datum::map([("hwaddr", "none")]));
     host.set("Bridge", "br0", "fail_mode", "secure");
     let export = host.export();
@@ -51,7 +51,7 @@ fn what_a_file_cannot_say_is_left_out_and_named() {
         "hwaddr in [bridge.br0]",
         "ofport in [bridge.br0.port.b]",
         "bfd:enable in [bridge.br0.port.b]",
-        "[bridge.br0.port.gre]",
+        "[bridge.br0.port.stt]",
         r#"[bridge.br0.port."x\n[bridge.evil]\u009b"]"#,
     ];
     assert_eq!(subjects, expected.map(|subject| format!("# left out {subject}")));

@@ -59,6 +59,13 @@ fn an_error_names_its_place_and_cause() {
             "[ssl]\nprivate_key = '/k'\ncertificate = 'c'\nca_cert = '/a'",
             "f:3:15: expected an absolute path",
         ),
+        ("[zone.05]", "f:1:7: expected a number from 0 to 65535"),
+        (
+            "[bridge.b.netflow]\ntargets = ['192.0.2.1']",
+            "f:2:11: expected an IP address and a port",
+        ),
+        ("[bridge.b.sflow]\nsampling = 1", "f:2:12: missing field `targets`"),
+        ("[bridge.b.port.p.qos]\ntype = 'egress-policer'", "f:2:8: missing field `cir`"),
         ("[bridge.'a/b']", "f:1:9: \"a/b\" cannot name a bridge"),
         ("[bridge.b.port.p]\ntag = 4096", "f:2:7: expected a number from 0 to 4095"),
         (
@@ -155,4 +162,26 @@ fn a_datapath_type_that_the_switch_would_refuse_is_corrected() {
     host.set("Bridge", "br0", "datapath_type", "NETDEV");
     host.apply(text).unwrap();
     assert_eq!(host.config().bridges[0].datapath_type, "netdev");
+}
+
+#[test]
+fn the_rows_of_qos_come_and_go_with_the_file() {
+    let port = |name, rate| {
+        format!("[bridge.b.port.{name}.qos]\ntype = 'linux-htb'\nqueue.1.max_rate = {rate}\n")
+    };
+    let rows =
+        |host: &Host| ["QoS", "Queue"].map(|table| host.server.database().rows(table).count());
+    let mut host = Host::new(&port("p", 8));
+    host.add_port("b", "q");
+    host.set("Port", "q", "qos", host.row("Port", "p").get("qos").clone());
+    host.apply(&(port("p", 16) + &port("q", 16))).unwrap();
+    assert_eq!(rows(&host), [1, 1]);
+
+    // Ports that have shared a row part when the file makes them differ.
+    host.apply(&(port("p", 16) + &port("q", 24))).unwrap();
+    let rate =
+        |at: usize| host.config().bridges[0].ports[at].qos.as_ref().unwrap().queues[&1].max_rate;
+    assert_eq!([rate(1), rate(2)], [Some(16), Some(24)]);
+    host.apply("[bridge.b]").unwrap();
+    assert_eq!(rows(&host), [0, 0]);
 }

@@ -1,5 +1,6 @@
 //! The schema, the typed state and the configuration file, on a real database.
 
+mod coverage;
 mod export;
 mod file;
 mod state;

@@ -45,32 +45,59 @@ fn a_file_reaches_the_typed_state() {
 }
 
 #[test]
-fn what_is_invalid_or_not_implemented_is_listed() {
-    let mut host = Host::new("[bridge.br0]");
-    let other =
-        [("mac-aging-time", "1"), ("hwaddr", "x"), ("disable-in-band", "true"), ("new", "1")];
+fn what_is_invalid_missed_or_contradictory_is_listed() {
+    let mut host = Host::new(
+        "[bridge.br0.port.p]\nbond = ['x', 'y']\n[bridge.br1.port.q]\n[bridge.br1.mirror.m]\noutput_port = 'q'",
+    );
+    let other = [
+        ("mac-aging-time", "1"),
+        ("hwaddr", "x"),
+        ("disable-in-band", "true"),
+        ("mac_table_size", "1"),
+    ];
     host.set("Bridge", "br0", "other_config", Datum::map(other));
-    host.set("Bridge", "br0", "stp_enable", true);
-    host.set("Port", "br0", "lacp", "off");
-    host.set("Port", "br0", "bond_mode", "balance-slb");
-    host.set("Interface", "br0", "options", Datum::map([("n_rxq", "2")]));
-    host.set("Interface", "br0", "bfd", Datum::map([("enable", "true"), ("oam", "true")]));
-    host.set("Interface", "br0", "ofport", -1);
+    host.set("Bridge", "br0", "rstp_enable", true);
+    host.set("Port", "p", "bond_mode", "balance-tcp");
+    host.set("Port", "p", "other_config", Datum::map([("bond-primary", "z")]));
+    host.set("Port", "p", "tag", 10);
+    host.set("Port", "p", "trunks", 20);
+    host.set("Interface", "x", "type", "vxlan");
+    host.set(
+        "Interface",
+        "x",
+        "options",
+        Datum::map([("n_rxq", "2"), ("remote_ip", "flow"), ("dstport", "1")]),
+    );
+    host.set("Interface", "x", "bfd", Datum::map([("enable", "true"), ("oam", "true")]));
+    host.set("Interface", "x", "ofport", -1);
+    host.set("Mirror", "m", "output_port", host.row("Port", "p").uuid());
 
-    let bridge = &host.config().bridges[0];
+    let [bridge, other] = &host.config().bridges[..] else { panic!("two bridges") };
     assert_eq!((bridge.mac_aging_time, bridge.hwaddr), (Duration::from_secs(15), None));
     assert!(bridge.unsupported[0].starts_with("other_config:hwaddr=x is invalid"));
     assert_eq!(
         bridge.unsupported[1..],
-        ["other_config:new is not supported", "stp_enable is not supported"]
+        ["other_config:mac_table_size is no setting; did you mean mac-table-size?"]
     );
-    assert_eq!(bridge.ports[0].unsupported, ["bond_mode is not supported"]);
-    let interface = &bridge.ports[0].interfaces[0];
+    assert_eq!(
+        bridge.ports[1].unsupported,
+        [
+            "trunks is not used, since the port's VLAN mode is access",
+            "other_config:bond-primary=\"z\" names no member",
+            "bond_mode=balance-tcp needs lacp, so the bond is active-backup",
+            "rstp does not run on bonds, so it cannot see a loop through this port",
+        ]
+    );
+    let interface = &bridge.ports[1].interfaces[0];
     assert_eq!(
         interface.unsupported,
-        ["bfd:oam is not supported", "options:n_rxq is not supported"]
+        [
+            "bfd:oam is not supported: BFD runs without it",
+            "options:dstport is no setting; did you mean dst_port?"
+        ]
     );
     assert_eq!(interface.last_ofport, None);
+    assert_eq!(other.mirrors[0].unsupported, ["port \"p\" is on another bridge"]);
 }
 
 #[test]
@@ -94,18 +121,31 @@ fn bfd_is_read_when_enabled_and_a_bad_key_leaves_its_default() {
 }
 
 #[test]
-fn the_notes_of_ovn_are_not_settings() {
+fn the_notes_of_controllers_are_not_settings() {
     let mut host = Host::new("[bridge.br0]");
-    let other = [("ovn-chassis-idx-hv1", ""), ("oven", "hot")];
-    host.set("Bridge", "br0", "other_config", Datum::map(other));
-    assert_eq!(host.config().bridges[0].unsupported, ["other_config:oven is not supported"]);
+    let notes = [
+        "ovn-chassis-idx-hv1",
+        "net_uuid",
+        "network_type",
+        "physical_network",
+        "segmentation_id",
+        "tag",
+    ];
+    for table in ["Bridge", "Port", "Interface"] {
+        host.set(table, "br0", "other_config", Datum::map(notes.map(|key| (key, "1"))));
+    }
+    assert!(!format!("{:?}", host.config()).contains("other_config"));
 }
 
 #[test]
 fn a_bad_interface_says_why() {
     let mut host = Host::new("[bridge.b.port.p]");
     for (kind, options, cause) in [
-        ("gre", "", "unknown interface type \"gre\""),
+        ("stt", "", "unknown interface type \"stt\""),
+        ("gre", "remote_ip=flow seq=true", "no sequence numbers"),
+        ("gre", "remote_ip=flow packet_type=legacy_l3", "only Ethernet frames"),
+        ("vxlan", "remote_ip=flow exts=gbp,gpe", "no other extension"),
+        ("vxlan", "remote-ip=flow", "remote_ip is required, and \"remote-ip\" is not it"),
         ("patch", "", "options:peer is required"),
         ("vxlan", "remote_ip=224.0.0.1", "expected a unicast IP address"),
         ("vxlan", "remote_ip=::1 local_ip=10.0.0.1", "remote_ip's family"),

@@ -11,7 +11,7 @@ use vswitch_ovsdb::Schema;
 
 use crate::Host;
 
-fn installed_schema() -> Option<Schema> {
+pub fn installed_schema() -> Option<Schema> {
     let text = std::fs::read_to_string("/usr/share/openvswitch/vswitch.ovsschema").ok();
     let stock = text.map(|text| Schema::parse(&serde_json::from_str(&text).unwrap()).unwrap());
     let stock = stock.filter(|stock| stock.version == schema().version);

@@ -23,7 +23,7 @@ const TEMPLATE_SET: u16 = 2;
 /// Those of the message, of its two sets and of the template.
 const HEADERS_LEN: usize = 16 + 4 + 4 + 4;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spec {
     pub targets: Vec<SocketAddr>,
     /// One packet in so many. This and the next four are for a bridge's own exporter.

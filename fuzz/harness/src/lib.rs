@@ -5,6 +5,7 @@
 
 pub mod conntrack;
 pub mod flow_text;
+pub mod links;
 pub mod openflow;
 pub mod ovsdb_file;
 pub mod ovsdb_requests;
@@ -34,6 +35,7 @@ pub const TARGETS: &[Target] = targets![
     packet,
     conntrack,
     tunnel,
+    links,
     openflow,
     flow_text,
     ovsdb_requests,

@@ -1,12 +1,12 @@
-//! Geneve and VXLAN headers, their options and BFD, from both underlays and through a switch.
+//! Geneve, VXLAN and GRE headers, their options and BFD, from both underlays and through a switch.
 //!
-//! Each part of an input is a frame for the uplink, or what one read from a UDP socket gives.
+//! Each part of an input is a frame for the uplink, or what one read from a socket gives.
 
 use vswitch_dataplane::Batch;
 use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::tunnel::{self, Encapsulation, Kind};
 use vswitch_packet::{Key, Mac, Packet, Pool};
-use vswitch_rig::tunnels::{GENEVE, UPLINK, VXLAN};
+use vswitch_rig::tunnels::{GENEVE, GRE, UPLINK, VXLAN};
 
 use crate::frames::{self, Cut, ENDS, PLAIN, extracted};
 use crate::input::{self, Choices};
@@ -17,6 +17,7 @@ const FLOWS: &str = "priority=2,tun_metadata2=7,actions=move:tun_metadata2[0..31
     priority=1,actions=1,controller,move:tun_src->tun_dst,move:tun_ipv6_src->tun_ipv6_dst,in_port";
 const FROM_SOCKET: u8 = 1;
 const IS_VXLAN: u8 = 2;
+const IS_GRE: u8 = 8;
 const UDP_LEN: usize = 8;
 
 pub fn run(input: &[u8]) {
@@ -24,8 +25,12 @@ pub fn run(input: &[u8]) {
     testbed.flows(FLOWS).expect("sound flows");
     let engine = &mut testbed.engine();
     for mut part in input::parts(input).map(Choices) {
-        let [from_socket, is_vxlan, has_checksums] = part.flags();
-        let (kind, port) = if is_vxlan { (Kind::Vxlan, VXLAN) } else { (Kind::Geneve, GENEVE) };
+        let [from_socket, is_vxlan, has_checksums, is_gre] = part.flags();
+        let (kind, port) = match (is_gre, is_vxlan) {
+            (true, _) => (Kind::Gre, GRE),
+            (_, true) => (Kind::Vxlan, VXLAN),
+            _ => (Kind::Geneve, GENEVE),
+        };
         if from_socket {
             let packets = read_socket(kind, part.byte().into(), has_checksums, part.0);
             packets.iter().for_each(|packet| assert_round_trip(kind, packet));
@@ -61,11 +66,13 @@ fn outer() -> Key {
 /// A header that was accepted can be sent on, and then says the same.
 fn assert_round_trip(kind: Kind, received: &Packet) {
     let (mac, options) = (Mac::BROADCAST, received.tunnel_options());
-    let mut packet = extracted(received.bytes());
-    if packet.encapsulate(&Encapsulation::new(kind, 1, mac, mac, &received.key, options)).is_ok() {
+    let (mut packet, mut tunnel) = (extracted(received.bytes()), received.key);
+    tunnel.set_masked(key::TUN_FLAGS, u128::MAX, TunnelFlags::KEY.bits().into());
+    if packet.encapsulate(&Encapsulation::new(kind, 1, mac, mac, &tunnel, options)).is_ok() {
         let mut packet = extracted(packet.bytes());
         assert_eq!(packet.decapsulate(kind), Ok(()));
         assert_eq!((packet.bytes(), packet.tunnel_options()), (received.bytes(), options));
+        packet.key.set_masked(key::TUN_FLAGS, u128::MAX, TunnelFlags::CHECKSUM.bits().into());
         assert_eq!(packet.key, received.key);
     }
 }
@@ -84,6 +91,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }
     }
     seeds.extend(ENDS.map(train));
+    seeds.extend(
+        [TunnelFlags::empty(), TunnelFlags::KEY | TunnelFlags::CHECKSUM]
+            .into_iter()
+            .flat_map(in_gre),
+    );
     seeds.push(input::join(&[0x40, 0x80, 0xc0].map(bfd)));
     seeds
 }
@@ -92,6 +104,21 @@ fn in_geneve(frame: &[u8]) -> Vec<u8> {
     let mut datagram = Vec::new();
     Kind::Geneve.append_header(&outer(), &[], &mut datagram);
     [&datagram, frame].concat()
+}
+
+/// A frame as the uplink has it, and as a raw socket does.
+fn in_gre(flags: TunnelFlags) -> [Vec<u8>; 2] {
+    let (mut tunnel, mut packet) =
+        (outer(), extracted(&frames::tcp(ENDS[0], ".", [1, 1], &[7; 20])));
+    tunnel.set(key::TUN_IPV4_DST, u32::from_be_bytes([192, 0, 2, 1]).into());
+    tunnel.set(key::TUN_FLAGS, flags.bits().into());
+    let header =
+        Encapsulation::new(Kind::Gre, 0, Mac([2; 6]), Mac([2, 0, 0, 0, 0xaa, 1]), &tunnel, &[]);
+    packet.encapsulate(&header).expect("it is short");
+    [
+        [&[0][..], &PLAIN, packet.bytes()].concat(),
+        [&[FROM_SOCKET | IS_GRE, 0], packet.l4()].concat(),
+    ]
 }
 
 /// Consecutive segments, as `UDP_GRO` hands them over.

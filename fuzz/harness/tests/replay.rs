@@ -52,7 +52,9 @@ fn seeds_pass_whole_and_with_a_flipped_bit() {
 /// The targets mend the outer lengths, so each inner parser meets its own header cut short.
 #[test]
 fn packets_may_end_at_any_offset() {
-    for target in TARGETS.iter().filter(|target| ["conntrack", "tunnel"].contains(&target.name)) {
+    for target in
+        TARGETS.iter().filter(|target| ["conntrack", "links", "tunnel"].contains(&target.name))
+    {
         let seeds = (target.seeds)();
         let cut = seeds.iter().flat_map(|seed| (0..seed.len()).map(|len| seed[..len].to_vec()));
         assert_survives(cut.map(|input| unnamed(target, input)));

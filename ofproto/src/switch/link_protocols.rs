@@ -5,8 +5,9 @@ use std::mem::take;
 
 use vswitch_openflow::OfPort;
 use vswitch_packet::{Packet, Time};
-use vswitch_pipeline::model::{Bridge, FrameFilter, Interface, Port, PortChanges, PortGate};
+use vswitch_pipeline::model::{Bridge, Interface, Port, PortChanges};
 use vswitch_pipeline::translate::{Continuation, ResumeAt};
+use vswitch_pipeline::{FrameFilter, PortGate};
 use vswitch_protocols::spanning_tree::{self, State};
 use vswitch_protocols::{Command, Effects, LinkProtocol, Protocol, Settings, Status, bfd, bond};
 
@@ -308,7 +309,7 @@ impl Switch {
         wanted: &HashMap<String, (PortGate, Vec<FrameFilter>)>,
     ) -> Vec<PortChanges> {
         let wanted_of = |own: &Interface| {
-            let unclaimed = || (PortGate::before_protocols(&own.spec), Vec::new());
+            let unclaimed = || (own.spec.first_gate, Vec::new());
             wanted.get(&own.spec.name).cloned().unwrap_or_else(unclaimed)
         };
         let is_outdated = |own: &Interface| {

@@ -9,7 +9,8 @@ use vswitch_openflow::message::{PortConfig, PortDesc, PortState};
 use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
 
-use super::{Balance, FrameFilter, Policers, PortGate};
+use super::{Balance, Policers};
+use crate::port_gate::{FrameFilter, PortGate};
 use crate::{BondMode, InterfaceKind, InterfaceSpec, PortSpec, VlanMode, Vlans};
 
 #[derive(Clone, Debug)]
@@ -199,7 +200,7 @@ impl Ports {
             Some(old) => Interface { spec: spec.clone(), port, ..old.clone() },
             None => {
                 let (config, control_filters, policers, received, sent) = Default::default();
-                let (spec, gate) = (spec.clone(), PortGate::before_protocols(spec));
+                let (spec, gate) = (spec.clone(), spec.first_gate);
                 Interface {
                     spec,
                     config,

@@ -1,7 +1,7 @@
 //! Taking the frames of link protocols aside before the pipeline.
 
 use super::{Translator, Upcall};
-use crate::model::FrameFilter;
+use crate::port_gate::FrameFilter;
 
 impl Translator<'_, '_> {
     /// Returns whether the packet is for a link protocol of the port that it came by.

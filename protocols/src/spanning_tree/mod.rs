@@ -108,7 +108,9 @@ impl Tree {
             let change = &mut port.change;
             let was_active = change.is_active;
             change.is_active = is_in_tree && (was_active || port.state == State::Forwarding);
-            let is_heard = std::mem::take(&mut change.is_heard) && change.is_active;
+            // In STP, the root's word counts on a port that is still on its way to forwarding.
+            let listens = change.is_active || is_stp && port.role == Role::Root;
+            let is_heard = std::mem::take(&mut change.is_heard) && listens;
             let has_left = was_active && !change.is_active;
             if has_left {
                 change.announced_until = self.now;

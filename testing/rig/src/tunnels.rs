@@ -14,13 +14,14 @@ pub const GENEVE: u32 = 4;
 pub const VXLAN: u32 = 5;
 pub const UPLINK: u32 = 6;
 const INTERNAL: u32 = 7;
+pub const GRE: u32 = 8;
 pub const UNDERLAY: &str = "br-phy";
 
 impl Rig {
     /// Three devices, and tunnel ports whose flows choose peer and key. Peers in 192.0.2.0/24 are
     /// reached through a second bridge, by [`UPLINK`], and all others through the host.
     pub fn with_tunnels() -> Self {
-        let rig = Self::new(INTERNAL);
+        let rig = Self::new(GRE);
         let bridges = vec![rig.overlay(), rig.underlay()];
         rig.switch.configure(&SwitchSpec { bridges, restore_wait: false });
         let (network, device) = ("192.0.2.1/24".parse().expect("a network"), UNDERLAY.to_owned());
@@ -51,7 +52,11 @@ impl Rig {
             self.interface(number, InterfaceKind::Tunnel(tunnel))
         };
         let devices = (1..GENEVE).map(|number| self.device(number));
-        let ports = devices.chain([tunnel(GENEVE, Kind::Geneve), tunnel(VXLAN, Kind::Vxlan)]);
+        let ports = devices.chain([
+            tunnel(GENEVE, Kind::Geneve),
+            tunnel(VXLAN, Kind::Vxlan),
+            tunnel(GRE, Kind::Gre),
+        ]);
         let ports = ports.map(Into::into).collect();
         BridgeSpec { fail_mode: FailMode::Secure, ports, ..BridgeSpec::new(BRIDGE, 1) }
     }

@@ -27,6 +27,7 @@ macro_rules! on_both_port_types {
 }
 
 mod antrea;
+mod bonds;
 mod cli;
 mod cni;
 mod containers;
@@ -37,17 +38,22 @@ mod devices;
 mod diagnose;
 mod differential;
 mod dumps;
+mod export;
 mod floods;
 mod host;
 mod limits;
+mod multicast;
 mod node;
 mod offloads;
 mod package;
 mod pitfalls;
 mod ports;
+mod qos;
 mod restart;
+mod settings;
 mod shaping;
 mod shortcut;
+mod spanning_tree;
 mod take_over;
 mod tunnels;
 mod uplinks;

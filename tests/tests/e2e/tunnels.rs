@@ -1,4 +1,4 @@
-//! Geneve and VXLAN between two nodes, over both underlays.
+//! Geneve, VXLAN and GRE between two nodes, over both underlays.
 
 use vswitch_tests::{Host, Switch, Udp, assert_connected, wait_until};
 
@@ -18,6 +18,9 @@ for_both!(
     vxlan_over_ipv4,
     vxlan_over_ipv6,
     a_kernel_vxlan_device_is_a_peer,
+    gre_over_both_families,
+    open_vswitchs_gre_is_a_peer,
+    a_kernel_vxlan_device_exchanges_group_policies,
     the_other_underlay_is_a_peer,
     geneve_options_and_keys_are_carried,
     bad_tunnel_packets_are_counted_drops,
@@ -107,7 +110,7 @@ fn carries_traffic(underlays: [Underlay; 2], family: &Family, tunnel: &str) {
         check();
     }
     assert_eq!(checksum_errors(), at_first);
-    if matches!(underlays, [Underlay::Host, Underlay::Host]) {
+    if matches!(underlays, [Underlay::Host, Underlay::Host]) && !tunnel.contains("gre") {
         near.assert_uses_the_shortcut();
     }
 }
@@ -126,6 +129,62 @@ fn vxlan_over_ipv4(underlay: Underlay) {
 
 fn vxlan_over_ipv6(underlay: Underlay) {
     carries_traffic([underlay; 2], &IPV6, "type=vxlan options:key=0xffffff");
+}
+
+fn gre_over_both_families(underlay: Underlay) {
+    carries_traffic(
+        [underlay, Underlay::Bridge],
+        &IPV4,
+        "type=gre options:key=0xffffffff options:csum=true",
+    );
+    carries_traffic([underlay; 2], &IPV6, "type=ip6gre");
+}
+
+/// `guest/peers.rs` has the kernel's devices, which not every host has.
+fn open_vswitchs_gre_is_a_peer(underlay: Underlay) {
+    let tunnel = "type=gre options:key=7 options:csum=true";
+    let [ours, theirs] = [Switch::start(), Switch::stock()];
+    ours.connect("eth0", &theirs, "eth0", "");
+    ours.sh("ethtool -K eth0 tx off");
+    // Its host's own stack must not answer for the bridge's address.
+    theirs.sh("ip link set eth0 arp off");
+    let (near, far) = (
+        Node::new(ours, 0, underlay, &IPV4, tunnel),
+        Node::new(theirs, 1, Underlay::Bridge, &IPV4, tunnel),
+    );
+    far.pod.sh("ethtool -K eth0 tx off");
+    assert_connected(&near.pod, &far.pod, "10.0.0.2");
+}
+
+/// The kernel's device takes a packet's policy from its mark, and gives it as the mark.
+fn a_kernel_vxlan_device_exchanges_group_policies(underlay: Underlay) {
+    let (node, peer) =
+        Node::facing_a_host(underlay, &IPV4, "type=vxlan options:key=42 options:exts=gbp");
+    peer.sh("ip link add vxlan0 type vxlan id 42 remote 192.0.2.1 dstport 4789 gbp
+             nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }'
+             nft 'add rule inet t in udp dport 9 meta mark != 0x80123 drop'");
+    peer.configure("vxlan0", "10.0.0.2/24");
+    node.switch.add_flows(
+        "br0",
+        "in_port=pod,udp,actions=set_field:0x123->tun_gbp_id,set_field:8->tun_gbp_flags,output:tun0
+         in_port=tun0,udp,tun_gbp_id=666,tun_gbp_flags=0x40,actions=drop",
+    );
+    node.pod.await_ping("10.0.0.2");
+    let (near, far) = (Udp::bind(&node.pod, 9), Udp::bind(&peer, 9));
+    // The same flow has one policy and then another, also once it is in the shortcut.
+    for round in 0..100u8 {
+        near.send("10.0.0.2:9", &[round]);
+        assert_eq!(far.receive(), [round]);
+        for (mark, payload) in [(0x40_029a, 0xff), (if round < 50 { 0 } else { 5 }, round)] {
+            far.set_mark(mark);
+            far.send("10.0.0.1:9", &[payload]);
+        }
+        assert_eq!(near.receive(), [round]);
+    }
+    node.switch.sh("ovs-vsctl remove Interface tun0 options exts");
+    far.set_mark(0x40_029a);
+    far.send("10.0.0.1:9", b"ignored");
+    assert_eq!(near.receive(), b"ignored");
 }
 
 fn the_other_underlay_is_a_peer(underlay: Underlay) {

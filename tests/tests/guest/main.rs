@@ -5,4 +5,5 @@ mod conntrack;
 mod machine;
 mod nics;
 mod offloads;
+mod peers;
 mod service;

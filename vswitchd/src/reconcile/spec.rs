@@ -11,8 +11,8 @@ use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
 use vswitch_pipeline::{
     BondMode, BondSpec, BridgeSpec, Controllers, FailMode, FromFlow, InterfaceKind, InterfaceSpec,
-    MirrorOutput, MirrorSpec, MulticastFlooding, PortSpec, PriorityTags, SnoopingSpec, TableSpec,
-    TunnelSpec, VlanMode, Vlans,
+    MirrorOutput, MirrorSpec, MulticastFlooding, PortGate, PortSpec, PriorityTags, SnoopingSpec,
+    TableSpec, TunnelSpec, VlanMode, Vlans,
 };
 
 use super::numbering::{Claim, Numbering};
@@ -127,13 +127,18 @@ fn port(bridge: &Bridge, port: &Port, interfaces: impl Iterator<Item = Interface
             config::PriorityTags::Always => PriorityTags::Always,
         },
     };
-    let awaits_protocol = bridge.spanning_tree.is_some_and(|tree| tree.port(port).takes_part)
-        || port.bond.lacp.is_some() && port.interfaces.len() > 1;
+    let first_gate = if bridge.spanning_tree.is_some_and(|tree| tree.port(port).takes_part) {
+        PortGate::CLOSED
+    } else if port.bond.lacp.is_some() && port.interfaces.len() > 1 {
+        PortGate::DISABLED
+    } else {
+        PortGate::OPEN
+    };
     PortSpec {
         name: port.name.clone(),
         vlans,
         protected: port.protected,
-        interfaces: interfaces.map(|it| InterfaceSpec { awaits_protocol, ..it }).collect(),
+        interfaces: interfaces.map(|it| InterfaceSpec { first_gate, ..it }).collect(),
         bond: bond(&port.bond),
         multicast: MulticastFlooding { data: port.gets_multicast, reports: port.gets_reports },
     }

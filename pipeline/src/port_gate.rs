@@ -4,8 +4,6 @@ use std::ops::BitAnd;
 
 use vswitch_packet::Bits;
 
-use crate::InterfaceSpec;
-
 /// What the link protocols allow on an interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortGate {
@@ -36,11 +34,8 @@ impl PortGate {
         is_enabled: Some(false),
         ..Self::OPEN
     };
-
-    /// The gate of an interface on which no protocol runs yet.
-    pub fn before_protocols(spec: &InterfaceSpec) -> Self {
-        if spec.awaits_protocol { Self::CLOSED } else { Self::OPEN }
-    }
+    /// A link that its bond may not use.
+    pub const DISABLED: Self = Self { live: false, is_enabled: Some(false), ..Self::OPEN };
 }
 
 impl BitAnd for PortGate {
