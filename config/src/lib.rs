@@ -24,4 +24,4 @@ pub use state::{
     Mirror, Netflow, Policing, Port, PortCache, Qos, Queue, RateLimit, Sflow, Snooping,
     SpanningTree, Ssl, Stream, TreePort, Tunnel, TunnelField, Zone, is_setting,
 };
-pub use value::{Mac, check_bridge_name, parse_controller_target};
+pub use value::{Mac, check_bridge_name, parse_controller_target, parse_zone_limit};

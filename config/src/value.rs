@@ -1,5 +1,6 @@
 //! Values that the database holds as text. Each error says what was expected.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
 
@@ -25,6 +26,24 @@ pub fn parse_controller_target(target: &str) -> Result<String, String> {
             "expected a target such as tcp:192.0.2.1:6653 or ptcp:6653, found {target:?}"
         )),
     }
+}
+
+/// The most connections of a zone, or with `default=L` of every zone that has no limit of its own.
+pub fn parse_zone_limit(text: &str) -> Result<(Option<u16>, u32), String> {
+    let mut pairs: Vec<_> = text.split(',').map(|pair| pair.trim().split_once('=')).collect();
+    pairs.sort();
+    let limit = |text| number(text, 0, u32::MAX);
+    match pairs[..] {
+        [Some(("default", most))] => Ok((None, limit(most)?)),
+        [Some(("limit", most)), Some(("zone", zone))] => {
+            Ok((Some(number(zone, 0, u16::MAX)?), limit(most)?))
+        }
+        _ => Err("expected default=L or zone=N,limit=L".to_owned()),
+    }
+}
+
+pub(crate) fn zone_limits(text: &str) -> Result<BTreeMap<Option<u16>, u32>, String> {
+    text.to_ascii_lowercase().split_whitespace().map(parse_zone_limit).collect()
 }
 
 pub(crate) fn boolean(text: &str) -> Result<bool, String> {

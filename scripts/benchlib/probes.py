@@ -89,7 +89,7 @@ def open_connections(this: Round, switch: Switch, connections: int, service: boo
 
 
 def stream_rate(
-    nodes: list[Node], seconds: float, service: Service | None = None
+    nodes: list[Node], seconds: float, service: Service | None = None, warm_up: int = 0
 ) -> tuple[Sample, int]:
     """Gbit/s received over one connection, and the whole seconds that it lasted."""
     seconds = max(1, round(seconds))
@@ -98,8 +98,8 @@ def stream_rate(
     receiver.host.spawn(f"iperf3 --server --one-off --port {port}", TRAFFIC_CPU)
     receiver.host.wait_for(f"ss --listening --tcp --numeric | grep :{port}")
     target = f"{service.ip} --port {service.port}" if service else receiver.station.ip
-    command = f"iperf3 -c {target} -t {seconds} --connect-timeout 2000 --json"
-    report = json.loads(sender.host.sh(f"{command} || true", seconds + 6))
+    command = f"iperf3 -c {target} -t {seconds} --omit {warm_up} --connect-timeout 2000 --json"
+    report = json.loads(sender.host.sh(f"{command} || true", seconds + warm_up + 6))
     if "error" in report:
         raise Failure(report["error"])
     return Sample(report["end"]["sum_received"]["bits_per_second"] / 1e9), seconds

@@ -18,6 +18,7 @@ from programs import build_forwarder, unpack_ovs_dpdk
 from restart import restart_rows
 from row import Row, Target
 from sample import Measure, Round, Sample
+from services import service_rows
 from shortcut import shortcut_rows
 from stalls import stall_rows
 from switches import POLLING, BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
@@ -293,6 +294,7 @@ def all_rows(scale: float) -> dict[str, Row]:
         **shortcut_rows(),
         **_engine_rows(size),
         **_rate_rows(size),
+        **service_rows(size(10_000)),
         **flood_rows(size(10_000)),
         **_stream_rows(),
         **_connection_rows(size),

@@ -77,6 +77,7 @@ section! {
         stats_update_interval: Number<5000> => "other_config:stats-update-interval",
         kernel_conntrack_mirror: bool => "other_config:kernel-conntrack-mirror",
         shortcut: bool => "other_config:shortcut",
+        ct_zone_limits: ZoneLimits => "other_config:ct-zone-limits",
     }
 }
 

@@ -51,7 +51,7 @@ values! {
     bool => Scalar, |it| *it;
     String => Plain, |it| it.as_str();
     BondMode, FailMode, InterfaceType, LacpMode, LacpTime, PriorityTags, Protocol, QosType, VlanMode => Word, |it| *it;
-    Address, SystemId, CpuMask => Word, |it| it.0.as_str();
+    Address, SystemId, ZoneLimits, CpuMask => Word, |it| it.0.as_str();
     AbsolutePath, Collector, CollectorWithPort, DatapathType => Plain, |it| it.0.as_str();
     DatapathId => DatapathId, |it| format!("{:016x}", it.0);
     Seconds => Plain, |it| it.0.0;
@@ -99,6 +99,7 @@ texts! {
     SystemId: str::to_ascii_lowercase, value::system_id;
     // Only text: as a number, 10 could be meant as decimal or as hexadecimal.
     CpuMask: str::to_ascii_lowercase, value::cpu_mask;
+    ZoneLimits: str::to_ascii_lowercase, value::zone_limits;
     DatapathType: str::to_ascii_lowercase, check_datapath_type;
     AbsolutePath: str::to_owned, check_path;
     Collector: str::to_owned, |text| value::collector(text, Some(1));

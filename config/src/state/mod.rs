@@ -19,7 +19,7 @@ mod reader;
 mod spanning_tree;
 mod tunnel;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 pub use absent::Absence;
@@ -65,6 +65,8 @@ pub struct Config {
     pub kernel_conntrack_mirror: bool,
     /// Let the kernel forward established flows.
     pub shortcut: bool,
+    /// `None` stands for every zone that has no limit of its own.
+    pub zone_limits: BTreeMap<Option<u16>, u32>,
     pub managers: Vec<Manager>,
     pub ssl: Option<Ssl>,
     /// In order of name.
@@ -91,6 +93,7 @@ impl Default for Config {
             stats_update_interval: STATS_UPDATE_INTERVAL,
             kernel_conntrack_mirror: true,
             shortcut: true,
+            zone_limits: BTreeMap::new(),
             managers: Vec::new(),
             ssl: None,
             bridges: Vec::new(),
@@ -128,6 +131,7 @@ impl Config {
                 .max(STATS_UPDATE_INTERVAL),
             kernel_conntrack_mirror: row.other_unless_false("kernel-conntrack-mirror"),
             shortcut: row.other_unless_false("shortcut"),
+            zone_limits: row.other("ct-zone-limits", value::zone_limits).unwrap_or_default(),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),
             ssl: row.children("ssl").next().map(|it| Ssl::read(db, it)),
             bridges: read_bridges(db, &mut row, cache),

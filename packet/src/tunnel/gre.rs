@@ -32,8 +32,9 @@ pub(super) fn parse(gre: &[u8]) -> Option<(usize, u64)> {
         return None;
     }
     let key = if flags & HAS_KEY == 0 { 0 } else { read::<WORD>(gre, end_of(HAS_CHECKSUM)) };
-    // Over a veth, no device has finished the inner checksum, without which this one cannot be right.
-    let is_unfinished = || Layout::of(&gre[len..]).looks_partial(&gre[len..]);
+    // Linux leaves this checksum, or the inner one that it counts on, to a device. A veth finishes neither.
+    let inner = &gre[len..];
+    let is_unfinished = || read::<2>(gre, WORD) == 0 || Layout::of(inner).looks_partial(inner);
     let is_sound = flags & HAS_CHECKSUM == 0 || checksum::of(gre) == 0 || is_unfinished();
     is_sound.then_some((len, key))
 }
@@ -43,5 +44,22 @@ pub fn finish_checksum(gre: &mut [u8], rest: &[u8]) {
     if gre[0] & HAS_CHECKSUM != 0 {
         write::<2>(gre, WORD, 0u16);
         write::<2>(gre, WORD, !checksum::fold(checksum::sum(gre) + checksum::sum(rest)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_must_be_right_unless_it_was_left_to_a_device() {
+        let mut gre = Vec::new();
+        append_header(7, TunnelFlags::CHECKSUM | TunnelFlags::KEY, &mut gre);
+        gre.extend([0xaa; 60]);
+        assert_eq!(parse(&gre), Some((12, 7)));
+        finish_checksum(&mut gre, &[]);
+        assert_eq!(parse(&gre), Some((12, 7)));
+        gre[40] ^= 1;
+        assert_eq!(parse(&gre), None);
     }
 }

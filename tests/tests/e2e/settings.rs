@@ -81,3 +81,17 @@ fn a_lost_service_is_a_warning_everywhere_and_an_unsafe_one_an_error() {
     assert!(output.contains("options:exts=gpe is invalid"), "{output}");
     assert_eq!(switch.interface("gpe", "ofport"), "-1");
 }
+
+#[test]
+fn zone_limits_follow_the_database_and_leave_other_zones_alone() {
+    require!();
+    let switch = Switch::start();
+    switch.sh("ovs-appctl dpctl/ct-set-limits zone=9,limit=90");
+    let limits = || switch.sh("ovs-appctl dpctl/ct-get-limits");
+    switch.sh(
+        r#"ovs-vsctl set Open_vSwitch . other_config:ct-zone-limits='"default=7 zone=5,limit=1"'"#,
+    );
+    assert_eq!(limits(), "default limit=7\nzone=5,limit=1,count=0\nzone=9,limit=90,count=0");
+    switch.sh("ovs-vsctl remove Open_vSwitch . other_config ct-zone-limits");
+    assert_eq!(limits(), "default limit=0\nzone=9,limit=90,count=0");
+}

@@ -1,5 +1,6 @@
 //! Commands about tracked connections.
 
+use vswitch_config::parse_zone_limit;
 use vswitch_conntrack::{Conntrack, Detail, Filter, Zone, ZoneLimit};
 use vswitch_ofproto::Switch;
 
@@ -120,26 +121,15 @@ fn set_limits(switch: &Switch, arguments: &[&str]) -> Reply {
         without_datapath(arguments).iter().map(|it| parse_limit(it)).collect();
     for (zone, limit) in limits? {
         match zone {
-            Some(zone) => conntrack(switch).set_zone_limit(zone, limit),
+            Some(zone) => conntrack(switch).set_zone_limit(Zone(zone), limit),
             None => conntrack(switch).set_default_zone_limit(limit),
         }
     }
     silence()
 }
 
-/// `default=L` has no zone.
-fn parse_limit(text: &str) -> Result<(Option<Zone>, u32), String> {
-    let mut pairs: Vec<_> = text.split(',').map(|pair| pair.trim().split_once('=')).collect();
-    pairs.sort();
-    match pairs[..] {
-        [Some(("default", limit))] => Ok((None, parse(limit, "limit")?)),
-        [Some(("limit", limit)), Some(("zone", zone))] => {
-            Ok((Some(parse_zone(zone)?), parse(limit, "limit")?))
-        }
-        _ => Err(format!(
-            "failed to parse zone limit {text:?}: expected default=L or zone=N,limit=L"
-        )),
-    }
+fn parse_limit(text: &str) -> Result<(Option<u16>, u32), String> {
+    parse_zone_limit(text).map_err(|why| format!("failed to parse zone limit {text:?}: {why}"))
 }
 
 fn delete_limits(switch: &Switch, arguments: &[&str]) -> Reply {

@@ -15,7 +15,13 @@ pub(super) struct Zones {
 impl Zones {
     /// All datapaths share the one tracker.
     pub fn configure(&mut self, config: &Config, conntrack: &Conntrack) {
-        let zones = config.datapaths.iter().flat_map(|datapath| datapath.zones.clone()).collect();
+        let mut zones: BTreeMap<_, _> =
+            config.datapaths.iter().flat_map(|datapath| datapath.zones.clone()).collect();
+        for (zone, &limit) in &config.zone_limits {
+            if let Some(zone) = *zone {
+                zones.entry(zone).or_default().limit.get_or_insert(limit);
+            }
+        }
         let (old, none) = (std::mem::replace(&mut self.zones, zones), Settings::default());
         for number in old.keys().chain(self.zones.keys()) {
             let [old, new] = [&old, &self.zones].map(|zones| zones.get(number).unwrap_or(&none));
@@ -28,6 +34,7 @@ impl Zones {
             }
         }
         let limit = config.datapaths.iter().find_map(|datapath| datapath.default_zone_limit);
+        let limit = limit.or(config.zone_limits.get(&None).copied());
         if std::mem::replace(&mut self.default_limit, limit).or(limit).is_some() {
             conntrack.set_default_zone_limit(limit.unwrap_or(0));
         }
