@@ -121,8 +121,10 @@ impl Generator {
         if format == Format::TcpFlags && self.chance(50) {
             return self.word("+syn-ack -fin+rst+ns syn|ack +[200]-urg").into();
         }
-        let takes_mask =
-            field.is_maskable() && !matches!(format, Format::Frag | Format::TunnelFlags);
+        // Open vSwitch prints a policy's flags without their mask.
+        let takes_mask = field.is_maskable()
+            && !matches!(format, Format::Frag | Format::TunnelFlags)
+            && field != Field::TunGbpFlags;
         if !takes_mask || self.chance(50) {
             return self.value(field);
         }

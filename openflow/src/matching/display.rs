@@ -28,7 +28,8 @@ const BEFORE_PROTOCOL: [Field; 14] = [
     CtTpSrc,
     CtTpDst,
 ];
-const TUNNEL: [Field; 6] = [TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, TunFlags];
+const TUNNEL: [Field; 8] =
+    [TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, TunGbpId, TunGbpFlags, TunFlags];
 const AFTER_VLAN: [Field; 36] = [
     EthSrc, EthDst, EthType, Ipv6Src, Ipv6Dst, Ipv6Label, ArpSpa, ArpTpa, Ipv4Src, Ipv4Dst, ArpOp,
     IpProto, ArpSha, ArpTha, IpTos, IpEcn, IpTtl, MplsLabel, MplsTc, MplsTtl, MplsBos, IpFrag,

@@ -51,7 +51,16 @@ fn order(oxm: Option<Version>) -> Order {
         [ConjId, in_port, ActsetOutput, EthSrc, EthDst, EthType, VlanTci, VlanVid, VlanPcp]
             .into_iter()
             .chain(network)
-            .chain([TunId, TunFlags, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst]);
+            .chain([
+                TunId,
+                TunFlags,
+                TunSrc,
+                TunDst,
+                TunIpv6Src,
+                TunIpv6Dst,
+                TunGbpId,
+                TunGbpFlags,
+            ]);
     let after = (0..registers)
         .map(register)
         .chain([PktMark, CtState, CtZone, CtMark, CtLabel, CtNwSrc, CtNwDst])

@@ -68,3 +68,32 @@ fn a_cookie_rides_among_nxm_entries() {
         assert_eq!(Match::decode_nxm_with_cookie(&entries), Ok((parse("ip"), cookie, mask)));
     }
 }
+
+#[test]
+fn no_field_is_lost_on_the_wire_or_in_text() {
+    let contexts = [
+        "dl_vlan=1",
+        "mpls",
+        "arp",
+        "tcp",
+        "udp",
+        "sctp",
+        "icmp",
+        "icmp6",
+        "icmp6,icmp_type=135",
+        "icmp6,icmp_type=136",
+        "ip,ct_state=+est",
+    ];
+    for field in Field::all() {
+        let mut contexts = [""].iter().chain(&contexts).map(|text| parse(text));
+        let mut pattern = contexts.find(|it| it.implies(field.prerequisite())).unwrap();
+        let value = if field == Field::IpTos { 4 } else { 1 };
+        pattern.set_number(field, value, if field.is_option() { 0xff } else { u128::MAX });
+        for version in [Version::V10, Version::V13, Version::V15] {
+            let mut entries = Vec::new();
+            pattern.encode_entries(version, &mut entries);
+            assert_eq!(Match::decode_nxm(&entries).as_ref(), Ok(&pattern), "{field}");
+        }
+        assert_eq!(parse(&pattern.display(&Names::default()).to_string()), pattern, "{field}");
+    }
+}
