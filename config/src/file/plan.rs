@@ -219,6 +219,16 @@ impl<'a> Planner<'a> {
     fn delete_unused_qos(&mut self) {
         let is_unused = |row: &&Row| is_ours(row) && !self.reached.contains(&row.uuid());
         let (unused, kept): (Vec<_>, Vec<_>) = self.db.rows("QoS").partition(is_unused);
+        // References are checked before the ports that go are collected.
+        let holds_unused = |port: &&Row| self.db.follow(port, "qos").any(|qos| is_unused(&qos));
+        for port in self
+            .db
+            .rows("Port")
+            .filter(|it| !self.reached.contains(&it.uuid()))
+            .filter(holds_unused)
+        {
+            self.plan.transaction.update(port, [("qos", Datum::default())]);
+        }
         let unreached = kept.into_iter().filter(|qos| !self.reached.contains(&qos.uuid()));
         let held: HashSet<_> =
             unreached.flat_map(|qos| references(qos.get("queues"))).map(|it| it.1).collect();

@@ -51,7 +51,9 @@ impl Wanted {
     pub fn ports_and_interfaces(&self) -> impl Iterator<Item = &Self> {
         let ports =
             self.children.iter().flat_map(|it| &it.children).filter(|it| it.table == "Port");
-        ports.flat_map(|port| std::iter::once(port).chain(&port.children))
+        ports.flat_map(|port| {
+            std::iter::once(port).chain(port.children.iter().filter(|it| it.table == "Interface"))
+        })
     }
 
     fn with(mut self, given: Vec<Given>) -> Self {

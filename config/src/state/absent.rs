@@ -47,6 +47,7 @@ const HARMLESS: &[Settings] = &[
     (
         "Interface",
         "options:dpdk-devargs options:dpdk-lsc-interrupt options:flow-ctrl-autoneg options:n_rxq \
+         options:erspan_dir options:erspan_hwid options:erspan_idx options:erspan_ver options:payload_type \
          options:n_rxq_desc options:n_txq_desc options:rx-flow-ctrl options:tx-flow-ctrl \
          options:tx-retries-max options:use-need-wakeup options:vhost-server-path options:xdp-mode \
          other_config:cfm_ccm_pcp other_config:cfm_ccm_vlan other_config:cfm_demand \

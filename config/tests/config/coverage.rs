@@ -18,6 +18,7 @@ const INTERFACES: &str = r#"
 stp_enable = true
 [bridge.br1.port.gre]
 type = "gre"
+ingress_policing_kpkts_rate = 5
 remote_ip = "192.0.2.3"
 [bridge.br1.port.vxlan]
 type = "vxlan"
@@ -40,6 +41,9 @@ fn host() -> Host {
     let set = [("bridge", bridge.uuid().into()), ("ipfix", ipfix.into())];
     rest.insert("Flow_Sample_Collector_Set", set);
     rest.update(host.row("Interface", "gre"), [("bfd", Datum::map([("enable", "true")]))]);
+    for controller in host.server.database().rows("Controller") {
+        rest.update(controller, [("controller_rate_limit", 1000.into())]);
+    }
     host.commit(&rest);
     host
 }
@@ -105,7 +109,8 @@ fn no_column_is_ignored_unawares() {
                 // What a cleared reference has held cannot be put back.
                 let mut own = host();
                 let bridge = own.row("Bridge", "br0").uuid();
-                let values = [bridge.into(), column.default_value().clone()];
+                let interface = own.row("Interface", "gre").uuid();
+                let values = [bridge.into(), interface.into(), column.default_value().clone()];
                 is_noticed(&mut own, table, name, |_| values.to_vec())
             } else {
                 is_noticed(&mut shared, table, name, |_| values.clone())
