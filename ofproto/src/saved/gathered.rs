@@ -74,7 +74,7 @@ impl<'a> Gathered<'a> {
             }
             sections::CONNECTIONS => self.connections = Some(record),
             sections::END => self.has_end = true,
-            sections::OPTIONAL.. => {}
+            optional if optional >= sections::OPTIONAL => {}
             unknown => return Err(InvalidState::NewerSection(unknown)),
         }
         Ok(())

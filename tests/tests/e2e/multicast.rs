@@ -37,7 +37,7 @@ fn listen(host: &Host, group: &str) -> UdpSocket {
 fn send(host: &Host, group: &str, count: usize) {
     let target = SocketAddr::new(group.parse().unwrap(), 5000);
     let socket = host
-        .enter(|| UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }))
+        .enter(|| UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:4000" } else { "[::]:4000" }))
         .unwrap();
     (0..count).for_each(|_| _ = socket.send_to(&[7; 1000], target).unwrap());
 }

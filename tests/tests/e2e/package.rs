@@ -276,11 +276,11 @@ fn a_host_moves_from_open_vswitch_and_back_by_the_guide() {
                 ovs-ofctl -O OpenFlow15 add-flow br0 in_port=pod1,actions=group:1
                 ovs-ofctl -O OpenFlow15 add-flow br0 in_port=pod2,actions=goto_table:1
                 ovs-ofctl -O OpenFlow15 add-flow br0 table=1,actions=output:pod1
-                ovs-vsctl set Bridge br0 mcast_snooping_enable=true");
+                ovs-vsctl set Bridge br0 other_config:in-band-queue=1");
     a.await_ping("10.0.0.2");
     let trial =
         machine.sh(&format!("exec 2>&1\n{}", documented("docs/guides/migrating.md", "trial=")));
-    assert!(trial.contains("mcast_snooping_enable"), "{trial}");
+    assert!(trial.contains("in-band-queue"), "{trial}");
 
     migrate(&machine, "disable --now openvswitch-switch", &mut daemons);
     migrate(&machine, "enable --now vswitch", &mut daemons);
