@@ -1,11 +1,13 @@
 //! Bridges, with their flow tables and mirrors.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
-use super::{Claimed, Controller, FlowExport, Port, PortCache, Reader, SpanningTree, name_of};
+use super::{
+    Claimed, Controller, FlowExport, InterfaceKind, Port, PortCache, Reader, SpanningTree, name_of,
+};
 use crate::keyword::{FailMode, OverflowPolicy, Protocol};
 use crate::value::{self, Mac};
 
@@ -73,7 +75,7 @@ impl Bridge {
             unsupported: row.finish(),
         };
         own.mirrors.iter_mut().for_each(|mirror| mirror.check_ports(db, &own.ports));
-        own.spanning_tree.into_iter().for_each(|tree| tree.admit_ports(&mut own));
+        own.spanning_tree.into_iter().for_each(|tree| admit_tree_ports(tree, &mut own));
         own
     }
 }
@@ -171,5 +173,31 @@ impl Mirror {
             foreign.filter_map(|&uuid| db.row("Port", uuid)).map(name_of).collect();
         self.unsupported
             .extend(names.iter().map(|name| format!("port {name:?} is on another bridge")));
+    }
+}
+
+/// Takes out of a spanning tree the ports that cannot have a part, and any number that another port has.
+fn admit_tree_ports(tree: SpanningTree, bridge: &mut Bridge) {
+    let (name, mut numbers, mut room) = (tree.name(), HashSet::new(), tree.max_port_number());
+    for Port { uuid, name: port, interfaces, stp, rstp, unsupported, .. } in &mut bridge.ports {
+        let own = if tree.is_rapid { rstp } else { stp };
+        let is_mirror = bridge.mirrors.iter().any(|it| it.output_port == Some(*uuid));
+        let is_internal = matches!(interfaces[..], [ref only] if matches!(only.kind, Ok(InterfaceKind::Internal { .. })));
+        own.takes_part &= !is_mirror && !is_internal && *port != bridge.name;
+        let obstacle = match interfaces.len() {
+            _ if !own.takes_part => continue,
+            2.. => Some("does not run on bonds"),
+            _ => (room == 0).then_some("has no port number left"),
+        };
+        if let Some(obstacle) = obstacle {
+            own.takes_part = false;
+            unsupported
+                .push(format!("{name} {obstacle}, so it cannot see a loop through this port"));
+            continue;
+        }
+        room -= 1;
+        if let Some(number) = own.number.take_if(|number| !numbers.insert(*number)) {
+            unsupported.push(format!("other_config:{name}-port-num={number} is another port's"));
+        }
     }
 }

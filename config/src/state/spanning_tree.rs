@@ -1,9 +1,8 @@
 //! STP and RSTP. OVS gives each its own keys, on bridges and on ports.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Bridge, InterfaceKind, Port, Reader};
+use super::Reader;
 use crate::value::{self, Mac};
 
 const PRIORITY: u16 = 0x8000;
@@ -105,33 +104,6 @@ impl SpanningTree {
             max_age: row.other_seconds("rstp-max-age", 6..=40, MAX_AGE_SECS),
             forward_delay: row.other_seconds("rstp-forward-delay", 4..=30, FORWARD_DELAY_SECS),
             hold_count: row.other_number("rstp-transmit-hold-count", 1..=10).unwrap_or(HOLD_COUNT),
-        }
-    }
-
-    /// Takes out the ports that cannot have a part, and any number that another port has.
-    pub(super) fn admit_ports(self, bridge: &mut Bridge) {
-        let (name, mut numbers, mut room) = (self.name(), HashSet::new(), self.max_port_number());
-        for Port { uuid, name: port, interfaces, stp, rstp, unsupported, .. } in &mut bridge.ports {
-            let own = if self.is_rapid { rstp } else { stp };
-            let is_mirror = bridge.mirrors.iter().any(|it| it.output_port == Some(*uuid));
-            let is_internal = matches!(interfaces[..], [ref only] if matches!(only.kind, Ok(InterfaceKind::Internal { .. })));
-            own.takes_part &= !is_mirror && !is_internal && *port != bridge.name;
-            let obstacle = match interfaces.len() {
-                _ if !own.takes_part => continue,
-                2.. => Some("does not run on bonds"),
-                _ => (room == 0).then_some("has no port number left"),
-            };
-            if let Some(obstacle) = obstacle {
-                own.takes_part = false;
-                unsupported
-                    .push(format!("{name} {obstacle}, so it cannot see a loop through this port"));
-                continue;
-            }
-            room -= 1;
-            if let Some(number) = own.number.take_if(|number| !numbers.insert(*number)) {
-                unsupported
-                    .push(format!("other_config:{name}-port-num={number} is another port's"));
-            }
         }
     }
 }
