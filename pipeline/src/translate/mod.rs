@@ -172,7 +172,7 @@ pub fn translate_with(
             let Some((bridge, port)) =
                 device.or_else(|| tunnel::receiver(state, input, &packet.key))
             else {
-                return Outcome::refusing(state, input, &packet.key);
+                return Outcome::unclaimed(state, input, &packet.key);
             };
             arrival = Continuation::arriving(bridge, port, ResumeAt::Arrival);
             &arrival
@@ -237,7 +237,17 @@ pub fn translate_with(
 }
 
 impl Outcome {
-    /// For a packet that belongs to no port of a bridge.
+    /// For a packet that belongs to no port of a bridge. A device is polled a moment before it joins one, and
+    /// what it receives until then is no more a drop of ours than what came before it was opened.
+    fn unclaimed(state: &State, input: DpPort, key: &Key) -> Self {
+        let mut outcome = Self::refusing(state, input, key);
+        outcome
+            .translation
+            .actions
+            .retain(|it| matches!(it, DpAction::Drop(DropReason::UnknownTunnel)));
+        outcome
+    }
+
     fn refusing(state: &State, input: DpPort, key: &Key) -> Self {
         let is_tunnel = state.directory.underlay_ports.values().any(|&(_, port)| port == input);
         let reason = if is_tunnel { DropReason::UnknownTunnel } else { DropReason::PortBlocked };
