@@ -2,7 +2,7 @@
 
 use vswitch_ovsdb::{Database, Row, Uuid};
 
-use super::{Bond, Claimed, Interface, Qos, Reader, TreePort, name_of};
+use super::{Bond, Claimed, Interface, Qos, Reader, SpanningTree, TreePort, name_of};
 use crate::keyword::{PriorityTags, VlanMode};
 use crate::value::{self, Mac};
 
@@ -38,6 +38,11 @@ const TPID_8021AD: u16 = 0x88a8;
 const TPID_8021Q: u16 = 0x8100;
 
 impl Port {
+    /// Its settings for the kind of tree that the bridge runs.
+    pub fn in_tree(&self, tree: &SpanningTree) -> TreePort {
+        if tree.is_rapid { self.rstp } else { self.stp }
+    }
+
     /// The local port of a bridge that has no rows for it. It has the nil UUID.
     pub fn local(bridge: &str) -> Self {
         let (uuid, tag, trunks, cvlans, mac, bond, stp, rstp, qos, unsupported) =

@@ -76,10 +76,6 @@ impl SpanningTree {
         if self.is_rapid { 0xfff } else { 0xff }
     }
 
-    pub fn port(&self, port: &Port) -> TreePort {
-        if self.is_rapid { port.rstp } else { port.stp }
-    }
-
     fn read_stp(row: &mut Reader) -> Self {
         Self {
             is_rapid: false,

@@ -24,7 +24,7 @@ fn await_listener(host: &Host, port: u16) {
     wait_until("the collector", || host.sh("ss -Hlun").contains(&format!(":{port} ")));
 }
 
-/// Prints `fields` of each datagram, or that it is malformed.
+/// Prints `fields` of each datagram, or that it is malformed. If killed, it leaves its helper running.
 fn dissect(switch: &Switch, port: u16, protocol: &str, fields: &str) -> Process {
     let fields: String = fields.split(' ').map(|field| format!(" -e {field}")).collect();
     let tshark = switch.spawn(&format!(
@@ -98,7 +98,7 @@ fn the_sample_action_reports_to_its_collector_set_as_ovn_has_it() {
     require!("tshark");
     let (switch, a, _b) = two_pods("");
     let fields = "cflow.od_id cflow.observation_point_id cflow.srcaddr cflow.dstport cflow.packets cflow.if_name";
-    let tshark = dissect(&switch, 4739, "cflow", fields);
+    let mut tshark = dissect(&switch, 4739, "cflow", fields);
     assert!(
         switch
             .try_sh("ovs-ofctl dump-ipfix-flow br0")
@@ -118,6 +118,7 @@ fn the_sample_action_reports_to_its_collector_set_as_ovn_has_it() {
     Udp::bind(&a, 0).send("10.0.0.2:53", b"");
     tshark.await_log("\t16777218\t99\t10.0.0.1\t53\t1\tpod-a");
     assert!(!tshark.log().contains("alformed"), "{}", tshark.log());
+    tshark.terminate();
     let stats = switch.sh("ovs-ofctl dump-ipfix-flow br0");
     assert!(
         stats.contains("id 123: flows=1, current flows=0, sampled pkts=1, ipv4 ok=1"),
@@ -131,7 +132,7 @@ fn sflow_has_real_headers_and_counters() {
     let (switch, a, b) = two_pods("");
     let fields = "sflow_245.agent sflow.flow_sample.input_interface sflow.flow_sample.output_interface_value \
                   sflow_245.header.frame_length ip.dst sflow_245.ifindex sflow_245.ifinoct";
-    let tshark =
+    let mut tshark =
         dissect(&switch, 6343, "sflow", &fields.split_whitespace().collect::<Vec<_>>().join(" "));
     a.await_ping("10.0.0.2");
     switch.configure("br0", "192.0.2.7/24");
@@ -155,6 +156,7 @@ fn sflow_has_real_headers_and_counters() {
     // tshark does not step over the records that name an OpenFlow port, which OVS sends with its counters too.
     let is_sound = |line: &str| !line.contains("alformed") || has(line, &[(6, &input)]);
     assert!(tshark.log().lines().all(is_sound), "{}", tshark.log());
+    tshark.terminate();
     assert_eq!(switch.carried(), 0, "a flow that is sampled so often stays with the daemon");
 }
 

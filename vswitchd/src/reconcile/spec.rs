@@ -127,7 +127,7 @@ fn port(bridge: &Bridge, port: &Port, interfaces: impl Iterator<Item = Interface
             config::PriorityTags::Always => PriorityTags::Always,
         },
     };
-    let first_gate = if bridge.spanning_tree.is_some_and(|tree| tree.port(port).takes_part) {
+    let first_gate = if bridge.spanning_tree.is_some_and(|tree| port.in_tree(&tree).takes_part) {
         PortGate::CLOSED
     } else if port.bond.lacp.is_some() && port.interfaces.len() > 1 {
         PortGate::DISABLED

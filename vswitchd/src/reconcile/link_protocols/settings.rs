@@ -111,9 +111,9 @@ fn bond(port: &Port, bridge_mac: Mac, running: &Running) -> Option<bond::Spec> {
 }
 
 fn tree(tree: SpanningTree, bridge: &Bridge, mac: Mac, running: &Running) -> spanning_tree::Spec {
-    let members = bridge.ports.iter().filter(|port| tree.port(port).takes_part);
+    let members = bridge.ports.iter().filter(|port| port.in_tree(&tree).takes_part);
     let members = members
-        .filter_map(|it| Some((tree.port(it), *running.get(&*it.interfaces.first()?.name)?)));
+        .filter_map(|it| Some((it.in_tree(&tree), *running.get(&*it.interfaces.first()?.name)?)));
     let members: Vec<_> = members.collect();
 
     // A port keeps its OpenFlow number if it can, so that other ports' coming and going does not change it.
