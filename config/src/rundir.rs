@@ -36,6 +36,11 @@ impl RunDir {
         self.0.join(format!("{bridge}.mgmt"))
     }
 
+    /// Where `ovs-ofctl snoop` connects.
+    pub fn snoop_socket(&self, bridge: &str) -> PathBuf {
+        self.0.join(format!("{bridge}.snoop"))
+    }
+
     pub fn vswitchd_pid_file(&self) -> PathBuf {
         self.0.join("ovs-vswitchd.pid")
     }

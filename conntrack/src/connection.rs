@@ -77,6 +77,11 @@ impl Connection {
         }
     }
 
+    /// One state for both ends, if it is TCP.
+    pub fn tcp_state(&self) -> Option<impl Display + use<>> {
+        self.tcp.map(summary)
+    }
+
     /// The line that OVS prints with these options, without its newline.
     pub fn display(&self, detail: Detail) -> impl Display {
         fmt::from_fn(move |out| self.write(out, detail))

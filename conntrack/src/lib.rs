@@ -34,7 +34,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use vswitch_packet::{Packet, Pool, Time};
+use vswitch_packet::{Packet, Pool, Time, TupleFilter};
 
 pub use bypass::Bypass;
 pub use connection::{Connection, Detail, Flow, Transport};
@@ -118,7 +118,10 @@ impl Conntrack {
     /// Forgets the connections that `filter` matches.
     pub fn flush(&self, filter: &Filter) {
         match filter.complete_tuple() {
-            Some(tuple) => self.table.remove_if(&tuple, |entry| filter.matches(entry)),
+            // As in the kernel, a whole tuple names its connection from either end.
+            Some(tuple) => self.table.remove_if(&tuple, |entry| {
+                filter.reply == TupleFilter::default() || filter.matches(entry)
+            }),
             None => self.table.retain(filter.zone, |entry| !filter.matches(entry)),
         }
     }

@@ -13,7 +13,9 @@ use vswitch_packet::Clock;
 use crate::cache::Epoch;
 use crate::ports::Transmitter;
 use crate::threads::{Command, Source, Threads};
-use crate::{CacheStats, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats};
+use crate::{
+    CacheStats, DpPort, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats,
+};
 
 /// For each port by name, those of its receive queues and of its transmit queues.
 pub type Positions = BTreeMap<String, (Vec<Vec<u8>>, Vec<Vec<u8>>)>;
@@ -150,9 +152,24 @@ impl Dataplane {
             || !self.epochs.has_moved_from(*self.settled.lock())
     }
 
+    /// Returns once each thread has removed the cache entries that no longer hold.
+    pub fn sweep(&self) {
+        self.ask(Command::Sweep).into_iter().flatten().for_each(drop);
+    }
+
+    /// The most cache entries that one thread keeps.
+    pub fn flow_limit(&self) -> usize {
+        self.threads.lock().flow_limit()
+    }
+
+    /// The port and number of each receive queue, by the thread that polls it.
+    pub fn polled_queues(&self) -> Vec<Vec<(DpPort, usize)>> {
+        self.threads.lock().queues()
+    }
+
     /// Each thread's cache entries.
     pub fn megaflows(&self) -> Vec<Vec<Megaflow>> {
-        self.ask(Command::Sweep).into_iter().flatten().for_each(drop);
+        self.sweep();
         self.ask(Command::Megaflows)
             .into_iter()
             .map(|it| it.into_iter().flatten().collect())

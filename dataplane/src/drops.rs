@@ -48,6 +48,7 @@ reasons! {
     SamePort "same_port" "The only output was the input port.",
     RestoreWait "flow_restore_wait" "The switch is waiting for flow-restore-wait to be cleared.",
     TtlExpired "ttl_expired" "A flow counted the packet's TTL down to zero.",
+    PacketType "packet_type" "An encap or decap did not fit the packet, or left it without Ethernet.",
     VlanFiltered "vlan_filtered" "The port does not carry the frame's VLAN.",
     ReservedAddress "reserved_address" "Bridges do not forward to the frame's destination address.",
     NoListener "no_listener" "Multicast snooping knows of no port that wants the packet.",

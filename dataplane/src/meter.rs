@@ -1,7 +1,7 @@
-//! Token buckets that drop what exceeds them.
+//! Token buckets that drop or remark what exceeds them.
 
 use parking_lot::Mutex;
-use vswitch_packet::{Packet, Time};
+use vswitch_packet::{Packet, Time, key};
 
 use crate::Tally;
 
@@ -43,6 +43,8 @@ struct State {
 #[derive(Debug)]
 struct Bucket {
     band: Band,
+    /// By how much it raises a drop precedence. `None` drops.
+    remark: Option<u8>,
     tokens: i128,
     dropped: Tally,
 }
@@ -55,12 +57,28 @@ impl Band {
 
 impl Meter {
     pub fn new(id: u32, unit: MeterUnit, bands: impl IntoIterator<Item = Band>, now: Time) -> Self {
-        let full = |band: Band| Bucket { band, tokens: band.capacity(), dropped: Tally::default() };
+        let full = |band: Band| Bucket {
+            band,
+            remark: None,
+            tokens: band.capacity(),
+            dropped: Tally::default(),
+        };
         let buckets = bands.into_iter().map(full).collect();
         Self { id, unit, state: State { refilled: now, seen: Tally::default(), buckets }.into() }
     }
 
-    /// What the meter has seen, and what each band has dropped.
+    /// Has each band that is given a number of levels remark packets by that much, and not drop them.
+    pub fn remarking(mut self, levels: impl IntoIterator<Item = Option<u8>>) -> Self {
+        self.state
+            .get_mut()
+            .buckets
+            .iter_mut()
+            .zip(levels)
+            .for_each(|(bucket, levels)| bucket.remark = levels);
+        self
+    }
+
+    /// What the meter has seen, and what each band has dropped or remarked.
     pub fn statistics(&self) -> (Tally, Vec<Tally>) {
         let state = self.state.lock();
         (state.seen, state.buckets.iter().map(|bucket| bucket.dropped).collect())
@@ -73,9 +91,23 @@ impl Meter {
         state.buckets.iter_mut().zip(dropped).for_each(|(bucket, tally)| bucket.dropped += tally);
     }
 
+    pub fn admit(&self, packet: &Packet, now: Time) -> bool {
+        self.exceeded(packet, now).is_none()
+    }
+
+    /// The same, with the bands that remark.
+    pub fn admit_or_remark(&self, packet: &mut Packet, now: Time) -> bool {
+        match self.exceeded(packet, now) {
+            None => true,
+            Some(remark) => remark.map(|levels| raise_drop_precedence(packet, levels)).is_some(),
+        }
+    }
+
+    /// What the fastest band that the packet exceeds does.
+    ///
     /// A frame that stands for many is let in whole if its first segment would be, and leaves a
     /// debt: otherwise a burst size below 64 KiB would never admit it.
-    pub fn admit(&self, packet: &Packet, now: Time) -> bool {
+    fn exceeded(&self, packet: &Packet, now: Time) -> Option<Option<u8>> {
         let (len, segment_len) = (packet.bytes().len(), packet.wire_len().max(1));
         let (needed, cost) = match self.unit {
             MeterUnit::Packets => (1000, 1000 * frames(packet, segment_len)),
@@ -100,7 +132,21 @@ impl Meter {
                 exceeded = Some(bucket);
             }
         }
-        exceeded.map(|bucket| bucket.dropped.count(packet)).is_none()
+        let bucket = exceeded?;
+        bucket.dropped.count(packet);
+        Some(bucket.remark)
+    }
+}
+
+/// Only the code points of assured forwarding have one (RFC 2597).
+fn raise_drop_precedence(packet: &mut Packet, levels: u8) {
+    const HIGHEST: u8 = 3;
+    let dscp = packet.key.get(key::IP_DSCP) as u8;
+    if let (class @ 1..=4, precedence @ 1.., 0) = (dscp >> 3, dscp >> 1 & HIGHEST, dscp & 1) {
+        packet.set(
+            key::IP_DSCP,
+            (class << 3 | precedence.saturating_add(levels).min(HIGHEST) << 1).into(),
+        );
     }
 }
 

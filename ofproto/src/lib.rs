@@ -11,6 +11,6 @@ mod switch;
 
 pub use session::{Session, SessionError, SessionKind, SessionOptions};
 pub use switch::{
-    BridgeIdentity, BridgeStatus, Feed, Host, InterfaceStatus, Journal, JournalUse, LinkStatuses,
-    NamedExporter, QueueCounts, SavedLinks, Surroundings, Switch,
+    BridgeIdentity, BridgeStatus, Census, Feed, Host, InterfaceStatus, Journal, JournalUse,
+    LinkStatuses, NamedExporter, QueueCounts, SavedLinks, Surroundings, Switch,
 };

@@ -3,13 +3,15 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Version {
     V10 = 1,
+    V11 = 2,
+    V12 = 3,
     V13 = 4,
     V14 = 5,
     V15 = 6,
 }
 
 impl Version {
-    pub const ALL: [Self; 4] = [Self::V10, Self::V13, Self::V14, Self::V15];
+    pub const ALL: [Self; 6] = [Self::V10, Self::V11, Self::V12, Self::V13, Self::V14, Self::V15];
 
     /// The first byte of a message.
     pub const fn wire(self) -> u8 {
@@ -24,6 +26,8 @@ impl Version {
     pub const fn name(self) -> &'static str {
         match self {
             Self::V10 => "OpenFlow10",
+            Self::V11 => "OpenFlow11",
+            Self::V12 => "OpenFlow12",
             Self::V13 => "OpenFlow13",
             Self::V14 => "OpenFlow14",
             Self::V15 => "OpenFlow15",

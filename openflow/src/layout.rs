@@ -13,6 +13,9 @@ pub const CONJ_ID: Bits = Bits::new(key::WORDS, 32, 32);
 pub const ACTSET_OUTPUT: Bits = Bits::new(key::WORDS + 1, 0, 32);
 /// As [`Packet::queue`](vswitch_packet::Packet::queue). No field shows it.
 pub const QUEUE: Bits = Bits::new(key::WORDS + 1, 32, 16);
+/// Whether `decap` or `encap` has left the packet without an Ethernet header. The one that its bytes still
+/// begin with then says only what its type is. No field shows it.
+pub const LACKS_ETHERNET: Bits = Bits::new(key::WORDS + 1, 48, 1);
 pub const METADATA: Bits = Bits::new(key::WORDS + 2, 0, 64);
 const FIRST_REG: usize = key::WORDS + 3;
 

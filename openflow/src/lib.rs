@@ -15,7 +15,7 @@ pub mod text;
 mod value;
 pub mod wire;
 
-pub use action::{Action, FlowFormat};
+pub use action::Action;
 pub use error::{Error, ErrorCode, Result, WireCode};
 pub use field::{Field, Prerequisite, Subfield};
 pub use ids::{GroupId, MeterId, OfPort, PacketInReason, TableId, Version};

@@ -17,6 +17,7 @@ const SNAP: [u8; 6] = [0xaa, 0xaa, 3, 0, 0, 0];
 const ARP_FOR_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const ND_SOLICITATION: u8 = 135;
 const ND_ADVERTISEMENT: u8 = 136;
+pub(crate) const ND_RESERVED_AT: usize = 4;
 pub(crate) const ND_TARGET_AT: usize = 8;
 const ND_OPTIONS_AT: usize = 24;
 
@@ -177,16 +178,18 @@ impl Parser<'_> {
             eth_type::IPV4 => self.ipv4(rest),
             eth_type::IPV6 => self.ipv6(rest),
             eth_type::ARP | eth_type::RARP => self.arp(rest),
-            eth_type::MPLS | eth_type::MPLS_MULTICAST => self.mpls(rest),
+            eth_type::MPLS | eth_type::MPLS_MULTICAST => self.shim(Network::Mpls, rest),
+            eth_type::PBB => self.shim(Network::Pbb, rest),
             eth_type::VLAN | eth_type::QINQ if rest.len() < TAG_LEN => None,
             _ => Some(()),
         }
     }
 
+    /// An MPLS label stack entry or an I-TAG.
     #[inline(always)]
-    fn mpls(&mut self, stack: &[u8]) -> Option<()> {
-        self.set(key::MPLS_LSE, read::<4>(stack.get(..TAG_LEN)?, 0));
-        self.layout.network = Network::Mpls;
+    fn shim(&mut self, network: Network, shim: &[u8]) -> Option<()> {
+        self.set(key::MPLS_LSE, read::<4>(shim.get(..TAG_LEN)?, 0));
+        self.layout.network = network;
         Some(())
     }
 
@@ -242,6 +245,12 @@ impl Parser<'_> {
                 }
             }
             protocol = extension[0];
+        }
+        if !matches!(header[6], ip_proto::TCP | ip_proto::UDP) {
+            self.set(
+                key::IPV6_EXTENSIONS,
+                extension_kinds(header[6], &ip[IPV6_LEN..len - rest.len()]),
+            );
         }
         self.set(key::IP_TOS, read16(header, 0) >> 4);
         self.set(key::IPV6_LABEL, read::<4>(header, 0));
@@ -332,6 +341,39 @@ pub(crate) fn extension_header(protocol: u8, rest: &[u8]) -> Option<Option<&[u8]
     rest.get(..len).map(Some)
 }
 
+/// The value of [`key::IPV6_EXTENSIONS`] for the extension `headers`, of which the first is a `protocol`.
+#[cold]
+fn extension_kinds(mut protocol: u8, mut headers: &[u8]) -> u16 {
+    const NO_NEXT: u16 = 0x01;
+    const REPEATED: u16 = 0x80;
+    const OUT_OF_ORDER: u16 = 0x100;
+    /// With their bits, in the order that RFC 8200 recommends.
+    const ORDER: [(u8, u16); 7] = [
+        (extension::HOP_BY_HOP, 0x40),
+        (extension::DESTINATION, 0x08),
+        (extension::ROUTING, 0x20),
+        (extension::FRAGMENT, 0x10),
+        (extension::AUTHENTICATION, 0x04),
+        (extension::ENCRYPTED, 0x02),
+        (extension::DESTINATION, 0x08),
+    ];
+    let (mut kinds, mut seen, mut ahead) = (0, [0usize; ORDER.len()], ORDER.iter());
+    while let Some(place) = ORDER.iter().position(|&(kind, _)| kind == protocol) {
+        seen[place] += 1;
+        let is_repeated = seen[place] > ORDER.iter().filter(|&&(kind, _)| kind == protocol).count();
+        kinds |= ORDER[place].1 | if is_repeated { REPEATED } else { 0 };
+        let mut rest = ahead.clone();
+        if rest.any(|&(kind, _)| kind == protocol) {
+            ahead = rest;
+        } else if !is_repeated {
+            kinds |= OUT_OF_ORDER;
+        }
+        let Some(header) = extension_header(protocol, headers).flatten() else { return kinds };
+        (protocol, headers) = (header[0], &headers[header.len()..]);
+    }
+    kinds | if protocol == extension::NONE { NO_NEXT } else { 0 }
+}
+
 /// Where a routing header has the packet's final destination, unless the packet has reached it.
 fn final_destination(routing: &[u8]) -> Option<usize> {
     /// Segment routing lists its addresses backwards (RFC 8754).
@@ -363,8 +405,18 @@ pub(crate) fn discovery_addresses(message: &[u8]) -> Option<[Option<usize>; 2]> 
 #[inline(always)]
 pub(crate) fn set_discovery_fields(key: &mut Key, message: &[u8]) {
     let addresses = discovery_addresses(message);
+    key.set(key::ND_RESERVED, addresses.map_or(0, |_| read::<4>(message, ND_RESERVED_AT)).into());
+    key.set(
+        key::ND_OPTION_TYPE,
+        addresses.and_then(first_option).map_or(0, |at| message[at]).into(),
+    );
     key.set(key::ND_TARGET, addresses.map_or(0, |_| read128(message, ND_TARGET_AT)));
     for (field, at) in [key::ARP_SHA, key::ARP_THA].into_iter().zip(addresses.unwrap_or_default()) {
         key.set(field, at.map_or(0, |at| read::<6>(message, at)).into());
     }
+}
+
+/// Where the option with the first of these addresses begins.
+pub(crate) fn first_option(addresses: [Option<usize>; 2]) -> Option<usize> {
+    addresses.into_iter().flatten().min().map(|address| address - 2)
 }

@@ -63,6 +63,12 @@ pub const MPLS_LABEL: Bits = MPLS_LSE.slice(12, 20);
 pub const MPLS_TC: Bits = MPLS_LSE.slice(9, 3);
 pub const MPLS_BOS: Bits = MPLS_LSE.slice(8, 1);
 pub const MPLS_TTL: Bits = MPLS_LSE.slice(0, 8);
+/// The I-TAG of a provider backbone bridge. No packet has both it and a label, so they share a place.
+pub const PBB_TAG: Bits = MPLS_LSE;
+pub const PBB_ISID: Bits = PBB_TAG.slice(0, 24);
+pub const PBB_UCA: Bits = PBB_TAG.slice(27, 1);
+/// The word before neighbour discovery's target. It has that place too, to keep the key short.
+pub const ND_RESERVED: Bits = MPLS_LSE;
 
 /// Also ARP's opcode.
 pub const IP_PROTO: Bits = Bits::new(20, 0, 8);
@@ -72,6 +78,8 @@ pub const IP_TOS: Bits = Bits::new(20, 16, 8);
 pub const IP_DSCP: Bits = IP_TOS.slice(2, 6);
 pub const IP_ECN: Bits = IP_TOS.slice(0, 2);
 pub const IP_TTL: Bits = Bits::new(20, 24, 8);
+/// OpenFlow's `ipv6_exthdr`.
+pub const IPV6_EXTENSIONS: Bits = Bits::new(20, 32, 9);
 pub const IPV6_LABEL: Bits = Bits::new(20, 44, 20);
 /// Also ARP's target address.
 pub const IPV4_DST: Bits = Bits::new(21, 0, 32);
@@ -86,6 +94,8 @@ pub const ICMP_CODE: Bits = TP_DST.slice(0, 8);
 pub const ICMP_TYPE: Bits = TP_SRC.slice(0, 8);
 pub const TCP_FLAGS: Bits = Bits::new(26, 36, 12);
 pub const ND_TARGET: Bits = Bits::new(27, 0, 128);
+/// That of neighbour discovery's first option with a link-layer address.
+pub const ND_OPTION_TYPE: Bits = Bits::new(29, 0, 8);
 /// Also neighbour discovery's source link-layer address.
 pub const ARP_SHA: Bits = Bits::new(29, 16, 48);
 /// Also neighbour discovery's target link-layer address.
@@ -131,6 +141,7 @@ pub mod eth_type {
     pub const MPLS: u16 = 0x8847;
     pub const MPLS_MULTICAST: u16 = 0x8848;
     pub const QINQ: u16 = 0x88a8;
+    pub const PBB: u16 = 0x88e7;
 }
 
 /// Values of [`IP_PROTO`].

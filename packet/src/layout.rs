@@ -37,7 +37,9 @@ pub(crate) mod extension {
     pub const HOP_BY_HOP: u8 = 0;
     pub const ROUTING: u8 = 43;
     pub const FRAGMENT: u8 = 44;
+    pub const ENCRYPTED: u8 = 50;
     pub const AUTHENTICATION: u8 = 51;
+    pub const NONE: u8 = 59;
     pub const DESTINATION: u8 = 60;
 }
 
@@ -49,6 +51,7 @@ pub(crate) enum Network {
     Ipv6,
     Arp,
     Mpls,
+    Pbb,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

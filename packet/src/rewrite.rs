@@ -2,7 +2,9 @@
 //!
 //! Checksums are updated, never computed afresh, so one that was wrong stays wrong.
 
-use crate::extract::{ND_TARGET_AT, discovery_addresses, set_discovery_fields};
+use crate::extract::{
+    ND_RESERVED_AT, ND_TARGET_AT, discovery_addresses, first_option, set_discovery_fields,
+};
 use crate::layout::{ETHERNET_LEN, IPV4_CHECKSUM, Network, TAG_LEN, Transport};
 use crate::layout::{read, read16, write};
 use crate::{Bits, Packet, checksum, key};
@@ -86,8 +88,10 @@ impl Packet {
             }
             (INNER_TAGS, network) => {
                 self.rewrite_tag(key::INNER_VLAN_TCI, 1, edit);
-                if network == Network::Mpls {
+                if matches!(network, Network::Mpls | Network::Pbb) {
                     self.rewrite_field::<4>(key::MPLS_LSE, l3, edit);
+                } else {
+                    self.rewrite_discovery(word, edit);
                 }
             }
             (IP_CONTROL, Network::Ipv4) => self.rewrite_ipv4_control(edit),
@@ -96,6 +100,10 @@ impl Packet {
             (IPV6_DESTINATION..PORTS, Network::Ipv6) => self.rewrite_ipv6_address(word, edit),
             (PORTS, _) => self.rewrite_ports(edit),
             (_, Network::Arp) => self.rewrite_arp(word, edit),
+            (SENDER_MAC, _) => {
+                self.rewrite_option_type(edit);
+                self.rewrite_discovery(word, edit);
+            }
             (ND_TARGET.., _) => self.rewrite_discovery(word, edit),
             _ => {}
         }
@@ -227,11 +235,28 @@ impl Packet {
         }
     }
 
+    fn discovery_addresses(&self) -> Option<[Option<usize>; 2]> {
+        (self.layout.transport == Transport::Icmpv6).then(|| discovery_addresses(self.l4()))?
+    }
+
+    fn rewrite_option_type(&mut self, edit: Edit) {
+        if let Some(at) = self.discovery_addresses().and_then(first_option) {
+            // With the option's length, which makes it a word of the checksum.
+            let kind = edit.map(|word| pick(key::ND_OPTION_TYPE, word) << 8);
+            let change = self.edit_bytes::<2>(self.layout.l4() + at, kind);
+            self.update_for_transport(change);
+            self.extract_discovery();
+        }
+    }
+
     fn rewrite_discovery(&mut self, word: usize, edit: Edit) {
-        let is_icmpv6 = self.layout.transport == Transport::Icmpv6;
-        let addresses = discovery_addresses(self.l4()).filter(|_| is_icmpv6);
+        let addresses = self.discovery_addresses();
         let (l4, mac) = (self.layout.l4(), edit.map(|word| pick(key::ARP_SHA, word)));
         let change = match (word, addresses) {
+            (INNER_TAGS, Some(_)) => self.edit_bytes::<4>(
+                l4 + ND_RESERVED_AT,
+                edit.map(|word| pick(key::ND_RESERVED, word)),
+            ),
             (ND_TARGET..SENDER_MAC, Some(_)) => {
                 self.edit_bytes::<8>(l4 + ND_TARGET_AT + (word - ND_TARGET) * 8, edit)
             }

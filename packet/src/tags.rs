@@ -57,7 +57,7 @@ impl Packet {
         }
     }
 
-    fn set_eth_type(&mut self, eth_type: u16) {
+    pub(crate) fn set_eth_type(&mut self, eth_type: u16) {
         let at = self.layout.l3 - 2;
         write::<2>(self.bytes_mut(), at, eth_type);
         self.extract_again();

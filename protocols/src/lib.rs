@@ -36,6 +36,19 @@ pub trait LinkProtocol: Send {
     /// Ignores a command that is for another protocol.
     fn handle_command(&mut self, _command: Command, _now: Time, _effects: &mut Effects) {}
 
+    /// Whether [`Self::note_received`] is of any use to it.
+    fn watches_traffic(&self) -> bool {
+        false
+    }
+
+    /// Takes the count of all packets that its owner, an interface, has received.
+    fn note_received(&mut self, _packets: u64, _now: Time, _effects: &mut Effects) {}
+
+    /// Whether a tunnel marks its frames as control packets.
+    fn is_oam(&self) -> bool {
+        false
+    }
+
     /// When [`Self::handle_timeout`] is next due.
     fn deadline(&self) -> Option<Time>;
 
@@ -71,6 +84,8 @@ pub enum Command<'a> {
     /// Enable or disable a bond's member, until its link next changes.
     SetEnabled(&'a str, bool),
     AnnounceTopologyChange,
+    /// Overrule BFD, or with `None` no longer.
+    ForceForwarding(Option<bool>),
 }
 
 #[derive(

@@ -36,8 +36,15 @@ impl MeterEntry {
             let stated = meter.flags.contains(MeterFlags::BURST) && band.burst != 0;
             dp::Band { rate: band.rate, burst: if stated { band.burst } else { band.rate } }
         });
-        let buckets = Arc::new(dp::Meter::new(meter.id.0, unit, bands, now));
+        let buckets = Arc::new(
+            dp::Meter::new(meter.id.0, unit, bands, now)
+                .remarking(meter.bands.iter().map(|it| it.remark)),
+        );
         Ok(Self { meter, created, buckets })
+    }
+
+    pub fn remarks(&self) -> bool {
+        self.meter.bands.iter().any(|band| band.remark.is_some())
     }
 
     pub fn stats(&self, flows: usize, now: Time) -> MeterStats {

@@ -43,6 +43,10 @@ impl OptionField {
         flow.set(self.presence(), 1);
     }
 
+    pub fn delete(&self, flow: &mut Flow) {
+        self.cells().chain([self.presence()]).for_each(|bits| flow.set(bits, 0));
+    }
+
     fn presence(&self) -> Bits {
         Bits::new(FIRST_OPTION_WORD, self.mapping.index.into(), 1)
     }

@@ -4,6 +4,7 @@
 //! agree with the database. Clients are served on [other threads](threads).
 
 mod appctl;
+mod coverage;
 mod daemon;
 mod features;
 mod host;

@@ -14,7 +14,6 @@ const LOST: &[(Settings, &str)] = &[
     (("Manager", "connection_mode"), IN_BAND),
     (("Controller", "other_config:dscp"), UNMARKED),
     (("Manager", "other_config:dscp"), UNMARKED),
-    (("Interface", "bfd:decay_min_rx bfd:forwarding_if_rx bfd:oam"), "BFD runs without it"),
     (("Interface", "cfm_mpid"), "there is no CFM, so a dead path stays in use; use BFD"),
     (("Interface", "lldp:enable"), "there is no LLDP"),
     (("Interface", "options:dpdk-vf-mac"), NO_DPDK),
@@ -83,9 +82,6 @@ const HARMLESS: &[Settings] = &[
 
 /// Values that ask for what the switch does anyway.
 const IN_EFFECT: &[&str] = &[
-    "bfd:decay_min_rx=0",
-    "bfd:forwarding_if_rx=false",
-    "bfd:oam=false",
     "connection_mode=out-of-band",
     "lldp:enable=false",
     "other_config:bundle-idle-timeout=60",

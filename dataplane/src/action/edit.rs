@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vswitch_packet::key::{self, VLAN_PRESENT};
-use vswitch_packet::{Key, Packet, TooLong};
+use vswitch_packet::{Key, Packet, Reframing, TooLong};
 
 use crate::Selector;
 use crate::ports::vlan_bytes;
@@ -32,6 +32,9 @@ pub enum Edit {
     PopMpls {
         eth_type: u16,
     },
+    CopyTtlIn,
+    /// Only for a frame as it goes on the wire.
+    Reframe(Reframing),
     Untrack,
     /// Sets the key's `BRANCH` to the chosen bucket.
     Select(Arc<Selector>),
@@ -51,6 +54,8 @@ impl Edit {
             Self::PopVlan => packet.pop_vlan(),
             Self::PushMpls { eth_type, lse } => packet.push_mpls(eth_type, lse)?,
             Self::PopMpls { eth_type } => packet.pop_mpls(eth_type),
+            Self::CopyTtlIn => packet.copy_ttl_in(),
+            Self::Reframe(change) => packet.reframe(change)?,
             Self::Untrack => vswitch_conntrack::untrack(packet),
             Self::Select(ref selector) => {
                 packet.key.set(key::BRANCH, selector.choose(&packet.key).into());
@@ -62,7 +67,7 @@ impl Edit {
         Ok(())
     }
 
-    /// The same for a traced packet, which may be a key without any bytes.
+    /// The same for a traced packet, that is a key without any bytes.
     pub fn edit_key(&self, packet: &mut Packet) {
         let key = &mut packet.key;
         match *self {
@@ -80,6 +85,19 @@ impl Edit {
             }
             Self::PushMpls { eth_type, lse } => set_label(key, eth_type, lse),
             Self::PopMpls { eth_type } => set_label(key, eth_type, 0),
+            Self::Reframe(Reframing::SetEthType(eth_type)) => {
+                key.set(key::ETH_TYPE, eth_type.into())
+            }
+            Self::Reframe(Reframing::SetIpProtocol(protocol)) => {
+                key.set(key::IP_PROTO, protocol.into())
+            }
+            Self::Reframe(Reframing::Wrap { eth_type, shim }) => {
+                key.set(key::VLAN_TCI, 0);
+                key.0[key::MPLS_LSE.word()..].fill(0);
+                set_label(key, eth_type, shim);
+            }
+            Self::Reframe(Reframing::Unwrap) => key.0[key::HEADER_WORDS].fill(0),
+            Self::Reframe(Reframing::CopyTtlOut) | Self::CopyTtlIn => {}
             Self::SetTunnelOptions(_)
             | Self::SetQueue(_)
             | Self::Untrack

@@ -48,6 +48,9 @@ pub enum Action {
 }
 
 impl Action {
+    /// The length at which [`Self::Truncate`] cuts nothing off.
+    pub const WHOLE: u32 = u32::MAX;
+
     /// Whether the action matters even if no later one uses the packet.
     pub fn has_effect(&self) -> bool {
         match self {

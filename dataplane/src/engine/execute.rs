@@ -105,8 +105,9 @@ impl<S: SlowPath> Engine<'_, S> {
                 }
             }
             Action::Edit(edit) => edit.edit_packet(packet).map_err(|_| DropReason::NoHeadroom)?,
-            Action::Meter(meter) if meter.admit(packet, self.now) => {}
-            Action::Meter(_) => return Err(DropReason::Meter),
+            Action::Meter(meter) => {
+                meter.admit_or_remark(packet, self.now).then_some(()).ok_or(DropReason::Meter)?
+            }
             Action::Police(policer) if policer.admit(packet, self.now) => {}
             Action::Police(_) => return Err(DropReason::Policed),
             &Action::Sample(_, index) => self.sample(program, index, packet),

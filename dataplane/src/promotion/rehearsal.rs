@@ -185,7 +185,11 @@ impl<S: SlowPath> Findings<S> {
             Edit::CheckLength(limit) if !Edit::is_longer(packet, limit) => {
                 self.longest = self.longest.min(limit.into());
             }
-            Edit::CheckLength(_) | Edit::PushMpls { .. } | Edit::PopMpls { .. } => return None,
+            Edit::CheckLength(_)
+            | Edit::PushMpls { .. }
+            | Edit::PopMpls { .. }
+            | Edit::CopyTtlIn
+            | Edit::Reframe(_) => return None,
             Edit::SetTunnelOptions(_)
             | Edit::SetQueue(_)
             | Edit::PushVlan { .. }

@@ -62,8 +62,8 @@ pub(crate) struct Threads {
 struct Thread {
     mailbox: Mailbox,
     handle: JoinHandle<Vec<Source>>,
-    /// The port of each queue that it polls.
-    ports: Vec<DpPort>,
+    /// The port and number of each queue that it polls.
+    queues: Vec<(DpPort, usize)>,
 }
 
 impl Threads {
@@ -96,7 +96,7 @@ impl Threads {
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
         if is_paused {
-            self.running.iter_mut().for_each(|thread| thread.ports.clear());
+            self.running.iter_mut().for_each(|thread| thread.queues.clear());
             let polled = self.ask(|reply| Command::Withdraw(None, reply));
             self.parked.extend(polled.into_iter().flatten().flatten());
         }
@@ -124,11 +124,21 @@ impl Threads {
     }
 
     pub fn withdraw(&mut self, port: DpPort) -> Vec<Box<dyn RxQueue>> {
-        self.running.iter_mut().for_each(|thread| thread.ports.retain(|&other| other != port));
+        self.running
+            .iter_mut()
+            .for_each(|thread| thread.queues.retain(|&(other, _)| other != port));
         let polled =
             self.ask(|reply| Command::Withdraw(Some(port), reply)).into_iter().flatten().flatten();
         let parked = self.parked.extract_if(.., |source| source.port.number == port);
         polled.chain(parked).map(|source| source.queue).collect()
+    }
+
+    pub fn queues(&self) -> Vec<Vec<(DpPort, usize)>> {
+        self.running.iter().map(|thread| thread.queues.clone()).collect()
+    }
+
+    pub fn flow_limit(&self) -> usize {
+        self.config.as_ref().map_or(0, |config| config.flow_limit)
     }
 
     pub fn cpus(&self) -> Vec<usize> {
@@ -138,15 +148,17 @@ impl Threads {
     /// Gives the queue to the thread with the fewest of its port's queues, then the fewest in all.
     fn place(&mut self, source: Source) {
         let port = source.port.number;
-        let load = |ports: &[DpPort]| (ports.iter().filter(|&&p| p == port).count(), ports.len());
+        let load = |queues: &[(DpPort, _)]| {
+            (queues.iter().filter(|it| it.0 == port).count(), queues.len())
+        };
         match self
             .running
             .iter_mut()
-            .min_by_key(|thread| load(&thread.ports))
+            .min_by_key(|thread| load(&thread.queues))
             .filter(|_| !self.is_paused)
         {
             Some(thread) => {
-                thread.ports.push(port);
+                thread.queues.push((port, source.index));
                 thread.mailbox.send(Command::Poll(source));
             }
             None => self.parked.push(source),
@@ -179,7 +191,7 @@ impl Thread {
             cpu.into_iter().for_each(pin);
             poll_loop.run(Engine::new(&shared, &*slow_path, flow_limit).on_queue(index))
         })?;
-        Ok(Self { mailbox, handle, ports: Vec::new() })
+        Ok(Self { mailbox, handle, queues: Vec::new() })
     }
 }
 

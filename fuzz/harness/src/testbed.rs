@@ -42,7 +42,7 @@ impl Testbed {
         let group = |id| format!("group_id={id},type=select,bucket=output:2,bucket=output:3\n");
         testbed.groups(&generate::GROUPS.map(group).collect::<String>()).expect("valid groups");
         let meters = generate::METERS.map(|id| {
-            let bands = vec![Band { rate: 2, burst: 0 }];
+            let bands = vec![Band { rate: 2, burst: 0, remark: None }];
             Request::MeterMod(MeterMod::Add(Meter {
                 id: MeterId(id),
                 flags: MeterFlags::PKTPS,
@@ -85,7 +85,7 @@ impl Testbed {
                 let flow = &flow.matches.display(&names).to_string();
                 let _ = trace(
                     &self.switch,
-                    &TraceRequest { bridge: BRIDGE, flow, ..Default::default() },
+                    &TraceRequest { bridge: Some(BRIDGE), flow, ..Default::default() },
                 );
             }
         }

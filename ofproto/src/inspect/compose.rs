@@ -5,10 +5,13 @@
 
 use std::net::Ipv4Addr;
 
-use etherparse::{IpNumber, PacketBuilder, TcpHeader};
+use etherparse::{
+    IpFragOffset, IpHeaders, IpNumber, Ipv4Header, Ipv6Extensions, Ipv6FragmentHeader, Ipv6Header,
+    PacketBuilder, TcpHeader,
+};
 use vswitch_openflow::Match;
 use vswitch_packet::key::{self, VLAN_PRESENT, eth_type, ip_proto};
-use vswitch_packet::{Bits, Checksum, Mac, Packet, Pool, VlanLimit, neighbour};
+use vswitch_packet::{Bits, Checksum, Key, Mac, Packet, Pool, VlanLimit, neighbour};
 
 /// Unlike the destination, or a learning bridge would find both on the input port.
 const SOURCE: Mac = Mac([2, 0, 0, 0, 0, 0]);
@@ -24,88 +27,190 @@ const NEIGHBOUR_ADVERT: u8 = 136;
 const SCTP_HEADER_LEN: usize = 12;
 const TAG_LEN: usize = 4;
 
+/// The bytes of data that OVS gives a made-up packet.
+const OVS_PAYLOAD_LEN: u8 = 64;
+/// In units of 8 bytes.
+const LATER_FRAGMENT_OFFSET: u16 = 100;
+
+/// What a frame has besides the fields of its flow.
+struct Filling<'a> {
+    icmp_id: u16,
+    /// Whether all that no field names is zero, and not as hosts send it.
+    is_plain: bool,
+    payload: &'a [u8],
+}
+
 /// What `fields` leave open is as in the first packet of a connection. The frame is padded to
 /// `len`, and has no metadata.
 pub(super) fn compose(fields: &Match, len: u16, icmp_id: u16, limit: VlanLimit) -> Box<Packet> {
-    let tci = fields.get(key::VLAN_TCI).0 as u16;
-    let bare = frame(fields, icmp_id, 0).len() + if tci == 0 { 0 } else { TAG_LEN };
-    let padding = usize::from(len).saturating_sub(bare);
-    let mut packet = Pool::default().copy_in(&frame(fields, icmp_id, padding));
-    packet.extract(limit);
-    packet.set(key::ETH_SRC, SOURCE.to_bits());
-    if tci != 0 {
-        packet.push_vlan(eth_type::VLAN, tci & !VLAN_PRESENT).expect("there is room for a tag");
-    }
-    for term in fields.terms().iter().filter(|term| key::HEADER_WORDS.contains(&term.word.into())) {
-        packet.rewrite(term.word.into(), term.value, term.mask);
-    }
+    let filling = Filling { icmp_id, is_plain: false, payload: &[] };
+    let payload = &vec![
+        0;
+        usize::from(len)
+            .saturating_sub(assemble(fields, &[], &filling, limit).frame_len())
+    ];
+    let mut packet = assemble(fields, &[], &Filling { payload, ..filling }, limit);
     packet.key.set(key::IP_FRAG, fields.get(key::IP_FRAG).0);
     packet.offload.checksum = Checksum::Verified;
     packet
 }
 
-fn frame(fields: &Match, icmp_id: u16, padding: usize) -> Vec<u8> {
+/// A frame with the very headers of `key`, byte for byte as OVS makes it up. The tags are 802.1Q unless `tag_types` says otherwise.
+pub(super) fn compose_literally(key: &Key, tag_types: &[u16], len: Option<u16>) -> Box<Packet> {
+    let mut fields = Match::default();
+    key::HEADER_WORDS
+        .for_each(|word| fields.set(Bits::new(word, 0, 64), key.0[word].into(), u128::MAX));
+    let with = |payload: &[u8]| {
+        assemble(
+            &fields,
+            tag_types,
+            &Filling { icmp_id: 0, is_plain: true, payload },
+            VlanLimit::Two,
+        )
+    };
+    match len {
+        Some(len) => with(&vec![0; usize::from(len).saturating_sub(with(&[]).frame_len())]),
+        None if carries_data(key) => with(&Vec::from_iter(0..OVS_PAYLOAD_LEN)),
+        None => with(&[]),
+    }
+}
+
+fn carries_data(key: &Key) -> bool {
+    const FIN_SYN_RST: u128 = 0x07;
+    let is_ip = [eth_type::IPV4, eth_type::IPV6].contains(&(key.get(key::ETH_TYPE) as u16));
+    let is_echo =
+        |types: [u128; 2]| types.contains(&key.get(key::ICMP_TYPE)) && key.get(key::ICMP_CODE) == 0;
+    is_ip
+        && key.get(key::IP_FRAG) as u8 & key::FRAG_LATER == 0
+        && match key.get(key::IP_PROTO) as u8 {
+            ip_proto::TCP => key.get(key::TCP_FLAGS) & FIN_SYN_RST == 0,
+            ip_proto::UDP => true,
+            ip_proto::ICMP => is_echo([0, ECHO_REQUEST]),
+            ip_proto::ICMPV6 => is_echo([ECHO_REQUEST_V6, ECHO_REQUEST_V6 + 1]),
+            _ => false,
+        }
+}
+
+fn assemble(fields: &Match, tag_types: &[u16], filling: &Filling, limit: VlanLimit) -> Box<Packet> {
+    let mut packet = Pool::default().copy_in(&frame(fields, filling));
+    packet.extract(limit);
+    packet.set(key::ETH_SRC, SOURCE.to_bits());
+    let tags = [key::VLAN_TCI, key::INNER_VLAN_TCI].map(|bits| fields.get(bits).0 as u16);
+    for (depth, tci) in tags.into_iter().enumerate().rev().filter(|&(_, tci)| tci != 0) {
+        let kind = tag_types.get(depth).copied().unwrap_or(eth_type::VLAN);
+        packet.push_vlan(kind, tci & !VLAN_PRESENT).expect("there is room for a tag");
+    }
+    for term in fields.terms().iter().filter(|term| key::HEADER_WORDS.contains(&term.word.into())) {
+        // The options say their own types.
+        let kept = if usize::from(term.word) == key::ND_OPTION_TYPE.word() {
+            key::ND_OPTION_TYPE.place(u128::MAX)[0]
+        } else {
+            0
+        };
+        packet.rewrite(term.word.into(), term.value, term.mask & !kept);
+    }
+    packet
+}
+
+fn frame(fields: &Match, filling: &Filling) -> Vec<u8> {
     let kind = fields.get(key::ETH_TYPE).0 as u16;
     let mut frame = match kind {
-        eth_type::IPV4 | eth_type::IPV6 => return ip(fields, kind, icmp_id, padding),
+        eth_type::IPV4 | eth_type::IPV6 => return ip(fields, kind, filling),
         eth_type::ARP | eth_type::RARP => {
             neighbour::arp_request(Mac::default(), Ipv4Addr::UNSPECIFIED, Ipv4Addr::UNSPECIFIED)
         }
         // One label, at the bottom of its stack.
         eth_type::MPLS | eth_type::MPLS_MULTICAST => [&[0; 16][..], &[1, TTL]].concat(),
+        eth_type::PBB => vec![0; 14 + TAG_LEN + 14],
         _ => vec![0; 14],
     };
     frame[12..14].copy_from_slice(&kind.to_be_bytes());
-    frame.resize(frame.len() + padding, 0);
+    frame.extend(filling.payload);
     frame
 }
 
-fn ip(fields: &Match, kind: u16, icmp_id: u16, padding: usize) -> Vec<u8> {
+fn ip_headers(is_ipv4: bool, fragment: u8, filling: &Filling) -> IpHeaders {
+    let (more_fragments, is_later) = (fragment != 0, fragment & key::FRAG_LATER != 0);
+    let fragment_offset =
+        IpFragOffset::try_new(u16::from(is_later) * LATER_FRAGMENT_OFFSET).expect("it has 13 bits");
+    if is_ipv4 {
+        let dont_fragment = !filling.is_plain;
+        let header = Ipv4Header {
+            time_to_live: TTL,
+            dont_fragment,
+            more_fragments,
+            fragment_offset,
+            ..Ipv4Header::default()
+        };
+        return IpHeaders::Ipv4(header, Default::default());
+    }
+    let fragment =
+        more_fragments.then(|| Ipv6FragmentHeader::new(IpNumber(0), fragment_offset, true, 0));
+    IpHeaders::Ipv6(
+        Ipv6Header { hop_limit: TTL, ..Ipv6Header::default() },
+        Ipv6Extensions { fragment, ..Ipv6Extensions::default() },
+    )
+}
+
+fn ip(fields: &Match, kind: u16, filling: &Filling) -> Vec<u8> {
     let given = |bits: Bits, usual| match fields.get(bits) {
         (_, 0) => usual,
         (value, _) => value,
     };
-    let (ethernet, is_ipv4) = (PacketBuilder::ethernet2([0; 6], [0; 6]), kind == eth_type::IPV4);
-    let ip = match is_ipv4 {
-        true => ethernet.ipv4([0; 4], [0; 4], TTL),
-        false => ethernet.ipv6([0; 16], [0; 16], TTL),
-    };
-    let (mut frame, zeros) = (Vec::new(), |least: usize| vec![0; least + padding]);
-    let [high, low] = icmp_id.to_be_bytes();
+    let (is_ipv4, &Filling { icmp_id, is_plain, payload }) = (kind == eth_type::IPV4, filling);
+    let fragment = if is_plain { given(key::IP_FRAG, 0) as u8 } else { 0 };
+    let ip = PacketBuilder::ethernet2([0; 6], [0; 6]).ip(ip_headers(is_ipv4, fragment, filling));
+    let (mut frame, [high, low]) = (Vec::new(), icmp_id.to_be_bytes());
     let written = match given(key::IP_PROTO, FOR_EXPERIMENTS.into()) as u8 {
-        ip_proto::TCP => {
-            ip.tcp_header(tcp(given(key::TCP_FLAGS, SYN))).write(&mut frame, &zeros(0))
+        // The builder panics on this number, unless it is given the header that it stands for.
+        HOP_BY_HOP if !is_ipv4 => {
+            let written = ip.write(&mut frame, IpNumber(FOR_EXPERIMENTS), payload);
+            written.inspect(|()| frame[NEXT_HEADER_AT] = HOP_BY_HOP)
         }
-        ip_proto::UDP => ip.udp(0, 0).write(&mut frame, &zeros(0)),
+        protocol if fragment & key::FRAG_LATER != 0 => {
+            ip.write(&mut frame, IpNumber(protocol), payload)
+        }
+        ip_proto::TCP => {
+            let window_size = if is_plain { 0 } else { u16::MAX };
+            ip.tcp_header(TcpHeader { window_size, ..tcp(given(key::TCP_FLAGS, SYN)) })
+                .write(&mut frame, payload)
+        }
+        ip_proto::UDP => ip.udp(0, 0).write(&mut frame, payload),
         ip_proto::ICMP if is_ipv4 => {
             let kind = given(key::ICMP_TYPE, ECHO_REQUEST) as u8;
-            ip.icmpv4_raw(kind, 0, [high, low, 0, 0]).write(&mut frame, &zeros(0))
+            ip.icmpv4_raw(kind, 0, [high, low, 0, 0]).write(&mut frame, payload)
         }
         ip_proto::ICMPV6 if !is_ipv4 => {
             let kind = given(key::ICMP_TYPE, ECHO_REQUEST_V6) as u8;
             // A target, and the option that holds a link-layer address.
-            let discovery = |option| [&[0; 16][..], &[option, 1], &[0; 6]].concat();
+            let discovery = |option, address| {
+                let has_option = !is_plain || given(address, 0) != 0;
+                let option = [option, 1, 0, 0, 0, 0, 0, 0];
+                [&[0; 16][..], if has_option { &option } else { &[] }].concat()
+            };
             let body = match kind {
-                NEIGHBOUR_SOLICIT => discovery(1),
-                NEIGHBOUR_ADVERT => discovery(2),
-                _ => zeros(0),
+                NEIGHBOUR_SOLICIT => discovery(1, key::ARP_SHA),
+                NEIGHBOUR_ADVERT => discovery(2, key::ARP_THA),
+                _ => payload.into(),
             };
             ip.icmpv6_raw(kind, 0, [high, low, 0, 0]).write(&mut frame, &body)
         }
-        // The builder panics on this number, unless it is given the header that it stands for.
-        HOP_BY_HOP if !is_ipv4 => {
-            let written = ip.write(&mut frame, IpNumber(FOR_EXPERIMENTS), &zeros(0));
-            written.inspect(|()| frame[NEXT_HEADER_AT] = HOP_BY_HOP)
+        // Of the other protocols, only SCTP and IGMP have fields that a flow can name.
+        other => {
+            let header_len = if other == ip_proto::SCTP || other == ip_proto::IGMP || !is_plain {
+                SCTP_HEADER_LEN
+            } else {
+                0
+            };
+            ip.write(&mut frame, IpNumber(other), &[&vec![0; header_len], payload].concat())
         }
-        // Of the other protocols, only SCTP has fields that a flow can name.
-        other => ip.write(&mut frame, IpNumber(other), &zeros(SCTP_HEADER_LEN)),
     };
     written.expect("a frame of 16 bits of length fits in an IP packet");
     frame
 }
 
 fn tcp(flags: u128) -> TcpHeader {
-    let mut tcp = TcpHeader::new(0, 0, 0, u16::MAX);
+    let mut tcp = TcpHeader::default();
     [tcp.fin, tcp.syn, tcp.rst, tcp.psh, tcp.ack, tcp.urg, tcp.ece, tcp.cwr, tcp.ns] =
         std::array::from_fn(|bit| flags >> bit & 1 != 0);
     tcp

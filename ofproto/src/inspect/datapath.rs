@@ -1,102 +1,138 @@
-//! Cache entries and datapath actions as text.
+//! Datapath actions as text.
 
-use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use vswitch_conntrack::{Nat, NatRange, Request};
-use vswitch_dataplane::{Action, Edit, Megaflow};
-use vswitch_packet::{Key, Time, key};
-use vswitch_pipeline::InterfaceKind;
-use vswitch_pipeline::model::{Interface, NoSuchBridge};
+use vswitch_dataplane::{Action, Dataplane, DpPort, Edit};
+use vswitch_packet::{Key, Packet, Pool, Reframing, key};
 
 use super::fields::headers;
-use crate::Switch;
 
-/// Each poll thread's cache entries, as lines of `dpctl/dump-flows`. With a `bridge`, only those for
-/// the packets that come in by its ports.
-pub fn megaflows(switch: &Switch, bridge: Option<&str>) -> Result<Vec<Vec<String>>, NoSuchBridge> {
-    let input = |interface: &Interface| match &interface.spec.kind {
-        InterfaceKind::Tunnel(tunnel) => Some(tunnel.port),
-        _ => interface.device(),
-    };
-    let inputs_of =
-        |name| switch.read(|it| Ok(it.named(name)?.ports.interfaces().filter_map(input).collect()));
-    let inputs: Option<HashSet<_>> = bridge.map(inputs_of).transpose()?;
-    let is_wanted = |flow: &Megaflow| inputs.as_ref().is_none_or(|it| it.contains(&flow.input));
-    let lines = |flows: Vec<_>| {
-        flows.into_iter().filter(is_wanted).map(|it| line(&it, switch.now())).collect()
-    };
-    Ok(switch.dataplane().megaflows().into_iter().map(lines).collect())
+pub(super) struct Printer<'a> {
+    /// Where ports have their names, if those are to be shown.
+    pub names: Option<&'a Dataplane>,
+    /// The numbers of the later passes.
+    pub children: &'a [usize],
 }
 
-fn line(flow: &Megaflow, now: Time) -> String {
-    // A first pass is number 0.
-    let table = flow.table.map_or("0".into(), |table| format!("{:#x}", table + 1));
-    let children: Vec<_> = flow.children.iter().map(|child| child + 1).collect();
-    format!(
-        "recirc_id({table}),in_port({}),{}, packets:{}, bytes:{}, used:{:.3}s, actions:{}",
-        flow.input.0,
-        headers(&flow.key, &flow.mask, &flow.key).join(","),
-        flow.tally.packets,
-        flow.tally.bytes,
-        (now - flow.used).as_secs_f64(),
-        actions(&flow.actions, &flow.key, &children),
-    )
-}
+impl Printer<'_> {
+    pub fn port(&self, port: DpPort) -> String {
+        let named = self.names.and_then(|dataplane| dataplane.port(port));
+        named.map_or_else(|| port.0.to_string(), |port| port.name.escape_debug().to_string())
+    }
 
-/// `packet` says which protocols the rewrites are of, and `children` numbers the later passes.
-pub(super) fn actions(list: &[Action], packet: &Key, children: &[usize]) -> String {
-    let shown: Vec<_> = list.iter().map(|one| action(one, packet, children)).collect();
-    if shown.is_empty() { "drop".into() } else { shown.join(",") }
-}
-
-fn action(action: &Action, packet: &Key, children: &[usize]) -> String {
-    match action {
-        Action::Output(port) | Action::OutputIfUp(port) => port.0.to_string(),
-        Action::Truncate(len, list) => format!("trunc({len}),{}", actions(list, packet, children)),
-        Action::Edit(change) => edit(change, packet),
-        Action::Conntrack(request) => ct(request),
-        Action::Meter(meter) => format!("meter({})", meter.id),
-        Action::Police(_) => "police".into(),
-        Action::Sample(chance, _) => {
-            format!("sample(sample={:.1}%,actions(userspace))", 100.0 * chance.as_fraction())
+    /// `key` is that of a packet that the actions are for.
+    pub fn actions(&self, list: &[Action], key: &Key) -> String {
+        let mut packet = Pool::default().take(0);
+        packet.key = *key;
+        let is_rewrite =
+            |it: &Action| matches!(it, Action::Edit(Edit::Set { .. } | Edit::SetTunnelOptions(_)));
+        let mut shown = Vec::new();
+        for run in list.chunk_by(|one, next| is_rewrite(one) && is_rewrite(next)) {
+            match is_rewrite(&run[0]) {
+                true => shown.extend(rewrites(run, &mut packet)),
+                false => shown.extend(self.action(&run[0], &mut packet)),
+            }
         }
-        Action::Recirculate(child) => format!("recirc({:#x})", children[*child as usize]),
-        Action::Clone(list) => format!("clone({})", actions(list, packet, children)),
-        Action::Upcall(_) => "userspace".into(),
-        Action::Encapsulate(header, list) => {
-            let outer = header.outer_key();
-            let mut shown = Key::ZERO;
-            let ends = [
-                key::ETH_SRC,
-                key::ETH_DST,
-                key::IPV4_SRC,
-                key::IPV4_DST,
-                key::IPV6_SRC,
-                key::IPV6_DST,
-                key::TP_DST,
-            ];
-            ends.into_iter()
-                .filter(|&bits| outer.get(bits) != 0)
-                .for_each(|bits| shown.set(bits, u128::MAX));
-            let header = headers(&outer, &shown, &outer).join(",");
-            format!("clone(tnl_push({header}),{})", actions(list, &outer, children))
-        }
-        Action::Decapsulate(_, port) => format!("tnl_pop({})", port.0),
-        Action::Drop(_) => "drop".into(),
+        if shown.is_empty() { "drop".into() } else { shown.join(",") }
+    }
+
+    fn action(&self, action: &Action, packet: &mut Packet) -> Option<String> {
+        let inner = |list| self.actions(list, &packet.key);
+        Some(match action {
+            &Action::Output(port) | &Action::OutputIfUp(port) => self.port(port),
+            Action::Truncate(Action::WHOLE, list) => inner(list),
+            Action::Truncate(len, list) => format!("trunc({len}),{}", inner(list)),
+            Action::Edit(Edit::Untrack) if packet.key.get(key::CT_STATE) == 0 => return None,
+            Action::Edit(change) => {
+                change.edit_key(packet);
+                edit(change)?
+            }
+            Action::Conntrack(request) => {
+                packet.key.set(key::CT_STATE, key::CtState::TRACKED.bits().into());
+                ct(request)
+            }
+            Action::Meter(meter) => format!("meter({})", meter.id),
+            Action::Police(_) => "police".into(),
+            Action::Sample(chance, _) => {
+                format!("sample(sample={:.1}%,actions(userspace))", 100.0 * chance.as_fraction())
+            }
+            Action::Recirculate(child) => format!("recirc({:#x})", self.children[*child as usize]),
+            Action::Clone(list) => match inner(list) {
+                // Nothing is left that the copy would keep from the original.
+                outputs if !outputs.contains(['(', '_']) => outputs,
+                list => format!("clone({list})"),
+            },
+            Action::Upcall(_) => "userspace".into(),
+            Action::Encapsulate(header, list) => {
+                let (outer, mut shown) = (header.outer_key(), Key::ZERO);
+                let ends = [
+                    key::ETH_SRC,
+                    key::ETH_DST,
+                    key::IPV4_SRC,
+                    key::IPV4_DST,
+                    key::IPV6_SRC,
+                    key::IPV6_DST,
+                    key::TP_DST,
+                ];
+                ends.into_iter()
+                    .filter(|&bits| outer.get(bits) != 0)
+                    .for_each(|bits| shown.set(bits, u128::MAX));
+                format!(
+                    "clone(tnl_push({}),{})",
+                    headers(&outer, &shown, &outer).join(","),
+                    self.actions(list, &outer)
+                )
+            }
+            &Action::Decapsulate(_, port) => format!("tnl_pop({})", self.port(port)),
+            Action::Drop(_) => "drop".into(),
+        })
     }
 }
 
-fn edit(edit: &Edit, packet: &Key) -> String {
-    match edit {
-        &Edit::Set { word, value, mask } => {
-            let (mut values, mut masks) = (Key::ZERO, Key::ZERO);
-            (values.0[usize::from(word)], masks.0[usize::from(word)]) = (value, mask);
-            format!("set({})", headers(&values, &masks, packet).join(","))
+/// A `set` for each header that a run of rewrites writes to. A tunnel is shown whole, and only if it changes.
+fn rewrites(run: &[Action], packet: &mut Packet) -> Vec<String> {
+    let (before, mut written, mut options) = (packet.key, Key::ZERO, None);
+    for edit in
+        run.iter().filter_map(|it| if let Action::Edit(edit) = it { Some(edit) } else { None })
+    {
+        edit.edit_key(packet);
+        match edit {
+            &Edit::Set { word, mask, .. } => written.0[usize::from(word)] |= mask,
+            Edit::SetTunnelOptions(bytes) => {
+                options = Some(bytes).filter(|bytes| !bytes.is_empty())
+            }
+            _ => {}
         }
-        Edit::SetTunnelOptions(options) => {
-            format!("set(tunnel(options={}))", hex::encode(options))
-        }
+    }
+    let (after, mut shown) = (packet.key, Vec::new());
+    written.0[key::TUNNEL_WORDS].fill(0);
+    if after.0[key::TUNNEL_WORDS] != before.0[key::TUNNEL_WORDS] {
+        let fields = [
+            key::TUN_ID,
+            key::TUN_IPV4_SRC,
+            key::TUN_IPV4_DST,
+            key::TUN_IPV6_SRC,
+            key::TUN_IPV6_DST,
+        ];
+        let set = fields
+            .into_iter()
+            .chain([key::TUN_TOS, key::TUN_TTL, key::TUN_GBP, key::TUN_FLAGS])
+            .filter(|&bits| after.get(bits) != 0);
+        set.for_each(|bits| written.set(bits, u128::MAX));
+        shown.extend(
+            written.0[key::TUNNEL_WORDS].iter().all(|&word| word == 0).then(|| "tunnel()".into()),
+        );
+    }
+    shown.extend(headers(&after, &written, &after));
+    shown.extend(options.map(|options| format!("tunnel(options={})", hex::encode(options))));
+    shown.into_iter().map(|header| format!("set({header})")).collect()
+}
+
+/// `None` for those that [`rewrites`] shows.
+fn edit(edit: &Edit) -> Option<String> {
+    Some(match edit {
+        Edit::Set { .. } | Edit::SetTunnelOptions(_) => return None,
         Edit::PushVlan { tpid, tci } => {
             let tpid = if *tpid == key::eth_type::VLAN {
                 String::new()
@@ -108,14 +144,35 @@ fn edit(edit: &Edit, packet: &Key) -> String {
         Edit::SetQueue(0) => "set(skb_priority(0))".into(),
         Edit::SetQueue(queue) => format!("set(skb_priority(0x1{queue:04x}))"),
         Edit::PopVlan => "pop_vlan".into(),
-        Edit::PushMpls { eth_type, lse } => {
-            format!("push_mpls(lse={lse:#x},eth_type={eth_type:#x})")
-        }
+        &Edit::PushMpls { eth_type, lse } => format!("push_mpls({})", label(lse, eth_type)),
         Edit::PopMpls { eth_type } => format!("pop_mpls(eth_type={eth_type:#x})"),
+        Edit::CopyTtlIn => "copy_ttl_in".into(),
+        &Edit::Reframe(change) => match change {
+            Reframing::Wrap { eth_type: key::eth_type::PBB, shim } => {
+                format!("push_pbb(itag={shim:#x})")
+            }
+            Reframing::Wrap { eth_type, shim } => {
+                format!("add_mpls({}),push_eth", label(shim, eth_type))
+            }
+            Reframing::Unwrap => "unwrap".into(),
+            Reframing::SetEthType(kind) => format!("set(eth_type({kind:#06x}))"),
+            Reframing::SetIpProtocol(protocol) => format!("set(ip(proto={protocol}))"),
+            Reframing::CopyTtlOut => "copy_ttl_out".into(),
+        },
         Edit::Untrack => "ct_clear".into(),
         Edit::Select(selector) => format!("select(buckets={})", selector.buckets().len()),
         Edit::CheckLength(len) => format!("check_pkt_len(size={len})"),
-    }
+    })
+}
+
+fn label(lse: u32, eth_type: u16) -> String {
+    format!(
+        "label={},tc={},ttl={},bos={},eth_type={eth_type:#x}",
+        lse >> 12,
+        lse >> 9 & 7,
+        lse & 0xff,
+        lse >> 8 & 1
+    )
 }
 
 fn ct(request: &Request) -> String {

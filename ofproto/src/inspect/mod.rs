@@ -3,9 +3,11 @@
 mod capture;
 mod compose;
 mod datapath;
+mod datapath_flow;
 mod describe;
 mod drops;
 mod fields;
+mod listing;
 mod overview;
 mod packet_trace;
 mod simulate;
@@ -13,8 +15,9 @@ mod steps;
 mod trace;
 
 pub use self::capture::{Capture, CaptureError};
-pub use self::datapath::megaflows;
+pub use self::datapath_flow::frame_of_flow;
 pub use self::drops::drops;
+pub use self::listing::{MegaflowQuery, bridge_flows, megaflows};
 pub use self::overview::{Sampler, overview, shortcut};
 pub use self::packet_trace::trace_packet;
-pub use self::trace::{TraceError, TraceRequest, trace};
+pub use self::trace::{TraceError, TraceRequest, TracedPacket, trace};

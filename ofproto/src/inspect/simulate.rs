@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use vswitch_conntrack::{Nat, Request};
 use vswitch_dataplane::Action;
 use vswitch_packet::key::{self, CtState};
-use vswitch_packet::{Key, Packet, Pool};
+use vswitch_packet::{Packet, Pool};
 use vswitch_pipeline::translate::tuple_fields;
 
 /// Follows `actions` on a packet that may be no more than a key, and gives `next_pass` each child
@@ -19,11 +19,13 @@ pub(super) fn follow(
     let mut packet = Pool::default().duplicate(packet);
     for (index, action) in actions.iter().enumerate() {
         match action {
-            Action::Edit(edit) => edit.edit_key(&mut packet),
+            Action::Edit(edit) if packet.frame_len() == 0 => edit.edit_key(&mut packet),
+            Action::Edit(edit) if edit.edit_packet(&mut packet).is_err() => return,
+            Action::Edit(_) => {}
             Action::Conntrack(request)
                 if matches!(actions.get(index + 1), Some(Action::Recirculate(_))) =>
             {
-                track(&mut packet.key, request, verdict());
+                track(&mut packet, request, verdict());
             }
             &Action::Recirculate(child) => {
                 next_pass(child as usize, Pool::default().duplicate(&packet))
@@ -51,7 +53,8 @@ pub(super) fn follow(
 }
 
 /// Takes the packet as the first of its connection, and NAT as choosing the start of its range.
-fn track(key: &mut Key, request: &Request, state: CtState) {
+fn track(packet: &mut Packet, request: &Request, state: CtState) {
+    let key = &mut packet.key;
     let Some(tuple) = tuple_fields(key.get(key::ETH_TYPE) as u16) else {
         return key.set(key::CT_STATE, (CtState::TRACKED | CtState::INVALID).bits().into());
     };
@@ -68,10 +71,36 @@ fn track(key: &mut Key, request: &Request, state: CtState) {
         Some(Nat::Destination(range)) => (range, tuple[1].0, key::TP_DST),
         Some(Nat::Existing) | None => return,
     };
-    match range.addresses.as_ref().map(|addresses| *addresses.start()) {
-        Some(IpAddr::V4(first)) => key.set(address, first.to_bits().into()),
-        Some(IpAddr::V6(first)) => key.set(address, first.to_bits()),
-        None => {}
+    let first_address = range.addresses.as_ref().map(|addresses| match addresses.start() {
+        IpAddr::V4(first) => (address, first.to_bits().into()),
+        IpAddr::V6(first) => (address, first.to_bits()),
+    });
+    for (field, value) in first_address
+        .into_iter()
+        .chain(range.ports.iter().map(|ports| (port, (*ports.start()).into())))
+    {
+        // Into the bytes if there are any, and into the key in any case.
+        packet.set(field, value);
+        packet.key.set(field, value);
     }
-    range.ports.iter().for_each(|ports| key.set(port, (*ports.start()).into()));
+}
+
+/// What is left of `actions` if the packet goes nowhere but to controllers and the connection tracker.
+pub(super) fn without_outputs(actions: Vec<Action>) -> Vec<Action> {
+    let kept = |action| match action {
+        Action::Clone(inner) => Some(Action::Clone(without_outputs(inner))),
+        Action::Edit(_) | Action::Conntrack(_) | Action::Meter(_) | Action::Upcall(_) => {
+            Some(action)
+        }
+        Action::Output(_)
+        | Action::OutputIfUp(_)
+        | Action::Truncate(..)
+        | Action::Police(_)
+        | Action::Sample(..)
+        | Action::Recirculate(_)
+        | Action::Encapsulate(..)
+        | Action::Decapsulate(..)
+        | Action::Drop(_) => None,
+    };
+    actions.into_iter().filter_map(kept).collect()
 }

@@ -68,6 +68,17 @@ pub fn bridge(dataplane: &Dataplane, bridge: &Bridge) -> format::Bridge {
     }
 }
 
+pub fn table_modes(bridge: &Bridge) -> format::TableModes {
+    let tables = bridge.tables.flows.iter().map(|(id, table)| format::TableMode {
+        id: id.0,
+        miss: table.miss as u8,
+        vacancy: table.config.vacancy.map(|it| (it.down, it.up)),
+        is_running_out: table.is_running_out,
+    });
+    let tables = tables.filter(|it| it.miss != 0 || it.vacancy.is_some()).collect();
+    format::TableModes { name: bridge.spec.name.clone(), tables }
+}
+
 /// `None` if no bond balances.
 pub fn balances(bridge: &Bridge) -> Option<format::Balances> {
     let balances = bridge.ports.ports().filter_map(|port| port.balance.as_ref());

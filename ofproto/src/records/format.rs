@@ -85,6 +85,23 @@ pub struct Multicast {
     pub listeners: Vec<(u16, Option<IpAddr>, u16, Moment)>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct TableModes {
+    /// The bridge's.
+    pub name: String,
+    pub tables: Vec<TableMode>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TableMode {
+    pub id: u8,
+    /// OpenFlow 1.1's `OFPTC_TABLE_MISS_*`.
+    pub miss: u8,
+    /// The lower threshold, and the upper one.
+    pub vacancy: Option<(u8, u8)>,
+    pub is_running_out: bool,
+}
+
 /// What one transaction did to a pipeline, or a slice of a copy of it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Change<Flows = Vec<NumberedFlow>> {

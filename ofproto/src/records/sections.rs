@@ -42,6 +42,7 @@ sections! {
     0x8000: Links,
     0x8001: Balances,
     0x8002: Multicast,
+    0x8003: TableModes,
 }
 
 impl<Flows> Section for format::Change<Flows> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use vswitch_dataplane::Tally;
-use vswitch_openflow::message::{FragmentHandling, PortConfig, TABLE_COUNT};
+use vswitch_openflow::message::{FragmentHandling, PortConfig, TABLE_COUNT, TableMiss, Vacancy};
 use vswitch_openflow::{OfPort, TableId};
 use vswitch_packet::{Mac, Time};
 use vswitch_pipeline::model::{Attendance, Bridge, Ports, Readiness};
@@ -57,6 +57,19 @@ pub fn restore(switch: &Switch, id: BridgeId, details: &format::Details) {
             let table = bridge.tables.flows.get_mut(TableId(id)).expect("it is below the count");
             (table.name, table.config.eviction) =
                 saved.map(|it| (it.name.clone(), it.evicts)).unwrap_or_default();
+        }
+    });
+}
+
+pub fn restore_table_modes(switch: &Switch, id: BridgeId, modes: &format::TableModes) {
+    switch.edit(id, |bridge| {
+        for id in 0..TABLE_COUNT {
+            let saved = modes.tables.iter().find(|it| it.id == id);
+            let table = bridge.tables.flows.get_mut(TableId(id)).expect("it is below the count");
+            table.miss = TableMiss::from_wire(saved.map_or(0, |it| it.miss.into()));
+            table.config.vacancy =
+                saved.and_then(|it| it.vacancy).map(|(down, up)| Vacancy { down, up });
+            table.is_running_out = saved.is_some_and(|it| it.is_running_out);
         }
     });
 }

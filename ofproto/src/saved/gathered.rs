@@ -16,6 +16,7 @@ pub struct Gathered<'a> {
     pub addresses: HashMap<String, format::Addresses>,
     pub balances: HashMap<String, format::Balances>,
     pub multicast: HashMap<String, format::Multicast>,
+    pub table_modes: HashMap<String, format::TableModes>,
     pub links: Option<format::Links>,
     pub pipelines: HashMap<u64, Pipeline>,
     pub connections: Option<&'a [u8]>,
@@ -66,6 +67,10 @@ impl<'a> Gathered<'a> {
             format::Multicast::TAG => {
                 let multicast: format::Multicast = read(record)?;
                 self.multicast.insert(multicast.name.clone(), multicast);
+            }
+            format::TableModes::TAG => {
+                let modes: format::TableModes = read(record)?;
+                self.table_modes.insert(modes.name.clone(), modes);
             }
             format::Links::TAG => self.links = Some(read(record)?),
             <format::Change>::TAG => {

@@ -237,6 +237,7 @@ fn decode_flow(numbered: format::NumberedFlow, at: Time) -> Result<PastFlow> {
         filter: FlowFilter { table, matches, ..FlowFilter::default() },
         priority: record.priority,
         cookie: Some(record.cookie),
+        keeps_cookies: false,
         idle_timeout: record.idle_timeout,
         hard_timeout: record.hard_timeout,
         importance: record.importance,

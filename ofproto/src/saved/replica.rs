@@ -64,6 +64,10 @@ impl Replica {
                 .get(name)
                 .into_iter()
                 .for_each(|it| details::restore_balances(switch, *id, it));
+            all.table_modes
+                .get(name)
+                .into_iter()
+                .for_each(|it| details::restore_table_modes(switch, *id, it));
             all.multicast
                 .get(name)
                 .into_iter()

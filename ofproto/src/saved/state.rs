@@ -37,6 +37,7 @@ pub struct SavedBridge {
     addresses: Option<format::Addresses>,
     balances: Option<format::Balances>,
     multicast: Option<format::Multicast>,
+    table_modes: Option<format::TableModes>,
 }
 
 impl SavedState {
@@ -95,6 +96,7 @@ impl SavedBridge {
         let addresses = all.addresses.remove(&name);
         let (balances, multicast) = (all.balances.remove(&name), all.multicast.remove(&name));
         Ok(Some(Self {
+            table_modes: all.table_modes.remove(&name),
             name,
             has_failed_open,
             number,
@@ -126,6 +128,7 @@ impl SavedBridge {
         }
         self.addresses.iter().for_each(|it| details::restore_addresses(switch, id, it));
         self.balances.iter().for_each(|it| details::restore_balances(switch, id, it));
+        self.table_modes.iter().for_each(|it| details::restore_table_modes(switch, id, it));
         self.multicast.iter().for_each(|it| details::restore_multicast(switch, id, it));
         if self.details.has_forwarded {
             switch.expect_incoming(id);

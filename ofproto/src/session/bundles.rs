@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use vswitch_openflow::message::{
-    BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Request, frame,
+    BundleAdd, BundleCommand, BundleControl, BundleFlags, Change, Request, Xid, frame,
 };
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
@@ -156,6 +156,7 @@ fn unknown(id: u32) -> Error {
 impl Session {
     pub(super) fn control_bundle(
         &mut self,
+        xid: Xid,
         control: BundleControl,
         message: &[u8],
     ) -> Result<(), Error> {
@@ -170,22 +171,24 @@ impl Session {
             BundleCommand::Commit => {
                 let bundle = self.bundles.take(id)?;
                 bundle.check_flags(flags)?;
-                self.commit(bundle)
+                self.commit(xid, bundle)
             }
         }
     }
 
-    fn commit(&mut self, bundle: Bundle) -> Result<(), Error> {
+    fn commit(&mut self, xid: Xid, bundle: Bundle) -> Result<(), Error> {
         let failed = ErrorCode::OFPBFC_MSG_FAILED.because("a message of the bundle failed");
         if bundle.is_incomplete {
             return Err(failed);
         }
         let codec = self.codec();
         let decode = |message| match codec.decode_request(message) {
-            Ok((_, Request::BundleAdd(add))) => add.change,
+            Ok((to, Request::BundleAdd(add))) => (to.xid, add.change),
             _ => unreachable!("the message was decoded when it was added"),
         };
-        let Err((index, error)) = self.apply(bundle.messages().map(decode)) else { return Ok(()) };
+        let Err((index, error)) = self.apply(xid, bundle.messages().map(decode)) else {
+            return Ok(());
+        };
         if let Some(refused) = bundle.messages().nth(index) {
             self.refuse(&error, refused);
         }

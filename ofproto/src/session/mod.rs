@@ -5,6 +5,8 @@
 //! encoded, which bounds what a slow peer can cost.
 
 mod bundles;
+mod changes;
+mod monitors;
 mod queries;
 mod requests;
 mod services;
@@ -18,9 +20,10 @@ use vswitch_openflow::message::{self, AsyncConfig, Codec, Event, Role, Versions,
 use vswitch_openflow::{Error, ErrorCode, Version};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Closed, Listeners, Mailbox, NoSuchBridge, Part, Subscription};
+use vswitch_pipeline::model::{Closed, Listeners, Mail, Mailbox, NoSuchBridge, Part, Subscription};
 
 use self::bundles::Bundles;
+use self::monitors::Monitors;
 use self::queries::FlowDump;
 use crate::Switch;
 use crate::switch::Target;
@@ -41,6 +44,8 @@ pub enum SessionKind {
     Primary,
     /// A tool, or a controller that dials in: it hears none until it sets `miss_send_len`.
     Service,
+    /// `ovs-ofctl snoop`, which is sent a copy of every message to and from a controller.
+    Snooper,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +63,9 @@ pub enum SessionError {
     Protocol(#[from] Error),
     #[error("the peer has been silent for {0:?}")]
     Silent(Duration),
-    #[error("the bridge was deleted or changed its identity")]
+    #[error(
+        "the bridge was deleted, changed its identity, or replaced the flows that were monitored"
+    )]
     Dismissed,
     #[error("the peer does not read what it is sent")]
     Overflowed,
@@ -92,6 +99,9 @@ pub struct Session {
     /// The parts so far of a request that names tables.
     table_names: Vec<message::TableFeatures>,
     dump: Option<FlowDump>,
+    monitors: Monitors,
+    /// How much of the output snoopers have been given.
+    snooped: usize,
 }
 
 impl Session {
@@ -106,7 +116,8 @@ impl Session {
         let (bridge, listeners, versions) = switch.read(|state| {
             let bridge = state.named(bridge)?;
             bridge.listeners.join(&mailbox);
-            let versions = bridge.spec.versions.iter().copied().collect();
+            let own = bridge.spec.versions.iter().copied().collect();
+            let versions = if options.kind == SessionKind::Snooper { Versions::all() } else { own };
             Ok((bridge.id, Arc::clone(&bridge.listeners), versions))
         })?;
         let mut output = Vec::new();
@@ -137,6 +148,8 @@ impl Session {
             bundles: Bundles::default(),
             table_names: Vec::new(),
             dump: None,
+            monitors: Monitors::default(),
+            snooped: 0,
         })
     }
 
@@ -195,8 +208,9 @@ impl Session {
         let result = self.take_turn(&mut unread);
         input.drain(..input.len() - unread.len());
         self.input = input;
-        result?;
-        self.check_timers()
+        let result = result.map_err(SessionError::from).and_then(|()| self.check_timers());
+        self.copy_to_snoopers(&[]);
+        result
     }
 
     /// What is waiting to be sent to the peer.
@@ -211,6 +225,7 @@ impl Session {
             self.note_activity();
         }
         self.output.drain(..len);
+        self.snooped = self.snooped.saturating_sub(len);
         self.stalled_since.take_if(|_| len > 0);
         if self.output.is_empty() {
             self.output.shrink_to(2 * HIGH_WATER);
@@ -246,11 +261,11 @@ impl Session {
             if self.output.len() >= HIGH_WATER {
                 return Ok(());
             }
-            if self.continue_dump() {
+            if self.continue_dump() || self.continue_flow_updates() {
                 continue;
             }
             let Some(message) = message::frame(unread)? else {
-                if self.send_event() {
+                if self.send_event() || self.resume_monitors()? {
                     continue;
                 }
                 return Ok(());
@@ -261,6 +276,7 @@ impl Session {
                 self.send_event();
             } else {
                 *unread = &unread[message.len()..];
+                self.copy_to_snoopers(message);
                 self.handle_message(message)?;
             }
         }
@@ -270,18 +286,40 @@ impl Session {
 
     /// Returns whether there was one.
     fn send_event(&mut self) -> bool {
-        let Some(event) = self.mailbox.take() else { return false };
-        if let Err(error) = self.codec().encode_event(&event, &mut self.output) {
-            tracing::debug!("cannot send an event: {error}");
-            let packets = matches!(*event, Event::PacketIn(_)).into();
-            self.switch.dataplane().count_drops(DpPort::NONE, DropReason::NoHeadroom, packets);
+        match self.mailbox.take() {
+            None => return false,
+            Some(Mail::Event(event)) => self.encode_event(&event),
+            Some(Mail::Flows(changes)) => self.start_flow_updates(changes),
+            Some(Mail::MonitorsPaused) => self.pause_monitors(),
+            Some(Mail::Copy(messages)) => self.output.extend(messages),
         }
         true
+    }
+
+    fn encode_event(&mut self, event: &Event) {
+        if let Err(error) = self.codec().encode_event(event, &mut self.output) {
+            tracing::debug!("cannot send an event: {error}");
+            let packets = matches!(event, Event::PacketIn(_)).into();
+            self.switch.dataplane().count_drops(DpPort::NONE, DropReason::NoHeadroom, packets);
+        }
+    }
+
+    /// Copies the output that is new, and then a message that has been `received`.
+    fn copy_to_snoopers(&mut self, received: &[u8]) {
+        let sent = &self.output[std::mem::replace(&mut self.snooped, self.output.len())..];
+        if self.options.kind == SessionKind::Primary {
+            [sent, received]
+                .into_iter()
+                .for_each(|it| self.listeners.copy_to_snoopers(&self.mailbox, it));
+        }
     }
 
     /// Fails only if the connection cannot go on.
     fn handle_message(&mut self, message: &[u8]) -> Result<(), Error> {
         let Some(codec) = self.codec else { return self.handle_hello(message) };
+        if self.options.kind == SessionKind::Snooper {
+            return Ok(());
+        }
         let result = codec.decode_request(message);
         let result = result.and_then(|(to, request)| match requests::is_quick(&request) {
             true => self.handle_request(to, request, message),
@@ -301,7 +339,17 @@ impl Session {
         self.codec = Some(Codec::new(version));
         let config = default_events(version, self.options);
         let (role, enabled) = (Role::Equal, self.options.kind == SessionKind::Primary);
-        self.mailbox.subscribe(Subscription { version, role, config, controller_id: 0, enabled });
+        self.mailbox.subscribe(Subscription {
+            version,
+            role,
+            config,
+            controller_id: 0,
+            enabled,
+            is_controller: enabled,
+        });
+        if self.options.kind == SessionKind::Snooper {
+            self.listeners.add_snooper(&self.mailbox);
+        }
         self.resubscribe(|_| {});
         Ok(())
     }
@@ -375,6 +423,9 @@ impl Drop for Session {
         self.listeners.leave(&self.mailbox);
         self.note_wants_misses(false);
         // It may be the last to hold any number of deleted flows.
-        self.dump.take().into_iter().for_each(|dump| self.switch.blocking(|| drop(dump)));
+        let held = (self.dump.take(), std::mem::take(&mut self.monitors));
+        if held.0.is_some() || held.1.is_busy() {
+            self.switch.blocking(|| drop(held));
+        }
     }
 }

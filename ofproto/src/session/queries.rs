@@ -5,8 +5,7 @@ use std::sync::Arc;
 use rpds::RedBlackTreeMapSync;
 use vswitch_dataplane::Tally;
 use vswitch_openflow::message::{
-    Aggregate, Description, Features, FlowFilter, Reply, ReplyTo, Request, SwitchConfig, TableDesc,
-    TableStats,
+    Aggregate, Description, Features, FlowFilter, Reply, ReplyTo, Request, SwitchConfig, TableStats,
 };
 use vswitch_openflow::{Error, ErrorCode, MeterId, OfPort, TableId, Version};
 use vswitch_packet::Time;
@@ -22,7 +21,7 @@ use super::services::ipfix_stats;
 use crate::switch::Target;
 
 /// How many flows are encoded at a time. Each may take 64 KiB, and the peer may never read them.
-const DUMP_SLICE: usize = 256;
+pub(super) const DUMP_SLICE: usize = 256;
 
 /// A reply that is written as the peer reads it, outside the tables' lock.
 pub(super) struct FlowDump {
@@ -121,9 +120,7 @@ impl Session {
             Request::TableStats => Reply::TableStats(table_stats(bridge)),
             Request::TableDescs => {
                 let tables = bridge.programmed().flows.iter();
-                Reply::TableDescs(
-                    tables.map(|(table, own)| TableDesc { table, config: own.config }).collect(),
-                )
+                Reply::TableDescs(tables.map(|(id, own)| bridge.table_desc(id, own)).collect())
             }
             Request::PortDescs(port) => Reply::PortDescs(descs(port)),
             Request::PortStats(port) => Reply::PortStats(
@@ -152,7 +149,7 @@ impl Session {
     }
 
     fn config(&self, bridge: &Bridge) -> SwitchConfig {
-        let old_style = self.mailbox.subscription().filter(|own| own.version == Version::V10);
+        let old_style = self.mailbox.subscription().filter(|own| own.version < Version::V13);
         SwitchConfig {
             fragments: bridge.fragments,
             invalid_ttl_to_controller: old_style.map(|own| own.config.invalid_ttl_to_controller()),
@@ -188,7 +185,13 @@ fn table_stats(bridge: &Bridge) -> Vec<TableStats> {
     let stats = bridge.programmed().flows.iter().map(|(id, table)| {
         let (matches, misses) = (table.matched.tally().packets, table.missed.tally().packets);
         let features = bridge.table_features(id, table);
-        TableStats { features, active: table.active, lookups: matches + misses, matches }
+        TableStats {
+            features,
+            miss: table.miss,
+            active: table.active,
+            lookups: matches + misses,
+            matches,
+        }
     });
     stats.collect()
 }

@@ -54,19 +54,19 @@ impl Session {
             Request::Change(Change::PacketOut(out)) => {
                 switch.packet_out(bridge, self.target, out)?
             }
-            Request::Change(change) => self.apply([change]).map_err(|(_, error)| error)?,
+            Request::Change(change) => {
+                self.apply(to.xid, [(to.xid, change)]).map_err(|(_, error)| error)?
+            }
             Request::BundleAdd(add) => {
                 self.bundles.add(add, message, switch.dataplane().clock.real())?
             }
             Request::BundleControl(control) => {
-                self.control_bundle(control, message)?;
+                self.control_bundle(to.xid, control, message)?;
                 self.switch.settle();
                 let flags = BundleFlags::empty();
                 self.reply(to, &Reply::BundleControl(BundleControl { flags, ..control }));
             }
-            Request::MeterMod(change) => {
-                switch.transact(bridge, self.target, |it| it.meter_mod(change))?
-            }
+            Request::MeterMod(change) => self.meter_mod(to.xid, change)?,
             Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
             Request::TableMod(change) => self.table_mod(change)?,
             Request::TableFeatures(part) => self.table_features(to, part)?,
@@ -75,6 +75,8 @@ impl Session {
             }
             Request::CtFlush(flush) => switch.dataplane().conntrack.flush(&ct_filter(flush)),
 
+            Request::Monitor { changes, more } => self.change_monitors(to.xid, changes, more)?,
+            Request::CancelMonitor(id) => self.cancel_monitor(id)?,
             Request::Flows(filter) => self.start_dump(to, filter)?,
             query => self.reply(to, &self.answer(query)?),
         }
@@ -83,36 +85,6 @@ impl Session {
 
     pub(super) fn reply(&mut self, to: ReplyTo, reply: &Reply) {
         self.codec().encode_reply(to, reply, &mut self.output);
-    }
-
-    /// Makes all of `changes` or none, and then sends their packets. A failure has the index of
-    /// the change that caused it.
-    pub(super) fn apply(
-        &self,
-        changes: impl IntoIterator<Item = Change>,
-    ) -> Result<(), (usize, Error)> {
-        let (mut packets, mut index) = (Vec::new(), 0);
-        let staged = self.switch.transact(self.bridge, self.target, |transaction| {
-            for change in changes {
-                if index > 0 {
-                    transaction.pause()?;
-                }
-                match change {
-                    Change::Flow(flow) => transaction.flow_mod(flow)?,
-                    Change::Group(group) => transaction.group_mod(group)?,
-                    Change::Port(port) => transaction.port_mod(port)?,
-                    Change::PacketOut(out) => packets.push(transaction.packet_out(out)?),
-                }
-                index += 1;
-            }
-            Ok(())
-        });
-        staged.map_err(|error| (index, error))?;
-        for packet in packets {
-            packet.send(&self.switch);
-            self.switch.finish_learning_in(self.bridge);
-        }
-        Ok(())
     }
 
     fn set_config(&mut self, config: SwitchConfig) -> Result<(), Error> {

@@ -10,15 +10,21 @@ use super::Session;
 
 impl Session {
     pub(super) fn table_mod(&self, change: TableMod) -> Result<(), Error> {
-        let Some(config) = change.config else { return Ok(()) };
-        if config.vacancy.is_some() {
-            return Err(ErrorCode::OFPTMFC_BAD_CONFIG.because("vacancy events are not supported"));
-        }
-        let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id);
+        let ids = change.table.map_or(0..=TABLE_COUNT - 1, |TableId(id)| id..=id).map(TableId);
         self.switch.transact(self.bridge, self.target, |transaction| {
+            let descs = transaction.read(|bridge, tables| {
+                Vec::from_iter(
+                    ids.filter_map(|id| Some(bridge.table_desc(id, tables.flows.get(id)?))),
+                )
+            });
             transaction.edit(|tables| {
-                for id in ids.map(TableId) {
-                    tables.flows.get_mut(id).expect("decoding checks the id").config = config;
+                for desc in descs {
+                    let table = tables.flows.get_mut(desc.table).expect("it has been described");
+                    table.miss = change.miss.unwrap_or(table.miss);
+                    table.config = change.config.unwrap_or(table.config);
+                    if let (None, Some(thresholds)) = (desc.config.vacancy, table.config.vacancy) {
+                        table.is_running_out = desc.percent_free < thresholds.up;
+                    }
                 }
             });
             transaction.evict_excess()

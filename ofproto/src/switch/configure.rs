@@ -179,6 +179,7 @@ impl Update {
         std::mem::swap(&mut bridge.ports, &mut self.ports);
         std::mem::swap(&mut bridge.tables, self.tables.as_mut()?);
         (bridge.readiness, bridge.leftovers) = (Readiness::AwaitingFlows, None);
+        bridge.listeners.close_watchers();
         bridge.incoming.take().map(|incoming| incoming.tables)
     }
 }

@@ -29,6 +29,7 @@ impl Switch {
             let _ = self.expire_in(id, now);
         }
         self.expire_neighbours(now);
+        self.show_traffic_to_link_protocols(now);
     }
 
     /// Frees some of the connections and fragments that have expired.

@@ -59,6 +59,8 @@ impl Switch {
             let mut tables = bridge.incoming.take()?.tables;
             if difference.is_some() {
                 std::mem::swap(&mut bridge.tables, &mut tables);
+            } else {
+                bridge.listeners.close_watchers();
             }
             Some((bridge.spec.name.clone(), tables))
         });

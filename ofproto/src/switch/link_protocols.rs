@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::take;
 
+use vswitch_dataplane::DpPort;
 use vswitch_openflow::OfPort;
+use vswitch_packet::key::{self, TunnelFlags};
 use vswitch_packet::{Packet, Time};
 use vswitch_pipeline::model::{Bridge, Interface, Port, PortChanges};
 use vswitch_pipeline::translate::{Continuation, ResumeAt};
@@ -216,13 +218,18 @@ impl Switch {
                 session.protocol.handle_timeout(now, &mut session.effects);
             }
             if session.can_send() {
-                frames.append(&mut session.effects.frames);
+                let is_oam = session.protocol.is_oam();
+                frames.extend(
+                    session.effects.frames.drain(..).map(|(link, frame)| (link, frame, is_oam)),
+                );
             }
         }
         let needs_job = links.needs_job();
         links.is_job_coming |= needs_job;
         drop(links);
-        frames.into_iter().for_each(|(interface, frame)| self.send_control(&interface, frame));
+        frames
+            .into_iter()
+            .for_each(|(interface, frame, is_oam)| self.send_control(&interface, frame, is_oam));
         if needs_job {
             self.spawn(Self::apply_link_effects);
         }
@@ -248,11 +255,33 @@ impl Switch {
         if session.protocol.deadline().is_some_and(is_sooner) || session.asks_for_change() {
             self.links_changed.notify_one();
         }
+        let is_oam = session.protocol.is_oam();
         drop(links);
-        answer.into_iter().for_each(|answer| self.send_control(interface, answer));
+        answer.into_iter().for_each(|answer| self.send_control(interface, answer, is_oam));
     }
 
-    fn send_control(&self, interface: &str, mut frame: Vec<u8>) {
+    /// Gives the protocols that watch traffic their interfaces' counters, as of the data plane's last sync.
+    pub(super) fn show_traffic_to_link_protocols(&self, now: Time) {
+        let links = self.links.lock();
+        let watching = links.sessions.iter().filter(|(_, it)| it.protocol.watches_traffic());
+        let watching = Vec::from_iter(watching.map(|(&number, it)| (number, it.owner.clone())));
+        drop(links);
+        for (number, owner) in watching {
+            let received = self
+                .state
+                .read()
+                .interface_named(&owner)
+                .and_then(|(_, own)| self.port_stats(own).rx.packets);
+            if let Some((session, packets)) =
+                self.links.lock().sessions.get_mut(&number).zip(received)
+            {
+                session.protocol.note_received(packets, now, &mut session.effects);
+                self.links_changed.notify_one();
+            }
+        }
+    }
+
+    fn send_control(&self, interface: &str, mut frame: Vec<u8>, is_oam: bool) {
         let state = self.state.read();
         let Some((bridge, own)) = state.interface_named(interface) else { return };
         if frame[SOURCE_MAC] == [0; 6] {
@@ -260,7 +289,9 @@ impl Switch {
         }
         let start = Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Link(own.spec.number));
         drop(state);
-        self.originate(&start, &frame);
+        let mut packet = self.extracted(&frame);
+        packet.key.set(key::TUN_FLAGS, if is_oam { TunnelFlags::OAM.bits().into() } else { 0 });
+        self.forward(DpPort::NONE, &start, packet);
     }
 
     /// Gives each interface the filters and the gate of its protocols, and forgets what they call stale.

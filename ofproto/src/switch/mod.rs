@@ -54,9 +54,9 @@ pub use self::host::{Host, QueueCounts};
 pub use self::journal::{BridgeIdentity, Feed, Journal, JournalUse, Surroundings};
 pub use self::link_protocols::{LinkStatuses, SavedLinks};
 pub(crate) use self::packet_io::apply_fields;
-pub use self::status::{BridgeStatus, InterfaceStatus};
+pub use self::status::{BridgeStatus, Census, InterfaceStatus};
 pub(crate) use self::target::Target;
-pub(crate) use self::transaction::{History, PastFlow};
+pub(crate) use self::transaction::{History, PastFlow, Transaction};
 
 pub struct Switch {
     this: Weak<Self>,

@@ -55,9 +55,13 @@ impl Switch {
 
     /// Sends a frame that the switch itself has made.
     pub(crate) fn originate(&self, start: &Continuation, frame: &[u8]) {
+        self.forward(DpPort::NONE, start, self.extracted(frame));
+    }
+
+    pub(super) fn extracted(&self, frame: &[u8]) -> Box<Packet> {
         let mut packet = Pool::default().copy_in(frame);
         packet.extract(self.dataplane.vlan_limit());
-        self.forward(DpPort::NONE, start, packet);
+        packet
     }
 
     pub(crate) fn packet_in(

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 
 use vswitch_dataplane::{DropReason, Tally};
 use vswitch_openflow::message::{EthernetErrors, PortDesc, PortStats, Traffic};
-use vswitch_pipeline::model::{Bridge, Interface, NoSuchBridge, Part, Station, StationKey};
+use vswitch_pipeline::model::{
+    Bridge, Interface, MacTable, NoSuchBridge, Part, Station, StationKey,
+};
 
 use super::{QueueCounts, Switch};
 
@@ -23,6 +25,14 @@ pub struct InterfaceStatus {
     pub stats: PortStats,
     /// For a member of a bond, whether it is the one in use.
     pub bond_active: Option<bool>,
+}
+
+/// How much the bridges hold, all together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    pub sessions: usize,
+    pub interfaces: usize,
+    pub flows: usize,
 }
 
 impl Switch {
@@ -73,6 +83,42 @@ impl Switch {
         self.dataplane.sync();
         let macs = Arc::clone(&self.state.read().named(bridge)?.macs);
         Ok(macs.stations(self.now()))
+    }
+
+    /// The tables of addresses of one bridge or of all, each with its limit.
+    pub fn mac_tables(
+        &self,
+        bridge: Option<&str>,
+    ) -> Result<Vec<(Arc<MacTable>, usize)>, NoSuchBridge> {
+        let state = self.state.read();
+        let only = bridge.map(|name| state.named(name).map(|it| it.id)).transpose()?;
+        let chosen = state.bridges.values().filter(|it| only.is_none_or(|id| id == it.id));
+        Ok(chosen.map(|it| (Arc::clone(&it.macs), it.spec.mac_limit)).collect())
+    }
+
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        self.read(|state| {
+            for bridge in state.bridges.values() {
+                census.sessions += bridge.listeners.count();
+                census.interfaces += bridge.ports.interfaces().count();
+                census.flows += bridge
+                    .tables
+                    .flows
+                    .iter()
+                    .map(|(_, table)| table.active as usize)
+                    .sum::<usize>();
+            }
+        });
+        census
+    }
+
+    /// Has every packet translated afresh.
+    pub fn purge_cache(&self) {
+        self.changed(
+            self.read(|state| Vec::from_iter(state.bridges.keys().map(|&id| Part::Bridge(id)))),
+        );
+        self.dataplane.sweep();
     }
 
     /// Forgets the addresses of one bridge, or of all.

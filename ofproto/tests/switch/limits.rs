@@ -96,7 +96,7 @@ fn the_buckets_of_a_group_are_counted() {
 fn meters_and_their_bands_are_counted() {
     let rig = Rig::new(1);
     let add = |id, bands| {
-        let bands = (1..=bands).map(|rate| Band { rate, burst: 0 }).collect();
+        let bands = (1..=bands).map(|rate| Band { rate, burst: 0, remark: None }).collect();
         let meter = message::Meter { id: MeterId(id), flags: MeterFlags::PKTPS, bands };
         Request::MeterMod(MeterMod::Add(meter))
     };

@@ -8,28 +8,22 @@ use vswitch_packet::key::{self, CtState};
 use super::{Action, Ct, Spelling, ct, structure, walk};
 use crate::{Field, Match, Prerequisite, Result, TableId, Version, error::ensure};
 
-/// The ways to send a flow, each of which can say all that the one before it can.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FlowFormat {
-    /// Standard OpenFlow 1.0.
-    Of10,
-    /// OpenFlow 1.0 with Nicira's extensible match.
-    Nxm,
-    /// OpenFlow 1.3 or later.
-    Oxm,
+/// The first version that can say all of `actions`.
+pub fn least_version(actions: &[Action]) -> Version {
+    walk(actions).map(Action::least_version).max().unwrap_or(Version::V10)
 }
 
-impl FlowFormat {
-    /// The first format that loses nothing of a flow.
-    pub fn lowest(pattern: &Match, actions: &[Action]) -> Self {
-        let for_action = |action: &Action| match action {
-            Action::Meter(_) | Action::PushVlan(_) => Self::Oxm,
-            Action::ClearActions | Action::WriteActions(_) => Self::Oxm,
-            Action::WriteMetadata { .. } => Self::Nxm,
-            _ => Self::Of10,
-        };
-        let for_match = if pattern.fits_of10() { Self::Of10 } else { Self::Nxm };
-        walk(actions).map(for_action).fold(for_match, Self::max)
+impl Action {
+    pub(super) fn least_version(&self) -> Version {
+        match self {
+            Self::Meter(_) | Self::PushPbb | Self::PopPbb | Self::Encap(_) | Self::Decap(_) => {
+                Version::V13
+            }
+            Self::SetField(set) if !set.field.is_writable() => Version::V12,
+            Self::PushVlan(_) | Self::CopyTtlIn | Self::CopyTtlOut => Version::V11,
+            Self::ClearActions | Self::WriteActions(_) => Version::V11,
+            _ => Version::V10,
+        }
     }
 }
 
@@ -91,6 +85,8 @@ impl Checker {
                 expect(Prerequisite::Tcp)?;
             }
             Action::PopMpls(_) | Action::DecMplsTtl => expect(Prerequisite::Mpls)?,
+            Action::CopyTtlIn | Action::CopyTtlOut => expect(Prerequisite::Mpls)?,
+            Action::PopPbb => expect(Prerequisite::Pbb)?,
             Action::DecTtl(_) => expect(Prerequisite::Ip)?,
             Action::FinTimeout { .. } => expect(Prerequisite::Tcp)?,
             Action::Resubmit { ct: true, .. } => require(Prerequisite::Connection)?,
@@ -158,14 +154,29 @@ impl Checker {
             {
                 (set.value.to_u128(), inner)
             }
-            Action::PushMpls(kind) | Action::PopMpls(kind) => {
-                self.known.set(key::IP_PROTO, 0, 0);
-                return self.known.set(key::ETH_TYPE, (*kind).into(), u128::MAX);
+            Action::SetField(set) if set.field == Field::IpProto => {
+                return self.known.set(key::IP_PROTO, set.value.to_u128(), u128::MAX);
+            }
+            Action::SetField(set) if set.field == Field::EthType => {
+                return self.retype(set.value.to_u128() as u16);
+            }
+            &Action::PushMpls(kind) | &Action::PopMpls(kind) => return self.retype(kind),
+            Action::Encap(kind) | Action::Decap(kind) => {
+                return kind.eth_type().into_iter().for_each(|kind| self.retype(kind));
+            }
+            Action::PushPbb | Action::PopPbb => {
+                self.retype(if *action == Action::PushPbb { key::eth_type::PBB } else { 0 });
+                (0, 0)
             }
             _ => return,
         };
         self.known.set(key::VLAN_TCI, outer, present);
         self.known.set(key::INNER_VLAN_TCI, inner, present);
+    }
+
+    fn retype(&mut self, eth_type: u16) {
+        self.known.set(key::IP_PROTO, 0, 0);
+        self.known.set(key::ETH_TYPE, eth_type.into(), u128::MAX);
     }
 }
 

@@ -31,6 +31,8 @@ pub const SET_VLAN_VID: Code = Of(1);
 pub const SET_VLAN_PCP: Code = Of(2);
 pub const SET_TP_SRC: Code = Of(9);
 pub const SET_TP_DST: Code = Of(10);
+pub const COPY_TTL_OUT: Code = Of(11);
+pub const COPY_TTL_IN: Code = Of(12);
 pub const DEC_MPLS_TTL: Code = Of(16);
 pub const PUSH_VLAN: Code = Of(17);
 pub const POP_VLAN: Code = Of(18);
@@ -40,6 +42,8 @@ pub const SET_QUEUE: Code = Of(21);
 pub const GROUP: Code = Of(22);
 pub const DEC_NW_TTL: Code = Of(24);
 pub const SET_FIELD: Code = Of(25);
+pub const PUSH_PBB: Code = Of(26);
+pub const POP_PBB: Code = Of(27);
 pub const COPY_FIELD: Code = Of(28);
 pub const METER: Code = Of(29);
 
@@ -83,7 +87,10 @@ pub const NX_CLONE: Code = Nx(42);
 pub const NX_CT_CLEAR: Code = Nx(43);
 pub const NX_RESUBMIT_CT: Code = Nx(44);
 pub const NX_LEARN2: Code = Nx(45);
+pub const NX_ENCAP: Code = Nx(46);
+pub const NX_DECAP: Code = Nx(47);
 pub const NX_CHECK_PKT_LARGER: Code = Nx(49);
+pub const NX_DELETE_FIELD: Code = Nx(50);
 
 pub const ONF_COPY_FIELD: Code = Onf(3200);
 
@@ -107,8 +114,13 @@ impl Code {
             _ if version == Version::V10 => Of10(kind),
             _ => Of(kind),
         };
-        let too_new = [COPY_FIELD, METER].contains(&code) && version < Version::V15;
-        ensure!(!too_new, OFPBAC_BAD_TYPE, "action {kind} needs OpenFlow 1.5");
+        let since = match code {
+            SET_FIELD => Version::V12,
+            PUSH_PBB | POP_PBB => Version::V13,
+            COPY_FIELD | METER => Version::V15,
+            _ => Version::V10,
+        };
+        ensure!(since <= version, OFPBAC_BAD_TYPE, "action {kind} needs {}", since.name());
         Ok((code, body))
     }
 

@@ -17,7 +17,7 @@ pub fn encode_port(
     out: &mut Vec<u8>,
 ) {
     match field {
-        Some(field) if version > Version::V10 => {
+        Some(field) if version > Version::V11 => {
             SetField::new(field, port.into()).encode(version, out)
         }
         _ => code.put_value(out, &port.to_be_bytes()),
@@ -46,6 +46,11 @@ pub fn parse_vid(text: Span, push: bool) -> Parsed<Action> {
 
 pub fn parse_pcp(text: Span, push: bool) -> Parsed<Action> {
     Ok(Action::ModVlanPcp { pcp: text.number()?, push, tagged: false })
+}
+
+pub fn parse_push_pbb(text: Span) -> Parsed<Action> {
+    let is_pbb = text.is_empty() || text.number::<u16>()? == eth_type::PBB;
+    is_pbb.then_some(Action::PushPbb).ok_or_else(|| text.expected("0x88e7"))
 }
 
 pub fn encode_dec_ttl(ids: &[u16], version: Version, out: &mut Vec<u8>) {

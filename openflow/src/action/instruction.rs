@@ -25,7 +25,9 @@ pub fn encode_instructions(actions: &[Action], version: Version, out: &mut Vec<u
     }
     let in_stage = |stage| actions.iter().filter(move |action| action.stage(version) == stage);
     // OpenFlow 1.5 allows many meters, anywhere. Before it there is room for one.
-    if let Some(Action::Meter(meter)) = in_stage(Stage::Meter).next() {
+    if let Some(Action::Meter(meter)) =
+        in_stage(Stage::Meter).next().filter(|_| version >= Version::V13)
+    {
         out.put_padded(METER, |out| out.put_u32(meter.0));
     }
     if in_stage(Stage::Apply).next().is_some() {
@@ -93,7 +95,7 @@ fn decode_one(kind: u16, body: &mut Reader, version: Version) -> Result<(Stage, 
             actions.iter().try_for_each(structure::refuse_instruction)?;
             return Ok((Stage::Apply, actions));
         }
-        METER => Action::Meter(MeterId(body.u32()?)),
+        METER if version >= Version::V13 => Action::Meter(MeterId(body.u32()?)),
         CLEAR_ACTIONS => Action::ClearActions,
         WRITE_ACTIONS => Action::WriteActions(Decoder::new(version).list(body.rest())?.into()),
         WRITE_METADATA => Action::WriteMetadata { value: body.u64()?, mask: body.u64()? },

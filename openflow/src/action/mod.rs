@@ -7,6 +7,7 @@ mod code;
 mod controller;
 mod copy;
 mod ct;
+mod encap;
 mod hash;
 mod header;
 mod instruction;
@@ -21,9 +22,10 @@ mod structure;
 mod text;
 mod wire;
 
-pub use check::{FlowFormat, check};
+pub use check::{check, least_version};
 pub use controller::Controller;
 pub use ct::{Ct, Zone};
+pub use encap::PacketType;
 pub use hash::{Bundle, BundleAlgorithm, HashFields, Multipath, MultipathAlgorithm};
 pub use instruction::{decode_instructions, encode_instructions};
 pub use learn::{Learn, LearnSource, LearnSpec, LearnTarget};
@@ -111,6 +113,17 @@ pub enum Action {
     /// Holds the ids of the controllers to tell of an expired TTL; none means id 0.
     DecTtl(Box<[u16]>),
     DecMplsTtl,
+    /// From the outermost MPLS label to the header behind it.
+    CopyTtlIn,
+    CopyTtlOut,
+    PushPbb,
+    PopPbb,
+    /// Holds the type of the header that it adds.
+    Encap(PacketType),
+    /// Holds the type of what is left.
+    Decap(PacketType),
+    /// Takes away a Geneve option.
+    DeleteField(Field),
 
     /// Looks up `table` (or the current one) as if the packet came from `port` (unless `IN_PORT`),
     /// and with its connection's original addresses and ports if `ct`.
@@ -204,6 +217,7 @@ impl Action {
             Self::Move { dst, .. } | Self::Pop(dst) | Self::CheckPktLarger { dst, .. } => {
                 Some(*dst)
             }
+            Self::DeleteField(field) => Some(Subfield { len: 1, ..field.whole() }),
             Self::Multipath(multipath) => Some(multipath.dst),
             Self::Bundle(bundle) => bundle.dst,
             Self::Learn(learn) => learn.result,

@@ -144,8 +144,12 @@ impl SetField {
     pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
         let loaded = matches!(self.spelling, Spelling::Load | Spelling::Load2);
         let whole = self.mask.is_ones() || self.field.own_bits() & !self.mask.to_u128() == 0;
-        if version == Version::V10 && whole && !loaded {
-            return self.encode_of10(out);
+        if version < Version::V12 && whole && !loaded {
+            return if version == Version::V10 {
+                self.encode_of10(out)
+            } else {
+                self.encode_of11(out)
+            };
         }
         if version < Version::V15 && (loaded || !self.mask.is_ones()) {
             return self.encode_loads(out);
@@ -197,6 +201,23 @@ impl SetField {
             (Field::TcpSrc | Field::UdpSrc, _) => OF10_SET_TP_SRC.put_value(out, &self.value),
             (Field::TcpDst | Field::UdpDst, _) => OF10_SET_TP_DST.put_value(out, &self.value),
             (_, Some(code)) if matches!(code, Of10(_)) || self.spelling != Spelling::SetField => {
+                code.put_value(out, &self.value.resized(value_len(code, self.field)));
+            }
+            _ => self.encode_loads(out),
+        }
+    }
+
+    /// The same for OpenFlow 1.1.
+    fn encode_of11(&self, out: &mut Vec<u8>) {
+        let number = self.value.to_u128() as u16;
+        let is_dedicated = self.spelling != Spelling::SetField;
+        match (self.field, self.row().and_then(|row| row.3.or(row.2))) {
+            (Field::VlanVid, _) => SET_VLAN_VID.put_value(out, &(number & 0xfff).to_be_bytes()),
+            (Field::VlanPcp, _) => SET_VLAN_PCP.put_value(out, &self.value),
+            (Field::IpDscp, _) => Self::new(Field::IpTos, (number << 2).into()).encode_of11(out),
+            (Field::TcpSrc | Field::UdpSrc, _) => SET_TP_SRC.put_value(out, &self.value),
+            (Field::TcpDst | Field::UdpDst, _) => SET_TP_DST.put_value(out, &self.value),
+            (_, Some(code)) if matches!(code, Of(3..=8)) || is_dedicated => {
                 code.put_value(out, &self.value.resized(value_len(code, self.field)));
             }
             _ => self.encode_loads(out),

@@ -2,7 +2,7 @@
 
 use vswitch_packet::key::eth_type::{MPLS, MPLS_MULTICAST, QINQ, VLAN};
 
-use super::{Action, output};
+use super::{Action, Spelling, output};
 use crate::{Field, MeterId, Names, OfPort, Result, TableId, Version, error::ensure};
 
 const MAX_CLAUSES: u8 = 64;
@@ -39,7 +39,9 @@ impl Action {
     /// Checks the action's own arguments, and that it may hold the actions that it does.
     pub(super) fn validate(&self) -> Result<()> {
         if let Some(dst) = self.destination() {
-            ensure!(dst.field.is_writable(), OFPBAC_BAD_SET_ARGUMENT, "{} is read-only", dst.field);
+            let is_set = matches!(self, Self::SetField(set) if set.spelling == Spelling::SetField && set.mask.is_ones());
+            let may_write = if is_set { dst.field.is_settable() } else { dst.field.is_writable() };
+            ensure!(may_write, OFPBAC_BAD_SET_ARGUMENT, "{} is read-only", dst.field);
         }
         self.validate_arguments()?;
         self.nested().iter().try_for_each(|inner| self.check_nested(inner))
@@ -75,6 +77,7 @@ impl Action {
                 ensure!(valid, NXBAC_BAD_CONJUNCTION, "a conjunction is one of 2 to 64 clauses");
                 Ok(())
             }
+            Self::DeleteField(field) => require(field.is_option(), "a tun_metadata field"),
             Self::CheckPktLarger { dst, .. } => require(dst.len == 1, "a destination of one bit"),
             Self::Ct(ref ct) => ct.validate(),
             Self::Nat(ref nat) => nat.validate(),
@@ -123,6 +126,7 @@ impl Action {
                 ModVlanVid { .. } | ModVlanPcp { .. } | PushVlan(_) | PopVlan | StripVlan
             )
             || matches!(self, PushMpls(_) | PopMpls(_) | DecTtl(_) | DecMplsTtl)
+            || matches!(self, CopyTtlIn | CopyTtlOut | PushPbb | PopPbb | Encap(_) | Decap(_))
             || matches!(self, Output { .. } | Group(_) | Resubmit { .. } | Ct(_) | CtClear)
     }
 }

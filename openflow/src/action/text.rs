@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use super::{
     Action, Bundle, Controller, Ct, Learn, MAX_DEPTH, Multipath, Nat, Sample, SetField, copy,
-    header, output, pipeline, set, structure,
+    encap, header, output, pipeline, set, structure,
 };
 use crate::{
     GroupId, MeterId, OfPort, Version,
@@ -61,6 +61,15 @@ const RULES: &[(&str, Rule)] = &[
     ("pop_mpls", |text, _| text.number().map(Action::PopMpls)),
     ("dec_ttl", |text, _| header::parse_dec_ttl(text)),
     ("dec_mpls_ttl", |text, _| bare(text, Action::DecMplsTtl)),
+    ("copy_ttl_in", |text, _| bare(text, Action::CopyTtlIn)),
+    ("copy_ttl_out", |text, _| bare(text, Action::CopyTtlOut)),
+    ("push_pbb", |text, _| header::parse_push_pbb(text)),
+    ("pop_pbb", |text, _| bare(text, Action::PopPbb)),
+    ("encap", |text, _| encap::parse_encap(text)),
+    ("decap", |text, _| encap::parse_decap(text)),
+    ("delete_field", |text, _| {
+        crate::Subfield::parse(text).map(|it| Action::DeleteField(it.field))
+    }),
     ("resubmit", |text, parser| pipeline::parse_resubmit(text, parser.names)),
     ("clone", |text, parser| Ok(Action::Clone(parser.list(text)?.into()))),
     ("exit", |text, _| bare(text, Action::Exit)),
@@ -179,6 +188,13 @@ impl Action {
                 call(out, "dec_ttl", |list| ids.iter().try_for_each(|id| list.item(id)))
             }
             Self::DecMplsTtl => out.write_str("dec_mpls_ttl"),
+            Self::CopyTtlIn => out.write_str("copy_ttl_in"),
+            Self::CopyTtlOut => out.write_str("copy_ttl_out"),
+            Self::PushPbb => out.write_str("push_pbb:0x88e7"),
+            Self::PopPbb => out.write_str("pop_pbb"),
+            Self::Encap(header) => encap::write_encap(*header, out),
+            Self::Decap(inner) => encap::write_decap(*inner, out),
+            Self::DeleteField(field) => write!(out, "delete_field:{field}"),
 
             &Self::Resubmit { port, table, ct } => {
                 pipeline::write_resubmit(port, table, ct, names, out)

@@ -1,11 +1,14 @@
 //! Lists of actions on the wire: from each code to its family, and back.
 
+use vswitch_packet::key::eth_type;
+
 use super::{
     Action, Bundle, Controller, Ct, Learn, MAX_DEPTH, Multipath, Nat, Sample, SetField, code::*,
-    copy, header, output, pipeline, structure,
+    copy, encap, header, output, pipeline, structure,
 };
 use crate::{
-    ErrorCode, GroupId, MeterId, OfPort, Put, Reader, Result, Version, error::ensure, wire::BufMut,
+    ErrorCode, Field, GroupId, MeterId, OfPort, Put, Reader, Result, Version, error::ensure,
+    wire::BufMut,
 };
 
 /// Writes actions, as near as `version` can say them. Instructions other than those that
@@ -76,6 +79,22 @@ pub(super) fn encode(action: &Action, version: Version, out: &mut Vec<u8>) {
         }
         Action::DecTtl(ids) => header::encode_dec_ttl(ids, version, out),
         Action::DecMplsTtl => by_version(NX_DEC_MPLS_TTL, DEC_MPLS_TTL).put_value(out, &[]),
+        Action::CopyTtlIn
+        | Action::CopyTtlOut
+        | Action::PushPbb
+        | Action::PopPbb
+        | Action::Encap(_)
+        | Action::Decap(_)
+            if version < action.least_version() => {}
+        Action::CopyTtlIn => COPY_TTL_IN.put_value(out, &[]),
+        Action::CopyTtlOut => COPY_TTL_OUT.put_value(out, &[]),
+        Action::PushPbb => PUSH_PBB.put_value(out, &eth_type::PBB.to_be_bytes()),
+        Action::PopPbb => POP_PBB.put_value(out, &[]),
+        Action::Encap(header) => NX_ENCAP.put(out, |out| header.encode(out)),
+        Action::Decap(inner) => NX_DECAP.put(out, |out| inner.encode(out)),
+        Action::DeleteField(field) => {
+            NX_DELETE_FIELD.put_fixed(out, |out| field.encode_id(Version::V10, false, out))
+        }
 
         &Action::Resubmit { port, table, ct } => pipeline::encode_resubmit(port, table, ct, out),
         Action::Clone(actions) => NX_CLONE.put(out, |out| {
@@ -182,6 +201,20 @@ impl Decoder {
             NX_DEC_TTL | DEC_NW_TTL => Action::DecTtl([].into()),
             NX_DEC_TTL_IDS => header::decode_dec_ttl(body)?,
             NX_DEC_MPLS_TTL | DEC_MPLS_TTL => Action::DecMplsTtl,
+            COPY_TTL_IN => Action::CopyTtlIn,
+            COPY_TTL_OUT => Action::CopyTtlOut,
+            PUSH_PBB => {
+                ensure!(body.u16()? == eth_type::PBB, OFPBAC_BAD_ARGUMENT, "push_pbb needs 0x88e7");
+                Action::PushPbb
+            }
+            POP_PBB => Action::PopPbb,
+            NX_ENCAP => encap::decode_encap(body)?,
+            NX_DECAP => encap::decode_decap(body)?,
+            NX_DELETE_FIELD => {
+                let (field, _) = Field::decode_id(body)?;
+                zero_tail(body)?;
+                Action::DeleteField(field)
+            }
 
             NX_RESUBMIT | NX_RESUBMIT_TABLE | NX_RESUBMIT_CT => {
                 pipeline::decode_resubmit(code, body)?

@@ -24,7 +24,7 @@ pub struct WireCode {
     /// Zero for a standard error.
     pub experimenter: u32,
     pub kind: u16,
-    /// Zero for an experimenter's error after OpenFlow 1.0.
+    /// Zero for an experimenter's error after OpenFlow 1.1.
     pub code: u16,
 }
 

@@ -17,6 +17,7 @@ pub struct Id {
 pub enum Class {
     NxmOf = 0x0000,
     NxmNx = 0x0001,
+    Ericsson = 0x1000,
     Basic = 0x8000,
     PacketRegs = 0x8001,
     /// The experimenter class, with the Open Networking Foundation's id.
@@ -29,6 +30,7 @@ impl Class {
             Self::NxmOf => "NXM_OF_",
             Self::NxmNx => "NXM_NX_",
             Self::Basic | Self::PacketRegs => "OXM_OF_",
+            Self::Ericsson => "ERICOXM_OF_",
             Self::Onf => "ONFOXM_ET_",
         }
     }

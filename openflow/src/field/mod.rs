@@ -62,6 +62,8 @@ pub enum Masking {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Ro,
+    /// It says what the next header is, so only OpenFlow's own `set_field` may change it.
+    SetOnly,
     Rw,
 }
 
@@ -85,6 +87,11 @@ impl Field {
 
     pub fn is_writable(self) -> bool {
         self.info().access == Access::Rw
+    }
+
+    /// Whether `set_field` can change it.
+    pub fn is_settable(self) -> bool {
+        self.info().access != Access::Ro
     }
 
     /// Whether this is a Geneve option, whose length varies.

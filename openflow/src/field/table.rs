@@ -20,7 +20,11 @@ const fn nx(number: u8, name: &'static str) -> Id {
 }
 
 const fn oxm(number: u8, name: &'static str) -> Id {
-    Id { class: Class::Basic, number, name, since: Version::V13 }
+    Id { class: Class::Basic, number, name, since: Version::V12 }
+}
+
+const fn oxm13(number: u8, name: &'static str) -> Id {
+    Id { since: Version::V13, ..oxm(number, name) }
 }
 
 const fn oxm15(number: u8, name: &'static str) -> Id {
@@ -28,11 +32,15 @@ const fn oxm15(number: u8, name: &'static str) -> Id {
 }
 
 const fn onf(number: u8, name: &'static str) -> Id {
-    Id { class: Class::Onf, ..oxm(number, name) }
+    Id { class: Class::Onf, ..oxm13(number, name) }
 }
 
 const fn packet_reg(number: u8, name: &'static str) -> Id {
-    Id { class: Class::PacketRegs, ..oxm(number, name) }
+    Id { class: Class::PacketRegs, ..oxm13(number, name) }
+}
+
+const fn ericsson(number: u8, name: &'static str) -> Id {
+    Id { class: Class::Ericsson, ..oxm(number, name) }
 }
 
 macro_rules! fields {
@@ -109,7 +117,7 @@ fields! {
     ConjId: "conj_id", 4 / 32, Decimal, Exact, Ro, None, CONJ_ID; [nx(37, "CONJ_ID")]
     /// The tunnel's key or VNI.
     TunId: "tun_id" | "tunnel_id", 8 / 64, Hex, Bitwise, Rw, None, TUN_ID;
-        [nx(16, "TUN_ID"), oxm(38, "TUNNEL_ID")]
+        [nx(16, "TUN_ID"), oxm13(38, "TUNNEL_ID")]
     /// The outer IPv4 source.
     TunSrc: "tun_src", 4 / 32, Ipv4, Bitwise, Rw, None, TUN_IPV4_SRC; [nx(31, "TUN_IPV4_SRC")]
     /// The outer IPv4 destination.
@@ -183,7 +191,7 @@ fields! {
     EthDst: "eth_dst" | "dl_dst", 6 / 48, Mac, Bitwise, Rw, None, ETH_DST;
         [of(1, "ETH_DST"), oxm(3, "ETH_DST")]
     /// The Ethernet type that follows any VLAN tags.
-    EthType: "eth_type" | "dl_type", 2 / 16, Hex, Exact, Ro, None, ETH_TYPE;
+    EthType: "eth_type" | "dl_type", 2 / 16, Hex, Exact, SetOnly, None, ETH_TYPE;
         [of(3, "ETH_TYPE"), oxm(5, "ETH_TYPE")]
     /// The outer VLAN tag with bit 12 set, or 0 without one.
     VlanTci: "vlan_tci", 2 / 16, Hex, Bitwise, Rw, None, VLAN_TCI; [of(4, "VLAN_TCI")]
@@ -202,9 +210,13 @@ fields! {
     /// The outermost MPLS traffic class.
     MplsTc: "mpls_tc", 1 / 3, Decimal, Exact, Rw, Mpls, MPLS_TC; [oxm(35, "MPLS_TC")]
     /// Whether the outermost MPLS label is the only one.
-    MplsBos: "mpls_bos", 1 / 1, Decimal, Exact, Ro, Mpls, MPLS_BOS; [oxm(36, "MPLS_BOS")]
+    MplsBos: "mpls_bos", 1 / 1, Decimal, Exact, SetOnly, Mpls, MPLS_BOS; [oxm13(36, "MPLS_BOS")]
     /// The outermost MPLS time to live.
     MplsTtl: "mpls_ttl", 1 / 8, Decimal, Exact, Rw, Mpls, MPLS_TTL; [nx(30, "MPLS_TTL")]
+    /// The service instance of a provider backbone bridge.
+    PbbIsid: "pbb_isid", 3 / 24, Decimal, Bitwise, Rw, Pbb, PBB_ISID; [oxm13(37, "PBB_ISID")]
+    /// Whether that tag asks for the customer's addresses to be used.
+    PbbUca: "pbb_uca", 1 / 1, Decimal, Exact, Rw, Pbb, PBB_UCA; [oxm13(41, "PBB_UCA")]
     /// The IPv4 source.
     Ipv4Src: "ip_src" | "nw_src", 4 / 32, Ipv4, Bitwise, Rw, Ipv4, IPV4_SRC;
         [of(7, "IP_SRC"), oxm(11, "IPV4_SRC")]
@@ -220,8 +232,10 @@ fields! {
     /// The IPv6 flow label.
     Ipv6Label: "ipv6_label", 4 / 20, Hex, Bitwise, Rw, Ipv6, IPV6_LABEL;
         [nx(27, "IPV6_LABEL"), oxm(28, "IPV6_FLABEL")]
+    /// A bit for each kind of IPv6 extension header, numbered as in OpenFlow 1.3.
+    Ipv6Exthdr: "ipv6_exthdr", 2 / 9, Hex, Bitwise, Ro, Ipv6, IPV6_EXTENSIONS; [oxm13(39, "IPV6_EXTHDR")]
     /// The IP protocol, after any IPv6 extension headers.
-    IpProto: "nw_proto" | "ip_proto", 1 / 8, Decimal, Exact, Ro, Ip, IP_PROTO;
+    IpProto: "nw_proto" | "ip_proto", 1 / 8, Decimal, Exact, SetOnly, Ip, IP_PROTO;
         [of(6, "IP_PROTO"), oxm(10, "IP_PROTO")]
     /// The DSCP in its place in the type-of-service byte.
     IpTos: "nw_tos", 1 / 8, Decimal, Exact, Rw, Ip, IP_TOS; [of(5, "IP_TOS")]
@@ -289,4 +303,9 @@ fields! {
     /// A neighbour advertisement's target link-layer address.
     NdTll: "nd_tll", 6 / 48, Mac, Bitwise, Rw, NdAdvert, ARP_THA;
         [nx(25, "ND_TLL"), oxm(33, "IPV6_ND_TLL")]
+    /// The word before neighbour discovery's target, which holds an advertisement's flags.
+    NdReserved: "nd_reserved", 4 / 32, Decimal, Exact, Rw, Nd, ND_RESERVED; [ericsson(1, "ICMPV6_ND_RESERVED")]
+    /// The type of neighbour discovery's first option that holds a link-layer address.
+    NdOptionsType: "nd_options_type", 1 / 8, Decimal, Exact, Rw, Nd, ND_OPTION_TYPE;
+        [ericsson(2, "ICMPV6_ND_OPTIONS_TYPE")]
 }

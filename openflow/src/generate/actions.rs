@@ -19,7 +19,7 @@ const TEMPLATES: &str = "<port> output:<port> normal flood all output:<source> \
     set_mpls_tc:<mpls_tc> set_mpls_ttl:<u8> mod_vlan_vid:<dl_vlan> mod_vlan_pcp:<vlan_pcp> \
     set_vlan_vid:<dl_vlan> set_vlan_pcp:<vlan_pcp> set_field:0x1<hex>->vlan_vid \
     push_vlan:0x8100 push_vlan:0x88a8 pop_vlan strip_vlan push_mpls:0x8847 pop_mpls:0x0800 \
-    dec_ttl dec_ttl(<u16><?,5>) dec_mpls_ttl resubmit:1<u8> resubmit(,<table>) \
+    delete_field:tun_metadata1 dec_ttl dec_ttl(<u16><?,5>) dec_mpls_ttl resubmit:1<u8> resubmit(,<table>) \
     resubmit(<port>,<table><?,ct>) clone(<list>) exit check_pkt_larger(<u16>)-><bit> note:<bytes> \
     ct(table=<table><?,zone=9><?,nat>) ct(commit<?,force>,zone=<zone><?,alg=ftp><?,exec(<exec>)>) \
     ct(commit,nat(<nat>)<?,exec(<exec>)>) ct(commit,exec(<exec>),nat(<nat>)<?,alg=tftp>) ct_clear \
@@ -45,7 +45,7 @@ impl Generator {
         }
         let modern = version > Version::V10;
         let mut list = String::new();
-        if modern && self.chance(10) {
+        if version >= Version::V13 && self.chance(10) {
             self.append(&mut list, "meter:<meter>", version);
         }
         for _ in 0..self.below(10) {
@@ -70,7 +70,9 @@ impl Generator {
         let text = self.fill(template);
         let longer = if list.is_empty() { text } else { format!("{list},{text}") };
         let Ok(mut actions) = action::parse(&longer, &Names::default()) else { return };
-        let sendable = version > Version::V10 || !longer.contains("push_vlan");
+        // For OpenFlow 1.1, Open vSwitch turns a write of a whole tag into actions that mean something else.
+        let sendable = action::least_version(&actions) <= version
+            && !(version == Version::V11 && longer.contains(">vlan_tci"));
         let wanted = !self.omitted.iter().any(|keyword| longer.contains(keyword));
         if sendable && wanted && self.suits(&mut actions) && self.survives_dumps(&actions) {
             *list = longer;

@@ -44,7 +44,9 @@ pub struct Generator {
 impl Generator {
     pub fn new(seed: u64) -> Self {
         let is_mapped = |field: &Field| !matches!(field, Field::TunMetadata(2..));
-        let fields = Field::all().filter(is_mapped).collect();
+        let is_known_to_ovs =
+            |field: &Field| !matches!(field, Field::PbbIsid | Field::PbbUca | Field::Ipv6Exthdr);
+        let fields = Field::all().filter(is_mapped).filter(is_known_to_ovs).collect();
         let rng = StdRng::seed_from_u64(seed);
         Self { rng, fields, omitted: Vec::new(), flows: 0, pattern: Match::default() }
     }
@@ -58,7 +60,10 @@ impl Generator {
     /// A flow that can be added in `version`. No two of 65,536 in a row have the same priority.
     pub fn flow(&mut self, version: Version) -> String {
         self.flows = self.flows.wrapping_add(1);
-        let (table, pattern) = (self.below(100), self.pattern());
+        let (table, mut pattern) = (self.below(100), self.pattern());
+        while version == Version::V11 && !self.pattern.fits_of11() {
+            pattern = self.pattern();
+        }
         let actions = self.instructions(version);
         format!("table={table},priority={},{pattern},actions={actions}", self.flows)
     }

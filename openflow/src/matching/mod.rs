@@ -7,6 +7,7 @@
 mod builder;
 mod display;
 mod of10;
+mod of11;
 mod oxm;
 
 pub use builder::MatchBuilder;

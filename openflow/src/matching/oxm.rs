@@ -18,13 +18,47 @@ const NXM_COOKIE: u8 = 30;
 const OXM_PACKET_TYPE: u8 = 44;
 
 /// The fields that follow the VLAN, in the order in which they are sent: prerequisites first.
-const NETWORK_FIELDS: [Field; 33] = {
+const NETWORK_FIELDS: [Field; 38] = {
     use Field::*;
     [
-        MplsTc, MplsBos, MplsTtl, MplsLabel, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpFrag, IpDscp,
-        IpEcn, IpTtl, Ipv6Label, IpProto, TcpSrc, TcpDst, TcpFlags, UdpSrc, UdpDst, SctpSrc,
-        SctpDst, IcmpType, IcmpCode, Icmpv6Type, Icmpv6Code, NdTarget, NdSll, NdTll, ArpOp, ArpSpa,
-        ArpTpa, ArpSha, ArpTha,
+        PbbIsid,
+        PbbUca,
+        MplsTc,
+        MplsBos,
+        MplsTtl,
+        MplsLabel,
+        Ipv4Src,
+        Ipv4Dst,
+        Ipv6Src,
+        Ipv6Dst,
+        IpFrag,
+        IpDscp,
+        IpEcn,
+        IpTtl,
+        Ipv6Label,
+        Ipv6Exthdr,
+        IpProto,
+        TcpSrc,
+        TcpDst,
+        TcpFlags,
+        UdpSrc,
+        UdpDst,
+        SctpSrc,
+        SctpDst,
+        IcmpType,
+        IcmpCode,
+        Icmpv6Type,
+        Icmpv6Code,
+        NdReserved,
+        NdTarget,
+        NdOptionsType,
+        NdSll,
+        NdTll,
+        ArpOp,
+        ArpSpa,
+        ArpTpa,
+        ArpSha,
+        ArpTha,
     ]
 };
 

@@ -1,7 +1,7 @@
 //! Which events a connection wants.
 
 use super::wire::for_each_property;
-use super::{Event, Role};
+use super::{Event, ForwardedRequest, Role};
 use crate::error::ensure;
 use crate::wire::{BufMut, Put};
 use crate::{PacketInReason, Reader, Result, Version};
@@ -12,6 +12,7 @@ const MASKS: usize = 12;
 const PACKET_IN: usize = 0;
 const PORT_STATUS: usize = 2;
 const FLOW_REMOVED: usize = 4;
+const TABLE_STATUS: usize = 8;
 const REQUEST_FORWARD: usize = 10;
 
 const INVALID_TTL: u32 = 1 << 2;
@@ -34,7 +35,7 @@ impl AsyncConfig {
         masks[PORT_STATUS] = 0x7;
         masks[PORT_STATUS + 1] = 0x7;
         masks[FLOW_REMOVED + 1] = match version {
-            Version::V10 => 0x7,
+            Version::V10 | Version::V11 | Version::V12 => 0x7,
             Version::V13 => 0xf,
             Version::V14 | Version::V15 => 0x3f,
         };
@@ -47,7 +48,7 @@ impl AsyncConfig {
         }
     }
 
-    /// The bit that OpenFlow 1.0 keeps in the switch configuration.
+    /// The bit that versions before 1.3 keep in the switch configuration.
     pub fn invalid_ttl_to_controller(&self) -> bool {
         self.0[PACKET_IN + 1] & INVALID_TTL != 0
     }
@@ -57,18 +58,30 @@ impl AsyncConfig {
         self.0[PACKET_IN + 1] = if wanted { others | INVALID_TTL } else { others };
     }
 
+    /// Whether it asks for any of the requests of other controllers.
+    pub fn wants_forwarded(&self) -> bool {
+        self.0[REQUEST_FORWARD..] != [0; 2]
+    }
+
     /// Whether a connection with this configuration, version and role is sent `event`.
     pub fn wants(&self, event: &Event, version: Version, role: Role) -> bool {
         let (kind, reason) = match event {
             Event::PacketIn(packet_in) => match packet_in.reason {
-                PacketInReason::ImplicitMiss if version != Version::V10 => return false,
+                PacketInReason::ImplicitMiss if version >= Version::V13 => return false,
                 PacketInReason::ExplicitMiss => (PACKET_IN, PacketInReason::NoMatch as u8),
                 reason => (PACKET_IN, reason.wire(version)),
             },
             Event::PortStatus(status) => (PORT_STATUS, status.change as u8),
             Event::FlowRemoved(removed) => (FLOW_REMOVED, removed.reason.in_version(version) as u8),
             // Like OVS, always tell a primary that it was displaced.
-            Event::RoleStatus(_) => return version != Version::V10,
+            Event::RoleStatus(_) => return version >= Version::V13,
+            Event::TableStatus(_) if version < Version::V14 => return false,
+            Event::TableStatus(status) => (TABLE_STATUS, status.reason as u8),
+            Event::Forwarded(forwarded) => match forwarded.request {
+                ForwardedRequest::Group { .. } => (REQUEST_FORWARD, 0),
+                ForwardedRequest::Meter(_) if version < Version::V13 => return false,
+                ForwardedRequest::Meter(_) => (REQUEST_FORWARD, 1),
+            },
         };
         self.0[kind + usize::from(role != Role::Secondary)] >> reason & 1 != 0
     }
@@ -115,12 +128,6 @@ impl AsyncUpdate {
             let mask = property.u32()?;
             let unknown = mask & !known_reasons(index, version);
             ensure!(unknown == 0, OFPACFC_INVALID, "type {kind} has no reasons {unknown:#x}");
-            let is_sent = index < REQUEST_FORWARD || mask == 0;
-            ensure!(
-                is_sent,
-                OFPACFC_UNSUPPORTED,
-                "requests are not forwarded to other controllers"
-            );
             masks[index] = Some(mask);
             property.finish()
         })?;

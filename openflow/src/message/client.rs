@@ -141,7 +141,7 @@ fn decode_reply(kind: Kind, body: &mut Reader, version: Version) -> Result<Reply
         Kind::PortStats => Reply::PortStats(body.list(|body| PortStats::decode(body, version))?),
         Kind::PortDescs => Reply::PortDescs(body.list(|body| PortDesc::decode(body, version))?),
         Kind::Groups => Reply::Groups(body.list(|body| Group::decode(body, version))?),
-        Kind::GroupStats => Reply::GroupStats(body.list(GroupStats::decode)?),
+        Kind::GroupStats => Reply::GroupStats(body.list(|body| GroupStats::decode(body, version))?),
         Kind::MeterStats => Reply::MeterStats(body.list(MeterStats::decode)?),
         _ => return Err(not_for_clients(&kind)),
     })

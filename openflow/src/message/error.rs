@@ -8,13 +8,13 @@ use crate::wire::BufMut;
 use crate::{ErrorCode, Reader, Result, Version, WireCode};
 
 const EXPERIMENTER: u16 = 0xffff;
-/// OpenFlow 1.0 has no experimenter errors, so Nicira took this type for them.
+/// OpenFlow 1.0 and 1.1 have no experimenter errors, so Nicira took this type for them.
 const NICIRA_VENDOR: u16 = 0xb0c2;
 
 impl WireCode {
     /// Writes an error message's body, up to the quoted request.
     pub fn encode(self, version: Version, out: &mut Vec<u8>) {
-        if self.experimenter != 0 && version > Version::V10 {
+        if self.experimenter != 0 && version > Version::V11 {
             out.put_u16(EXPERIMENTER);
             out.put_u16(self.kind);
             return out.put_u32(self.experimenter);

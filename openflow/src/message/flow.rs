@@ -8,9 +8,7 @@ use super::wire::{ALL_WILDCARDS, Get, NO_BUFFER, PutMessage, aligned, refuse_buf
 use super::{Codec, CookieFilter, FlowEncoding, matching};
 use crate::error::ensure;
 use crate::wire::{BufMut, Put};
-use crate::{
-    Action, ErrorCode, FlowFormat, GroupId, Match, OfPort, Reader, Result, TableId, Version, action,
-};
+use crate::{Action, ErrorCode, GroupId, Match, OfPort, Reader, Result, TableId, Version, action};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowCommand {
@@ -37,7 +35,7 @@ bitflags! {
     pub struct FlowFlags: u16 {
         const SEND_FLOW_REM = 1 << 0;
         const CHECK_OVERLAP = 1 << 1;
-        /// Implied by every OpenFlow 1.0 addition.
+        /// Implied by every addition before OpenFlow 1.2.
         const RESET_COUNTS = 1 << 2;
         const NO_PACKET_COUNTS = 1 << 3;
         const NO_BYTE_COUNTS = 1 << 4;
@@ -65,6 +63,8 @@ pub struct FlowMod {
     pub priority: u16,
     /// The cookie that the flows get. `None` leaves a modified flow's own, as OpenFlow 1.3 does.
     pub cookie: Option<u64>,
+    /// Whether `cookie` is only for a flow that is added, as in a modification of OpenFlow 1.1.
+    pub keeps_cookies: bool,
     /// Seconds, or 0 for never.
     pub idle_timeout: u16,
     /// Seconds, or 0 for never.
@@ -82,6 +82,7 @@ impl FlowMod {
             filter: FlowFilter::default(),
             priority: Match::DEFAULT_PRIORITY,
             cookie: (command == FlowCommand::Add).then_some(0),
+            keeps_cookies: false,
             idle_timeout: 0,
             hard_timeout: 0,
             importance: 0,
@@ -95,7 +96,7 @@ impl FlowMod {
         self.filter.table.unwrap_or(TableId(0))
     }
 
-    /// Whether a modification that selects no flow adds one, as in OpenFlow 1.0.
+    /// Whether a modification that selects no flow adds one, as before OpenFlow 1.2.
     pub fn adds_if_missing(&self) -> bool {
         self.cookie.is_some() && self.filter.cookie.mask == 0
     }
@@ -117,10 +118,10 @@ impl FlowCommand {
 impl FlowFlags {
     /// The flags that a flow mod of `version` can carry.
     fn of_version(version: Version) -> Self {
-        if version == Version::V10 {
-            Self::SEND_FLOW_REM | Self::CHECK_OVERLAP
-        } else {
-            Self::all()
+        match version {
+            Version::V10 | Version::V11 => Self::SEND_FLOW_REM | Self::CHECK_OVERLAP,
+            Version::V12 => Self::SEND_FLOW_REM | Self::CHECK_OVERLAP | Self::RESET_COUNTS,
+            Version::V13 | Version::V14 | Version::V15 => Self::all(),
         }
     }
 }
@@ -136,7 +137,7 @@ impl FlowMod {
     pub(super) fn decode(body: &mut Reader, codec: &Codec) -> Result<Self> {
         aligned(body)?;
         if codec.version > Version::V10 {
-            return Self::decode_13(body, codec.version);
+            return Self::decode_11(body, codec.version);
         }
         let exact =
             body.peek().first_chunk().is_some_and(|&w| u32::from_be_bytes(w) & ALL_WILDCARDS == 0);
@@ -173,7 +174,7 @@ impl FlowMod {
         Ok((flow, Unchecked { buffer, flags: body.u16()? }))
     }
 
-    fn decode_13(body: &mut Reader, version: Version) -> Result<Self> {
+    fn decode_11(body: &mut Reader, version: Version) -> Result<Self> {
         let cookie = CookieFilter { value: body.u64()?, mask: body.u64()? };
         let table = body.some_table()?;
         let mut flow = Self::new(FlowCommand::from_wire(body.u8()?.into())?);
@@ -181,12 +182,19 @@ impl FlowMod {
         let (out_group, flags, importance) = (body.some_group()?, body.u16()?, body.u16()?);
         flow.filter.matches = matching::get_standard(body, version)?;
         let deletes = flow.command.is_delete();
-        ensure!(table.is_some() || deletes, OFPFMFC_BAD_TABLE_ID, "only deletions span tables");
+        let may_span = deletes && version > Version::V11;
+        ensure!(
+            table.is_some() || may_span,
+            OFPFMFC_BAD_TABLE_ID,
+            "only deletions span tables, from OpenFlow 1.2 on"
+        );
         flow.filter.table = table;
         flow.filter.out_group = out_group.filter(|_| deletes);
         if flow.command == FlowCommand::Add {
             flow.cookie = Some(cookie.value);
             flow.importance = if version >= Version::V14 { importance } else { 0 };
+        } else if version == Version::V11 && !deletes && cookie.mask == 0 {
+            (flow.cookie, flow.keeps_cookies) = (Some(cookie.value), true);
         } else {
             flow.filter.cookie = CookieFilter { value: cookie.value & cookie.mask, ..cookie };
         }
@@ -224,18 +232,22 @@ impl FlowMod {
 
     /// Fails if `version` has no way to say this.
     pub fn check_version(&self, version: Version) -> Result<()> {
-        if version == Version::V10 {
-            let old = FlowFlags::of_version(version).contains(self.flags);
-            ensure!(old, OFPFMFC_BAD_FLAGS, "flags about counters need OpenFlow13");
-            ensure!(
-                self.filter.out_group.is_none(),
-                OFPFMFC_UNSUPPORTED,
-                "out_group needs OpenFlow13"
-            );
-            // NXM can say any match.
-            let format = FlowFormat::lowest(&Match::default(), &self.actions);
-            ensure!(format < FlowFormat::Oxm, OFPFMFC_UNSUPPORTED, "an action needs OpenFlow13");
-        }
+        let known = FlowFlags::of_version(version).contains(self.flags);
+        ensure!(known, OFPFMFC_BAD_FLAGS, "flags about counters need OpenFlow13");
+        let by_group = self.filter.out_group.is_some();
+        ensure!(
+            !by_group || version > Version::V10,
+            OFPFMFC_UNSUPPORTED,
+            "out_group needs OpenFlow13"
+        );
+        // In OpenFlow 1.0, NXM can say any match.
+        let fits = version != Version::V11 || self.filter.matches.fits_of11();
+        ensure!(fits, OFPBMC_BAD_FIELD, "the match needs OpenFlow13");
+        ensure!(
+            action::least_version(&self.actions) <= version,
+            OFPFMFC_UNSUPPORTED,
+            "an action needs OpenFlow13"
+        );
         self.check_actions(&mut self.actions.to_vec(), version)
     }
 
@@ -251,7 +263,7 @@ impl FlowMod {
         );
         ensure!(emergency == 0, OFPFMFC_TABLE_FULL, "there is no emergency table");
         self.flags = FlowFlags::from_bits_truncate(bits);
-        if version == Version::V10 && self.command == FlowCommand::Add {
+        if version < Version::V12 && self.command == FlowCommand::Add {
             self.flags |= FlowFlags::RESET_COUNTS;
         }
         Ok(())
@@ -264,10 +276,11 @@ impl FlowMod {
             self.encode_10(codec, out);
             return action::encode_instructions(&self.actions, version, out);
         }
-        let adds = self.command == FlowCommand::Add;
+        let may_add = version == Version::V11 && self.adds_if_missing();
+        let adds = may_add || self.command == FlowCommand::Add;
         out.put_u64(if adds { self.cookie.unwrap_or(0) } else { self.filter.cookie.value });
         out.put_u64(self.filter.cookie.mask);
-        out.put_some_table(if self.command.is_delete() {
+        out.put_some_table(if self.command.is_delete() && version > Version::V11 {
             self.filter.table
         } else {
             Some(self.table())
@@ -275,7 +288,7 @@ impl FlowMod {
         out.put_u8(self.command as u8);
         self.encode_common(version, out);
         out.put_some_group(self.filter.out_group);
-        out.put_u16(self.flags.bits());
+        out.put_u16((self.flags & FlowFlags::of_version(version)).bits());
         out.put_u16(if version >= Version::V14 { self.importance } else { 0 });
         matching::put_standard(&self.filter.matches, version, out);
         action::encode_instructions(&self.actions, version, out);

@@ -65,7 +65,7 @@ impl FlowRemoved {
                     ..Self::decode_fixed(body)?
                 })
             }
-            Version::V13 | Version::V14 => {
+            Version::V11 | Version::V12 | Version::V13 | Version::V14 => {
                 let fixed = Self::decode_fixed(body)?;
                 Ok(Self { matches: matching::get_standard(body, version)?, ..fixed })
             }
@@ -120,7 +120,7 @@ impl FlowRemoved {
                 matching::put_standard(&self.matches, version, out);
                 self.encode_fixed(version, 0, 0, out);
             }
-            Version::V13 | Version::V14 => {
+            Version::V11 | Version::V12 | Version::V13 | Version::V14 => {
                 self.encode_fixed(version, self.table.0, self.hard_timeout, out);
                 matching::put_standard(&self.matches, version, out);
             }

@@ -54,7 +54,7 @@ impl FlowStats<'_> {
         }
         flow.decode_settings(entry)?;
         let (flags, importance) = (entry.u16()?, entry.u16()?);
-        flow.flags = FlowFlags::from_bits_truncate(if version > Version::V10 { flags } else { 0 });
+        flow.flags = FlowFlags::from_bits_truncate(if version >= Version::V13 { flags } else { 0 });
         flow.importance = if version >= Version::V14 { importance } else { 0 };
         entry.skip(if version < Version::V15 { 2 } else { 0 })?;
         flow.cookie = entry.u64()?;
@@ -103,7 +103,9 @@ impl FlowStats<'_> {
         out.put_sized(0, |out| {
             match version {
                 Version::V10 => self.encode_10(out),
-                Version::V13 | Version::V14 => self.encode_13(version, out),
+                Version::V11 | Version::V12 | Version::V13 | Version::V14 => {
+                    self.encode_11(version, out)
+                }
                 Version::V15 => self.encode_15(out),
             }
             action::encode_instructions(&self.actions, version, out);
@@ -120,11 +122,11 @@ impl FlowStats<'_> {
         out.put_counts(self.counts);
     }
 
-    fn encode_13(&self, version: Version, out: &mut Vec<u8>) {
+    fn encode_11(&self, version: Version, out: &mut Vec<u8>) {
         out.put_slice(&[0, 0, self.table.0, 0]);
         out.put_duration(self.duration);
         self.encode_settings(out);
-        out.put_u16(self.flags.bits());
+        out.put_u16(if version >= Version::V13 { self.flags.bits() } else { 0 });
         out.put_u16(if version >= Version::V14 { self.importance } else { 0 });
         out.put_zeros(2);
         out.put_u64(self.cookie);

@@ -20,16 +20,17 @@ pub struct GroupStats {
 }
 
 impl GroupStats {
-    pub(super) fn decode(body: &mut Reader) -> Result<Self> {
+    pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
         let entry = &mut body.sized(0, ErrorCode::OFPBRC_BAD_LEN)?;
         entry.skip(4)?;
         let (group, references) = (GroupId(entry.u32()?), entry.u32()?);
         entry.skip(4)?;
-        let (counts, duration) = (entry.counts()?, entry.duration()?);
+        let counts = entry.counts()?;
+        let duration = if has_duration(version) { entry.duration()? } else { Duration::ZERO };
         Ok(Self { group, references, counts, duration, buckets: entry.list(Get::counts)? })
     }
 
-    pub(super) fn encode(&self, parts: &mut Parts) {
+    pub(super) fn encode(&self, version: Version, parts: &mut Parts) {
         let wrap = |buckets: &[u8], out: &mut Vec<u8>| {
             out.put_sized(0, |out| {
                 out.put_zeros(4);
@@ -37,12 +38,18 @@ impl GroupStats {
                 out.put_u32(self.references);
                 out.put_zeros(4);
                 out.put_counts(self.counts);
-                out.put_duration(self.duration);
+                if has_duration(version) {
+                    out.put_duration(self.duration);
+                }
                 out.put_slice(buckets);
             });
         };
         parts.entry_with_list(&self.buckets, |&counts, out| out.put_counts(counts), wrap);
     }
+}
+
+fn has_duration(version: Version) -> bool {
+    !matches!(version, Version::V11 | Version::V12)
 }
 
 const GROUP_TYPES: usize = 4;

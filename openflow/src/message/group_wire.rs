@@ -1,6 +1,6 @@
 //! Groups on the wire.
 //!
-//! There are two layouts: that of OpenFlow 1.3 and 1.4, and that of 1.5, which has bucket ids and
+//! There are two layouts: that of OpenFlow 1.1 to 1.4, and that of 1.5, which has bucket ids and
 //! properties and which a Nicira extension also uses in 1.0.
 
 use std::collections::HashSet;
@@ -11,9 +11,7 @@ use super::{Bucket, BucketPosition, Group, GroupMod, GroupType, Selection, has_b
 use crate::error::ensure;
 use crate::field::Entry;
 use crate::wire::{BufMut, Put};
-use crate::{
-    ErrorCode, Field, FlowFormat, GroupId, Match, OfPort, Reader, Result, Value, Version, action,
-};
+use crate::{ErrorCode, Field, GroupId, OfPort, Reader, Result, Value, Version, action};
 
 const ADD: u16 = 0;
 const MODIFY: u16 = 1;
@@ -78,14 +76,14 @@ impl Bucket {
             body.skip(2)?;
             let bucket = match has_bucket_ids(version) {
                 true => Self::decode_15(body, kind, version)?,
-                false => Self::decode_13(body, ids.len() as u32, version)?,
+                false => Self::decode_11(body, ids.len() as u32, version)?,
             };
             ensure!(ids.insert(bucket.id), OFPGMFC_BAD_BUCKET, "two buckets have id {}", bucket.id);
             Ok(bucket)
         })
     }
 
-    fn decode_13(body: &mut Reader, id: u32, version: Version) -> Result<Self> {
+    fn decode_11(body: &mut Reader, id: u32, version: Version) -> Result<Self> {
         let (weight, watch_port, watch_group) =
             (body.u16()?, watch_port(body)?, body.some_group()?);
         body.skip(4)?;
@@ -300,10 +298,7 @@ impl GroupMod {
             OFPGMFC_BAD_COMMAND,
             "selection methods and changes to single buckets need OpenFlow10 or OpenFlow15"
         );
-        let new = |bucket: &Bucket| {
-            FlowFormat::lowest(&Match::default(), &bucket.actions) == FlowFormat::Oxm
-        };
-        let sayable = version > Version::V10 || !self.buckets().iter().any(new);
+        let sayable = self.buckets().iter().all(|it| action::least_version(&it.actions) <= version);
         ensure!(sayable, OFPGMFC_BAD_BUCKET, "an action needs OpenFlow13");
         Ok(())
     }

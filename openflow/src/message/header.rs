@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::Version::{V10, V13, V14, V15};
+use crate::Version::{V10, V11, V12, V13, V14, V15};
 use crate::error::ensure;
 use crate::ids::{NICIRA, ONF};
 use crate::wire::{BufMut, Put};
@@ -74,9 +74,13 @@ const fn stats(id: u16) -> Types {
     [Some(Type::Stats(Direction::ToSwitch, id)), Some(Type::Stats(Direction::ToController, id))]
 }
 
+const fn vendor_stats(vendor: u32, id: u32) -> Types {
+    let request = Type::VendorStats(Direction::ToSwitch, vendor, id);
+    [Some(request), Some(Type::VendorStats(Direction::ToController, vendor, id))]
+}
+
 const fn nx_stats(id: u32) -> Types {
-    let request = Type::VendorStats(Direction::ToSwitch, NICIRA, id);
-    [Some(request), Some(Type::VendorStats(Direction::ToController, NICIRA, id))]
+    vendor_stats(NICIRA, id)
 }
 
 const fn order(request: Type) -> Types {
@@ -127,7 +131,7 @@ kinds! {
     NxPacketIn: V10..=V15 => event(nx(17));
     NxPacketIn2: V10..=V15 => event(nx(30));
     Resume: V10..=V15 => order(nx(28));
-    Barrier: V10..=V10 => plain(18), V13..=V15 => plain(20);
+    Barrier: V10..=V10 => plain(18), V11..=V15 => plain(20);
     Hello: V10..=V15 => both(of(0));
     Error: V10..=V15 => both(of(1));
     Echo: V10..=V15 => both(of(2));
@@ -138,12 +142,12 @@ kinds! {
     FlowRemoved: V10..=V15 => event(of(11));
     NxFlowRemoved: V10..=V10 => event(nx(14));
     PortStatus: V10..=V15 => event(of(12));
-    GroupMod: V10..=V10 => order(nx(31)), V13..=V15 => order(of(15));
-    PortMod: V10..=V10 => order(of(15)), V13..=V15 => order(of(16));
-    TableMod: V13..=V15 => order(of(17));
+    GroupMod: V10..=V10 => order(nx(31)), V11..=V15 => order(of(15));
+    PortMod: V10..=V10 => order(of(15)), V11..=V15 => order(of(16));
+    TableMod: V11..=V15 => order(of(17));
     MeterMod: V13..=V15 => order(of(29));
-    QueueConfig: V10..=V10 => plain(20), V13..=V13 => plain(22);
-    Role: V13..=V15 => plain(24);
+    QueueConfig: V10..=V10 => plain(20), V11..=V13 => plain(22);
+    Role: V12..=V15 => plain(24);
     NxRole: V10..=V15 => nicira(10);
     RoleStatus: V13..=V13 => event(onf(1911)), V14..=V15 => event(of(30));
     Async: V13..=V15 => plain(26);
@@ -169,9 +173,9 @@ kinds! {
     TableStats: V10..=V15 => stats(3);
     PortStats: V10..=V15 => stats(4);
     QueueStats: V10..=V15 => stats(5);
-    GroupStats: V10..=V10 => nx_stats(7), V13..=V15 => stats(6);
-    Groups: V10..=V10 => nx_stats(8), V13..=V15 => stats(7);
-    GroupFeatures: V10..=V10 => nx_stats(9), V13..=V15 => stats(8);
+    GroupStats: V10..=V10 => nx_stats(7), V11..=V15 => stats(6);
+    Groups: V10..=V10 => nx_stats(8), V11..=V15 => stats(7);
+    GroupFeatures: V10..=V11 => nx_stats(9), V12..=V15 => stats(8);
     MeterStats: V13..=V15 => stats(9);
     Meters: V13..=V15 => stats(10);
     MeterFeatures: V13..=V15 => stats(11);
@@ -179,6 +183,12 @@ kinds! {
     PortDescs: V10..=V15 => stats(13);
     TableDescs: V14..=V15 => stats(14);
     QueueDescs: V14..=V15 => stats(15);
+    Monitor: V10..=V12 => nx_stats(2), V13..=V13 => vendor_stats(ONF, 1870), V14..=V15 => stats(16);
+    CancelMonitor: V10..=V12 => order(nx(21)), V13..=V13 => order(onf(1870));
+    MonitorsPaused: V10..=V12 => event(nx(22)), V13..=V13 => event(onf(1871));
+    MonitorsResumed: V10..=V12 => event(nx(23)), V13..=V13 => event(onf(1872));
+    TableStatus: V14..=V15 => event(of(31));
+    RequestForward: V10..=V12 => event(nx(132)), V13..=V13 => event(onf(2350)), V14..=V15 => event(of(32));
 }
 
 fn kinds(version: Version, direction: Direction) -> impl Iterator<Item = (Kind, Type)> {
@@ -220,10 +230,10 @@ impl Type {
             }
             Self::VendorStats(_, vendor, subtype) => {
                 out.put_u16(VENDOR_STATS);
-                out.put_u16(0);
+                out.put_zeros(if version == V10 { 2 } else { 6 });
                 out.put_u32(vendor);
                 out.put_u32(subtype);
-                out.put_zeros(4);
+                out.put_zeros(if version == V10 { 4 } else { 0 });
             }
         }
     }

@@ -61,7 +61,7 @@ impl fmt::Display for Versions {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.iter().map(Version::name).collect();
         if names.is_empty() {
-            out.write_str("none of OpenFlow 1.0, 1.3, 1.4 and 1.5")
+            out.write_str("no version from OpenFlow 1.0 to 1.5")
         } else {
             out.write_str(&names.join(","))
         }

@@ -17,14 +17,18 @@ impl CookieFilter {
 }
 
 pub(super) fn get_standard(body: &mut Reader, version: Version) -> Result<Match> {
-    if version == Version::V10 { Match::decode_of10(body) } else { Match::decode_oxm(body) }
+    match version {
+        Version::V10 => Match::decode_of10(body),
+        Version::V11 if body.peek().starts_with(&[0, 0]) => Match::decode_of11(body),
+        _ => Match::decode_oxm(body),
+    }
 }
 
 pub(super) fn put_standard(matches: &Match, version: Version, out: &mut Vec<u8>) {
-    if version == Version::V10 {
-        matches.encode_of10(out)
-    } else {
-        matches.encode_oxm(version, out)
+    match version {
+        Version::V10 => matches.encode_of10(out),
+        Version::V11 => matches.encode_of11(out),
+        _ => matches.encode_oxm(version, out),
     }
 }
 

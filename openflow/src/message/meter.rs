@@ -22,11 +22,12 @@ bitflags! {
     }
 }
 
-/// A band that drops. Other kinds are refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Band {
     pub rate: u32,
     pub burst: u32,
+    /// By how much it raises the drop precedence in a packet's DSCP. `None` drops the packet.
+    pub remark: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ pub struct MeterStats {
     pub flows: u32,
     pub input: Counts,
     pub duration: Duration,
-    /// What each band dropped.
+    /// What each band dropped or remarked.
     pub bands: Vec<Counts>,
 }
 
@@ -62,6 +63,7 @@ pub struct MeterFeatures {
 }
 
 const DROP: u16 = 1;
+const DSCP_REMARK: u16 = 2;
 const BAND_LEN: u16 = 16;
 
 impl MeterMod {
@@ -111,9 +113,10 @@ impl Meter {
         out.put_u16(self.flags.bits());
         out.put_u32(self.id.0);
         for band in &self.bands {
-            out.put_padded(DROP, |out| {
+            out.put_padded(if band.remark.is_some() { DSCP_REMARK } else { DROP }, |out| {
                 out.put_u32(band.rate);
                 out.put_u32(band.burst);
+                out.put_u8(band.remark.unwrap_or(0));
             });
         }
     }
@@ -122,12 +125,15 @@ impl Meter {
 impl Band {
     fn decode(body: &mut Reader) -> Result<Self> {
         let (kind, len) = (body.u16()?, body.u16()?);
-        let band = Self { rate: body.u32()?, burst: body.u32()? };
-        body.skip(4)?;
+        let (rate, burst, [levels, ..]) = (body.u32()?, body.u32()?, body.array::<4>()?);
         ensure!(len == BAND_LEN, OFPBRC_BAD_LEN, "a band has {len} bytes, not {BAND_LEN}");
-        ensure!(kind == DROP, OFPMMFC_BAD_BAND, "a band can only drop");
-        ensure!(band.rate != 0, OFPMMFC_BAD_RATE, "a band's rate cannot be zero");
-        Ok(band)
+        ensure!(
+            matches!(kind, DROP | DSCP_REMARK),
+            OFPMMFC_BAD_BAND,
+            "a band either drops or remarks"
+        );
+        ensure!(rate != 0, OFPMMFC_BAD_RATE, "a band's rate cannot be zero");
+        Ok(Self { rate, burst, remark: (kind == DSCP_REMARK).then_some(levels) })
     }
 }
 
@@ -155,7 +161,7 @@ impl MeterStats {
 impl MeterFeatures {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32(self.max_meters);
-        out.put_u32(1 << DROP);
+        out.put_u32(1 << DROP | 1 << DSCP_REMARK);
         out.put_u32(MeterFlags::all().bits().into());
         out.put_slice(&[self.max_bands, 0, 0, 0]);
     }

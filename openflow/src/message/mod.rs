@@ -15,6 +15,7 @@ mod error;
 mod flow;
 mod flow_removed;
 mod flow_stats;
+mod forwarded;
 mod group;
 mod group_stats;
 mod group_wire;
@@ -23,6 +24,7 @@ mod hello;
 mod ipfix;
 mod matching;
 mod meter;
+mod monitor;
 mod multipart;
 mod oxs;
 mod packet;
@@ -34,6 +36,7 @@ mod server;
 mod switch;
 mod table;
 mod table_features;
+mod table_stats;
 pub mod text;
 mod tlv;
 mod wire;
@@ -47,6 +50,7 @@ pub use error::ErrorMessage;
 pub use flow::{FlowCommand, FlowFilter, FlowFlags, FlowMod};
 pub use flow_removed::{FlowRemoved, RemovalReason};
 pub use flow_stats::{Aggregate, FlowStats};
+pub use forwarded::{Forwarded, ForwardedRequest};
 pub use group::{Bucket, BucketPosition, Group, GroupMod, GroupType, Selection, has_bucket_ids};
 pub use group_stats::GroupStats;
 pub use header::{MAX_LEN, Xid, frame};
@@ -54,6 +58,7 @@ pub use hello::{Versions, encode_hello, encode_hello_failure, negotiate};
 pub use ipfix::IpfixStats;
 pub use matching::CookieFilter;
 pub use meter::{Band, Meter, MeterFeatures, MeterFlags, MeterMod, MeterStats};
+pub use monitor::{FlowEvent, FlowUpdate, Monitor, MonitorFlags, MonitorMod};
 pub use packet::{PacketIn, PacketOut};
 pub use port::{Link, LinkModes, PortChange, PortConfig, PortDesc, PortMod, PortState, PortStatus};
 pub use port_stats::{EthernetErrors, PortStats, Traffic};
@@ -61,8 +66,9 @@ pub use queue::Queue;
 pub use role::{Role, RoleRequest, RoleStatus};
 pub use server::ReplyTo;
 pub use switch::{Capabilities, Description, Features, FragmentHandling, SwitchConfig};
-pub use table::{TableConfig, TableDesc, TableMod, TableStats, Vacancy};
+pub use table::{TableConfig, TableDesc, TableMiss, TableMod, TableStatus, Vacancy, VacancyEvent};
 pub use table_features::{TableFeatures, TableFeaturesRequest};
+pub use table_stats::TableStats;
 pub use tlv::{TLV_FIELDS, TlvMapping, TlvMod};
 
 use crate::{GroupId, MeterId, OfPort};
@@ -96,6 +102,12 @@ pub enum Request {
     TlvMod(TlvMod),
     CtFlush(CtFlush),
     Resume(PacketIn),
+    /// With `more`, further parts follow. Answer the last with [`Codec::encode_flow_updates`].
+    Monitor {
+        changes: Vec<MonitorMod>,
+        more: bool,
+    },
+    CancelMonitor(u32),
 
     // Each of these is answered by the `Reply` of the same name.
     Features,
@@ -169,6 +181,8 @@ pub enum Event {
     FlowRemoved(FlowRemoved),
     PortStatus(PortStatus),
     RoleStatus(RoleStatus),
+    TableStatus(TableStatus),
+    Forwarded(Box<Forwarded>),
 }
 
 /// Anything that a switch sends.

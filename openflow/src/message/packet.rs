@@ -51,7 +51,7 @@ impl PacketOut {
         let mut metadata = Match::default();
         match version {
             Version::V10 => {}
-            Version::V13 | Version::V14 => body.skip(6)?,
+            Version::V11 | Version::V12 | Version::V13 | Version::V14 => body.skip(6)?,
             Version::V15 => {
                 body.skip(2)?;
                 metadata = Match::decode_oxm_loose(body)?;
@@ -81,7 +81,7 @@ impl PacketOut {
         out.put_u16(0);
         match version {
             Version::V10 => {}
-            Version::V13 | Version::V14 => out.put_zeros(6),
+            Version::V11 | Version::V12 | Version::V13 | Version::V14 => out.put_zeros(6),
             Version::V15 => {
                 out.put_zeros(2);
                 let metadata = with_in_port(self.metadata.clone(), self.in_port);
@@ -126,31 +126,32 @@ impl PacketIn {
     }
 
     pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
-        if version > Version::V10 {
-            let fixed = Self::decode_fixed(body)?;
+        if version > Version::V11 {
+            let fixed = Self::decode_fixed(body, version > Version::V12)?;
             let metadata = Match::decode_oxm_loose(body)?;
             body.skip(2)?;
             return Ok(Self { metadata, packet: body.rest().into(), ..fixed });
         }
-        body.skip(6)?;
+        body.skip(if version == Version::V10 { 6 } else { 4 })?;
         let metadata = with_in_port(Match::default(), body.port(version)?);
-        let reason = decode_reason(body)?;
-        body.skip(1)?;
-        Ok(Self { metadata, ..Self::new(body.rest().into(), reason) })
+        body.skip(if version == Version::V10 { 0 } else { 6 })?;
+        let (reason, table) = (decode_reason(body)?, TableId(body.u8()?));
+        Ok(Self { metadata, table, ..Self::new(body.rest().into(), reason) })
     }
 
     pub(super) fn decode_nxt(body: &mut Reader) -> Result<Self> {
-        let (fixed, match_len) = (Self::decode_fixed(body)?, body.u16()?);
+        let (fixed, match_len) = (Self::decode_fixed(body, true)?, body.u16()?);
         body.skip(6)?;
         let metadata = Match::decode_nxm_loose(matching::nxm_entries(body, match_len)?)?;
         body.skip(2)?;
         Ok(Self { metadata, packet: body.rest().into(), ..fixed })
     }
 
-    fn decode_fixed(body: &mut Reader) -> Result<Self> {
+    fn decode_fixed(body: &mut Reader, has_cookie: bool) -> Result<Self> {
         body.skip(6)?;
         let (reason, table) = (decode_reason(body)?, TableId(body.u8()?));
-        let cookie = Some(body.u64()?).filter(|&cookie| cookie != NO_COOKIE);
+        let cookie =
+            has_cookie.then(|| body.u64()).transpose()?.filter(|&cookie| cookie != NO_COOKIE);
         Ok(Self { table, cookie, ..Self::new(Vec::new(), reason) })
     }
 
@@ -179,21 +180,32 @@ impl PacketIn {
     }
 
     pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        if version == Version::V10 {
-            out.put_u32(NO_BUFFER);
-            out.put_u16(self.packet.len() as u16);
-            out.put_port(self.metadata.in_port(), version);
-            out.put_slice(&[self.reason.wire(version), 0]);
-        } else {
-            self.encode_fixed(version, out);
-            matching::put_standard(&self.metadata, version, out);
-            out.put_zeros(2);
+        let (len, port) = (self.packet.len() as u16, self.metadata.in_port());
+        match version {
+            Version::V10 => {
+                out.put_u32(NO_BUFFER);
+                out.put_u16(len);
+                out.put_port(port, version);
+                out.put_slice(&[self.reason.wire(version), 0]);
+            }
+            Version::V11 => {
+                out.put_u32(NO_BUFFER);
+                // The logical port, and the physical one.
+                (0..2).for_each(|_| out.put_port(port, version));
+                out.put_u16(len);
+                out.put_slice(&[self.reason.wire(version), self.table.0]);
+            }
+            _ => {
+                self.encode_fixed(version, version > Version::V12, out);
+                matching::put_standard(&self.metadata, version, out);
+                out.put_zeros(2);
+            }
         }
         out.put_slice(&self.packet);
     }
 
     pub(super) fn encode_nxt(&self, version: Version, out: &mut Vec<u8>) {
-        self.encode_fixed(version, out);
+        self.encode_fixed(version, true, out);
         let len_at = out.len();
         out.put_zeros(8);
         matching::put_nxm(&self.metadata, CookieFilter::default(), len_at, out);
@@ -201,11 +213,13 @@ impl PacketIn {
         out.put_slice(&self.packet);
     }
 
-    fn encode_fixed(&self, version: Version, out: &mut Vec<u8>) {
+    fn encode_fixed(&self, version: Version, has_cookie: bool, out: &mut Vec<u8>) {
         out.put_u32(NO_BUFFER);
         out.put_u16(self.packet.len() as u16);
         out.put_slice(&[self.reason.wire(version), self.table.0]);
-        out.put_u64(self.cookie.unwrap_or(NO_COOKIE));
+        if has_cookie {
+            out.put_u64(self.cookie.unwrap_or(NO_COOKIE));
+        }
     }
 
     pub(super) fn encode_properties(&self, version: Version, out: &mut Vec<u8>) {

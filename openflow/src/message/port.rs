@@ -179,7 +179,7 @@ fn encode_identity(port: OfPort, mac: Mac, version: Version, out: &mut Vec<u8>) 
 impl PortDesc {
     pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
         let body = match version {
-            Version::V10 | Version::V13 => body,
+            Version::V10 | Version::V11 | Version::V12 | Version::V13 => body,
             Version::V14 | Version::V15 => &mut body.sized(4, ErrorCode::OFPBRC_BAD_LEN)?,
         };
         let ((port, mac), name) = (decode_identity(body, version)?, body.text(NAME_LEN)?);

@@ -29,7 +29,7 @@ pub struct PortStats {
     pub rx: Traffic,
     pub tx: Traffic,
     pub ethernet: EthernetErrors,
-    /// Since the port was added. OpenFlow 1.0 does not carry it.
+    /// Since the port was added. It is carried from OpenFlow 1.3 on.
     pub duration: Option<Duration>,
     /// Further counters by name, carried from OpenFlow 1.4 on.
     pub custom: Vec<(String, u64)>,
@@ -74,7 +74,7 @@ impl PortStats {
         let mut stats = Self::new(body.take(8, ErrorCode::OFPBRC_BAD_LEN)?.port(version)?);
         stats.decode_traffic(body)?;
         stats.ethernet = EthernetErrors::decode(body)?;
-        if version > Version::V10 {
+        if version >= Version::V13 {
             stats.decode_duration(body)?;
         }
         Ok(stats)
@@ -123,7 +123,7 @@ impl PortStats {
             put_padded_port(Some(self.port), version, out);
             self.encode_traffic(out);
             self.ethernet.encode(out);
-            if version > Version::V10 {
+            if version >= Version::V13 {
                 out.put_duration(duration);
             }
             return;

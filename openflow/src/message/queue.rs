@@ -21,7 +21,7 @@ impl Queue {
     /// In the form that a request of this kind asks for. As in OVS, no form has properties.
     pub(super) fn encode(&self, kind: Kind, version: Version, out: &mut Vec<u8>) {
         match (kind, version) {
-            (Kind::QueueConfig, Version::V10) => {
+            (Kind::QueueConfig, Version::V10 | Version::V11) => {
                 out.put_sized(4, |out| out.put_u64(u64::from(self.id) << 32))
             }
             (Kind::QueueConfig, _) => self.put_description([self.id, self.port.0], out),
@@ -29,6 +29,10 @@ impl Queue {
             (_, Version::V10) => {
                 out.put_port(self.port, version);
                 out.put_zeros(2);
+                self.put_counters(out);
+            }
+            (_, Version::V11 | Version::V12) => {
+                out.put_port(self.port, version);
                 self.put_counters(out);
             }
             (_, Version::V13) => self.put_statistics(out),

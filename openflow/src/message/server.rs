@@ -61,6 +61,11 @@ impl Codec {
                 Request::CtFlush(CtFlush { zone: Some(padded_id(body)?), ..CtFlush::default() })
             }
             Kind::Resume => Request::Resume(PacketIn::decode_properties(body)?),
+            Kind::Monitor => {
+                let changes = body.list(|body| MonitorMod::decode(body, version))?;
+                Request::Monitor { changes, more: header.more }
+            }
+            Kind::CancelMonitor => Request::CancelMonitor(body.u32()?),
             kind => match Change::decode(kind, body, self) {
                 Some(change) => Request::Change(change?),
                 None => self.decode_query(header, body)?,
@@ -175,7 +180,7 @@ impl Codec {
             Reply::Meters(meters) => self.list(to, meters, |m, _, out| m.encode(out), out),
             Reply::GroupStats(groups) => {
                 let mut parts = self.parts(to, out);
-                groups.iter().for_each(|group| group.encode(&mut parts));
+                groups.iter().for_each(|group| group.encode(version, &mut parts));
                 parts.finish(false)
             }
             Reply::Groups(groups) => {
@@ -228,6 +233,11 @@ impl Codec {
             }
             Event::PortStatus(status) => put(Kind::PortStatus, &|out| status.encode(version, out)),
             Event::RoleStatus(status) => put(Kind::RoleStatus, &|out| status.encode(out)),
+            Event::TableStatus(status) => put(Kind::TableStatus, &|out| status.encode(out)),
+            Event::Forwarded(request) => {
+                let inner = request.encode(self)?;
+                put(Kind::RequestForward, &|out| out.put_slice(&inner))
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::PortDesc;
 use super::header::MAX_LEN;
 use super::wire::{Get, PutMessage};
 use crate::error::ensure;
-use crate::wire::{BufMut, Put};
+use crate::wire::BufMut;
 use crate::{Reader, Result, Version};
 
 bitflags! {
@@ -34,7 +34,7 @@ pub struct Features {
     pub capabilities: Capabilities,
     /// A bit for each OpenFlow 1.0 action type. Carried in that version only.
     pub actions: u32,
-    /// Carried in OpenFlow 1.0 only, and only as many as fit.
+    /// Carried before OpenFlow 1.3, and only as many as fit.
     pub ports: Vec<PortDesc>,
 }
 
@@ -82,15 +82,22 @@ impl Capabilities {
         let since_14 = Self::BUNDLES | Self::FLOW_MONITORING;
         self - match version {
             Version::V10 => since_14 | Self::GROUP_STATS | Self::PORT_BLOCKED,
-            Version::V13 => since_14 | Self::ARP_MATCH_IP,
+            Version::V11 => since_14 | Self::PORT_BLOCKED,
+            Version::V12 | Version::V13 => since_14 | Self::ARP_MATCH_IP,
             Version::V14 | Version::V15 => Self::ARP_MATCH_IP,
         }
     }
 }
 
 impl Features {
-    /// How many ports fit in an OpenFlow 1.0 reply. Given so many, a client asks for the full list.
-    pub const MAX_PORTS: usize = (MAX_LEN - 32) / 48;
+    /// How many ports a reply has room for. Given so many, a client asks for the full list.
+    pub const fn max_ports(version: Version) -> usize {
+        match version {
+            Version::V10 => (MAX_LEN - 32) / 48,
+            Version::V11 | Version::V12 => (MAX_LEN - 32) / 64,
+            Version::V13 | Version::V14 | Version::V15 => 0,
+        }
+    }
 
     pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
         let (datapath_id, buffers, [tables, ..]) = (body.u64()?, body.u32()?, body.array::<4>()?);
@@ -105,11 +112,8 @@ impl Features {
         out.put_u32(self.buffers);
         out.put_slice(&[self.tables, 0, 0, 0]);
         out.put_u32(self.capabilities.in_version(version).bits());
-        if version > Version::V10 {
-            return out.put_zeros(4);
-        }
-        out.put_u32(self.actions);
-        self.ports.iter().take(Self::MAX_PORTS).for_each(|port| port.encode(version, out));
+        out.put_u32(if version == Version::V10 { self.actions } else { 0 });
+        self.ports.iter().take(Self::max_ports(version)).for_each(|port| port.encode(version, out));
     }
 }
 
@@ -140,7 +144,7 @@ impl SwitchConfig {
     pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
         use FragmentHandling::{Drop, Normal, NxMatch, Reassemble};
         let (flags, miss_send_len) = (body.u16()?, body.u16()?);
-        let ttl_bit = if version == Version::V10 { INVALID_TTL_TO_CONTROLLER } else { 0 };
+        let ttl_bit = if version < Version::V13 { INVALID_TTL_TO_CONTROLLER } else { 0 };
         let unknown = flags & !(FRAGMENT_BITS | ttl_bit);
         ensure!(unknown == 0, OFPSCFC_BAD_FLAGS, "unknown configuration flags {unknown:#x}");
         Ok(Self {
@@ -151,7 +155,7 @@ impl SwitchConfig {
     }
 
     pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        let ttl = version == Version::V10 && self.invalid_ttl_to_controller == Some(true);
+        let ttl = version < Version::V13 && self.invalid_ttl_to_controller == Some(true);
         out.put_u16(self.fragments as u16 | if ttl { INVALID_TTL_TO_CONTROLLER } else { 0 });
         out.put_u16(self.miss_send_len);
     }

@@ -1,18 +1,19 @@
-//! Flow tables: their counters and configuration.
+//! How flow tables are configured.
 
-use super::wire::{ALL_WILDCARDS, Get, PutMessage, aligned, for_each_property};
-use super::{TABLE_COUNT, TableFeatures};
+use super::TABLE_COUNT;
+use super::wire::{Get, PutMessage, aligned, for_each_property};
 use crate::error::ensure;
 use crate::wire::{BufMut, Put};
 use crate::{ErrorCode, Reader, Result, TableId, Version};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TableStats {
-    /// The name and the limit are carried in OpenFlow 1.0 only.
-    pub features: TableFeatures,
-    pub active: u32,
-    pub lookups: u64,
-    pub matches: u64,
+/// What becomes of a packet that matches no flow of a table. OpenFlow 1.1 and 1.2 can set it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TableMiss {
+    /// It goes to the controllers that speak a version before 1.3.
+    #[default]
+    Controller = 0,
+    Continue = 1,
+    Drop = 2,
 }
 
 /// The percentages of free space at which vacancy events are sent.
@@ -32,7 +33,9 @@ pub struct TableConfig {
 pub struct TableMod {
     /// `None` is every table.
     pub table: Option<TableId>,
-    /// `None` in OpenFlow 1.3, whose table mod configures nothing.
+    /// Only in OpenFlow 1.1 and 1.2.
+    pub miss: Option<TableMiss>,
+    /// Only from OpenFlow 1.4 on.
     pub config: Option<TableConfig>,
 }
 
@@ -40,31 +43,29 @@ pub struct TableMod {
 pub struct TableDesc {
     pub table: TableId,
     pub config: TableConfig,
+    pub percent_free: u8,
 }
 
-impl TableStats {
-    pub(super) fn decode(body: &mut Reader, version: Version) -> Result<Self> {
-        let [table, ..] = body.array::<4>()?;
-        let mut features =
-            TableFeatures { table: TableId(table), name: String::new(), max_entries: 0 };
-        if version == Version::V10 {
-            features.name = body.text(TableFeatures::NAME_LEN)?;
-            body.skip(4)?;
-            features.max_entries = body.u32()?;
-        }
-        Ok(Self { features, active: body.u32()?, lookups: body.u64()?, matches: body.u64()? })
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VacancyEvent {
+    Down = 3,
+    Up = 4,
+}
 
-    pub(super) fn encode(&self, version: Version, out: &mut Vec<u8>) {
-        out.put_slice(&[self.features.table.0, 0, 0, 0]);
-        if version == Version::V10 {
-            out.put_text(&self.features.name, TableFeatures::NAME_LEN);
-            out.put_u32(ALL_WILDCARDS);
-            out.put_u32(self.features.max_entries);
+/// The notice that a table's free space has crossed one of its thresholds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TableStatus {
+    pub reason: VacancyEvent,
+    pub desc: TableDesc,
+}
+
+impl TableMiss {
+    pub fn from_wire(config: u32) -> Self {
+        match config & 3 {
+            1 => Self::Continue,
+            2 => Self::Drop,
+            _ => Self::Controller,
         }
-        out.put_u32(self.active);
-        out.put_u64(self.lookups);
-        out.put_u64(self.matches);
     }
 }
 
@@ -83,7 +84,8 @@ impl TableMod {
         let bits = body.u32()?;
         ensure!(table != Some(TableId::HIDDEN), OFPTMFC_EPERM, "table {TABLE_COUNT} is reserved");
         if version < Version::V14 {
-            return Ok(Self { table, config: None });
+            let miss = (version < Version::V13).then(|| TableMiss::from_wire(bits));
+            return Ok(Self { table, miss, config: None });
         }
         let mut vacancy = Vacancy { down: 0, up: 0 };
         for_each_property(body, |kind, property| match kind {
@@ -101,7 +103,11 @@ impl TableMod {
             _ => Err(ErrorCode::OFPBRC_BAD_TYPE.because(format!("a table has no property {kind}"))),
         })?;
         let vacancy = (bits & VACANCY_EVENTS != 0).then_some(vacancy);
-        Ok(Self { table, config: Some(TableConfig { eviction: bits & EVICTION != 0, vacancy }) })
+        Ok(Self {
+            table,
+            miss: None,
+            config: Some(TableConfig { eviction: bits & EVICTION != 0, vacancy }),
+        })
     }
 }
 
@@ -115,8 +121,18 @@ impl TableDesc {
             );
             out.put_property(EVICTION_PROPERTY, |out| out.put_u32(EVICTION_FACTORS));
             if let Some(Vacancy { down, up }) = vacancy {
-                out.put_property(VACANCY_PROPERTY, |out| out.put_slice(&[down, up, 0, 0]));
+                out.put_property(VACANCY_PROPERTY, |out| {
+                    out.put_slice(&[down, up, self.percent_free, 0])
+                });
             }
         });
+    }
+}
+
+impl TableStatus {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u8(self.reason as u8);
+        out.put_zeros(7);
+        self.desc.encode(out);
     }
 }

@@ -40,13 +40,17 @@ const METER: u16 = 6;
 
 /// A bit for each standard action type of `version` that we support.
 pub(super) fn action_types(version: Version) -> u32 {
-    // Output, then everything from `set_mpls_ttl` to `set_field`.
-    let since_13 = 1 | 0x7ff << 15;
+    // Output, the two that copy a TTL, and everything from `set_mpls_ttl` to `set_field`.
+    let since_12 = 1 | 0x3 << 11 | 0x7ff << 15;
     match version {
         Version::V10 => 0xfff,
-        Version::V13 | Version::V14 => since_13,
+        // All that come before `set_field`.
+        Version::V11 => (1 << 25) - 1,
+        Version::V12 => since_12,
+        // And the two of PBB.
+        Version::V13 | Version::V14 => since_12 | 0x3 << 26,
         // And `copy_field` and `meter`.
-        Version::V15 => since_13 | 0x3 << 28,
+        Version::V15 => since_12 | 0xf << 26,
     }
 }
 
@@ -87,7 +91,7 @@ impl TableFeatures {
             put_types(kind, (0..32).filter(|bit| action_types(version) >> bit & 1 != 0), out);
         }
         for kind in [MATCH, WILDCARDS, WRITE_SET_FIELD, APPLY_SET_FIELD] {
-            let listed = |field: &Field| kind < WRITE_SET_FIELD || field.is_writable();
+            let listed = |field: &Field| kind < WRITE_SET_FIELD || field.is_settable();
             out.put_property(kind, |out| {
                 for field in Field::all().filter(listed) {
                     field.encode_id(version, kind == MATCH && field.is_maskable(), out);

@@ -1,6 +1,6 @@
 //! The syntax: what is accepted, how it is printed, and what is said of mistakes.
 
-use vswitch_openflow::{FlowFormat, Match, Names, OfPort, TableId, action, text::Span};
+use vswitch_openflow::{Match, Names, OfPort, TableId, Version, action, text::Span};
 
 use crate::Flow;
 
@@ -110,16 +110,15 @@ fn mistakes_in_actions_are_placed_and_explained() {
 }
 
 #[test]
-fn the_lowest_format_loses_nothing() {
-    for (line, format) in [
-        ("tcp,nw_src=10.0.0.0/8,dl_vlan=5,actions=load:1->reg0[],goto_table:3", FlowFormat::Of10),
-        ("ip,nw_src=10.0.0.1/255.0.0.255,actions=", FlowFormat::Nxm),
-        ("tcp6,actions=", FlowFormat::Nxm),
-        ("actions=write_metadata:1", FlowFormat::Nxm),
-        ("actions=clone(push_vlan:0x8100)", FlowFormat::Oxm),
-        ("actions=write_actions(1)", FlowFormat::Oxm),
+fn the_least_version_can_say_every_action() {
+    for (line, version) in [
+        ("actions=load:1->reg0[],write_metadata:1,goto_table:3", Version::V10),
+        ("actions=clone(push_vlan:0x8100)", Version::V11),
+        ("actions=write_actions(1)", Version::V11),
+        ("ip,actions=set_field:17->nw_proto", Version::V12),
+        ("actions=push_pbb", Version::V13),
+        ("actions=decap()", Version::V13),
     ] {
-        let Flow { pattern, actions } = Flow::parse(line);
-        assert_eq!(FlowFormat::lowest(&pattern, &actions), format, "{line}");
+        assert_eq!(action::least_version(&Flow::parse(line).actions), version, "{line}");
     }
 }

@@ -1,6 +1,6 @@
 //! What the switch sends: `ovs-ofctl` must read it as meant, and so must our own client.
 
-use vswitch_openflow::Version::{self, V10, V13, V14, V15};
+use vswitch_openflow::Version::{self, V10, V11, V12, V13, V14, V15};
 use vswitch_openflow::message::*;
 use vswitch_openflow::{ErrorCode, GroupId, MeterId, OfPort, PacketInReason, TableId};
 
@@ -43,7 +43,7 @@ fn flows_and_totals() {
                 send_flow_rem,tcp,tp_dst=80,actions=output:1";
     for codec in every_form() {
         let rest = match (codec.version, codec.flow_format) {
-            (V10, FlowEncoding::Standard) => "",
+            (V10, FlowEncoding::Standard) | (V11 | V12, _) => "",
             (V10, FlowEncoding::Nxm) => "idle_age=1, hard_age=2, ",
             (V13, _) => "send_flow_rem ",
             (V14, _) => "send_flow_rem importance=8, ",
@@ -91,7 +91,7 @@ fn switch_and_ports() {
         let codec = Codec::new(version);
         let features = Reply::Features(Features::new(0xab, vec![port()]));
         let last = [described, "GROUP_STATS", "BUNDLES"]
-            [usize::from(version > V10) + usize::from(version > V13)];
+            [usize::from(version > V12) + usize::from(version > V13)];
         check(codec, Request::Features, features, &["dpid:00000000000000ab n_tables:254", last]);
         check(codec, Request::PortDescs(None), Reply::PortDescs(vec![port()]), &[described]);
         let status = PortStatus { change: PortChange::Modify, desc: port() };
@@ -125,9 +125,19 @@ fn switch_and_ports() {
 #[test]
 fn tables() {
     for version in Version::ALL {
-        let stats = TableStats { features: table(3), active: 1, lookups: 2, matches: 3 };
-        let name = if version == V10 { "(\"t3\")" } else { "table 3" };
-        let phrases = [name, "active=1, lookup=2, matched=3"];
+        let stats = TableStats {
+            features: table(3),
+            miss: TableMiss::Drop,
+            active: 1,
+            lookups: 2,
+            matches: 3,
+        };
+        let name = if version < V13 { "(\"t3\")" } else { "table 3" };
+        let phrases = [
+            name,
+            if version == V12 { "config=drop" } else { "" },
+            "active=1, lookup=2, matched=3",
+        ];
         check(Codec::new(version), Request::TableStats, Reply::TableStats(vec![stats]), &phrases);
     }
     for version in [V13, V14, V15] {
@@ -182,12 +192,16 @@ fn replies_take_the_form_of_their_request() {
     let role = || Reply::Role(RoleStatus { role: Role::Primary, generation: Some(5) });
     let commit =
         BundleControl { bundle: 3, command: BundleCommand::Commit, flags: BundleFlags::ATOMIC };
-    let meter =
-        Meter { id: MeterId(1), flags: MeterFlags::PKTPS, bands: vec![Band { rate: 5, burst: 0 }] };
+    let meter = Meter {
+        id: MeterId(1),
+        flags: MeterFlags::PKTPS,
+        bands: vec![Band { rate: 5, burst: 0, remark: None }],
+    };
     let limits = MeterFeatures { max_meters: 9, max_bands: 8 };
     let option = TlvMapping { class: 0x102, kind: 0x80, len: 4, index: 1 };
     let config = TableConfig { eviction: true, vacancy: None };
-    let evicting = Reply::TableDescs(vec![TableDesc { table: TableId(1), config }]);
+    let evicting =
+        Reply::TableDescs(vec![TableDesc { table: TableId(1), config, percent_free: 100 }]);
     let queues = || Reply::Queues { port: Some(OfPort(1)), queues: Vec::new() };
     let defaults = |version| Reply::Async(AsyncConfig::new(version));
     #[rustfmt::skip]
@@ -201,7 +215,7 @@ fn replies_take_the_form_of_their_request() {
         (V13, 26, "", defaults(V13), "primary: PACKET_IN: no_match action PORT_STATUS: add delete modify FLOW_REMOVED: idle hard delete group_delete ROLE"),
         (V14, 26, "", defaults(V14), "secondary: PACKET_IN: (off) PORT_STATUS: add delete modify FLOW_REMOVED: (off)"),
         (V13, 18, "000a0000 00000000 ffffffff 00000000", Reply::Meters(vec![meter]), "meter=1 pktps bands= type=drop rate=5"),
-        (V13, 18, "000b0000 00000000", Reply::MeterFeatures(limits), "max_meter:9 max_bands:8 max_color:0 band_types: drop capabilities: kbps pktps burst stats"),
+        (V13, 18, "000b0000 00000000", Reply::MeterFeatures(limits), "max_meter:9 max_bands:8 max_color:0 band_types: drop dscp_remark capabilities: kbps pktps burst stats"),
         (V13, 18, "00080000 00000000", Reply::GroupFeatures, "Types: 0xf Capabilities: 0x7 all group: max_groups=0xffffff00 actions: output group set_field"),
         (V10, 16, "ffff0000 00002320 00000009 00000000", Reply::GroupFeatures, "NXST_GROUP_FEATURES reply"),
         (V14, 18, "000e0000 00000000", evicting, "table 1: eviction=on eviction_flags=OTHER|IMPORTANCE|LIFETIME vacancy=off"),
@@ -224,8 +238,12 @@ fn packet_ins() {
     for mut codec in Version::ALL.map(Codec::new) {
         let full =
             "table_id=2 cookie=0x77 total_len=16 reg1=0x5,in_port=1 (via action) data_len=16";
-        let standard =
-            if codec.version == V10 { "total_len=16 in_port=1 (via action)" } else { full };
+        let standard = match codec.version {
+            V10 => "total_len=16 in_port=1 (via action)",
+            V11 => "table_id=2 total_len=16 in_port=1 (via action)",
+            V12 => "table_id=2 total_len=16 reg1=0x5,in_port=1 (via action)",
+            _ => full,
+        };
         check_event(codec, Event::PacketIn(packet_in()), &[standard]);
         codec.packet_in_format = PacketInFormat::Nxt;
         check_event(codec, Event::PacketIn(packet_in()), &["NXT_PACKET_IN ", full]);

@@ -38,7 +38,13 @@ fn serve(mut stream: UnixStream, seen: &Mutex<Vec<Request>>) -> bool {
 }
 
 fn react(codec: &mut Codec, request: &Request) -> Option<Reply> {
-    let stats = TableStats { features: table(0), active: 0, lookups: 0, matches: 0 };
+    let stats = TableStats {
+        features: table(0),
+        miss: TableMiss::default(),
+        active: 0,
+        lookups: 0,
+        matches: 0,
+    };
     Some(match request {
         Request::SetDialect(dialect) => return (codec.apply(*dialect), None).1,
         Request::Barrier => Reply::Barrier,
@@ -47,9 +53,11 @@ fn react(codec: &mut Codec, request: &Request) -> Option<Reply> {
         Request::PortDescs(_) => Reply::PortDescs(vec![port()]),
         Request::TableStats => Reply::TableStats(vec![stats]),
         Request::TableFeatures(_) => Reply::TableFeatures(vec![table(0)]),
-        Request::TableDescs => {
-            Reply::TableDescs(vec![TableDesc { table: TableId(0), config: TableConfig::default() }])
-        }
+        Request::TableDescs => Reply::TableDescs(vec![TableDesc {
+            table: TableId(0),
+            config: TableConfig::default(),
+            percent_free: 100,
+        }]),
         Request::Flows(_) => Reply::Flows(Vec::new()),
         _ => return None,
     })
@@ -177,7 +185,7 @@ fn other_changes_from_ovs() {
     let meter = Request::MeterMod(MeterMod::Add(Meter {
         id: MeterId(1),
         flags,
-        bands: vec![Band { rate: 2, burst: 3 }],
+        bands: vec![Band { rate: 2, burst: 3, remark: None }],
     }));
     assert_reads(
         &encode(&Codec::new(V13), &meter),
@@ -199,7 +207,7 @@ fn other_changes_from_ovs() {
         V14,
         "mod-table",
         &["0", "evict"],
-        Request::TableMod(TableMod { table: Some(TableId(0)), config }),
+        Request::TableMod(TableMod { table: Some(TableId(0)), miss: None, config }),
     );
     for (version, replace) in [(V13, true), (V15, false)] {
         let tables = vec![TableFeatures { name: "Arp".into(), ..table(0) }];

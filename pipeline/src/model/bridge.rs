@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vswitch_export::Exporters;
 use vswitch_openflow::TableId;
-use vswitch_openflow::message::{FragmentHandling, TableFeatures};
+use vswitch_openflow::message::{FragmentHandling, TableDesc, TableFeatures};
 use vswitch_packet::Time;
 use vswitch_tables::counters::Counters;
 use vswitch_tables::flow_tables::{DEFAULT_FLOW_LIMIT, FlowTable};
@@ -127,6 +127,13 @@ impl Bridge {
     pub fn table_features(&self, id: TableId, table: &FlowTable) -> TableFeatures {
         let name = self.fixed_table_name(id).unwrap_or(&table.name).clone();
         TableFeatures { table: id, name, max_entries: self.flow_limit(id) }
+    }
+
+    pub fn table_desc(&self, id: TableId, table: &FlowTable) -> TableDesc {
+        let limit = u64::from(self.flow_limit(id));
+        let percent_free =
+            (limit.saturating_sub(table.active.into()) * 100).checked_div(limit).unwrap_or(100);
+        TableDesc { table: id, config: table.config, percent_free: percent_free as u8 }
     }
 
     /// Takes on all of `spec` but its ports, and returns the one before.

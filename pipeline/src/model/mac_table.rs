@@ -68,6 +68,15 @@ pub struct Location {
     number: usize,
 }
 
+/// What has become of entries, since the counts were last cleared.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turnover {
+    pub learned: u64,
+    pub expired: u64,
+    pub evicted: u64,
+    pub moved: u64,
+}
+
 /// Each method that changes the table returns the facts that no longer hold. Those that go through
 /// all of it hold its lock for a slice at a time.
 #[derive(Debug, Default)]
@@ -85,6 +94,7 @@ struct Entries {
     announcements: BTreeMap<StationKey, Time>,
     /// No dynamic entry has been silent since before this.
     quiet_since: Time,
+    turnover: Turnover,
 }
 
 impl MacTable {
@@ -97,6 +107,19 @@ impl MacTable {
 
     pub fn count(&self) -> usize {
         self.0.read().stations.len()
+    }
+
+    pub fn static_count(&self) -> usize {
+        let entries = self.0.read();
+        entries.stations.len() - entries.by_port.values().map(BTreeMap::len).sum::<usize>()
+    }
+
+    pub fn turnover(&self) -> Turnover {
+        self.0.read().turnover
+    }
+
+    pub fn clear_turnover(&self) {
+        self.0.write().turnover = Turnover::default();
     }
 
     /// Changes whenever an address is learned, moves or goes.
@@ -119,11 +142,14 @@ impl MacTable {
         if !is_static && entries.stations.get(&key).is_some_and(|old| old.is_static) {
             return Vec::new();
         }
+        let old_port = entries.stations.get(&key).map(|old| old.port);
         let mut changed = vec![entries.remove(key)];
         if entries.stations.len() >= limit {
             let Some(evicted) = entries.evict(Some(port)) else { return changed };
             changed.push(evicted);
         }
+        entries.turnover.learned += u64::from(old_port.is_none());
+        entries.turnover.moved += u64::from(old_port.is_some_and(|old| old != port));
         entries.next_serial += 1;
         entries.quiet_since = entries.quiet_since.min(now);
         let (serial, activity) = (entries.next_serial, Arc::new(Counters::new(now)));
@@ -191,6 +217,7 @@ impl MacTable {
         });
         let mut entries = self.0.write();
         entries.quiet_since = entries.quiet_since.min(quiet_since);
+        entries.turnover.expired += aged.len() as u64;
         aged
     }
 
@@ -226,6 +253,7 @@ impl Entries {
     fn evict(&mut self, asking: Option<OfPort>) -> Option<Fact> {
         let largest = self.by_port.iter().max_by_key(|&(&at, own)| (own.len(), Some(at) == asking));
         let &oldest = largest?.1.values().next()?;
+        self.turnover.evicted += 1;
         Some(self.remove(oldest))
     }
 

@@ -7,10 +7,16 @@ use super::{Context, Step, Translator};
 /// The places in an action set, in the order in which they run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot {
+    CopyTtlIn,
     PopVlan,
     PopMpls,
+    PopPbb,
+    Decap,
+    Encap,
     PushMpls,
+    PushPbb,
     PushVlan,
+    CopyTtlOut,
     DecTtl,
     DecMplsTtl,
     /// The only place that holds more than one.
@@ -31,6 +37,12 @@ impl Slot {
             Action::PopMpls(_) => Self::PopMpls,
             Action::PushMpls(_) => Self::PushMpls,
             Action::PushVlan(_) => Self::PushVlan,
+            Action::PopPbb => Self::PopPbb,
+            Action::PushPbb => Self::PushPbb,
+            Action::Decap(_) => Self::Decap,
+            Action::Encap(_) => Self::Encap,
+            Action::CopyTtlIn => Self::CopyTtlIn,
+            Action::CopyTtlOut => Self::CopyTtlOut,
             Action::DecTtl(_) => Self::DecTtl,
             Action::DecMplsTtl => Self::DecMplsTtl,
             Action::SetField(_)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vswitch_dataplane::{Action as DpAction, DropReason, Edit};
-use vswitch_openflow::{Action, MeterId, OfPort, Prerequisite, layout};
+use vswitch_openflow::{Action, Field, MeterId, OfPort, Prerequisite, layout};
 use vswitch_packet::Bits;
 use vswitch_packet::key::{self, VLAN_PRESENT};
 
@@ -46,7 +46,11 @@ impl Translator<'_, '_> {
             Action::Bundle(ref bundle) => self.bundle(bundle)?,
             Action::Multipath(ref multipath) => self.multipath(multipath),
 
+            Action::SetField(ref set) if matches!(set.field, Field::EthType | Field::IpProto) => {
+                self.retype(set)?
+            }
             Action::SetField(ref set) => self.write_field(set.field, &set.value, &set.mask),
+            Action::DeleteField(field) => self.delete_field(field),
             Action::Move { src, dst, .. } => self.copy(src, dst),
             Action::Push(src) => self.push(src)?,
             Action::Pop(dst) => self.pop(dst),
@@ -64,6 +68,12 @@ impl Translator<'_, '_> {
             Action::PopVlan | Action::StripVlan => self.pop_vlan(),
             Action::PushMpls(eth_type) => self.push_mpls(eth_type),
             Action::PopMpls(eth_type) => self.pop_mpls(eth_type)?,
+            Action::CopyTtlIn => self.emit(DpAction::Edit(Edit::CopyTtlIn)),
+            Action::CopyTtlOut => self.copy_ttl_out()?,
+            Action::PushPbb => self.push_pbb()?,
+            Action::PopPbb => self.pop_pbb()?,
+            Action::Encap(header) => self.encap(header)?,
+            Action::Decap(inner) => self.decap(inner)?,
 
             Action::Resubmit { port, table, ct } => {
                 let in_port = Some(port).filter(|&port| port != OfPort::IN_PORT);
@@ -84,7 +94,7 @@ impl Translator<'_, '_> {
             Action::CtClear => self.untrack(),
             Action::Learn(ref learn) => self.learn(learn),
             Action::FinTimeout { idle, hard } => self.fin_timeout(idle, hard),
-            Action::Meter(id) => self.meter(id),
+            Action::Meter(id) => self.meter_action(id)?,
             Action::SetQueue(queue) => self.set_queue(queue),
             Action::PopQueue => self.flow.write_queue(0),
             Action::Sample(ref sample) => self.sample_action(sample),
@@ -109,6 +119,16 @@ impl Translator<'_, '_> {
             self.flow.write(ttl, left);
         }
         left > 0
+    }
+
+    /// Only the data plane knows whether a band has remarked the packet, so the rest then needs another pass.
+    fn meter_action(&mut self, id: MeterId) -> Step {
+        let remarks = self.at.bridge.tables.meters.get(&id).is_some_and(|meter| meter.remarks());
+        if remarks {
+            self.commit();
+        }
+        self.meter(id);
+        if remarks { Err(Halt::freeze(Until::NextPass(ResumeAt::Nothing))) } else { Ok(()) }
     }
 
     pub(super) fn meter(&mut self, id: MeterId) {

@@ -44,6 +44,14 @@ impl Translator<'_, '_> {
         }
     }
 
+    pub(super) fn delete_field(&mut self, field: Field) {
+        if let Some(option) =
+            field.index().and_then(|index| self.at.bridge.tables.flows.tlv.field(index))
+        {
+            self.flow.delete_option(option);
+        }
+    }
+
     pub(super) fn copy(&mut self, src: Subfield, dst: Subfield) {
         if self.holds(src.field.prerequisite()) && self.holds(dst.field.prerequisite()) {
             let value = self.read_subfield(src);

@@ -209,6 +209,11 @@ impl TrackedFlow {
         self.rewrite_options();
     }
 
+    pub fn delete_option(&mut self, option: &OptionField) {
+        option.delete(&mut self.draft.values);
+        self.rewrite_options();
+    }
+
     /// The options that a tunnel would carry.
     pub fn read_options(&mut self, tlv: &TlvTable) -> Box<[u8]> {
         if !tlv.is_empty() {

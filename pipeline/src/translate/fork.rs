@@ -1,9 +1,9 @@
 //! Where a packet's way divides or stops: copies, and the passes that follow this one.
 
-use vswitch_dataplane::{Action as DpAction, DropReason};
+use vswitch_dataplane::{Action as DpAction, DropReason, Edit};
 use vswitch_openflow::action::Controller;
 use vswitch_openflow::{Action, Value};
-use vswitch_packet::key;
+use vswitch_packet::{Reframing, key};
 
 use super::continuation::{Continuation, Frame, ResumeAt};
 use super::{Context, Halt, Note, Step, Translator};
@@ -16,6 +16,8 @@ pub(super) struct Freeze {
 
 pub(super) enum Until {
     NextPass(ResumeAt),
+    /// The next pass, of each frame that the packet stands for, after this change.
+    Reframed(Reframing),
     Resumed(Controller),
 }
 
@@ -175,6 +177,13 @@ impl Translator<'_, '_> {
             Ok(()) | Err(Halt::Exit) => {}
             Err(Halt::Freeze(freeze)) => match freeze.until {
                 Until::NextPass(resume_at) => self.recirculate(resume_at, freeze.frames),
+                Until::Reframed(change) => {
+                    self.recirculate(ResumeAt::Nothing, freeze.frames);
+                    let actions = [DpAction::Edit(Edit::Reframe(change))]
+                        .into_iter()
+                        .chain(self.actions.pop());
+                    self.actions.push(DpAction::Truncate(DpAction::WHOLE, actions.collect()));
+                }
                 Until::Resumed(controller) => {
                     let continuation = self.continuation(ResumeAt::Nothing, freeze.frames).encode();
                     self.send_to_controller(&controller, continuation)?;

@@ -28,6 +28,7 @@ mod output;
 mod ports;
 mod qos;
 mod record;
+mod reframe;
 mod snooping;
 mod table;
 mod tags;
@@ -57,7 +58,7 @@ pub use self::record::{
 };
 use self::table::Jump;
 pub use self::tunnel::tunnel_destination;
-use crate::model::{Bridge, Cause, DropSite, Part, State};
+use crate::model::{Bridge, Cause, DropSite, Part, PortRef, State};
 
 /// How deeply groups, clones, patch ports and resubmits to the same or an earlier table may nest.
 const MAX_DEPTH: u32 = 64;
@@ -110,6 +111,8 @@ struct Translator<'a, 'o> {
     mirrored: u32,
     /// Whether the running action is the last of its list.
     is_last: bool,
+    /// Not if only a flow is traced, from which nothing is learned.
+    has_bytes: bool,
     is_flooding: bool,
     is_mirroring: bool,
     resubmits: u32,
@@ -168,10 +171,7 @@ pub fn translate_with(
     let start = match continuation {
         Some(continuation) => continuation,
         None => {
-            let device = state.directory.by_device.get(&input).copied();
-            let Some((bridge, port)) =
-                device.or_else(|| tunnel::receiver(state, input, &packet.key))
-            else {
+            let Some((bridge, port)) = receiver(state, input, &packet.key) else {
                 return Outcome::unclaimed(state, input, &packet.key);
             };
             arrival = Continuation::arriving(bridge, port, ResumeAt::Arrival);
@@ -208,6 +208,7 @@ pub fn translate_with(
         action_set_writer: None,
         mirrored: start.mirrored,
         is_last: true,
+        has_bytes: packet.frame_len() > 0,
         is_flooding: false,
         is_mirroring: false,
         resubmits: 0,
@@ -234,6 +235,11 @@ pub fn translate_with(
         None => translator.arrive(packet),
     };
     translator.finish(result)
+}
+
+/// The port that a packet from the data plane's `input` comes in by.
+pub fn receiver(state: &State, input: DpPort, key: &Key) -> Option<PortRef> {
+    state.directory.by_device.get(&input).copied().or_else(|| tunnel::receiver(state, input, key))
 }
 
 impl Outcome {

@@ -136,7 +136,7 @@ impl<'a> Translator<'a, '_> {
 
     fn learn_source(&mut self, vlan: u16, port: OfPort) {
         let (bridge, source) = (self.at.bridge, Mac::from_bits(self.flow.read(key::ETH_SRC)));
-        if source.is_multicast() || bridge.spec.flood_vlans.contains(&vlan) {
+        if !self.has_bytes || source.is_multicast() || bridge.spec.flood_vlans.contains(&vlan) {
             return;
         }
         let has_moved = self.just_learned((vlan, source)).is_some();

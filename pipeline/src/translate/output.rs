@@ -93,6 +93,9 @@ impl<'a> Translator<'a, '_> {
         if interface.config.contains(PortConfig::NO_FWD) {
             return self.drop_because(DropReason::PortBlocked);
         }
+        if self.lacks_ethernet() {
+            return self.drop_because(DropReason::PacketType);
+        }
         self.export_departure(interface);
         self.with_qos(interface, |this| this.hand_to(interface))?;
         self.mirror_departure(interface.spec.number)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use vswitch_dataplane::DropReason;
-use vswitch_openflow::message::FragmentHandling;
+use vswitch_openflow::message::{FragmentHandling, TABLE_COUNT, TableMiss};
 use vswitch_openflow::{OfPort, Prerequisite, TableId, layout};
 use vswitch_packet::{Bits, key};
 use vswitch_tables::rule::Rule;
@@ -40,19 +40,25 @@ impl<'a> Translator<'a, '_> {
         self.nested(self.at, goes_back, |this| this.enter_table(table, jump))
     }
 
-    fn enter_table(&mut self, table: TableId, jump: Jump) -> Step {
+    fn enter_table(&mut self, mut table: TableId, jump: Jump) -> Step {
         if self.at.bridge.fragments == FragmentHandling::Drop && self.flow.read(key::IP_FRAG) != 0 {
             return self.drop_because(DropReason::FragmentPolicy);
         }
-        let rule = self.lookup(table, jump);
-        self.note(Note::Lookup(table, rule.map(|rule| &**rule), self.is_last));
-        let cookie = rule.map(|rule| rule.cookie);
-        self.at = Context { table, cookie, rule, in_bucket: false, ..self.at };
-        self.note_lookup_end();
-        match rule {
-            Some(rule) => self.run(&rule.actions),
-            None if jump.may_miss => Ok(()),
-            None => self.report_miss(),
+        loop {
+            let rule = self.lookup(table, jump);
+            self.note(Note::Lookup(table, rule.map(|rule| &**rule), self.is_last));
+            let cookie = rule.map(|rule| rule.cookie);
+            self.at = Context { table, cookie, rule, in_bucket: false, ..self.at };
+            self.note_lookup_end();
+            if let Some(rule) = rule {
+                return self.run(&rule.actions);
+            }
+            match self.at.bridge.tables.flows.get(table).map(|own| own.miss).unwrap_or_default() {
+                _ if jump.may_miss => return Ok(()),
+                TableMiss::Drop => return Ok(()),
+                TableMiss::Continue if table.0 + 1 < TABLE_COUNT => table.0 += 1,
+                TableMiss::Continue | TableMiss::Controller => return self.report_miss(),
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use super::fork::Until;
 use super::{Halt, ResumeAt, Step, Translator};
 
 const DEFAULT_MPLS_TTL: u128 = 64;
+const BOTTOM_OF_STACK: u32 = 0x100;
 const IPV6_EXPLICIT_NULL: u128 = 2;
 
 impl Translator<'_, '_> {
@@ -64,27 +65,29 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// The new entry copies the one below it, or takes what it can from the IP header.
-    pub(super) fn push_mpls(&mut self, new_type: u16) {
-        let mut pushed = Key::ZERO;
-        if self.holds(Prerequisite::Mpls) {
-            pushed.set(key::MPLS_LSE, self.flow.read(key::MPLS_LSE));
-            pushed.set(key::MPLS_BOS, 0);
-        } else {
-            let is_ip = self.holds(Prerequisite::Ip);
-            let mut from_ip = |bits| if is_ip { self.flow.read(bits) } else { 0 };
-            let (dscp, ttl) = (from_ip(key::IP_DSCP), from_ip(key::IP_TTL));
-            pushed.set(key::MPLS_TC, dscp);
-            pushed.set(key::MPLS_TTL, if ttl == 0 { DEFAULT_MPLS_TTL } else { ttl });
-            pushed.set(key::MPLS_BOS, 1);
-            if self.holds(Prerequisite::Ipv6) {
-                pushed.set(key::MPLS_LABEL, IPV6_EXPLICIT_NULL);
-            }
+    /// The entry for a first label, which takes what it can from the IP header.
+    pub(super) fn bottom_label(&mut self) -> u32 {
+        let (mut pushed, is_ip) = (Key::ZERO, self.holds(Prerequisite::Ip));
+        let mut from_ip = |bits| if is_ip { self.flow.read(bits) } else { 0 };
+        let (dscp, ttl) = (from_ip(key::IP_DSCP), from_ip(key::IP_TTL));
+        pushed.set(key::MPLS_TC, dscp);
+        pushed.set(key::MPLS_TTL, if ttl == 0 { DEFAULT_MPLS_TTL } else { ttl });
+        pushed.set(key::MPLS_BOS, 1);
+        if self.holds(Prerequisite::Ipv6) {
+            pushed.set(key::MPLS_LABEL, IPV6_EXPLICIT_NULL);
         }
-        let lse = pushed.get(key::MPLS_LSE);
-        self.emit(DpAction::Edit(Edit::PushMpls { eth_type: new_type, lse: lse as u32 }));
+        pushed.get(key::MPLS_LSE) as u32
+    }
+
+    /// A further entry copies the one below it.
+    pub(super) fn push_mpls(&mut self, new_type: u16) {
+        let lse = match self.holds(Prerequisite::Mpls) {
+            true => self.flow.read(key::MPLS_LSE) as u32 & !BOTTOM_OF_STACK,
+            false => self.bottom_label(),
+        };
+        self.emit(DpAction::Edit(Edit::PushMpls { eth_type: new_type, lse }));
         self.flow.assume(key::ETH_TYPE, new_type.into());
-        self.flow.assume(key::MPLS_LSE, lse);
+        self.flow.assume(key::MPLS_LSE, lse.into());
         self.flow.assume_words(key::IP_PROTO.word()..key::WORDS, &Key::ZERO);
     }
 

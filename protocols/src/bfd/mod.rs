@@ -2,6 +2,7 @@
 
 mod session;
 mod settings;
+mod traffic;
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -10,8 +11,8 @@ use vswitch_packet::key::{self, eth_type, ip_proto};
 use vswitch_packet::{Bits, Packet, Time};
 
 use self::session::Session;
-pub use self::settings::{Spec, Status};
-use crate::{Effects, LinkProtocol, Settings};
+pub use self::settings::{Details, End, Spec, Status};
+use crate::{Command, Effects, LinkProtocol, Settings};
 
 const UDP_PORT: u16 = 3784;
 /// Proves that a packet has crossed no router.
@@ -41,8 +42,9 @@ impl Bfd {
 
     /// Runs `act`, and notes whether that has changed the status.
     fn watching<T>(&mut self, effects: &mut Effects, act: impl FnOnce(&mut Session) -> T) -> T {
-        let (before, result) = (self.session.status(), act(&mut self.session));
-        effects.has_news |= self.session.status() != before;
+        let news = |session: &Session| Status { details: Details::default(), ..session.status() };
+        let (before, result) = (news(&self.session), act(&mut self.session));
+        effects.has_news |= news(&self.session) != before;
         result
     }
 }
@@ -80,6 +82,24 @@ impl LinkProtocol for Bfd {
     fn handle_timeout(&mut self, now: Time, effects: &mut Effects) {
         let payload = self.watching(effects, |session| session.handle_timeout(now));
         effects.frames.extend(payload.map(|payload| (self.link.clone(), self.frame(&payload))));
+    }
+
+    fn handle_command(&mut self, command: Command, _: Time, effects: &mut Effects) {
+        if let Command::ForceForwarding(forced) = command {
+            self.watching(effects, |session| session.forced = forced);
+        }
+    }
+
+    fn watches_traffic(&self) -> bool {
+        self.session.spec.trusts_traffic || self.session.spec.idle_min_rx.is_some()
+    }
+
+    fn note_received(&mut self, packets: u64, now: Time, effects: &mut Effects) {
+        self.watching(effects, |session| session.note_received(packets, now));
+    }
+
+    fn is_oam(&self) -> bool {
+        self.session.spec.is_oam
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -5,10 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use vswitch_packet::Time;
 
-use super::settings::{Spec, Status};
+use super::settings::{Details, End, Spec, Status};
+use super::traffic::{SHORTEST_PERIOD, Traffic};
 
 /// A session that is not up sends no faster than this.
 const SLOW: Duration = Duration::from_secs(1);
+/// For how many of our intervals other traffic may stand in for the peer's packets.
+const TRUSTED_INTERVALS: u32 = 100;
 const VERSION: u8 = 1;
 const LEN: usize = 24;
 const POLL: u8 = 0x20;
@@ -87,6 +90,11 @@ impl Control {
         is_sound.then_some(control)
     }
 
+    fn end(self) -> End {
+        let Self { flags, mine: discriminator, min_tx, min_rx, multiplier, .. } = self;
+        End { flags, discriminator, min_tx, min_rx, multiplier }
+    }
+
     fn emit(self) -> Vec<u8> {
         let micros = |interval: Duration| u32::try_from(interval.as_micros()).unwrap_or(u32::MAX);
         let state = (self.state as u8) << 6 | self.flags;
@@ -106,13 +114,17 @@ pub(super) struct Session {
     diagnostic: u8,
     /// The peer's last packet, until it has been silent for too long.
     remote: Option<Control>,
-    heard: Time,
+    heard: Option<Time>,
     sent: Option<Time>,
     /// Our intervals have changed, and the peer has yet to confirm that it knows.
     polling: bool,
     /// Until it has, we send as often and wait as long as any earlier interval asks (RFC 5880, 6.8.3).
     shortest_tx: Duration,
     longest_rx: Duration,
+    traffic: Traffic,
+    forwards: bool,
+    /// What an operator has put in the place of that.
+    pub forced: Option<bool>,
     flaps: u64,
 }
 
@@ -131,16 +143,32 @@ impl Session {
             polling: false,
             shortest_tx: spec.min_tx,
             longest_rx: spec.min_rx,
+            traffic: Traffic::default(),
+            forwards: false,
+            forced: None,
             flaps: 0,
         }
     }
 
     pub fn respecify(&mut self, spec: Spec) {
         if self.spec != spec {
-            (self.spec, self.sent, self.polling) = (spec, None, self.state == State::Up);
-            self.shortest_tx = self.shortest_tx.min(spec.min_tx);
-            self.longest_rx = self.longest_rx.max(spec.min_rx);
+            if (spec.min_rx, spec.idle_min_rx) != (self.spec.min_rx, self.spec.idle_min_rx) {
+                self.traffic.start_again();
+            }
+            self.spec = spec;
+            self.announce_intervals();
         }
+    }
+
+    /// Takes the link's count of all packets that have come in.
+    pub fn note_received(&mut self, packets: u64, now: Time) {
+        let (before, period) =
+            (self.min_rx(), self.spec.idle_min_rx.filter(|_| self.state == State::Up));
+        self.traffic.note_count(packets, period, now);
+        if self.min_rx() != before {
+            self.announce_intervals();
+        }
+        self.judge(now);
     }
 
     /// The source port of its packets, which RFC 5881 takes from the dynamic range.
@@ -149,22 +177,19 @@ impl Session {
     }
 
     pub fn is_forwarding(&self) -> bool {
-        let path_is_down = |remote: Control| {
-            [PATH_DOWN, CONCATENATED_PATH_DOWN, REVERSE_PATH_DOWN].contains(&remote.diagnostic)
-        };
-        self.state == State::Up && !self.remote.is_some_and(path_is_down)
+        self.forced.unwrap_or(self.forwards)
     }
 
     /// Returns a packet to send at once, if the peer asked for one.
     pub fn handle_packet(&mut self, bytes: &[u8], now: Time) -> Option<Vec<u8>> {
         let control =
             Control::parse(bytes).filter(|c| [0, self.discriminator].contains(&c.yours))?;
-        let was_forwarding = self.is_forwarding();
-        (self.remote, self.heard) = (Some(control), now);
+        (self.remote, self.heard) = (Some(control), Some(now));
+        self.traffic.note_control_packet();
         // An answer to a poll that has not been sent yet is one to an earlier poll.
         self.polling &= control.flags & FINAL == 0 || self.sent.is_none();
         if !self.polling {
-            (self.shortest_tx, self.longest_rx) = (self.spec.min_tx, self.spec.min_rx);
+            (self.shortest_tx, self.longest_rx) = (self.spec.min_tx, self.min_rx());
         }
         match (self.state, control.state) {
             (State::Init | State::Up, State::AdminDown) | (State::Up, State::Down) => {
@@ -176,18 +201,18 @@ impl Session {
             }
             _ => {}
         }
-        self.flaps += u64::from(was_forwarding != self.is_forwarding());
+        self.judge(now);
         (control.flags & POLL != 0).then(|| self.packet(FINAL))
     }
 
     /// Returns a packet, if one is due.
     pub fn handle_timeout(&mut self, now: Time) -> Option<Vec<u8>> {
         if self.detection_deadline().is_some_and(|deadline| now >= deadline) {
-            self.flaps += u64::from(self.is_forwarding());
             self.remote = None;
             if self.state != State::Down {
                 self.enter(State::Down, EXPIRED);
             }
+            self.judge(now);
         }
         self.transmission_deadline().filter(|&deadline| now >= deadline)?;
         self.sent = Some(now);
@@ -210,12 +235,55 @@ impl Session {
             remote_state: remote.state.name(),
             remote_diagnostic: name(remote.diagnostic),
             flap_count: self.flaps,
+            details: Details {
+                tx_interval: self.min_tx().max(remote.min_rx),
+                rx_interval: self.rx_interval(),
+                detection: self.detection_deadline(),
+                next_tx: self.transmission_deadline(),
+                last_tx: self.sent,
+                local: self.control(if self.polling { POLL } else { 0 }).end(),
+                remote: remote.end(),
+            },
         }
+    }
+
+    /// Decides whether the link forwards.
+    fn judge(&mut self, now: Time) {
+        let is_within = |time: Option<Time>, span| time.is_some_and(|time| now - time < span);
+        let patience = SHORTEST_PERIOD.max(self.rx_interval() * self.spec.multiplier.into());
+        let has_traffic = self.spec.trusts_traffic
+            && is_within(self.traffic.last_seen, patience)
+            && is_within(self.heard, self.spec.min_rx * TRUSTED_INTERVALS);
+        let path_is_down = |remote: Control| {
+            [PATH_DOWN, CONCATENATED_PATH_DOWN, REVERSE_PATH_DOWN].contains(&remote.diagnostic)
+        };
+        let forwards =
+            (self.state == State::Up || has_traffic) && !self.remote.is_some_and(path_is_down);
+        self.flaps += u64::from(std::mem::replace(&mut self.forwards, forwards) != forwards);
+    }
+
+    fn announce_intervals(&mut self) {
+        (self.sent, self.polling) = (None, self.state == State::Up);
+        self.shortest_tx = self.shortest_tx.min(self.spec.min_tx);
+        self.longest_rx = self.longest_rx.max(self.min_rx());
+    }
+
+    fn min_rx(&self) -> Duration {
+        self.spec
+            .idle_min_rx
+            .filter(|_| self.traffic.is_idle)
+            .unwrap_or_default()
+            .max(self.spec.min_rx)
+    }
+
+    fn rx_interval(&self) -> Duration {
+        self.min_rx().max(self.remote.unwrap_or_default().min_tx)
     }
 
     fn enter(&mut self, state: State, diagnostic: u8) {
         (self.state, self.diagnostic, self.sent) = (state, diagnostic, None);
         self.polling = state == State::Up;
+        self.traffic.start_again();
     }
 
     fn own_diagnostic(&self) -> u8 {
@@ -228,7 +296,7 @@ impl Session {
 
     fn detection_deadline(&self) -> Option<Time> {
         let remote = self.remote?;
-        Some(self.heard + self.longest_rx.max(remote.min_tx) * remote.multiplier.into())
+        Some(self.heard? + self.longest_rx.max(remote.min_tx) * remote.multiplier.into())
     }
 
     /// None if the peer wants no packets.
@@ -243,7 +311,11 @@ impl Session {
     }
 
     fn packet(&self, flags: u8) -> Vec<u8> {
-        let control = Control {
+        self.control(flags).emit()
+    }
+
+    fn control(&self, flags: u8) -> Control {
+        Control {
             diagnostic: self.own_diagnostic(),
             state: self.state,
             flags,
@@ -251,9 +323,8 @@ impl Session {
             mine: self.discriminator,
             yours: self.remote.map_or(0, |remote| remote.mine),
             min_tx: self.min_tx(),
-            min_rx: self.spec.min_rx,
-        };
-        control.emit()
+            min_rx: self.min_rx(),
+        }
     }
 }
 
@@ -309,6 +380,33 @@ mod tests {
                 assert_eq!(ends[0].longest_rx, after.min_rx);
             }
         }
+    }
+
+    #[test]
+    fn an_idle_link_is_asked_less_often_and_a_busy_one_is_trusted() {
+        let (min_rx, idle) = (Duration::from_millis(200), Duration::from_secs(3));
+        let spec =
+            Spec { min_rx, idle_min_rx: Some(idle), trusts_traffic: true, ..Spec::default() };
+        let (mut ends, mut now, mut received) =
+            ([Session::new(spec, 1), Session::new(Spec::default(), 2)], Time(0), 0);
+        let mut carry = |seconds, packets_a_second, connected| {
+            for _ in 0..seconds {
+                run(&mut ends, &mut now, 1000, connected);
+                received += packets_a_second;
+                ends[0].note_received(received, now);
+            }
+            let status = ends[0].status();
+            (status.details.local.min_rx, status.state, status.forwarding)
+        };
+        assert_eq!(carry(10, 0, true), (idle, "up", true));
+        assert_eq!(carry(10, 100, true), (min_rx, "up", true));
+        assert_eq!(carry(10, 100, false), (min_rx, "down", true));
+        assert_eq!(carry(3, 0, false), (min_rx, "down", false));
+        assert_eq!(
+            carry(10, 100, false),
+            (min_rx, "down", false),
+            "the peer has been silent for 100 intervals"
+        );
     }
 
     #[test]

@@ -3,13 +3,19 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use vswitch_packet::Mac;
+use vswitch_packet::{Mac, Time};
 
 /// The defaults are OVS's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub min_tx: Duration,
     pub min_rx: Duration,
+    /// What takes the place of a shorter `min_rx` while the link carries nothing else.
+    pub idle_min_rx: Option<Duration>,
+    /// Any packet that comes in shows that the link forwards, for as long as the peer is heard now and then.
+    pub trusts_traffic: bool,
+    /// Whether a tunnel marks its packets as control packets.
+    pub is_oam: bool,
     pub multiplier: u8,
     /// Tell the peer that what lies beyond this end is down.
     pub path_down: bool,
@@ -29,6 +35,9 @@ impl Default for Spec {
         Self {
             min_tx: Duration::from_millis(100),
             min_rx: Duration::from_secs(1),
+            idle_min_rx: None,
+            trusts_traffic: false,
+            is_oam: false,
             multiplier: 3,
             path_down: false,
             check_tunnel_key: false,
@@ -51,4 +60,34 @@ pub struct Status {
     pub remote_state: &'static str,
     pub remote_diagnostic: &'static str,
     pub flap_count: u64,
+    pub details: Details,
+}
+
+/// What only `bfd/show` tells. A change to it is no news.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    pub tx_interval: Duration,
+    pub rx_interval: Duration,
+    pub detection: Option<Time>,
+    pub next_tx: Option<Time>,
+    pub last_tx: Option<Time>,
+    pub local: End,
+    pub remote: End,
+}
+
+/// What one end says in its packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct End {
+    pub flags: u8,
+    pub discriminator: u32,
+    pub min_tx: Duration,
+    pub min_rx: Duration,
+    pub multiplier: u8,
+}
+
+impl End {
+    pub fn flag_names(&self) -> impl Iterator<Item = &'static str> {
+        let names = [(0x02, "demand"), (0x08, "ctl"), (0x10, "final"), (0x20, "poll")];
+        names.into_iter().filter(|(bit, _)| self.flags & bit != 0).map(|(_, name)| name)
+    }
 }

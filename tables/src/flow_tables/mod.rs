@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use vswitch_openflow::message::{FlowFilter, FlowMod, TABLE_COUNT, TableConfig};
+use vswitch_openflow::message::{FlowFilter, FlowMod, TABLE_COUNT, TableConfig, TableMiss};
 use vswitch_openflow::{Error, ErrorCode, TableId};
 
 pub use self::deadlines::Deadlines;
@@ -47,6 +47,9 @@ pub struct FlowTable {
     /// What controllers have set. The database's settings come first.
     pub name: String,
     pub config: TableConfig,
+    pub miss: TableMiss,
+    /// Whether the next vacancy event is the one that says that there is room again.
+    pub is_running_out: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +81,7 @@ impl FlowTables {
             missed: Arc::clone(&table.missed),
             name: table.name.clone(),
             config: table.config,
+            miss: table.miss,
             ..FlowTable::default()
         };
         let (tables, tlv) = (self.tables.iter().map(emptied).collect(), self.tlv.clone());

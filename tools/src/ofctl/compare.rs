@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use vswitch_openflow::Version::{self, V10, V14};
+use vswitch_openflow::Version::{self, V13, V14};
 use vswitch_openflow::message::text::{self, Numbered};
 use vswitch_openflow::message::{Change, FlowCommand, FlowFlags, FlowMod};
 use vswitch_openflow::text::{Names, Parsed, Span};
@@ -171,7 +171,7 @@ impl<'a> Comparison<'a> {
     /// Whether a file asks for flags that the switch's flow does not have. The reverse means
     /// nothing, because the file may be a dump in OpenFlow 1.0, which has no flags.
     fn lacks_flags(&self, old: &FlowMod, new: &FlowMod) -> bool {
-        let is_known = !self.old.versions.is_empty() && self.dumped_in > V10;
+        let is_known = !self.old.versions.is_empty() && self.dumped_in >= V13;
         is_known && self.new.versions.is_empty() && !old.flags.contains(stored_flags(new))
     }
 

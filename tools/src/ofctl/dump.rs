@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, bail, ensure};
-use vswitch_openflow::Version::{V10, V13, V14, V15};
+use vswitch_openflow::Version::{V10, V11, V12, V13, V14, V15};
 use vswitch_openflow::message::text;
 use vswitch_openflow::message::{
     Features, FlowEncoding, FlowFilter, FlowStats, FormatRequest, PortDesc, Reply, Request, Xid,
@@ -27,8 +27,7 @@ pub fn show(switch: &Switch, out: &mut impl Write) -> Result<()> {
     }
     let answer = Answer::get(connection, &Request::Features)?;
     answer.print(None, out)?;
-    let lists_ports = answer.version == V10
-        && matches!(&answer.parts[..], [Reply::Features(f)] if f.ports.len() < Features::MAX_PORTS);
+    let lists_ports = matches!(&answer.parts[..], [Reply::Features(it)] if it.ports.len() < Features::max_ports(answer.version));
     if !lists_ports {
         Answer::get(connection, &Request::PortDescs(None))?.print(None, out)?;
     }
@@ -75,7 +74,7 @@ fn ask_about_flows(
     let filter = parse_argument(switch, &filter.unwrap_or_default(), text::parse_filter)?;
     let by_group = filter.out_group.is_some();
     let mut connection =
-        if by_group { switch.connect_in(&[V15, V14, V13]) } else { switch.connect() }?;
+        if by_group { switch.connect_in(&[V15, V14, V13, V12, V11]) } else { switch.connect() }?;
     if connection.codec.version == V10 {
         ensure!(!by_group, "out_group needs OpenFlow13 or later");
         connection.set_dialect(FormatRequest::FlowFormat(FlowEncoding::Nxm))?;

@@ -12,7 +12,7 @@ use vswitch_openflow::text::{Names, ParseError};
 
 use super::connection::{Connection, Refusals};
 use super::input::Input;
-use super::switch::Switch;
+use super::switch::{OLDEST_FIRST, Switch};
 use super::translate;
 use super::undo::Snapshot;
 use crate::output::print_diagnostic;
@@ -37,7 +37,7 @@ pub fn load(
 pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Result<()> {
     let mut load = Load { input, lines };
     let greeting = switch.greet()?;
-    let allowed = switch.versions(greeting.offered, &Version::ALL)?;
+    let allowed = switch.versions(greeting.offered, &OLDEST_FIRST)?;
     let codec = translate::codec_for(load.choose_version(&allowed)?, load.changes());
     load.split_large_groups(&codec);
 
@@ -46,11 +46,11 @@ pub fn apply(switch: &Switch, input: Input, lines: Vec<Numbered<Change>>) -> Res
     if load.lines.len() <= 1 && !switch.context.options.bundle {
         return load.send(|| connect(codec.version), &codec);
     }
-    let bundled = if codec.version > V10 {
+    let bundled = if codec.version >= V13 {
         let is_free = switch.context.options.protocols.is_empty() && allowed.contains(&V10);
         let codec_of = |change: &_| if is_free { translate::exact(codec, change) } else { codec };
         load.send_bundle(|| connect(codec.version), codec_of)?
-    } else if allowed.len() == 1 {
+    } else if codec.version > V10 || allowed.len() == 1 {
         false
     } else {
         let spinner = progress::spinner("checking", load.input.size());

@@ -75,7 +75,7 @@ pub struct Options {
 }
 
 fn parse_version(name: &str) -> Result<Version, &'static str> {
-    Version::from_name(name.trim()).ok_or("use OpenFlow10, OpenFlow13, OpenFlow14 or OpenFlow15")
+    Version::from_name(name.trim()).ok_or("use one of OpenFlow10 to OpenFlow15")
 }
 
 #[derive(Debug, Args)]

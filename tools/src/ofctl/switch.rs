@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use vswitch_openflow::Version::{self, V10, V13, V14, V15};
+use vswitch_openflow::Version::{self, V10, V11, V12, V13, V14, V15};
 use vswitch_openflow::message::{Reply, Request, TableFeatures, Versions};
 use vswitch_openflow::text::Names;
 
@@ -13,7 +13,9 @@ use super::target::Target;
 use super::{Context, Options};
 
 /// For a dump that need not look like `ovs-ofctl`'s: the newest version can tell the most.
-pub const NEWEST_FIRST: [Version; 4] = [V15, V14, V13, V10];
+pub const NEWEST_FIRST: [Version; 6] = [V15, V14, V13, V10, V12, V11];
+/// For changes. OpenFlow 1.1 and 1.2 always come last, since they have neither NXM nor bundles.
+pub const OLDEST_FIRST: [Version; 6] = [V10, V13, V14, V15, V12, V11];
 
 pub struct Switch<'a> {
     pub context: &'a Context,
@@ -44,7 +46,7 @@ impl<'a> Switch<'a> {
     pub fn versions(&self, offered: Versions, default_order: &[Version]) -> Result<Vec<Version>> {
         let Options { protocols, bundle, .. } = &self.context.options;
         let asked = Versions::from_iter(protocols.iter().copied());
-        let mut allowed: Vec<_> = asked.iter().rev().filter(|&v| !bundle || v > V10).collect();
+        let mut allowed: Vec<_> = asked.iter().rev().filter(|&v| !bundle || v >= V13).collect();
         if allowed.is_empty() {
             allowed.extend(if *bundle { &[V14, V15, V13] } else { default_order });
         }
@@ -58,7 +60,11 @@ impl<'a> Switch<'a> {
 
     /// Connects for a dump: in OpenFlow 1.0 as `ovs-ofctl` does, else or for JSON in the newest.
     pub fn connect(&self) -> Result<Connection> {
-        self.connect_in(if self.context.json { &NEWEST_FIRST } else { &[V10, V15, V14, V13] })
+        self.connect_in(if self.context.json {
+            &NEWEST_FIRST
+        } else {
+            &[V10, V15, V14, V13, V12, V11]
+        })
     }
 
     pub fn connect_in(&self, default_order: &[Version]) -> Result<Connection> {
@@ -97,7 +103,7 @@ impl<'a> Switch<'a> {
 
 fn fetch_names(connection: &mut Connection) -> Result<Names> {
     let tables = match connection.codec.version {
-        V10 => Request::TableStats,
+        V10 | V11 | V12 => Request::TableStats,
         _ => Request::TableFeatures(Default::default()),
     };
     // A name with control characters could drive the terminal, so its port or table goes by number.

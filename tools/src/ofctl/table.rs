@@ -53,6 +53,7 @@ pub fn addition(flow: &FlowStats) -> FlowMod {
         filter: FlowFilter { table: Some(table), matches, ..FlowFilter::default() },
         priority,
         cookie: Some(flow.cookie),
+        keeps_cookies: false,
         idle_timeout,
         hard_timeout,
         importance,

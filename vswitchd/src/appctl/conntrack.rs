@@ -1,7 +1,9 @@
 //! Commands about tracked connections.
 
+use std::collections::BTreeMap;
+
 use vswitch_config::parse_zone_limit;
-use vswitch_conntrack::{Conntrack, Detail, Filter, Zone, ZoneLimit};
+use vswitch_conntrack::{Connection, Conntrack, Detail, Filter, Zone, ZoneLimit};
 use vswitch_ofproto::Switch;
 
 use super::datapath::{no_more, without_datapath};
@@ -35,6 +37,7 @@ pub const COMMANDS: &[Command] = &[
         set_limits,
     ),
     switch_command("dpctl/ct-set-maxconns", "[dp] maxconns", 1..=2, set_max_connections),
+    switch_command("dpctl/ct-stats-show", "[-m] [dp] [zone=N]", 0..=3, show_statistics),
     switch_command("dpctl/dump-conntrack", "[-m] [-s] [dp] [zone=N]", 0..=4, dump),
     switch_command(
         "dpctl/flush-conntrack",
@@ -74,22 +77,58 @@ fn parse_zones(arguments: &[&str]) -> Result<Vec<Zone>, String> {
     }
 }
 
-fn dump(switch: &Switch, arguments: &[&str]) -> Reply {
+/// The connections that the arguments select, and how much they ask to be shown.
+fn selected(switch: &Switch, arguments: &[&str]) -> Result<(Vec<Connection>, Detail), String> {
     let (mut detail, mut rest) = (Detail { more: false, statistics: false }, Vec::new());
     for &argument in arguments {
         match argument {
-            "-m" | "--more" => detail.more = true,
+            "-m" | "--more" | "verbose" => detail.more = true,
             "-s" | "--statistics" => detail.statistics = true,
             _ => rest.push(argument),
         }
     }
     let (zone, rest) = split_zone(without_datapath(&rest))?;
     no_more(rest)?;
-    let mut out = String::new();
     // Packets that took the shortcut have prolonged their connections.
     switch.dataplane().sync();
-    for connection in conntrack(switch).dump(zone, switch.now()) {
-        say!(out, "{}", connection.display(detail));
+    Ok((conntrack(switch).dump(zone, switch.now()), detail))
+}
+
+fn dump(switch: &Switch, arguments: &[&str]) -> Reply {
+    let ((connections, detail), mut out) = (selected(switch, arguments)?, String::new());
+    connections.iter().for_each(|connection| say!(out, "{}", connection.display(detail)));
+    Ok(out)
+}
+
+fn show_statistics(switch: &Switch, arguments: &[&str]) -> Reply {
+    const KINDS: [(&str, &[u8]); 7] = [
+        ("TCP", &[6]),
+        ("UDP", &[17]),
+        ("UDPLITE", &[136]),
+        ("SCTP", &[132]),
+        ("ICMP", &[1, 58]),
+        ("DCCP", &[33]),
+        ("IGMP", &[2]),
+    ];
+    let (connections, detail) = selected(switch, arguments)?;
+    let (mut counts, mut states) = ([0; KINDS.len() + 1], BTreeMap::<_, usize>::new());
+    for connection in &connections {
+        counts[KINDS
+            .iter()
+            .position(|(_, protocols)| protocols.contains(&connection.protocol))
+            .unwrap_or(KINDS.len())] += 1;
+        let state = connection.tcp_state().filter(|_| detail.more);
+        state.into_iter().for_each(|state| *states.entry(state.to_string()).or_default() += 1);
+    }
+    let mut out = format!("Connections Stats:\n    Total: {}\n", connections.len());
+    for (name, count) in
+        KINDS.iter().map(|kind| kind.0).chain(["Other"]).zip(counts).filter(|&(_, count)| count > 0)
+    {
+        say!(out, "  {name}: {count}");
+        if name == "TCP" && detail.more {
+            say!(out, "    Conn per TCP states:");
+            states.iter().for_each(|(state, count)| say!(out, "    [{state}]={count}"));
+        }
     }
     Ok(out)
 }

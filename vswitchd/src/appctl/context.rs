@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use vswitch_ofproto::Switch;
 
+use crate::coverage::Coverage;
 use crate::host::routes::HostNetwork;
 use crate::process::logging::Log;
 use crate::reconcile::Reconciler;
@@ -15,6 +16,7 @@ pub struct Context<'a> {
     pub database: &'a SharedDatabase,
     pub reconciler: &'a Reconciler,
     pub host: &'a mut HostNetwork,
+    pub coverage: &'a mut Coverage,
     pub log: &'a mut Log,
     pub enable_dummy: bool,
     pub followup: Option<Followup>,

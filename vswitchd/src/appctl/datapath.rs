@@ -1,6 +1,6 @@
 //! Commands that show the data plane: its ports, counters and features.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
 
 use vswitch_config::InterfaceType;
@@ -19,8 +19,17 @@ pub const COMMANDS: &[Command] = &[
     command("dpif/show", "", 0..=0, show_bridges),
     command("dpif/show-dp-features", "bridge", 1..=1, show_features),
     command("ofproto/list", "", 0..=0, list_bridges),
-    // The cache is never behind, so these have only the counters to bring up to date.
-    switch_command("revalidator/purge", "", 0..=0, sync),
+    command("dpctl/dump-dps", "", 0..=0, |context, _| Ok(datapath_name(context))),
+    command("dpif/dump-dps", "", 0..=0, |context, _| {
+        let (name, bridges) = (datapath_name(context), list_bridges(context, &[])?);
+        let (kind, _) = name.split_once('@').expect("the name begins with the type");
+        Ok(bridges.lines().map(|bridge| format!("{kind}@{bridge}\n")).collect())
+    }),
+    command("dpif-netdev/pmd-rxq-show", "[dp]", 0..=1, show_queues),
+    command("tnl/ports/show", "", 0..=0, show_tunnel_ports),
+    switch_command("dpctl/del-flows", "[dp]", 0..=1, purge),
+    switch_command("revalidator/purge", "", 0..=0, purge),
+    // The cache is never behind, so this has only the counters to bring up to date.
     switch_command("revalidator/wait", "", 0..=0, sync),
 ];
 
@@ -43,7 +52,7 @@ pub fn no_more(arguments: &[&str]) -> Result<(), String> {
     }
 }
 
-fn datapath_name(context: &Context) -> String {
+pub fn datapath_name(context: &Context) -> String {
     let mut kinds = context.reconciler.wanted().config.bridges.iter().map(|it| &*it.datapath_type);
     let kind = kinds.next().filter(|kind| !kind.is_empty()).unwrap_or("system");
     format!("{kind}@ovs-{kind}")
@@ -51,6 +60,12 @@ fn datapath_name(context: &Context) -> String {
 
 fn sync(switch: &Switch, _: &[&str]) -> Reply {
     switch.dataplane().sync();
+    silence()
+}
+
+fn purge(switch: &Switch, arguments: &[&str]) -> Reply {
+    no_more(without_datapath(arguments))?;
+    switch.purge_cache();
     silence()
 }
 
@@ -157,14 +172,62 @@ fn show_drops(switch: &Switch, arguments: &[&str]) -> Reply {
 
 fn show_threads(context: &mut Context, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
-    let cpus = &context.reconciler.wanted().config.pmd_cpus;
     let mut out = String::new();
     for (index, stats) in context.switch.dataplane().cache_stats().into_iter().enumerate() {
         let CacheStats { hits, misses, entries, masks, tables } = stats;
-        let place = cpus.get(index).map_or("unpinned".to_owned(), |cpu| format!("core_id {cpu}"));
-        say!(out, "pmd thread {place}:");
+        say!(out, "pmd thread {}:", thread_place(context, index));
         say!(out, "  megaflow hits: {hits}\n  miss with success upcall: {misses}");
         say!(out, "  megaflows: {entries}\n  masks: {masks}\n  tables: {tables}");
+    }
+    Ok(out)
+}
+
+/// The time that a thread spends on each queue is not measured.
+fn show_queues(context: &mut Context, arguments: &[&str]) -> Reply {
+    no_more(without_datapath(arguments))?;
+    let (dataplane, mut out) = (context.switch.dataplane(), String::new());
+    for (index, queues) in dataplane.polled_queues().into_iter().enumerate() {
+        say!(out, "pmd thread {}:\n  isolated : false", thread_place(context, index));
+        let mut named = Vec::from_iter(
+            queues
+                .into_iter()
+                .filter_map(|(port, queue)| Some((dataplane.port(port)?.name.clone(), queue))),
+        );
+        named.sort();
+        for (name, queue) in named {
+            say!(
+                out,
+                "  port: {:<16}  queue-id: {queue:2} (enabled)   pmd usage: NOT AVAIL",
+                name.escape_debug().to_string()
+            );
+        }
+    }
+    Ok(out)
+}
+
+fn thread_place(context: &Context, index: usize) -> String {
+    let cpu = context.reconciler.wanted().config.pmd_cpus.get(index);
+    cpu.map_or("unpinned".to_owned(), |cpu| format!("core_id {cpu}"))
+}
+
+fn show_tunnel_ports(context: &mut Context, _: &[&str]) -> Reply {
+    let mut users = BTreeMap::<_, usize>::new();
+    for interface in context
+        .reconciler
+        .spec()
+        .bridges
+        .iter()
+        .flat_map(|it| &it.ports)
+        .flat_map(|it| &it.interfaces)
+    {
+        if let InterfaceKind::Tunnel(tunnel) = &interface.kind {
+            *users.entry(tunnel.port.0).or_default() += 1;
+        }
+    }
+    let mut out = "Listening ports:\n".to_owned();
+    for (number, count) in users {
+        let port = context.switch.dataplane().port(DpPort(number));
+        port.into_iter().for_each(|port| say!(out, "{} ({number}) ref_cnt={count}", port.name));
     }
     Ok(out)
 }

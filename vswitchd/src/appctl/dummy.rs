@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use vswitch_dataplane::Dummy;
+use vswitch_ofproto::inspect::frame_of_flow;
 use vswitch_packet::Pool;
 use vswitch_pipeline::model::Address;
 
@@ -22,7 +23,7 @@ pub const COMMANDS: &[Command] = &[
     command("netdev-dummy/ip6addr", "netdev ip6addr/prefix-len", 2..=2, |context, arguments| {
         add_address(context, arguments, false)
     }),
-    command("netdev-dummy/receive", "name packet [--len packet_len]...", 2..=MANY, receive),
+    command("netdev-dummy/receive", "name packet|flow [--len packet_len]...", 2..=MANY, receive),
     command("netdev-dummy/set-admin-state", "[netdev] up|down", 1..=2, set_admin_state),
     command("time/stop", "", 0..=0, |context, _| {
         context.switch.dataplane().clock.stop();
@@ -60,22 +61,31 @@ fn receive(context: &mut Context, arguments: &[&str]) -> Reply {
     silence()
 }
 
-/// `--len` pads or cuts the frame before it.
+/// Each is in hex, or a flow. `--len` pads or cuts the frame before it.
 fn parse_frames(mut words: &[&str]) -> Result<Vec<Vec<u8>>, String> {
     let mut frames = Vec::new();
     while let [text, rest @ ..] = words {
-        let digits: String = text.split_whitespace().collect();
-        let mut frame =
-            hex::decode(digits).map_err(|error| format!("expected a frame in hex: {error}"))?;
-        let len;
+        let len: Option<u16>;
         (len, words) = match rest {
-            ["--len", len, rest @ ..] => (parse(len, "length")?, rest),
-            _ => (frame.len(), rest),
+            ["--len", len, rest @ ..] => {
+                (Some(parse(len, "length, which is at most 65535:")?), rest)
+            }
+            _ => (None, rest),
         };
-        if len > Pool::MAX_FRAME {
+        let mut frame = match hex::decode(String::from_iter(text.split_whitespace())) {
+            Ok(frame) => frame,
+            Err(_) => frame_of_flow(text, len).map_err(|error| {
+                format!(
+                    "expected a frame in hex, or a flow: column {}: {}",
+                    error.offset + 1,
+                    error.message
+                )
+            })?,
+        };
+        frame.resize(len.map_or(frame.len(), usize::from), 0);
+        if frame.len() > Pool::MAX_FRAME {
             return Err(format!("a frame may have at most {} bytes", Pool::MAX_FRAME));
         }
-        frame.resize(len, 0);
         frames.push(frame);
     }
     Ok(frames)

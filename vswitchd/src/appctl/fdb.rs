@@ -3,7 +3,7 @@
 use vswitch_ofproto::Switch;
 use vswitch_openflow::OfPort;
 use vswitch_packet::Mac;
-use vswitch_pipeline::model::Station;
+use vswitch_pipeline::model::{Station, Turnover};
 
 use super::{Command, Reply, no_such_bridge, parse, say, silence, switch_command};
 
@@ -14,6 +14,12 @@ pub const COMMANDS: &[Command] = &[
     switch_command("fdb/del", "bridge vlan mac", 3..=3, delete),
     switch_command("fdb/flush", "[bridge]", 0..=1, flush),
     switch_command("fdb/show", "bridge", 1..=1, show),
+    switch_command("fdb/stats-clear", "[bridge]", 0..=1, |switch, arguments| {
+        let tables = switch.mac_tables(arguments.first().copied()).map_err(no_such_bridge)?;
+        tables.iter().for_each(|(table, _)| table.clear_turnover());
+        Ok("statistics successfully cleared".to_owned())
+    }),
+    switch_command("fdb/stats-show", "bridge", 1..=1, show_statistics),
 ];
 
 fn parse_station(vlan: &str, mac: &str) -> Result<(u16, Mac), String> {
@@ -52,6 +58,24 @@ fn show(switch: &Switch, arguments: &[&str]) -> Reply {
         let port = if port == OfPort::LOCAL { "LOCAL".to_owned() } else { port.0.to_string() };
         let age = age.map_or("static".to_owned(), |age| age.as_secs().to_string());
         say!(out, "{port:>5}  {vlan:>4}  {mac}  {age:>3}");
+    }
+    Ok(out)
+}
+
+fn show_statistics(switch: &Switch, arguments: &[&str]) -> Reply {
+    let mut out = format!("Statistics for bridge {:?}:\n", arguments[0]);
+    for (table, limit) in switch.mac_tables(Some(arguments[0])).map_err(no_such_bridge)? {
+        let Turnover { learned, expired, evicted, moved } = table.turnover();
+        say!(out, "  Current/maximum MAC entries in the table: {}/{limit}", table.count());
+        say!(out, "  Current static MAC entries in the table : {}", table.static_count());
+        for (what, count) in [
+            ("learned", learned),
+            ("expired", expired),
+            ("evicted", evicted),
+            ("port moved", moved),
+        ] {
+            say!(out, "  {:<40}: {count}", format!("Total number of {what} MAC entries"));
+        }
     }
     Ok(out)
 }

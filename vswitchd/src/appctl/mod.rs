@@ -5,6 +5,7 @@ mod bonds;
 mod capture;
 mod conntrack;
 mod context;
+mod coverage;
 mod datapath;
 mod dummy;
 mod fdb;
@@ -69,6 +70,7 @@ const TABLES: &[&[Command]] = &[
     bfd::COMMANDS,
     bonds::COMMANDS,
     conntrack::COMMANDS,
+    coverage::COMMANDS,
     datapath::COMMANDS,
     fdb::COMMANDS,
     lacp::COMMANDS,

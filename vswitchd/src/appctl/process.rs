@@ -7,10 +7,15 @@ pub const COMMANDS: &[Command] = &[
     command("exit", "[--cleanup]", 0..=1, exit),
     command("list-commands", "", 0..=0, list_commands),
     command("ovsdb-server/compact", "[DB]", 0..=1, compact),
+    command("ovsdb-server/list-dbs", "", 0..=0, |_, _| {
+        Ok(format!("{}\n_Server", vswitch_config::DATABASE))
+    }),
     switch_command("version", "", 0..=0, |_, _| {
         Ok(format!("ovs-vswitchd (Open vSwitch) {OVS_VERSION}\nvswitchd {VERSION}"))
     }),
     command("vlog/list", "", 0..=0, |context, _| Ok(context.log.list())),
+    // The log is standard error, so `logrotate` has nothing to ask for.
+    command("vlog/reopen", "", 0..=0, |_, _| silence()),
     command("vlog/set", "[module][:destination][:level]...", 0..=MANY, set_log),
 ];
 

@@ -18,6 +18,7 @@ use vswitch_ofproto::{Host, QueueCounts, Switch};
 
 use crate::Options;
 use crate::appctl::{self, Exit, Followup};
+use crate::coverage::Coverage;
 use crate::host::devices::Devices;
 use crate::host::routes::HostNetwork;
 use crate::net::endpoint::{EndpointContext, Tls};
@@ -62,6 +63,7 @@ pub struct Daemon {
     state_file: StateFile,
     keeper: Keeper,
     crashes: Crashes,
+    coverage: Coverage,
     host: HostNetwork,
     reconciler: Reconciler,
     /// By which other tasks and threads ask for a pass of the reconciler.
@@ -160,6 +162,7 @@ impl Daemon {
             state_file,
             keeper,
             crashes,
+            coverage: Coverage::default(),
             host,
             reconciler,
             stale,
@@ -215,6 +218,7 @@ impl Daemon {
         let mut sweep = every(Switch::SWEEP_INTERVAL);
         let mut retry = every(RETRY_INTERVAL);
         let mut inspection = every(INSPECTION_INTERVAL);
+        let mut coverage = every(Coverage::INTERVAL);
         loop {
             let next_try = successor.as_ref().map_or_else(Instant::now, |it| it.next_try);
             tokio::select! {
@@ -243,6 +247,7 @@ impl Daemon {
                     self.reconciler.run_timers(&self.host);
                     self.log.report_losses();
                 }
+                _ = coverage.tick() => self.coverage.sample(&self.switch),
                 _ = sweep.tick() => self.switch.sweep_connections(),
                 _ = inspection.tick() => self.reconciler.inspect_devices(&self.host),
                 _ = retry.tick() => self.reconciler.retry_failed_devices(&self.host),
@@ -300,6 +305,7 @@ impl Daemon {
             database: &self.database,
             reconciler: &self.reconciler,
             host: &mut self.host,
+            coverage: &mut self.coverage,
             log: &mut self.log,
             enable_dummy: self.enable_dummy,
             followup: None,

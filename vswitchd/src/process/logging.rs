@@ -16,6 +16,26 @@ use tracing_subscriber::{Registry, fmt, reload};
 
 const MODULES: [&str; 6] = ["conntrack", "dataplane", "netdev", "ofproto", "ovsdb", "vswitchd"];
 
+/// The names of OVS's modules, or what those begin with, by the module that does their work here.
+const OVS_MODULES: [(&str, &str); 6] = [
+    ("conntrack", "conntrack ct_dpif ipf"),
+    ("dataplane", "dpif flow native_tnl odp pmd_perf userspace_tso"),
+    ("netdev", "dpdk netdev netlink ovs_router route_table tc"),
+    (
+        "ofproto",
+        "bfd bond bundle bundles cfm collectors connmgr fail_open in_band ipfix lacp lldp lldpd meta_flow netflow nx_match ofp ofproto \
+         ox_stat rconn rstp sflow stp tunnel vconn",
+    ),
+    ("ovsdb", "jsonrpc ovsdb raft reconnect replication storage stream transaction trigger"),
+    (
+        "vswitchd",
+        "backtrace bridge coverage daemon dns_resolve fatal_signal hmap lockfile memory ovs pcap poll_loop process signals socket_util \
+         stopwatch system_stats timeval unixctl util vlog",
+    ),
+];
+/// How many of those names may have levels of their own.
+const MAX_NAMES: usize = 256;
+
 /// There is one log, and it has whatever any of these asks for.
 const DESTINATIONS: [&str; 3] = ["console", "syslog", "file"];
 
@@ -101,12 +121,12 @@ impl Log {
 }
 
 #[derive(Clone)]
-struct Levels(BTreeMap<&'static str, [LevelFilter; DESTINATIONS.len()]>);
+struct Levels(BTreeMap<String, [LevelFilter; DESTINATIONS.len()]>);
 
 impl Default for Levels {
     fn default() -> Self {
         let levels = [LevelFilter::INFO, LevelFilter::OFF, LevelFilter::OFF];
-        Self(MODULES.map(|module| (module, levels)).into())
+        Self(MODULES.map(|module| (module.to_owned(), levels)).into())
     }
 }
 
@@ -119,7 +139,10 @@ impl Levels {
                 level = named;
             } else if let Some(index) = DESTINATIONS.iter().position(|name| *name == word) {
                 destination = Some(index);
-            } else if MODULES.contains(&word) {
+            } else if own_module(word).is_some()
+                && (self.0.len() < MAX_NAMES || self.0.contains_key(word))
+            {
+                self.0.entry(word.into()).or_insert([LevelFilter::OFF; DESTINATIONS.len()]);
                 module = Some(word);
             } else {
                 return Err(format!("no destination, level, or module {word:?}"));
@@ -135,13 +158,26 @@ impl Levels {
         Ok(())
     }
 
+    /// One of OVS's modules can only raise the level, since it is a small part of one of ours.
     fn targets(&self) -> Targets {
-        let targets = self.0.iter().map(|(&module, &[console, syslog, file])| {
-            let prefix = if module == "vswitchd" { "" } else { "vswitch_" };
-            (format!("{prefix}{module}"), console.max(syslog).max(file))
-        });
-        targets.collect()
+        let target = |module| {
+            let parts = self.0.iter().filter(|(name, _)| own_module(name) == Some(module));
+            let level = parts.flat_map(|(_, levels)| *levels).max().unwrap_or(LevelFilter::OFF);
+            (format!("{}{module}", if module == "vswitchd" { "" } else { "vswitch_" }), level)
+        };
+        MODULES.into_iter().map(target).collect()
     }
+}
+
+fn own_module(name: &str) -> Option<&'static str> {
+    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let fits = |family: &str| {
+        name.strip_prefix(family).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    };
+    let found = OVS_MODULES
+        .into_iter()
+        .find(|(own, families)| *own == name || families.split_whitespace().any(fits));
+    found.filter(|_| is_word).map(|(own, _)| own)
 }
 
 #[cfg(test)]
@@ -157,6 +193,11 @@ mod tests {
         levels.set("ofproto:FILE:dbg").unwrap();
         assert!(levels.targets().would_enable("vswitch_ofproto::session", &Level::DEBUG));
         assert!(!levels.targets().would_enable("vswitchd::daemon", &Level::ERROR));
+        levels.set("dpif_netdev:dbg").unwrap();
+        levels.set("vconn:off").unwrap();
+        for module in ["vswitch_dataplane", "vswitch_ofproto"] {
+            assert!(levels.targets().would_enable(module, &Level::DEBUG));
+        }
         assert_eq!(levels.set("foo").unwrap_err(), "no destination, level, or module \"foo\"");
     }
 }

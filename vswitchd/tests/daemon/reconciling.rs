@@ -12,7 +12,9 @@ fn what_is_not_done_is_reported() {
     assert_eq!(daemon.vsctl("get interface t2 ofport -- get interface t1 ofport"), "1\n-1");
     assert!(daemon.vsctl("get interface t1 error").contains("same endpoints and key"));
 
-    daemon.vsctl("set bridge br0 other_config:mac-aging-time=soon -- set port t2 bond_mode=balance-tcp");
+    daemon.vsctl(
+        "set bridge br0 other_config:mac-aging-time=soon -- set port t2 bond_mode=balance-tcp",
+    );
     assert!(daemon.vsctl("get bridge br0 status:unsupported").contains("mac-aging-time"));
     assert!(daemon.vsctl("get port t2 status:unsupported").contains("bond_mode"));
 

@@ -263,6 +263,7 @@ impl Switch {
                 self.read(|state| {
                     for bridge in state.bridges.values() {
                         sections::append(&encode::bridge(&self.dataplane, bridge), &mut others);
+                        sections::append(&encode::table_modes(bridge), &mut others);
                         encode::balances(bridge)
                             .iter()
                             .for_each(|it| sections::append(it, &mut others));

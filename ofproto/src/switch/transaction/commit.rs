@@ -52,6 +52,8 @@ impl Transaction<'_> {
             }
             false => switch.change_ports(id, |bridge| modified_ports(bridge, &port_mods), swap),
         };
+        self.post_vacancies(&tables);
+        self.post_flow_changes();
         self.stale.extend(tables.into_iter().map(|table| Dependency::from(Part::Table(id, table))));
         switch.changed(take(&mut self.stale));
         port_mods.iter().for_each(|change| self.pass_on_admin_state(change));

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use vswitch_openflow::message::{FlowCommand, FlowFlags, FlowMod, RemovalReason, TlvMod};
+use vswitch_openflow::message::{
+    FlowCommand, FlowEvent, FlowFlags, FlowMod, RemovalReason, TlvMod,
+};
 use vswitch_openflow::{Error, ErrorCode, TableId};
 use vswitch_pipeline::model::Bridge;
 use vswitch_pipeline::translate::LearnedFlow;
@@ -129,7 +131,16 @@ impl Transaction<'_> {
     }
 
     pub(super) fn replace_rule(&mut self, old: Arc<Rule>, flow: &FlowMod, replace: bool) {
-        self.add(old.successor(flow, replace, self.version, self.now));
+        let new = self.add(old.successor(flow, replace, self.version, self.now));
+        if self.watched.is_some()
+            && (replace || (&new.actions, new.cookie) != (&old.actions, old.cookie))
+        {
+            self.report(
+                if replace { FlowEvent::Added } else { FlowEvent::Modified },
+                &new,
+                Some(&old),
+            );
+        }
         self.remove(old, None);
     }
 
@@ -157,7 +168,8 @@ impl Transaction<'_> {
         if is_full {
             self.evict(flow.table())?;
         }
-        self.add(Rule::new(flow, serial, self.version, self.now));
+        let rule = self.add(Rule::new(flow, serial, self.version, self.now));
+        self.report(FlowEvent::Added, &rule, None);
         Ok(())
     }
 

@@ -45,7 +45,7 @@ impl Transaction<'_> {
     }
 
     /// The group as it will be after the changes so far.
-    pub(super) fn group(&self, id: GroupId) -> Option<Arc<GroupEntry>> {
+    pub fn group(&self, id: GroupId) -> Option<Arc<GroupEntry>> {
         self.groups.get(&id).cloned()
     }
 

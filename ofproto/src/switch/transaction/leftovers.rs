@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use vswitch_openflow::message::{Group, RemovalReason};
+use vswitch_openflow::message::{Group, RemovalReason, TableMiss};
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId};
 use vswitch_pipeline::model::{Bridge, Leftovers};
 use vswitch_tables::groups::Groups;
@@ -108,6 +108,8 @@ fn check_settings(bridge: &Bridge) -> Result<(Groups, Meters), Error> {
     for ((id, old), (_, new)) in old.iter().zip(new.flows.iter()) {
         if !new.name.is_empty() && new.name != old.name
             || new.config.eviction && !old.config.eviction
+            || new.config.vacancy.is_some() && new.config.vacancy != old.config.vacancy
+            || new.miss != TableMiss::default() && new.miss != old.miss
         {
             return Err(differs(format!("table {} has another name or setting", id.0)));
         }

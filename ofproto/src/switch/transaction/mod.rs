@@ -15,6 +15,7 @@ mod flows;
 mod groups;
 mod leftovers;
 mod meters;
+mod monitors;
 mod packets;
 mod record;
 mod restore;
@@ -25,11 +26,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use vswitch_dataplane::Dependency;
-use vswitch_openflow::message::{Event, FlowFlags, PortMod, RemovalReason};
+use vswitch_openflow::message::{Event, FlowEvent, FlowFlags, PortMod, RemovalReason};
 use vswitch_openflow::{Error, ErrorCode, GroupId, MeterId, TableId};
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
-use vswitch_pipeline::model::{Bridge, Part, PortChanges};
+use vswitch_pipeline::model::{Bridge, FlowChange, Part, PortChanges};
 use vswitch_tables::flow_tables::{Search, Tag};
 use vswitch_tables::groups::Groups;
 use vswitch_tables::meters::Meters;
@@ -70,6 +71,8 @@ pub(crate) struct Transaction<'a> {
     changed_tables: BTreeSet<TableId>,
     /// Removed rules that asked for a message.
     flow_removed: Vec<(Arc<Rule>, RemovalReason)>,
+    /// `None` unless a flow monitor follows these tables.
+    watched: Option<Vec<FlowChange>>,
     /// The table and cookie of each `learn(delete_learned)` that has been removed.
     removed_learners: BTreeSet<Tag>,
     groups: Groups,
@@ -144,6 +147,9 @@ impl Switch {
                 continue;
             };
             let mut transaction = Transaction::new(self, control, pace, bridge, tables);
+            let owner = &state.bridges[&bridge];
+            transaction.watched =
+                (owner.programmed().id == id && owner.listeners.are_watching()).then(Vec::new);
             drop(state);
             let staged =
                 stage(&mut transaction).and_then(|()| transaction.delete_orphaned_learned_flows());
@@ -209,6 +215,7 @@ impl<'a> Transaction<'a> {
             removed: Vec::new(),
             changed_tables: BTreeSet::new(),
             flow_removed: Vec::new(),
+            watched: None,
             removed_learners: BTreeSet::new(),
             groups: tables.groups.clone(),
             meters: tables.meters.clone(),
@@ -317,7 +324,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Does long work that needs no lock, as a pause.
-    fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> Result<T, Error> {
+    pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> Result<T, Error> {
         self.check_may_wait()?;
         let (switch, control) = (self.switch, &mut self.control);
         let result = switch.blocking(|| MutexGuard::unlocked_fair(control, work));
@@ -333,12 +340,13 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn add(&mut self, mut rule: Rule) {
+    fn add(&mut self, mut rule: Rule) -> Arc<Rule> {
         rule.is_learned |= self.is_learning;
         let rule = Arc::new(rule);
         self.write(|tables| tables.flows.link(&rule));
         self.changed_tables.insert(rule.table);
-        self.added.push(rule);
+        self.added.push(Arc::clone(&rule));
+        rule
     }
 
     /// Without a `reason`, it is being replaced.
@@ -353,6 +361,7 @@ impl<'a> Transaction<'a> {
         });
         self.removed_learners
             .extend(Tag::all_of(&rule).filter(|tag| matches!(tag, Tag::LearnsInto(..))));
+        reason.into_iter().for_each(|reason| self.report(FlowEvent::Removed(reason), &rule, None));
         if let Some(reason) = reason.filter(|_| rule.flags.contains(FlowFlags::SEND_FLOW_REM)) {
             self.flow_removed.push((Arc::clone(&rule), reason));
         }

@@ -88,8 +88,7 @@ impl Transaction<'_> {
         rule.is_learned = is_learned;
         rule.counters.credit(traffic, used);
         rule.modified.advance(modified);
-        self.add(rule);
-        Ok(Arc::clone(self.added.last().expect("it has just been added")))
+        Ok(self.add(rule))
     }
 
     /// The sections say which have gone with their learners.

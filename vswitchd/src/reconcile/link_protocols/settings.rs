@@ -70,6 +70,9 @@ fn bfd(bfd: Bfd) -> bfd::Spec {
     bfd::Spec {
         min_tx: bfd.min_tx.unwrap_or(default.min_tx),
         min_rx: bfd.min_rx.unwrap_or(default.min_rx),
+        idle_min_rx: bfd.decay_min_rx,
+        trusts_traffic: bfd.forwarding_if_rx,
+        is_oam: bfd.oam,
         multiplier: bfd.mult.unwrap_or(default.multiplier),
         path_down: bfd.cpath_down,
         check_tunnel_key: bfd.check_tnl_key,

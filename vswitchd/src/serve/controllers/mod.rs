@@ -35,6 +35,7 @@ pub struct Connections {
 #[derive(Default)]
 struct BridgeConnections {
     management: Option<Running<OpenFlow>>,
+    snoop: Option<Running<OpenFlow>>,
     /// By target.
     controllers: BTreeMap<String, Running<OpenFlow>>,
     /// How long the bridge waits for a primary controller, if it has one.
@@ -68,6 +69,7 @@ impl Connections {
         for Bridge { name, controllers, .. } in bridges {
             let Some(connections) = self.bridges.get_mut(name) else { continue };
             connections.management.get_or_insert_with(|| start_management(&self.endpoints, name));
+            connections.snoop.get_or_insert_with(|| start_snoop(&self.endpoints, name));
             for controller in controllers.iter().filter(|_| !held) {
                 let entry = connections.controllers.entry(controller.target.clone());
                 let running =
@@ -77,13 +79,11 @@ impl Connections {
         }
     }
 
-    /// Whether a management socket has yet to listen, or to fail.
+    /// Whether a bridge's own socket has yet to listen, or to fail.
     pub fn is_starting(&self) -> bool {
         let is_settled = |status: Status| status.listening || status.last_error.is_some();
-        !self
-            .bridges
-            .values()
-            .all(|it| it.management.as_ref().map(Running::status).is_some_and(is_settled))
+        let mut sockets = self.bridges.values().flat_map(|it| [&it.management, &it.snoop]);
+        !sockets.all(|it| it.as_ref().map(Running::status).is_some_and(is_settled))
     }
 
     pub fn controllers(&self, bridge: &str, now: Time) -> Controllers {
@@ -134,6 +134,14 @@ fn start_management(endpoints: &EndpointContext, bridge: &str) -> Running<OpenFl
         format!("{}.mgmt", bridge.escape_debug()),
         Ok(Target::ListenUnix(endpoints.dir.mgmt_socket(bridge))),
         service(endpoints, bridge, None),
+    )
+}
+
+fn start_snoop(endpoints: &EndpointContext, bridge: &str) -> Running<OpenFlow> {
+    endpoints.start_parsed(
+        format!("{}.snoop", bridge.escape_debug()),
+        Ok(Target::ListenUnix(endpoints.dir.snoop_socket(bridge))),
+        OpenFlow { kind: SessionKind::Snooper, ..service(endpoints, bridge, None) },
     )
 }
 
