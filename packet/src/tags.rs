@@ -60,7 +60,14 @@ impl Packet {
     pub(crate) fn set_eth_type(&mut self, eth_type: u16) {
         let at = self.layout.l3 - 2;
         write::<2>(self.bytes_mut(), at, eth_type);
+        // Tags that were pushed beyond the limit must not hide the headers now.
+        let pushed = usize::from(self.layout.tags.saturating_sub(self.vlan_limit as u16));
+        let outer = self.bytes()[MACS_LEN..][..pushed * TAG_LEN].to_vec();
+        self.remove(MACS_LEN, outer.len());
         self.extract_again();
+        for tag in outer.rchunks(TAG_LEN) {
+            self.push_vlan(read16(tag, 0), read16(tag, 2)).expect("the tag has just had room");
+        }
     }
 
     fn extract_tags(&mut self) {

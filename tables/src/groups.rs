@@ -45,7 +45,7 @@ impl GroupEntry {
             counters: Arc::default(),
             bucket_counters: buckets.iter().map(|_| Arc::default()).collect(),
             selector: selector(&group, 0..buckets.len()),
-            watches: buckets.iter().any(|b| b.watch_port.is_some() || b.watch_group.is_some()),
+            watches: buckets.iter().any(Bucket::watches),
             group,
         })
     }

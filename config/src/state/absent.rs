@@ -18,7 +18,6 @@ const LOST: &[(Settings, &str)] = &[
     (("Interface", "lldp:enable"), "there is no LLDP"),
     (("Interface", "options:dpdk-vf-mac"), NO_DPDK),
     (("Interface", "other_config:pmd-rxq-affinity"), "the switch places the queues itself"),
-    (("Open_vSwitch", "other_config:bundle-idle-timeout"), "an idle bundle lasts for 60 s"),
     (("Open_vSwitch", "other_config:dpdk-init"), NO_DPDK),
     (("Open_vSwitch", "other_config:hw-offload"), "no flow is offloaded to hardware"),
     (("Open_vSwitch", "other_config:private_key other_config:certificate"), NO_IPSEC),
@@ -84,7 +83,6 @@ const HARMLESS: &[Settings] = &[
 const IN_EFFECT: &[&str] = &[
     "connection_mode=out-of-band",
     "lldp:enable=false",
-    "other_config:bundle-idle-timeout=60",
     "other_config:dpdk-init=false",
     "other_config:hw-offload=false",
     "other_config:rstp-admin-p2p-mac=1",

@@ -105,14 +105,17 @@ pub enum InterfaceKind {
 impl InterfaceKind {
     /// Takes from `options` the keys that `kind` has.
     pub(crate) fn parse(kind: InterfaceType, options: &mut Keys) -> Result<Self, BadKey> {
-        let mut tx_pcap = || options.take("tx_pcap", |it| Ok(it.into()));
+        let mut path = |key| options.take(key, |it| Ok(PathBuf::from(it)));
         Ok(match kind {
             InterfaceType::System => Self::System,
             InterfaceType::Afxdp => Self::Afxdp,
-            InterfaceType::Internal => Self::Internal { tx_pcap: tx_pcap()? },
+            InterfaceType::Internal => Self::Internal { tx_pcap: path("tx_pcap")? },
             InterfaceType::Tap => Self::Tap,
             InterfaceType::Dummy => {
-                Self::Dummy(DummyOptions { tx_pcap: tx_pcap()?, stream: Stream::parse(options)? })
+                let both = path("pcap")?;
+                let (tx_pcap, rx_pcap) =
+                    (path("tx_pcap")?.or(both.clone()), path("rxq_pcap")?.or(both));
+                Self::Dummy(DummyOptions { tx_pcap, rx_pcap, stream: Stream::parse(options)? })
             }
             InterfaceType::Patch => {
                 Self::Patch { peer: options.require("peer", |it| Ok(it.into()))? }
@@ -143,6 +146,7 @@ impl InterfaceKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DummyOptions {
     pub tx_pcap: Option<PathBuf>,
+    pub rx_pcap: Option<PathBuf>,
     pub stream: Option<Stream>,
 }
 

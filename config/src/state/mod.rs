@@ -61,6 +61,8 @@ pub struct Config {
     pub flow_limit: Option<usize>,
     /// How often counters are written to the database.
     pub stats_update_interval: Duration,
+    /// How long an OpenFlow bundle may stay open without a message.
+    pub bundle_idle_timeout: Duration,
     /// Show UDP connections in the kernel's table, and follow deletions there.
     pub kernel_conntrack_mirror: bool,
     /// Let the kernel forward established flows.
@@ -76,6 +78,7 @@ pub struct Config {
 }
 
 const MAX_VLAN_HEADERS: u8 = 2;
+const BUNDLE_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The default and, as in OVS, also the minimum.
 const STATS_UPDATE_INTERVAL: Duration = Duration::from_secs(5);
@@ -91,6 +94,7 @@ impl Default for Config {
             vlan_limit: 1,
             flow_limit: None,
             stats_update_interval: STATS_UPDATE_INTERVAL,
+            bundle_idle_timeout: BUNDLE_IDLE_TIMEOUT,
             kernel_conntrack_mirror: true,
             shortcut: true,
             zone_limits: BTreeMap::new(),
@@ -129,6 +133,10 @@ impl Config {
             flow_limit: row.other("flow-limit", count).map(|limit| limit as usize),
             stats_update_interval: Duration::from_millis(stats_millis.into())
                 .max(STATS_UPDATE_INTERVAL),
+            bundle_idle_timeout: row
+                .other("bundle-idle-timeout", count)
+                .filter(|&seconds| seconds > 0)
+                .map_or(BUNDLE_IDLE_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
             kernel_conntrack_mirror: row.other_unless_false("kernel-conntrack-mirror"),
             shortcut: row.other_unless_false("shortcut"),
             zone_limits: row.other("ct-zone-limits", value::zone_limits).unwrap_or_default(),

@@ -68,7 +68,7 @@ fn what_is_invalid_missed_or_contradictory_is_listed() {
         "options",
         Datum::map([("n_rxq", "2"), ("remote_ip", "flow"), ("dstport", "1")]),
     );
-    host.set("Interface", "x", "bfd", Datum::map([("enable", "true"), ("oam", "true")]));
+    host.set("Interface", "x", "bfd", Datum::map([("enable", "true"), ("oma", "true")]));
     host.set("Interface", "x", "ofport", -1);
     host.set("Mirror", "m", "output_port", host.row("Port", "p").uuid());
 
@@ -92,7 +92,7 @@ fn what_is_invalid_missed_or_contradictory_is_listed() {
     assert_eq!(
         interface.unsupported,
         [
-            "bfd:oam is not supported: BFD runs without it",
+            "bfd:oma is no setting; did you mean oam?",
             "options:dstport is no setting; did you mean dst_port?"
         ]
     );

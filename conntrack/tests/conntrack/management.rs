@@ -49,7 +49,7 @@ fn a_flush_removes_what_its_filter_matches() {
         (Some(1), "", "", &[0, 3]),
         (None, complete, "", &[1, 2, 3]),
         (Some(1), complete, "", &[0, 2, 3]),
-        (None, backwards, "", &[0, 1, 2, 3]),
+        (None, backwards, "", &[1, 2, 3]),
         (None, "ct_nw_dst=10.0.0.2", "", &[2, 3]),
         (None, "ct_nw_proto=17", "ct_nw_src=10.0.0.3, ct_tp_src=0x35", &[0, 1, 3]),
         (None, "ct_ipv6_src=fd00::1,ct_nw_proto=58,icmp_id=7,icmp_type=128", "", &[0, 1, 2]),

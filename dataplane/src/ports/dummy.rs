@@ -20,6 +20,7 @@ pub struct Dummy {
     frames: Sender<Vec<u8>>,
     doorbell: UnixStream,
     shortcut: Option<(Arc<DummyShortcut>, Entrance)>,
+    capture: Option<Box<SharedSink>>,
 }
 
 /// Stands in for the kernel, between the dummy ports that share it.
@@ -57,12 +58,18 @@ impl Dummy {
         let entrance = shortcut.as_ref().map(|&(_, entrance)| entrance);
         let rx = Box::new(Receiver { frames: waiting, bell, entrance });
         let io = PortIo { rx: vec![rx], tx: vec![Box::new(Sink(sink))], ..PortIo::default() };
-        Ok((Self { frames, doorbell, shortcut }, io))
+        Ok((Self { frames, doorbell, shortcut, capture: None }, io))
+    }
+
+    /// Shows `sink` each frame that arrives from now on.
+    pub fn capture(&mut self, sink: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static) {
+        self.capture = Some(Box::new(Mutex::new(sink)));
     }
 
     /// Queues a frame, which arrives as a batch of its own. If it is the only one waiting, it has
     /// been forwarded when [`Dataplane::sync`](crate::Dataplane::sync) next returns.
     pub fn inject(&self, frame: Vec<u8>) -> io::Result<()> {
+        self.capture.iter().try_for_each(|sink| sink.lock()(&frame))?;
         if let Some((shortcut, entrance)) = &self.shortcut
             && let Some((device, frame)) = shortcut.model.forward(*entrance, &frame)
         {

@@ -55,8 +55,17 @@ pub(super) fn compose(fields: &Match, len: u16, icmp_id: u16, limit: VlanLimit) 
     packet
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    /// What OVS gives a packet with such headers.
+    Usual,
+    /// Zeros, up to this length of the frame.
+    Filling(u16),
+    Given(&'a [u8]),
+}
+
 /// A frame with the very headers of `key`, byte for byte as OVS makes it up. The tags are 802.1Q unless `tag_types` says otherwise.
-pub(super) fn compose_literally(key: &Key, tag_types: &[u16], len: Option<u16>) -> Box<Packet> {
+pub(super) fn compose_literally(key: &Key, tag_types: &[u16], payload: Payload) -> Box<Packet> {
     let mut fields = Match::default();
     key::HEADER_WORDS
         .for_each(|word| fields.set(Bits::new(word, 0, 64), key.0[word].into(), u128::MAX));
@@ -68,10 +77,13 @@ pub(super) fn compose_literally(key: &Key, tag_types: &[u16], len: Option<u16>) 
             VlanLimit::Two,
         )
     };
-    match len {
-        Some(len) => with(&vec![0; usize::from(len).saturating_sub(with(&[]).frame_len())]),
-        None if carries_data(key) => with(&Vec::from_iter(0..OVS_PAYLOAD_LEN)),
-        None => with(&[]),
+    match payload {
+        Payload::Given(bytes) => with(bytes),
+        Payload::Filling(len) => {
+            with(&vec![0; usize::from(len).saturating_sub(with(&[]).frame_len())])
+        }
+        Payload::Usual if carries_data(key) => with(&Vec::from_iter(0..OVS_PAYLOAD_LEN)),
+        Payload::Usual => with(&[]),
     }
 }
 

@@ -5,7 +5,7 @@ use vswitch_openflow::{Match, Names, ParseError};
 use vswitch_packet::key::{self, VLAN_PRESENT, eth_type};
 use vswitch_packet::{Key, Packet};
 
-use super::compose::compose_literally;
+use super::compose::{Payload, compose_literally};
 use super::fields::{Header, TAGS, header_named};
 
 /// What OVS prints beside a flow's fields, and fields that mean nothing here.
@@ -50,8 +50,8 @@ impl<'a> DatapathFlow<'a> {
     }
 
     /// `len` is the whole frame's.
-    pub fn compose(&self, len: Option<u16>) -> Box<Packet> {
-        compose_literally(&self.key, &self.tag_types, len)
+    pub fn compose(&self, payload: Payload) -> Box<Packet> {
+        compose_literally(&self.key, &self.tag_types, payload)
     }
 
     fn add_all(&mut self, text: Span<'a>) -> Parsed<()> {
@@ -121,7 +121,7 @@ pub fn frame_of_flow(text: &str, len: Option<u16>) -> Result<Vec<u8>, ParseError
             ..DatapathFlow::default()
         },
     };
-    Ok(flow.compose(len).bytes().into())
+    Ok(flow.compose(len.map_or(Payload::Usual, Payload::Filling)).bytes().into())
 }
 
 /// The values that a match asks for, and zeros elsewhere.

@@ -15,6 +15,7 @@ mod steps;
 mod trace;
 
 pub use self::capture::{Capture, CaptureError};
+pub use self::compose::Payload;
 pub use self::datapath_flow::frame_of_flow;
 pub use self::drops::drops;
 pub use self::listing::{MegaflowQuery, bridge_flows, megaflows};

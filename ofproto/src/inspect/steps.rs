@@ -23,6 +23,7 @@ impl Depths {
                 // A jump that ends its list goes on at the same depth, as a pipeline reads.
                 depths.push(if *is_last || nesting == 0 { outer } else { outer + 1 });
             }
+            Note::Fragment(_) => depths.resize(nesting + 1, outer),
             Note::Action(_) => depths.resize(nesting + 1, outer + 1),
             Note::Done | Note::Remark(_) | Note::Tunnel(_) | Note::End => {}
         }
@@ -80,7 +81,7 @@ impl StepRecorder {
                 }
                 return;
             }
-            Note::Bridge | Note::End => return,
+            Note::Bridge | Note::Fragment(_) | Note::End => return,
         };
         if self.bridge.replace(bridge.id) != Some(bridge.id) {
             self.steps

@@ -15,6 +15,7 @@ use vswitch_pipeline::translate::{
     Continuation, Note, Outcome, ResumeAt, Scene, Translation, assemble, receiver, translate,
 };
 
+use super::compose::Payload;
 use super::datapath::Printer;
 use super::datapath_flow::{DatapathFlow, key_of};
 use super::describe::{Namer, describe, pipeline_flow};
@@ -43,7 +44,7 @@ pub enum TracedPacket<'a> {
     #[default]
     None,
     /// One that is made up to have the flow's fields.
-    Generated,
+    Generated(Payload<'a>),
     /// Of the flow, only what is not in its headers counts.
     Given(&'a [u8]),
 }
@@ -116,6 +117,9 @@ fn trace_in(
         let printer =
             Printer { names: request.by_name.then(|| &**switch.dataplane()), children: &numbers };
         report.end(number, mask, &printer.actions(actions, &packet.key), &names);
+        if let Some(limit) = outcome.limit {
+            report.line(0, format_args!("Translation failed ({}), packet is dropped.", limit.name));
+        }
 
         let mut verdict = || verdicts.pop_front().unwrap_or(CtState::TRACKED | CtState::NEW);
         let mut next_pass = |child: usize, packet| {
@@ -136,8 +140,8 @@ fn read_flow<'a, 'r>(
     request: &TraceRequest<'r>,
     namer: &mut Namer,
 ) -> Result<(&'a Bridge, Match, DatapathFlow<'r>), TraceError> {
-    if let Some(bridge) = request.bridge.filter(|_| !DatapathFlow::is_syntax_of(request.flow)) {
-        let bridge = state.named(bridge)?;
+    let named = request.bridge.map(|name| state.named(name)).transpose()?;
+    if let Some(bridge) = named.filter(|_| !DatapathFlow::is_syntax_of(request.flow)) {
         let fields = Match::parse(request.flow, namer.names(bridge)).map_err(TraceError::Syntax)?;
         let flow = DatapathFlow { key: key_of(&fields), ..DatapathFlow::default() };
         return Ok((bridge, fields, flow));
@@ -168,7 +172,7 @@ fn beginning(
 ) -> Result<(Continuation, Box<Packet>), TraceError> {
     let mut packet = match request.packet {
         TracedPacket::None => Pool::default().take(0),
-        TracedPacket::Generated => flow.compose(None),
+        TracedPacket::Generated(payload) => flow.compose(payload),
         TracedPacket::Given(frame) => Pool::default().copy_in(frame),
     };
     packet.extract(switch.dataplane().vlan_limit());
@@ -257,6 +261,7 @@ impl Report {
                     self.line(indent + 4, format_args!("drop"));
                 }
             }
+            Note::Fragment(TableId(table)) => self.line(indent, format_args!("{table:2}. Packets are IP fragments and the fragment handling mode is \"drop\".")),
             Note::Action(action) => {
                 self.line(indent + 4, format_args!("{}", action.display(names)));
             }

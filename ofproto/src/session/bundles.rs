@@ -10,12 +10,11 @@ use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 
 use super::Session;
+use crate::switch::check_table;
 
 const MAX_OPEN: usize = 65_536;
 /// The bytes that a session's open bundles may hold together, as [`cost`] counts them.
 const MAX_BYTES: usize = 128 << 20;
-/// How long a bundle may go without a message.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -29,7 +28,7 @@ pub(super) struct Bundles {
 struct Bundle {
     flags: BundleFlags,
     closed: bool,
-    /// It had no room for a message, so it can never be whole.
+    /// A message was refused, so it can never be whole.
     is_incomplete: bool,
     used: Time,
     /// The message that opened it, for an error to quote.
@@ -49,8 +48,11 @@ impl Bundles {
         let cost = cost(&change, message);
         let has_room = self.bytes + cost <= MAX_BYTES;
         let bundle = self.usable(id, flags, now)?;
+        if let Change::Flow(flow) = &change {
+            check_table(flow).inspect_err(|_| bundle.is_incomplete = true)?;
+        }
         bundle.is_incomplete |= !has_room;
-        if bundle.is_incomplete {
+        if !has_room {
             let detail = format!("open bundles may hold {} MiB", MAX_BYTES >> 20);
             return Err(ErrorCode::OFPBFC_MSG_TOO_MANY.because(detail));
         }
@@ -60,17 +62,18 @@ impl Bundles {
         Ok(())
     }
 
-    pub fn deadline(&self) -> Option<Time> {
-        (!self.open.is_empty()).then(|| self.checked + CHECK_INTERVAL)
+    /// How long it is until [`Self::expire`] has work.
+    pub fn next_check(&self, now: Time) -> Option<Duration> {
+        (!self.open.is_empty()).then(|| self.checked + CHECK_INTERVAL - now)
     }
 
-    /// Discards idle bundles, and returns the messages that opened them.
-    pub fn expire(&mut self, now: Time) -> Vec<Vec<u8>> {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
+    /// Discards the bundles that have had no message for `timeout`, and returns the messages that opened them.
+    pub fn expire(&mut self, timeout: Duration, now: Time) -> Vec<Vec<u8>> {
+        if self.next_check(now) != Some(Duration::ZERO) {
             return Vec::new();
         }
         self.checked = now;
-        let idle = self.open.extract_if(|_, bundle| now - bundle.used > IDLE_TIMEOUT);
+        let idle = self.open.extract_if(|_, bundle| now - bundle.used >= timeout);
         let idle: Vec<_> = idle.map(|(_, bundle)| bundle).collect();
         idle.into_iter().map(|bundle| self.release(bundle).opening).collect()
     }
@@ -161,7 +164,7 @@ impl Session {
         message: &[u8],
     ) -> Result<(), Error> {
         let BundleControl { bundle: id, command, flags } = control;
-        let now = self.switch.dataplane().clock.real();
+        let now = self.switch.now();
         match command {
             BundleCommand::Open => self.bundles.open(id, flags, message, now),
             BundleCommand::Close => {
@@ -203,7 +206,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bundle_lasts_for_a_minute_after_its_last_message() {
+    fn a_bundles_time_counts_from_its_last_message() {
         let (mut bundles, at) =
             (Bundles::default(), |seconds| Time(0) + Duration::from_secs(seconds));
         for (bundle, message, seconds) in [(1, b"first", 0), (2, b"other", 0), (1, b"later", 30)] {
@@ -211,11 +214,12 @@ mod tests {
             let add = BundleAdd { bundle, flags: BundleFlags::ATOMIC, change };
             bundles.add(add, message, at(seconds)).unwrap();
         }
-        let mut expired = Vec::new();
-        while let Some(deadline) = bundles.deadline().filter(|&deadline| deadline < at(200)) {
-            expired.extend(bundles.expire(deadline).into_iter().map(|opening| (deadline, opening)));
-        }
-        assert_eq!(expired, [(at(61), b"other".to_vec()), (at(91), b"first".to_vec())]);
+        let minute = Duration::from_secs(60);
+        let expire = |second| {
+            bundles.expire(minute, at(second)).into_iter().map(move |opening| (second, opening))
+        };
+        let expired = Vec::from_iter((30..200).flat_map(expire));
+        assert_eq!(expired, [(60, b"other".to_vec()), (90, b"first".to_vec())]);
         assert_eq!((bundles.open.len(), bundles.bytes), (0, 0));
     }
 }

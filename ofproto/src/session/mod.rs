@@ -203,6 +203,9 @@ impl Session {
             Some(Closed::Overflowed) => return Err(SessionError::Overflowed),
             None => {}
         }
+        for opening in self.bundles.expire(self.switch.bundle_timeout(), self.switch.now()) {
+            self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
+        }
         let mut input = std::mem::take(&mut self.input);
         let mut unread = input.as_slice();
         let result = self.take_turn(&mut unread);
@@ -237,7 +240,11 @@ impl Session {
         self.allowed_silence()
             .map(|allowed_silence| self.waiting_since + allowed_silence)
             .into_iter()
-            .chain(self.bundles.deadline())
+            .chain(
+                self.bundles
+                    .next_check(self.switch.now())
+                    .map(|pause| self.switch.dataplane().clock.real() + pause),
+            )
             .chain(self.stall_deadline())
             .min()
     }
@@ -395,9 +402,6 @@ impl Session {
         }
         if self.output.len() >= HIGH_WATER {
             self.stalled_since.get_or_insert(now);
-        }
-        for opening in self.bundles.expire(now) {
-            self.refuse(&ErrorCode::OFPBFC_TIMEOUT.because("a bundle was left open"), &opening);
         }
         let Some(silence) = self
             .allowed_silence()

@@ -9,7 +9,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use vswitch_openflow::message::{
-    FlowEvent, FlowStats, FlowUpdate, Monitor, MonitorFlags, MonitorMod, Xid,
+    FlowEvent, FlowFilter, FlowStats, FlowUpdate, Monitor, MonitorFlags, MonitorMod, Xid,
 };
 use vswitch_openflow::{Error, ErrorCode, Match, TableId};
 use vswitch_pipeline::model::{FlowChange, FlowChanges};
@@ -79,12 +79,16 @@ impl Monitors {
     /// The flags of the monitors that want to hear of a change, which was made in `version`.
     fn interest(&self, change: &FlowChange, version: TablesVersion) -> MonitorFlags {
         let matches: Match = change.rule.matches.unpack();
+        // As in OVS, a flow that ceases to name a group is not reported.
+        let has_left_port = |filter: &FlowFilter| {
+            filter.out_group.is_none() && change.replaced.iter().any(|old| old.passes(filter))
+        };
         let wants = |(Monitor { flags, filter, .. }, since): &&(Monitor, TablesVersion)| {
             version > *since
                 && flags.contains(change.event.flag())
                 && filter.table.is_none_or(|table| table == change.rule.table)
                 && filter.matches.covers(&matches)
-                && change.replaced.iter().chain([&change.rule]).any(|rule| rule.passes(filter))
+                && (change.rule.passes(filter) || has_left_port(filter))
         };
         self.by_id.values().filter(wants).map(|(monitor, _)| monitor.flags).collect()
     }

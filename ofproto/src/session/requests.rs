@@ -57,9 +57,7 @@ impl Session {
             Request::Change(change) => {
                 self.apply(to.xid, [(to.xid, change)]).map_err(|(_, error)| error)?
             }
-            Request::BundleAdd(add) => {
-                self.bundles.add(add, message, switch.dataplane().clock.real())?
-            }
+            Request::BundleAdd(add) => self.bundles.add(add, message, switch.now())?,
             Request::BundleControl(control) => {
                 self.control_bundle(to.xid, control, message)?;
                 self.switch.settle();

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vswitch_export::Exporter;
 use vswitch_export::ipfix::Ipfix;
-use vswitch_openflow::message::{IpfixStats, Queue, Reply};
+use vswitch_openflow::message::{IpfixStats, Queue, QueueUsage, Reply};
 use vswitch_openflow::{Error, ErrorCode, OfPort};
 use vswitch_pipeline::model::{Bridge, Interface};
 
 use super::Session;
+use crate::switch::QueueCounts;
 
 impl Session {
     pub(super) fn queues(&self, port: Option<OfPort>, id: Option<u32>) -> Result<Reply, Error> {
@@ -21,29 +22,30 @@ impl Session {
             }
             let named =
                 ports.interfaces().filter(|own| port.is_none_or(|port| port == own.spec.number));
-            Ok(named.filter(|own| own.spec.qos.is_shaped).cloned().collect())
+            Ok(named.cloned().collect())
         })?;
-        let mut queues = Vec::new();
-        for own in interfaces {
-            let (port, duration) = (own.spec.number, self.switch.now() - own.added);
-            let counted = self.switch.queue_counts(own.spec.ifindex).into_iter();
-            queues.extend(counted.filter(|it| id.is_none_or(|id| id == it.queue)).map(|it| {
-                Queue {
-                    port,
-                    id: it.queue,
-                    bytes: it.sent.bytes,
-                    packets: it.sent.packets,
-                    errors: it.dropped,
-                    duration,
-                }
-            }));
-        }
+        let all = interfaces.iter().flat_map(|own| self.queues_of(own));
+        let queues = Vec::from_iter(all.filter(|it| id.is_none_or(|id| id == it.id)));
         match id.filter(|_| queues.is_empty()) {
             Some(id) => {
                 Err(ErrorCode::OFPQOFC_BAD_QUEUE.because(format!("there is no queue {id}")))
             }
             None => Ok(Reply::Queues { port, queues }),
         }
+    }
+
+    /// An interface that is not shaped has only queue 0, which counts nothing of its own.
+    fn queues_of(&self, interface: &Interface) -> Vec<Queue> {
+        let port = interface.spec.number;
+        if !interface.spec.qos.is_shaped {
+            return vec![Queue { port, id: 0, usage: None }];
+        }
+        let duration = self.switch.now() - interface.added;
+        let counted = self.switch.queue_counts(interface.spec.ifindex).into_iter();
+        Vec::from_iter(counted.map(|QueueCounts { queue: id, sent, dropped: errors }| {
+            let usage = QueueUsage { bytes: sent.bytes, packets: sent.packets, errors, duration };
+            Queue { port, id, usage: Some(usage) }
+        }))
     }
 }
 

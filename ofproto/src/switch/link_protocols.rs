@@ -209,6 +209,7 @@ impl Switch {
 
     /// Sends what is due. It waits for no change to the switch: that is made in the background.
     pub fn run_link_protocols(&self) {
+        let _in_order = self.links_sending.lock();
         let (now, mut frames, mut links) = (self.now(), Vec::new(), self.links.lock());
         if links.are_held {
             return;

@@ -38,6 +38,7 @@ mod target;
 mod transaction;
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{
     Condvar, MappedRwLockReadGuard, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard,
@@ -56,7 +57,7 @@ pub use self::link_protocols::{LinkStatuses, SavedLinks};
 pub(crate) use self::packet_io::apply_fields;
 pub use self::status::{BridgeStatus, Census, InterfaceStatus};
 pub(crate) use self::target::Target;
-pub(crate) use self::transaction::{History, PastFlow, Transaction};
+pub(crate) use self::transaction::{History, PastFlow, Transaction, check_table};
 
 pub struct Switch {
     this: Weak<Self>,
@@ -67,6 +68,9 @@ pub struct Switch {
     awaited_hops: Mutex<next_hops::AwaitedHops>,
     links: Mutex<link_protocols::Links>,
     links_changed: Condvar,
+    /// Held while link protocols send, so that their frames keep their order.
+    links_sending: Mutex<()>,
+    bundle_timeout: Mutex<Duration>,
     deferred: Mutex<learning::Deferred>,
     recorder: journal::Recorder,
     /// Held while flows expire.
@@ -84,6 +88,8 @@ impl Switch {
             awaited_hops: Mutex::default(),
             links: Mutex::default(),
             links_changed: Condvar::new(),
+            links_sending: Mutex::default(),
+            bundle_timeout: Mutex::new(Duration::MAX),
             deferred: Mutex::default(),
             recorder: journal::Recorder::default(),
             expiring: Mutex::default(),
@@ -92,6 +98,15 @@ impl Switch {
 
     pub fn dataplane(&self) -> &Arc<Dataplane> {
         &self.dataplane
+    }
+
+    /// How long an open bundle may go without a message.
+    pub fn set_bundle_timeout(&self, timeout: Duration) {
+        *self.bundle_timeout.lock() = timeout;
+    }
+
+    pub(crate) fn bundle_timeout(&self) -> Duration {
+        *self.bundle_timeout.lock()
     }
 
     /// The time by the switch's clock, which tests can stop and move.

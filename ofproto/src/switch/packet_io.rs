@@ -147,8 +147,20 @@ fn metadata(flow: &Flow, tlv: &TlvTable) -> Match {
     use Field::*;
     let mut matches = Match::default();
     let value = |field: Field| field.bits().map_or(0, |bits| flow.get(bits));
-    let if_set =
-        [TunId, TunSrc, TunDst, TunIpv6Src, TunIpv6Dst, Metadata, PktMark, CtZone, CtMark, CtLabel];
+    let if_set = [
+        TunId,
+        TunSrc,
+        TunDst,
+        TunIpv6Src,
+        TunIpv6Dst,
+        TunGbpId,
+        TunGbpFlags,
+        Metadata,
+        PktMark,
+        CtZone,
+        CtMark,
+        CtLabel,
+    ];
     let if_set = if_set.into_iter().chain((0..layout::REGS).map(Reg));
     let mut fields: Vec<_> = if_set.filter(|&field| value(field) != 0).chain([InPortOxm]).collect();
     if value(CtState) != 0 {

@@ -131,7 +131,7 @@ impl Switch {
     /// Lets a translation have its effects.
     pub(crate) fn accept(&self, outcome: Outcome, now: Time) -> Translation {
         let Outcome { translation, effects, limit } = outcome;
-        limit.into_iter().for_each(|limit| warn_of_limit(limit, now));
+        limit.into_iter().for_each(|limit| warn_of_limit(limit.detail, now));
         effects.into_iter().for_each(|effect| self.apply(effect, now));
         translation
     }

@@ -124,7 +124,7 @@ impl Switch {
     /// Forgets the addresses of one bridge, or of all.
     pub fn flush_stations(&self, bridge: Option<&str>) -> Result<(), NoSuchBridge> {
         let only = bridge.map(|name| self.state.read().named(name).map(|it| it.id)).transpose()?;
-        self.edit_stations(only, |macs| macs.forget(|_, _| true));
+        self.edit_stations(only, |macs| macs.forget(|_, at| !at.is_static));
         Ok(())
     }
 

@@ -78,7 +78,10 @@ fn encode_in_openflow(action: &Action) -> (u8, Vec<u8>) {
     let reads_back = |(version, body): &(Version, Vec<u8>)| {
         wire::Decoder::new(*version).list(body).is_ok_and(|read| read == [action.clone()])
     };
-    let exact = [Version::V15, Version::V13, Version::V10].into_iter().map(encode).find(reads_back);
+    let exact = [Version::V15, Version::V13, Version::V10, Version::V11]
+        .into_iter()
+        .map(encode)
+        .find(reads_back);
     let (version, body) = exact.unwrap_or_else(|| encode(Version::V15));
     (version.wire(), body)
 }

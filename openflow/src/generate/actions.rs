@@ -70,9 +70,11 @@ impl Generator {
         let text = self.fill(template);
         let longer = if list.is_empty() { text } else { format!("{list},{text}") };
         let Ok(mut actions) = action::parse(&longer, &Names::default()) else { return };
-        // For OpenFlow 1.1, Open vSwitch turns a write of a whole tag into actions that mean something else.
+        // For OpenFlow 1.1, Open vSwitch sends `set_field` only for what that version can match, and
+        // turns a write of a whole tag into actions that mean something else.
         let sendable = action::least_version(&actions) <= version
-            && !(version == Version::V11 && longer.contains(">vlan_tci"));
+            && !(version == Version::V11
+                && (longer.contains("set_field") || longer.contains(">vlan_tci")));
         let wanted = !self.omitted.iter().any(|keyword| longer.contains(keyword));
         if sendable && wanted && self.suits(&mut actions) && self.survives_dumps(&actions) {
             *list = longer;

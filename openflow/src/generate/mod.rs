@@ -1,8 +1,8 @@
 //! Seeded random flows in text, for comparing two implementations of the flow language.
 //!
 //! Every flow is valid on a switch that has the groups, meters and TLV table named below. The
-//! flows use every field and action, and keep clear of the spellings that Open vSwitch accepts but
-//! cannot dump.
+//! flows use every field and action that Open vSwitch has too, but for `encap` and `decap`, and keep
+//! clear of the spellings that it accepts but cannot dump.
 
 mod actions;
 
@@ -24,6 +24,9 @@ pub const METERS: RangeInclusive<u32> = 1..=3;
 pub const TLV_MAP: &str =
     "{class=0xffff,type=0,len=4}->tun_metadata0,{class=0xffff,type=1,len=16}->tun_metadata1";
 
+/// The fields that the flows leave out.
+pub const LACKING_IN_OVS: [Field; 3] = [Field::PbbIsid, Field::PbbUca, Field::Ipv6Exthdr];
+
 const PROTOCOLS: &str = "metadata=1/1 ip ipv6 tcp tcp6 udp udp6 sctp sctp6 icmp icmp6 arp rarp mpls mplsm \
     dl_type=0x88cc ip,nw_proto=47 icmp6,icmpv6_type=135 icmp6,icmpv6_type=136,icmpv6_code=0";
 const STATES: &str =
@@ -44,8 +47,7 @@ pub struct Generator {
 impl Generator {
     pub fn new(seed: u64) -> Self {
         let is_mapped = |field: &Field| !matches!(field, Field::TunMetadata(2..));
-        let is_known_to_ovs =
-            |field: &Field| !matches!(field, Field::PbbIsid | Field::PbbUca | Field::Ipv6Exthdr);
+        let is_known_to_ovs = |field: &Field| !LACKING_IN_OVS.contains(field);
         let fields = Field::all().filter(is_mapped).filter(is_known_to_ovs).collect();
         let rng = StdRng::seed_from_u64(seed);
         Self { rng, fields, omitted: Vec::new(), flows: 0, pattern: Match::default() }

@@ -131,9 +131,28 @@ impl Selection {
     }
 }
 
+impl Bucket {
+    /// One that does not is always live.
+    pub fn watches(&self) -> bool {
+        self.watch_port.is_some() || self.watch_group.is_some()
+    }
+}
+
 impl Group {
-    /// Checks that the buckets suit the type. Decoding does so; after inserting or removing buckets
-    /// the switch must.
+    /// Checks a group that is given whole. As in OVS, a fast-failover bucket that watches nothing can only be inserted.
+    pub(super) fn check_new(&self) -> Result<()> {
+        let is_watching =
+            self.kind != GroupType::FastFailover || self.buckets.iter().all(Bucket::watches);
+        self.check()?;
+        ensure!(
+            is_watching,
+            OFPGMFC_INVALID_GROUP,
+            "a fast-failover bucket needs watch_port or watch_group"
+        );
+        Ok(())
+    }
+
+    /// Checks that the buckets suit the type. After inserting or removing buckets the switch must.
     pub fn check(&self) -> Result<()> {
         let Self { id, kind, selection, buckets } = self;
         ensure!(*id <= GroupId::MAX, OFPGMFC_INVALID_GROUP, "group id {} is out of range", id.0);
@@ -145,14 +164,12 @@ impl Group {
         for bucket in buckets {
             let weight_fits = selects || bucket.weight == 0;
             ensure!(weight_fits, OFPGMFC_INVALID_GROUP, "only a select group has weights");
-            let watches = bucket.watch_port.is_some() || bucket.watch_group.is_some();
-            if *kind == GroupType::FastFailover {
-                let advice = "a fast-failover bucket needs watch_port or watch_group";
-                ensure!(watches, OFPGMFC_INVALID_GROUP, "{advice}");
-            } else {
-                let advice = "only select and fast-failover buckets can watch";
-                ensure!(selects || !watches, OFPGMFC_WATCH_UNSUPPORTED, "{advice}");
-            }
+            let may_watch = selects || *kind == GroupType::FastFailover;
+            ensure!(
+                may_watch || !bucket.watches(),
+                OFPGMFC_WATCH_UNSUPPORTED,
+                "only select and fast-failover buckets can watch"
+            );
         }
         Ok(())
     }

@@ -263,9 +263,9 @@ impl GroupMod {
         );
         ensure!(whole || plain, OFPBPC_BAD_VALUE, "this command takes no selection method");
         match command {
-            ADD => group.check().map(|()| Self::Add(group)),
-            MODIFY => group.check().map(|()| Self::Modify(group)),
-            ADD_OR_MODIFY => group.check().map(|()| Self::AddOrModify(group)),
+            ADD => group.check_new().map(|()| Self::Add(group)),
+            MODIFY => group.check_new().map(|()| Self::Modify(group)),
+            ADD_OR_MODIFY => group.check_new().map(|()| Self::AddOrModify(group)),
             DELETE => {
                 let empty = group.buckets.is_empty() || has_bucket_ids(version);
                 ensure!(empty, OFPGMFC_INVALID_GROUP, "a deletion takes no buckets");

@@ -62,7 +62,7 @@ pub use monitor::{FlowEvent, FlowUpdate, Monitor, MonitorFlags, MonitorMod};
 pub use packet::{PacketIn, PacketOut};
 pub use port::{Link, LinkModes, PortChange, PortConfig, PortDesc, PortMod, PortState, PortStatus};
 pub use port_stats::{EthernetErrors, PortStats, Traffic};
-pub use queue::Queue;
+pub use queue::{Queue, QueueUsage};
 pub use role::{Role, RoleRequest, RoleStatus};
 pub use server::ReplyTo;
 pub use switch::{Capabilities, Description, Features, FragmentHandling, SwitchConfig};

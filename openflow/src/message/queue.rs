@@ -7,10 +7,17 @@ use super::wire::PutMessage;
 use crate::wire::{BufMut, Put};
 use crate::{OfPort, Version};
 
+const UNKNOWN: u64 = u64::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Queue {
     pub port: OfPort,
     pub id: u32,
+    pub usage: Option<QueueUsage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueUsage {
     pub bytes: u64,
     pub packets: u64,
     pub errors: u64,
@@ -53,11 +60,15 @@ impl Queue {
     fn put_statistics(&self, out: &mut Vec<u8>) {
         out.put_u32(self.port.0);
         self.put_counters(out);
-        out.put_duration(self.duration);
+        match self.usage {
+            Some(usage) => out.put_duration(usage.duration),
+            None => out.put_u64(UNKNOWN),
+        }
     }
 
     fn put_counters(&self, out: &mut Vec<u8>) {
         out.put_u32(self.id);
-        [self.bytes, self.packets, self.errors].into_iter().for_each(|count| out.put_u64(count));
+        let counts = self.usage.map_or([UNKNOWN; 3], |it| [it.bytes, it.packets, it.errors]);
+        counts.into_iter().for_each(|count| out.put_u64(count));
     }
 }

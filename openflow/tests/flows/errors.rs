@@ -16,7 +16,7 @@ fn every_code_can_be_sent_in_every_version() {
         numbers.encode(version, &mut body);
         assert_eq!(WireCode::decode(&mut Reader::new(&body, OFPBRC_BAD_LEN)), Ok(numbers));
         let read = ErrorCode::from_wire(numbers, version).unwrap();
-        let shared = (code, read, version) == (OFPBRC_IS_SECONDARY, OFPBRC_EPERM, V10);
+        let shared = (code, read) == (OFPBRC_IS_SECONDARY, OFPBRC_EPERM) && version < Version::V12;
         assert!(read == code || read == NXBRC_UNENCODABLE_ERROR || shared, "{code} as {read}");
     }
 }
@@ -59,13 +59,13 @@ fn bad_instructions() {
         ("0009 0008 00000000", OFPBIC_UNKNOWN_INST),
         ("0001 0008 02000000 0001 0008 03000000", OFPBIC_DUP_INST),
         ("0001 0004", OFPBIC_BAD_LEN),
-        ("0004 0010 00000000 001a 0008 88e70000", OFPBAC_BAD_TYPE),
+        ("0004 0010 00000000 001a 0008 88e80000", OFPBAC_BAD_ARGUMENT),
         ("0004 0010 00000000 001d 0008 00000001", OFPBAC_BAD_TYPE),
         ("0004 0010 00000000 0000 0000 00000000", OFPBAC_BAD_LEN),
         ("0004 0018 00000000 ffff 0010 00002320 002e 000000000000", OFPBAC_BAD_VENDOR_TYPE),
         ("0004 0018 00000000 0000 0010 ffffffff 0000 000000000000", OFPBAC_BAD_OUT_PORT),
         ("0004 0018 00000000 0019 0010 00010108 00000001 00000001", OFPBAC_BAD_SET_MASK),
-        ("0004 0018 00000000 0019 0010 80000a02 0800 000000000000", OFPBAC_BAD_SET_ARGUMENT),
+        ("0004 0018 00000000 0019 0010 0001d402 0001 000000000000", OFPBAC_BAD_SET_ARGUMENT),
         ("0003 0018 00000000 ffff 0010 00002320 0011 000000000000", OFPBAC_BAD_TYPE),
     ] {
         let error = action::decode_instructions(&bytes(digits), V13).unwrap_err();

@@ -40,6 +40,7 @@ impl Flow {
         let (mut pattern, mut actions) = (Vec::new(), Vec::new());
         match version {
             Version::V10 => self.pattern.encode_nxm(&mut pattern),
+            Version::V11 => self.pattern.encode_of11(&mut pattern),
             _ => self.pattern.encode_oxm(version, &mut pattern),
         }
         action::encode_instructions(&self.actions, version, &mut actions);
@@ -49,6 +50,9 @@ impl Flow {
     fn decode(pattern: &[u8], actions: &[u8], version: Version) -> Result<Self> {
         let pattern = match version {
             Version::V10 => Match::decode_nxm(pattern)?,
+            Version::V11 => {
+                Match::decode_of11(&mut Reader::new(pattern, ErrorCode::OFPBRC_BAD_LEN))?
+            }
             _ => Match::decode_oxm(&mut Reader::new(pattern, ErrorCode::OFPBRC_BAD_LEN))?,
         };
         Self { pattern, actions: action::decode_instructions(actions, version)? }.checked(version)

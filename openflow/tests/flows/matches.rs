@@ -74,6 +74,7 @@ fn no_field_is_lost_on_the_wire_or_in_text() {
     let contexts = [
         "dl_vlan=1",
         "mpls",
+        "dl_type=0x88e7",
         "arp",
         "tcp",
         "udp",

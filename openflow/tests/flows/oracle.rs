@@ -54,6 +54,9 @@ fn undump(dump: &str) -> Vec<u8> {
 
 /// The match and the instructions of an `NXT_FLOW_MOD` or a later `OFPT_FLOW_MOD`.
 fn split(message: &[u8], version: Version) -> (&[u8], &[u8]) {
+    if version == Version::V11 {
+        return message[48..].split_at(88);
+    }
     let at = if version == Version::V10 { 40 } else { 50 };
     let len = usize::from(u16::from_be_bytes([message[at], message[at + 1]]));
     let (pattern, actions) = message[48..].split_at(len.next_multiple_of(8));
@@ -65,7 +68,11 @@ fn random_flows_have_the_same_bytes_and_text() {
     for version in Version::ALL {
         let mut generator = Generator::new(version.wire().into());
         let lines: Vec<_> = (0..FLOWS).map(|_| generator.flow(version)).collect();
-        let format = if version == Version::V10 { "NXM+table_id" } else { "OXM" };
+        let format = match version {
+            Version::V10 => "NXM+table_id",
+            Version::V11 => "OpenFlow11",
+            _ => "OXM",
+        };
         let Some(references) = reference(&lines, &["-O", version.name(), "-F", format]) else {
             return;
         };

@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, fs};
 
-use vswitch_openflow::{Field, Prerequisite, Version, action, generate::Generator};
+use vswitch_openflow::generate::{Generator, LACKING_IN_OVS};
+use vswitch_openflow::{Field, Prerequisite, Version, action};
 
 use crate::Flow;
 
@@ -50,10 +51,10 @@ fn the_page_lists_the_fields() {
 
 #[test]
 fn random_flows_use_every_field_and_action() {
-    const KINDS_OF_ACTION: usize = 42;
+    const KINDS_OF_ACTION: usize = 43;
     let mut generator = Generator::new(7);
     let lines: Vec<_> = (0..1500).map(|_| generator.flow(Version::V15)).collect();
-    for field in first_of_each_family() {
+    for field in first_of_each_family().filter(|field| !LACKING_IN_OVS.contains(field)) {
         let named = |name| lines.iter().any(|line| line.contains(&format!(",{name}=")));
         assert!(field.names().any(named), "{field} is never matched");
     }

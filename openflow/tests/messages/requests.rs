@@ -89,12 +89,15 @@ fn flow_request(flow: FlowMod) -> Request {
 #[test]
 fn flow_mods_from_ovs() {
     for version in Version::ALL {
-        for fields in ["tcp,tp_dst=80", "reg0=1"] {
+        // The match of OpenFlow 1.1 has no place for a register.
+        for fields in
+            ["tcp,tp_dst=80", if version == Version::V11 { "metadata=1" } else { "reg0=1" }]
+        {
             let line = format!(
                 "table=1,cookie=9,priority=5,idle_timeout=6,hard_timeout=7,importance=8,send_flow_rem,{fields},actions=output:1"
             );
             let mut added = flow_mod(&line);
-            added.flags.set(FlowFlags::RESET_COUNTS, version == V10);
+            added.flags.set(FlowFlags::RESET_COUNTS, version < Version::V12);
             added.importance = if version >= V14 { 8 } else { 0 };
             assert_sends(version, "add-flow", &[&line], flow_request(added));
         }
@@ -102,7 +105,7 @@ fn flow_mods_from_ovs() {
         if version > V10 {
             (modified.cookie, modified.filter.table) = (None, Some(TableId(0)));
         }
-        assert_eq!(modified.adds_if_missing(), version == V10);
+        assert_eq!(modified.adds_if_missing(), version < Version::V12);
         assert_sends(version, "mod-flows", &["ip,actions=drop"], flow_request(modified));
 
         let line = "cookie=0x10/0xf0,out_port=1,arp";

@@ -26,7 +26,11 @@ fn random_rewrites_keep_the_key_and_the_checksums_right() {
             for packet in &mut packets {
                 let before = packet.key.0[word];
                 packet.rewrite(word, value, mask);
-                assert_eq!((packet.key.0[word] ^ before) & !(mask & (value ^ before)), 0);
+                let changed = packet.key.0[word] ^ before;
+                // An option's type says whose address it holds.
+                let is_retyped = word == key::ND_OPTION_TYPE.word()
+                    && key::ND_OPTION_TYPE.pick([changed, 0]) != 0;
+                assert!(changed & !(mask & (value ^ before)) == 0 || is_retyped);
                 assert_fresh(packet);
             }
         }

@@ -238,7 +238,9 @@ impl Mailbox {
 
 impl Subscription {
     fn wants(&self, event: &Event) -> bool {
-        self.enabled && self.config.wants(event, self.version, self.role)
+        // Whoever has asked for a role must hear that it has lost it.
+        (self.enabled || matches!(event, Event::RoleStatus(_)))
+            && self.config.wants(event, self.version, self.role)
     }
 
     /// Only versions before OpenFlow 1.3 send the controller what matches no flow.

@@ -61,7 +61,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn push(&mut self, src: Subfield) -> Step {
         if self.stack.len() >= MAX_STACK_ENTRIES {
-            return Err(Halt::Limit("stack too deep"));
+            return Err(Halt::Limit(super::Limit::STACK));
         }
         let value = self.read_subfield(src);
         self.stack.push(value);

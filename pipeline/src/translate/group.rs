@@ -111,7 +111,7 @@ impl<'a> Translator<'a, '_> {
         if depth > MAX_WATCH_DEPTH || self.step().is_err() {
             return false;
         }
-        (bucket.watch_port, bucket.watch_group) == (None, None)
+        !bucket.watches()
             || bucket.watch_port.is_some_and(|port| self.is_port_live(port))
             || bucket.watch_group.and_then(|id| self.find_group(id)).is_some_and(|watched| {
                 watched.group.buckets.iter().any(|bucket| self.is_live(bucket, depth + 1))

@@ -75,7 +75,24 @@ enum Halt {
     Exit,
     Freeze(Box<Freeze>),
     /// A limit was passed, and the packet is dropped whatever it had been given so far.
-    Limit(&'static str),
+    Limit(Limit),
+}
+
+/// In OVS's words, where it has the same limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub name: &'static str,
+    pub detail: &'static str,
+}
+
+impl Limit {
+    const DEPTH: Self =
+        Self { name: "Recursion too deep", detail: "over max translation depth 64" };
+    const NESTING: Self = Self { name: "Recursion too deep", detail: "over 1024 nested tables" };
+    const RESUBMITS: Self =
+        Self { name: "Too many resubmits", detail: "over 4096 resubmit actions" };
+    const STACK: Self = Self { name: "Stack too deep", detail: "over 8192 values on the stack" };
+    const STEPS: Self = Self { name: "Too many actions", detail: "over 131072 actions" };
 }
 
 type Step = Result<(), Halt>;
@@ -137,7 +154,7 @@ pub struct Outcome {
     pub translation: Translation,
     pub effects: Vec<Effect>,
     /// The limit that the packet passed, if any.
-    pub limit: Option<&'static str>,
+    pub limit: Option<Limit>,
 }
 
 /// The flows and groups as an open transaction has them so far.
@@ -331,7 +348,7 @@ impl<'a> Translator<'a, '_> {
     fn finish(mut self, result: Step) -> Outcome {
         let limit = if let Err(Halt::Limit(limit)) = result { Some(limit) } else { None };
         if let Some(limit) = limit {
-            self.note(Note::Remark(format_args!("{limit}")));
+            self.note(Note::Remark(format_args!("{}", limit.detail)));
             self.actions.truncate(self.arrival_taps);
             self.children.clear();
             (self.delivered, self.drop_candidate.reason) = (false, DropReason::TranslationLimit);
@@ -401,7 +418,7 @@ impl<'a> Translator<'a, '_> {
 
     fn step(&mut self) -> Step {
         self.steps += 1;
-        if self.steps > MAX_STEPS { Err(Halt::Limit("too many actions")) } else { Ok(()) }
+        if self.steps > MAX_STEPS { Err(Halt::Limit(Limit::STEPS)) } else { Ok(()) }
     }
 
     /// Copies the stack and the action set, at the cost of steps. The next one fails if that was
@@ -422,8 +439,11 @@ impl<'a> Translator<'a, '_> {
         deeper: bool,
         body: impl FnOnce(&mut Self) -> Step,
     ) -> Step {
-        if self.at.depth >= MAX_DEPTH || self.at.nesting >= MAX_NESTING {
-            return Err(Halt::Limit("recursion too deep"));
+        if self.at.depth >= MAX_DEPTH {
+            return Err(Halt::Limit(Limit::DEPTH));
+        }
+        if self.at.nesting >= MAX_NESTING {
+            return Err(Halt::Limit(Limit::NESTING));
         }
         let (depth, nesting) = (self.at.depth + u32::from(deeper), self.at.nesting + 1);
         let outer = std::mem::replace(&mut self.at, Context { depth, nesting, ..context });

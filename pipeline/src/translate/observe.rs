@@ -18,6 +18,8 @@ pub enum Note<'a> {
     Bridge,
     /// With whether the action that led here was the last of its list.
     Lookup(TableId, Option<&'a Rule>, bool),
+    /// The table is not searched, since the bridge drops fragments.
+    Fragment(TableId),
     Action(&'a Action),
     /// An action has ended, and its list goes on.
     Done,

@@ -34,7 +34,7 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn resubmit(&mut self, table: TableId, jump: Jump) -> Step {
         self.resubmits += 1;
         if self.resubmits > MAX_RESUBMITS {
-            return Err(Halt::Limit("too many resubmits"));
+            return Err(Halt::Limit(super::Limit::RESUBMITS));
         }
         let goes_back = table <= self.at.table;
         self.nested(self.at, goes_back, |this| this.enter_table(table, jump))
@@ -42,6 +42,7 @@ impl<'a> Translator<'a, '_> {
 
     fn enter_table(&mut self, mut table: TableId, jump: Jump) -> Step {
         if self.at.bridge.fragments == FragmentHandling::Drop && self.flow.read(key::IP_FRAG) != 0 {
+            self.note(Note::Fragment(table));
             return self.drop_because(DropReason::FragmentPolicy);
         }
         loop {

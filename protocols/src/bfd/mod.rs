@@ -6,7 +6,7 @@ mod traffic;
 
 use std::hash::{BuildHasher, RandomState};
 
-use etherparse::PacketBuilder;
+use etherparse::{IpDscp, IpHeaders, Ipv4Header, PacketBuilder};
 use vswitch_packet::key::{self, eth_type, ip_proto};
 use vswitch_packet::{Bits, Packet, Time};
 
@@ -32,8 +32,15 @@ impl Bfd {
 
     fn frame(&self, payload: &[u8]) -> Vec<u8> {
         let (spec, mut frame) = (&self.session.spec, Vec::new());
+        let ip = Ipv4Header {
+            dscp: IpDscp::CS6,
+            time_to_live: TTL,
+            source: spec.source.octets(),
+            destination: spec.destination.octets(),
+            ..Ipv4Header::default()
+        };
         PacketBuilder::ethernet2(spec.source_mac.unwrap_or_default().0, spec.destination_mac.0)
-            .ipv4(spec.source.octets(), spec.destination.octets(), TTL)
+            .ip(IpHeaders::Ipv4(ip, Default::default()))
             .udp(self.session.source_port(), UDP_PORT)
             .write(&mut frame, payload)
             .expect("a control packet fits a datagram");
@@ -50,9 +57,9 @@ impl Bfd {
 }
 
 impl LinkProtocol for Bfd {
-    fn reconfigure(&mut self, settings: &Settings, _: Time, effects: &mut Effects) {
+    fn reconfigure(&mut self, settings: &Settings, now: Time, effects: &mut Effects) {
         let &Settings::Bfd(spec) = settings else { return };
-        self.watching(effects, |session| session.respecify(spec));
+        self.watching(effects, |session| session.respecify(spec, now));
     }
 
     fn filter(&self) -> Option<Vec<(Bits, u128)>> {
@@ -84,9 +91,9 @@ impl LinkProtocol for Bfd {
         effects.frames.extend(payload.map(|payload| (self.link.clone(), self.frame(&payload))));
     }
 
-    fn handle_command(&mut self, command: Command, _: Time, effects: &mut Effects) {
+    fn handle_command(&mut self, command: Command, now: Time, effects: &mut Effects) {
         if let Command::ForceForwarding(forced) = command {
-            self.watching(effects, |session| session.forced = forced);
+            self.watching(effects, |session| session.force(forced, now));
         }
     }
 

@@ -12,6 +12,8 @@ use super::traffic::{SHORTEST_PERIOD, Traffic};
 const SLOW: Duration = Duration::from_secs(1);
 /// For how many of our intervals other traffic may stand in for the peer's packets.
 const TRUSTED_INTERVALS: u32 = 100;
+/// What a peer that has not spoken is taken to accept (RFC 5880, 6.8.1).
+const UNKNOWN_MIN_RX: Duration = Duration::from_micros(1);
 const VERSION: u8 = 1;
 const LEN: usize = 24;
 const POLL: u8 = 0x20;
@@ -124,7 +126,7 @@ pub(super) struct Session {
     traffic: Traffic,
     forwards: bool,
     /// What an operator has put in the place of that.
-    pub forced: Option<bool>,
+    forced: Option<bool>,
     flaps: u64,
 }
 
@@ -150,14 +152,23 @@ impl Session {
         }
     }
 
-    pub fn respecify(&mut self, spec: Spec) {
-        if self.spec != spec {
-            if (spec.min_rx, spec.idle_min_rx) != (self.spec.min_rx, self.spec.idle_min_rx) {
-                self.traffic.start_again();
-            }
-            self.spec = spec;
+    pub fn respecify(&mut self, spec: Spec, now: Time) {
+        let old = std::mem::replace(&mut self.spec, spec);
+        let receives_otherwise = (spec.min_rx, spec.idle_min_rx) != (old.min_rx, old.idle_min_rx);
+        if receives_otherwise {
+            self.traffic.start_again();
+        }
+        if receives_otherwise || spec.min_tx != old.min_tx {
             self.announce_intervals();
         }
+        self.sent.take_if(|_| spec.path_down != old.path_down);
+        self.judge(now);
+    }
+
+    /// Puts an operator's verdict in the place of the session's, or takes it back.
+    pub fn force(&mut self, forced: Option<bool>, now: Time) {
+        self.forced = forced;
+        self.judge(now);
     }
 
     /// Takes the link's count of all packets that have come in.
@@ -197,7 +208,7 @@ impl Session {
             }
             (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
             (State::Down | State::Init, State::Init) | (State::Init, State::Up) => {
-                self.enter(State::Up, NO_DIAGNOSTIC);
+                self.enter(State::Up, self.diagnostic);
             }
             _ => {}
         }
@@ -226,7 +237,8 @@ impl Session {
     pub fn status(&self) -> Status {
         let name =
             |code: u8| DIAGNOSTICS.get(usize::from(code)).copied().unwrap_or("Invalid Diagnostic");
-        let remote = self.remote.unwrap_or_default();
+        let remote =
+            self.remote.unwrap_or(Control { min_rx: UNKNOWN_MIN_RX, ..Control::default() });
         Status {
             spec: self.spec,
             forwarding: self.is_forwarding(),
@@ -249,6 +261,9 @@ impl Session {
 
     /// Decides whether the link forwards.
     fn judge(&mut self, now: Time) {
+        if self.forced.is_some() {
+            return;
+        }
         let is_within = |time: Option<Time>, span| time.is_some_and(|time| now - time < span);
         let patience = SHORTEST_PERIOD.max(self.rx_interval() * self.spec.multiplier.into());
         let has_traffic = self.spec.trusts_traffic
@@ -373,7 +388,7 @@ mod tests {
                 let mut ends = [Session::new(before, 1), Session::new(spec(50, 100), 2)];
                 let mut now = Time(0);
                 run(&mut ends, &mut now, 5000 + delay, true);
-                ends[0].respecify(after);
+                ends[0].respecify(after, now);
                 run(&mut ends, &mut now, lost, false);
                 run(&mut ends, &mut now, 20_000, true);
                 assert_eq!(ends.each_ref().map(|end| end.status().flap_count), [1, 1], "{after:?}");
@@ -412,7 +427,7 @@ mod tests {
     #[test]
     fn a_peer_whose_path_is_down_is_not_forwarded_to() {
         let (mut ends, mut now) = (pair(), Time(0));
-        ends[1].respecify(Spec { path_down: true, ..Spec::default() });
+        ends[1].respecify(Spec { path_down: true, ..Spec::default() }, now);
         run(&mut ends, &mut now, 3000, true);
         assert_eq!((ends[0].status().state, ends[0].is_forwarding()), ("up", false));
     }

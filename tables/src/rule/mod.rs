@@ -87,9 +87,10 @@ impl Rule {
         now: Time,
     ) -> Self {
         let mut new = Self::new(flow, self.serial, version, now);
-        if !flow.flags.contains(FlowFlags::RESET_COUNTS) {
-            new.counters = Arc::clone(&self.counters);
-        }
+        new.counters = match flow.flags.contains(FlowFlags::RESET_COUNTS) {
+            true => Arc::new(Counters::new(self.counters.used.get())),
+            false => Arc::clone(&self.counters),
+        };
         if replace {
             return new;
         }
@@ -209,7 +210,7 @@ impl Rule {
             importance: self.importance,
             flags: self.flags,
             duration: now - self.created,
-            idle_age: Some((now - self.used()).as_secs() as u32),
+            idle_age: Some((now - self.counters.used.get()).as_secs() as u32),
             hard_age: Some((now - self.modified.get()).as_secs() as u32),
             counts: self.counters.counts(),
             actions: Arc::clone(&self.actions),
@@ -230,6 +231,7 @@ impl Rule {
         }
     }
 
+    /// Unlike in OVS, adding a flow again restarts its idle timeout.
     fn used(&self) -> Time {
         self.counters.used.get().max(self.created)
     }

@@ -18,12 +18,8 @@ struct Resource {
 const RESOURCES: [Resource; 4] = [
     Resource { name: "KiB of memory", measure: anonymous_memory, slack: 1024 },
     Resource { name: "descriptors", measure: |process| entries(process, "fd"), slack: 0 },
-    Resource { name: "threads", measure: |process| entries(process, "task"), slack: 0 },
-    Resource {
-        name: "mappings",
-        measure: |process| read(process, "maps").lines().count(),
-        slack: 2,
-    },
+    Resource { name: "threads", measure: lasting_threads, slack: 0 },
+    Resource { name: "mappings", measure: shared_mappings, slack: 2 },
 ];
 
 pub struct Series {
@@ -73,6 +69,18 @@ fn anonymous_memory(process: &str) -> usize {
     let status = read(process, "status");
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+/// Those that serve clients come and go with the load.
+fn lasting_threads(process: &str) -> usize {
+    let threads = fs::read_dir(format!("{process}/task")).expect("the daemon is running").flatten();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|name| name.trim() != "clients").count()
+}
+
+/// Rings and packet buffers. Private memory is measured by its size.
+fn shared_mappings(process: &str) -> usize {
+    read(process, "maps").lines().filter(|line| line.contains(" rw-s ")).count()
 }
 
 fn read(process: &str, file: &str) -> String {

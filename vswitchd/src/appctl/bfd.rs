@@ -63,5 +63,5 @@ fn describe_end(out: &mut String, side: &str, end: &End, [state, diagnostic]: [&
     say!(out, "  {side} Diagnostic: {diagnostic}");
     say!(out, "  {side} Discriminator: {:#x}", end.discriminator);
     say!(out, "  {side} Minimum TX Interval: {}ms", end.min_tx.as_millis());
-    say!(out, "  {side} Minimum RX Interval: {}ms", end.min_rx.as_millis());
+    say!(out, "  {side} Minimum RX Interval: {}ms", end.min_rx.as_micros().div_ceil(1000));
 }

@@ -3,7 +3,7 @@
 use vswitch_ofproto::Switch;
 use vswitch_openflow::OfPort;
 use vswitch_packet::Mac;
-use vswitch_pipeline::model::{Station, Turnover};
+use vswitch_pipeline::model::{Location, Station, Turnover};
 
 use super::{Command, Reply, no_such_bridge, parse, say, silence, switch_command};
 
@@ -30,12 +30,24 @@ fn parse_station(vlan: &str, mac: &str) -> Result<(u16, Mac), String> {
     }
 }
 
+fn port_name(port: OfPort) -> String {
+    if port == OfPort::LOCAL { "LOCAL".to_owned() } else { port.0.to_string() }
+}
+
 fn add(switch: &Switch, arguments: &[&str]) -> Reply {
     let station = parse_station(arguments[2], arguments[3])?;
+    let locate = || switch.mac_tables(Some(arguments[0])).ok()?.first()?.0.locate(station).0;
+    let before = locate();
     if !switch.add_static_station(arguments[0], arguments[1], station).map_err(no_such_bridge)? {
         return Err("could not add static mac entry: no such port".to_owned());
     }
-    silence()
+    let is_replaced = |before: &Location| {
+        !before.is_static || locate().is_some_and(|now| now.port != before.port)
+    };
+    Ok(before.filter(is_replaced).map_or(String::new(), |Location { port, is_static, .. }| {
+        let kind = if is_static { "static" } else { "dynamic" };
+        format!("Overriding already existing {kind} entry on {}", port_name(port))
+    }))
 }
 
 fn delete(switch: &Switch, arguments: &[&str]) -> Reply {
@@ -55,7 +67,7 @@ fn show(switch: &Switch, arguments: &[&str]) -> Reply {
     let stations = switch.stations(arguments[0]).map_err(no_such_bridge)?;
     let mut out = " port  VLAN  MAC                Age\n".to_owned();
     for Station { port, vlan, mac, age } in stations {
-        let port = if port == OfPort::LOCAL { "LOCAL".to_owned() } else { port.0.to_string() };
+        let port = port_name(port);
         let age = age.map_or("static".to_owned(), |age| age.as_secs().to_string());
         say!(out, "{port:>5}  {vlan:>4}  {mac}  {age:>3}");
     }

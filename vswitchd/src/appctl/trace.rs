@@ -1,16 +1,16 @@
 //! What would become of a packet, and what the caches hold.
 
 use vswitch_ofproto::Switch;
-use vswitch_ofproto::inspect::{self, MegaflowQuery, TraceRequest, TracedPacket};
+use vswitch_ofproto::inspect::{self, MegaflowQuery, Payload, TraceRequest, TracedPacket};
 
 use super::datapath::{no_more, without_datapath};
 use super::{Command, MANY, Reply, parse, say, switch_command};
 
-const USAGE: &str =
-    "{[dp] odp_flow | bridge br_flow} [--names] [--ct-next flags]... [--generate | packet]";
+const USAGE: &str = "{[dp] odp_flow | bridge br_flow} [--names] [--ct-next flags]... [--generate | --l7 hex | --l7-len n | packet]";
 const PACKET_OUT_USAGE: &str =
     "{[dp] odp_flow | bridge br_flow} [OPTIONS...] [--generate | packet] actions";
 const DUMP_USAGE: &str = "[-m] [--names] [dp] [filter=flow] [type=type] [pmd=cpu]";
+const MAX_PAYLOAD: usize = 64_000;
 
 pub(super) const COMMANDS: &[Command] = &[
     switch_command("bridge/dump-flows", "bridge", 1..=1, |switch, arguments| {
@@ -30,11 +30,12 @@ pub(super) const COMMANDS: &[Command] = &[
 fn trace(switch: &Switch, arguments: &[&str], actions: Option<&str>) -> Reply {
     let (mut words, mut request) =
         (Vec::new(), TraceRequest { actions, ..TraceRequest::default() });
-    let mut arguments = arguments.iter().copied();
+    let (mut arguments, mut payload) = (arguments.iter().copied(), None);
     while let Some(argument) = arguments.next() {
         match argument {
             "--ct-next" => request.ct_next.push(arguments.next().ok_or("--ct-next needs flags")?),
-            "-generate" | "--generate" => request.packet = TracedPacket::Generated,
+            "-generate" | "--generate" => request.packet = TracedPacket::Generated(Payload::Usual),
+            "--l7" | "--l7-len" => payload = Some(parse_payload(argument, arguments.next())?),
             "--names" | "--no-names" => request.by_name = argument == "--names",
             option if option.starts_with('-') => return Err(format!("unknown option {option:?}")),
             word => words.push(word),
@@ -50,8 +51,22 @@ fn trace(switch: &Switch, arguments: &[&str], actions: Option<&str>) -> Reply {
     };
     let frame = frame.map(|it| hex::decode(String::from_iter(it.split_whitespace())));
     let frame = frame.transpose().map_err(|error| format!("bad packet: {error}"))?;
-    request.packet = frame.as_deref().map_or(request.packet, TracedPacket::Given);
+    let carrying = payload.as_deref().map(|bytes| TracedPacket::Generated(Payload::Given(bytes)));
+    request.packet =
+        frame.as_deref().map(TracedPacket::Given).or(carrying).unwrap_or(request.packet);
     inspect::trace(switch, &request).map_err(|error| error.to_string())
+}
+
+fn parse_payload(option: &str, value: Option<&str>) -> Result<Vec<u8>, String> {
+    let value = value.ok_or_else(|| format!("{option} needs a value"))?;
+    let payload = match option {
+        "--l7" => hex::decode(value).map_err(|error| format!("bad payload: {error}"))?,
+        _ => vec![0; parse::<u16>(value, "length")?.into()],
+    };
+    if payload.len() > MAX_PAYLOAD {
+        return Err(format!("a payload may have at most {MAX_PAYLOAD} bytes"));
+    }
+    Ok(payload)
 }
 
 /// Takes out the options. As in OVS, `-m` implies names.

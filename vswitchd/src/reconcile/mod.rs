@@ -334,6 +334,7 @@ impl Reconciler {
     fn configure_dataplane(&mut self) -> io::Result<()> {
         let (config, dataplane) = (&self.wanted.config, self.switch.dataplane());
         self.zones.configure(config, &dataplane.conntrack);
+        self.switch.set_bundle_timeout(config.bundle_idle_timeout);
         let vlan_limit = if config.vlan_limit == 1 { VlanLimit::One } else { VlanLimit::Two };
         if dataplane.vlan_limit() != vlan_limit {
             dataplane.set_vlan_limit(vlan_limit);

@@ -61,8 +61,10 @@ impl<'a> PortType<'a> {
             InterfaceKind::System => device(Role::Device, always(Backend::System), false),
             InterfaceKind::Afxdp => device(Role::Device, always(Backend::AfXdp), false),
             InterfaceKind::Internal { tx_pcap } => {
-                let in_memory =
-                    Backend::Memory(DummyOptions { tx_pcap: tx_pcap.clone(), stream: None });
+                let in_memory = Backend::Memory(DummyOptions {
+                    tx_pcap: tx_pcap.clone(),
+                    ..DummyOptions::default()
+                });
                 device(Role::Internal, [Backend::Internal, in_memory], true)
             }
             InterfaceKind::Tap => device(Role::Internal, always(Backend::Internal), true),

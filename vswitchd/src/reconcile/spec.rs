@@ -105,7 +105,7 @@ fn mirror(mirror: &Mirror, bridge: &Bridge, running: &[PortSpec]) -> Option<Mirr
             Some(port) => MirrorOutput::Port(name(&port)?),
             None => MirrorOutput::Vlan(mirror.output_vlan?),
         },
-        snap_len: mirror.snaplen.map(u32::from),
+        snap_len: mirror.snaplen.filter(|&len| len < u16::MAX).map(u32::from),
     })
 }
 
@@ -134,11 +134,17 @@ fn port(bridge: &Bridge, port: &Port, interfaces: impl Iterator<Item = Interface
     } else {
         PortGate::OPEN
     };
+    let awaits_bfd =
+        |name: &str| port.interfaces.iter().any(|it| it.name == name && it.bfd.is_some());
+    let gated = |own: InterfaceSpec| {
+        let live = first_gate.live && !awaits_bfd(&own.name);
+        InterfaceSpec { first_gate: PortGate { live, ..first_gate }, ..own }
+    };
     PortSpec {
         name: port.name.clone(),
         vlans,
         protected: port.protected,
-        interfaces: interfaces.map(|it| InterfaceSpec { first_gate, ..it }).collect(),
+        interfaces: interfaces.map(gated).collect(),
         bond: bond(&port.bond),
         multicast: MulticastFlooding { data: port.gets_multicast, reports: port.gets_reports },
     }

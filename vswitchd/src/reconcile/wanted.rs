@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 
-use vswitch_config::{Bridge, Config, Interface, InterfaceKind, Port};
+use vswitch_config::{Bridge, Config, DummyOptions, Interface, InterfaceKind, Port};
 use vswitch_openflow::{Subfield, Version};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
@@ -216,20 +216,22 @@ fn report_limits(bridge: &mut Bridge) {
 fn refuse_paths(bridge: &mut Bridge, enable_dummy: bool) {
     let dummy_bridge = is_dummy(bridge);
     for interface in bridge.ports.iter_mut().flat_map(|port| &mut port.interfaces) {
-        let (path, stream, need) = match &mut interface.kind {
-            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => {
-                (tx_pcap, None, "a dummy bridge")
-            }
+        let (refused, need) = match &mut interface.kind {
+            Ok(InterfaceKind::Internal { tx_pcap }) if !dummy_bridge => (
+                DummyOptions { tx_pcap: tx_pcap.take(), ..DummyOptions::default() },
+                "a dummy bridge",
+            ),
             Ok(InterfaceKind::Dummy(options)) if !enable_dummy => {
-                (&mut options.tx_pcap, options.stream.take(), "vswitchd --enable-dummy")
+                (std::mem::take(options), "vswitchd --enable-dummy")
             }
             _ => continue,
         };
+        let DummyOptions { tx_pcap, rx_pcap, stream } = refused;
         let refused =
-            [path.take().map(|_| "tx_pcap"), stream.map(|_| "stream")].into_iter().flatten();
-        interface
-            .unsupported
-            .extend(refused.map(|option| format!("options:{option} needs {need}")));
+            [tx_pcap.map(|_| "tx_pcap"), rx_pcap.map(|_| "rxq_pcap"), stream.map(|_| "stream")];
+        interface.unsupported.extend(
+            refused.into_iter().flatten().map(|option| format!("options:{option} needs {need}")),
+        );
     }
 }
 

@@ -12,11 +12,9 @@ fn what_is_not_done_is_reported() {
     assert_eq!(daemon.vsctl("get interface t2 ofport -- get interface t1 ofport"), "1\n-1");
     assert!(daemon.vsctl("get interface t1 error").contains("same endpoints and key"));
 
-    daemon.vsctl(
-        "set bridge br0 other_config:mac-aging-time=soon -- set port t2 bond_mode=balance-tcp",
-    );
+    daemon.vsctl("set bridge br0 other_config:mac-aging-time=soon -- set port t2 tag=1 trunks=2");
     assert!(daemon.vsctl("get bridge br0 status:unsupported").contains("mac-aging-time"));
-    assert!(daemon.vsctl("get port t2 status:unsupported").contains("bond_mode"));
+    assert!(daemon.vsctl("get port t2 status:unsupported").contains("trunks"));
 
     daemon.vsctl("add-br br1 -- set bridge br1 datapath_type=nonesuch");
     assert!(daemon.vsctl("get bridge br1 status:error").contains("unknown datapath_type"));

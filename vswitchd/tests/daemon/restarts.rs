@@ -78,7 +78,7 @@ fn flows_of_every_version_are_dumped_as_before() {
     };
     let before = dumps(&daemon);
     daemon.restart();
-    assert!(daemon.log().contains("restored 1601 flows"));
+    assert!(daemon.log().contains("restored 2401 flows"));
     let after = dumps(&daemon);
     before.lines().zip(after.lines()).for_each(|(before, after)| assert_eq!(after, before));
     assert_eq!(after.len(), before.len());

@@ -15,10 +15,7 @@ use super::{SLICE, Target, Transaction};
 
 impl Transaction<'_> {
     pub fn flow_mod(&mut self, mut flow: FlowMod) -> Result<(), Error> {
-        if flow.filter.table == Some(TableId::HIDDEN) {
-            let detail = format!("table {} is reserved", TableId::HIDDEN.0);
-            return Err(ErrorCode::OFPBRC_EPERM.because(detail));
-        }
+        check_table(&flow)?;
         self.read(|_, tables| tables.flows.tlv.fit(&mut flow.filter.matches))?;
         if !flow.command.is_delete() {
             self.check_actions(&mut flow.actions)?;
@@ -189,4 +186,13 @@ impl Transaction<'_> {
         self.deletes_restored = restored.is_ok_and(|rules| !rules.is_empty());
         Ok(())
     }
+}
+
+pub(crate) fn check_table(flow: &FlowMod) -> Result<(), Error> {
+    if flow.filter.table == Some(TableId::HIDDEN) {
+        return Err(
+            ErrorCode::OFPBRC_EPERM.because(format!("table {} is reserved", TableId::HIDDEN.0))
+        );
+    }
+    Ok(())
 }

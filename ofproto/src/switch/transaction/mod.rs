@@ -37,6 +37,7 @@ use vswitch_tables::meters::Meters;
 use vswitch_tables::rule::{Rule, TablesVersion};
 use vswitch_tables::{Tables, TablesId};
 
+pub(crate) use self::flows::check_table;
 pub(crate) use self::restore::{History, PastFlow};
 use super::journal::Commit;
 use super::target::Target;

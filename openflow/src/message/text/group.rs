@@ -166,7 +166,7 @@ impl<'a> Line<'a> {
         let (selection, buckets) =
             (self.selection(names)?, self.buckets(kind.default_weight(), names)?);
         let group = Group { id, kind, selection, buckets };
-        self.whole.locate(group.check())?;
+        self.whole.locate(group.check_new())?;
         Ok(group)
     }
 

@@ -254,7 +254,10 @@ fn open_in_memory(
         pcap.as_mut().map_or(Ok(()), |pcap| pcap.write(frame))?;
         way_out.as_ref().and_then(Weak::upgrade).map_or(Ok(()), |cable| cable.send(frame))
     };
-    let (dummy, io) = Dummy::open(sink, means.model.clone()).map_err(failed)?;
+    let (mut dummy, io) = Dummy::open(sink, means.model.clone()).map_err(failed)?;
+    if let Some(mut pcap) = options.rx_pcap.as_deref().map(open).transpose()? {
+        dummy.capture(move |frame| pcap.write(frame));
+    }
     let dummy = Arc::new(dummy);
     cable.iter().try_for_each(|cable| cable.attach(&dummy)).map_err(failed)?;
     Ok((io, OpenBackend::Memory { dummy, cable, instead_of }))

@@ -1,4 +1,4 @@
-//! The file of `options:tx_pcap`: classic pcap, in the host's byte order.
+//! The file of a dummy interface's capture: classic pcap, in the host's byte order.
 
 use std::fs::File;
 use std::io::{self, Write};
