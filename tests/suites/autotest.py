@@ -94,6 +94,7 @@ def run(suite: str, test: Test, folder: Path) -> str:
     isolation = ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
     command = ["timeout", "--signal=KILL", str(TEST_SECONDS), *isolation, str(HERE / "enter")]
     command += ["testsuite", "--debug", f"top_srcdir={folder}", test.number]
+    shutil.rmtree(folder / "testsuite.dir", ignore_errors=True)
     done = subprocess.run(
         command,
         cwd=folder,

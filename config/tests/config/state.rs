@@ -91,10 +91,7 @@ fn what_is_invalid_missed_or_contradictory_is_listed() {
     let interface = &bridge.ports[1].interfaces[0];
     assert_eq!(
         interface.unsupported,
-        [
-            "bfd:oma is no setting; did you mean oam?",
-            "options:dstport is no setting; did you mean dst_port?"
-        ]
+        ["bfd:oma is not supported", "options:dstport is no setting; did you mean dst_port?"]
     );
     assert_eq!(interface.last_ofport, None);
     assert_eq!(other.mirrors[0].unsupported, ["port \"p\" is on another bridge"]);

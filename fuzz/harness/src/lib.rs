@@ -11,6 +11,7 @@ pub mod ovsdb_file;
 pub mod ovsdb_requests;
 pub mod packet;
 pub mod saved_state;
+pub mod traces;
 pub mod tunnel;
 
 mod database;
@@ -38,6 +39,7 @@ pub const TARGETS: &[Target] = targets![
     links,
     openflow,
     flow_text,
+    traces,
     ovsdb_requests,
     ovsdb_file,
     saved_state

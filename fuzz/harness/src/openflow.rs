@@ -9,7 +9,7 @@ use vswitch_openflow::message::{
     Versions, Xid,
 };
 use vswitch_openflow::{Match, Names, OfPort, Version};
-use vswitch_rig::controller::{nicira_message, raw_message, tlv_mods};
+use vswitch_rig::controller::{monitor_request, nicira_message, raw_message, tlv_mods};
 
 use crate::input::{self, Choices};
 use crate::testbed::{self, Testbed};
@@ -125,7 +125,12 @@ fn session(version: Version, way: usize, change: Change) -> Vec<Vec<u8>> {
     let nxm = FormatRequest::FlowFormat(FlowEncoding::Nxm);
     let first = encode(&codec, &Request::SetDialect(nxm)).filter(|_| !way.is_multiple_of(3));
     first.iter().for_each(|_| codec.apply(nxm));
-    first.into_iter().chain(requests.iter().filter_map(|request| encode(&codec, request))).collect()
+    let monitor = way.is_multiple_of(5).then(|| monitor_request(version));
+    first
+        .into_iter()
+        .chain(monitor)
+        .chain(requests.iter().filter_map(|request| encode(&codec, request)))
+        .collect()
 }
 
 /// The shortest request of each type that is all zeros, or failing that, one that is refused.

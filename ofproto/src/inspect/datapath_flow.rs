@@ -3,7 +3,7 @@
 use vswitch_openflow::text::{Pair, Parsed, Span};
 use vswitch_openflow::{Match, Names, ParseError};
 use vswitch_packet::key::{self, VLAN_PRESENT, eth_type};
-use vswitch_packet::{Key, Packet};
+use vswitch_packet::{Key, Packet, VlanLimit};
 
 use super::compose::{Payload, compose_literally};
 use super::fields::{Header, TAGS, header_named};
@@ -49,7 +49,16 @@ impl<'a> DatapathFlow<'a> {
         Ok(flow)
     }
 
-    /// `len` is the whole frame's.
+    /// What a switch sees of it that looks behind no more tags than `limit`.
+    pub fn key_within(&self, limit: VlanLimit) -> Key {
+        let mut key = self.key;
+        if let Some(&hidden) = self.tag_types.get(limit as usize) {
+            key.0[key::INNER_VLAN_TCI.word()..].fill(0);
+            key.set(key::ETH_TYPE, hidden.into());
+        }
+        key
+    }
+
     pub fn compose(&self, payload: Payload) -> Box<Packet> {
         compose_literally(&self.key, &self.tag_types, payload)
     }
@@ -90,11 +99,11 @@ impl<'a> DatapathFlow<'a> {
     fn add(&mut self, &(name, fields): &Header, text: Span) -> Parsed<()> {
         let is_bare = fields[0].0.is_empty();
         let given = if is_bare {
-            vec![("", text)]
+            vec![("", text, text)]
         } else {
-            text.pairs().map(|it| (it.key.text, it.value)).collect()
+            text.pairs().map(|it| (it.key.text, it.key, it.value)).collect()
         };
-        for (label, text) in given {
+        for (label, place, text) in given {
             match fields.iter().find(|field| field.0.trim_end_matches(['=', '(']) == label) {
                 Some(&(_, bits, style)) => {
                     let parsed = style.parse(&text).filter(|&(value, _)| value <= bits.ones());
@@ -105,7 +114,7 @@ impl<'a> DatapathFlow<'a> {
                 }
                 None if IGNORED.contains(&label)
                     || (name, label.starts_with("tp_")) == ("tunnel", true) => {}
-                None => return Err(text.error(format!("{name} has no field {label:?}"))),
+                None => return Err(place.error(format!("{name} has no field {label:?}"))),
             }
         }
         Ok(())

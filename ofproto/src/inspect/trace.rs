@@ -12,7 +12,8 @@ use vswitch_packet::key::{self, CtState};
 use vswitch_packet::{Bits, Key, Packet, Pool};
 use vswitch_pipeline::model::{Bridge, NoSuchBridge, PortRef, State};
 use vswitch_pipeline::translate::{
-    Continuation, Note, Outcome, ResumeAt, Scene, Translation, assemble, receiver, translate,
+    Continuation, Credit, Note, Outcome, ResumeAt, Scene, Translation, assemble, receiver,
+    translate,
 };
 
 use super::compose::Payload;
@@ -66,7 +67,10 @@ pub fn trace(switch: &Switch, request: &TraceRequest) -> Result<String, TraceErr
     for (outcome, packet) in passes {
         let mut translation = switch.accept(outcome, switch.now());
         translation.actions = simulate::without_outputs(translation.actions);
-        translation.record.credits.clear();
+        translation
+            .record
+            .credits
+            .retain(|it| matches!(it, Credit::Relearn(_) | Credit::FinTimeout { .. }));
         Engine::new(switch.dataplane(), switch, 0).inject(DpPort::NONE, translation, packet);
     }
     switch.finish_learning();
@@ -177,7 +181,8 @@ fn beginning(
     };
     packet.extract(switch.dataplane().vlan_limit());
     let words = if packet.frame_len() > 0 { key::HEADER_WORDS.start } else { key::WORDS };
-    packet.key.0[..words].copy_from_slice(&flow.key.0[..words]);
+    packet.key.0[..words]
+        .copy_from_slice(&flow.key_within(switch.dataplane().vlan_limit()).0[..words]);
     let mut start = match request.actions {
         None => Continuation::arriving(bridge.id, OfPort::ANY, ResumeAt::Arrival),
         Some(text) => {

@@ -10,6 +10,7 @@ mod isolation;
 mod journal;
 mod learning;
 mod limits;
+mod monitors;
 mod odd_packets;
 mod ports;
 mod restarts;

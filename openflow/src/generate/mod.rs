@@ -63,7 +63,9 @@ impl Generator {
     pub fn flow(&mut self, version: Version) -> String {
         self.flows = self.flows.wrapping_add(1);
         let (table, mut pattern) = (self.below(100), self.pattern());
-        while version == Version::V11 && !self.pattern.fits_of11() {
+        // Open vSwitch sends no masked tag in OpenFlow 1.1, though that version has one for "any".
+        while version == Version::V11 && (!self.pattern.fits_of11() || pattern.contains("0x1000/"))
+        {
             pattern = self.pattern();
         }
         let actions = self.instructions(version);

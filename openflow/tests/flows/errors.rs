@@ -16,7 +16,9 @@ fn every_code_can_be_sent_in_every_version() {
         numbers.encode(version, &mut body);
         assert_eq!(WireCode::decode(&mut Reader::new(&body, OFPBRC_BAD_LEN)), Ok(numbers));
         let read = ErrorCode::from_wire(numbers, version).unwrap();
-        let shared = (code, read) == (OFPBRC_IS_SECONDARY, OFPBRC_EPERM) && version < Version::V12;
+        let told_apart_later =
+            [(OFPBRC_IS_SECONDARY, OFPBRC_EPERM), (OFPBIC_BAD_EXP_TYPE, OFPBIC_BAD_EXPERIMENTER)];
+        let shared = told_apart_later.contains(&(code, read)) && version < Version::V12;
         assert!(read == code || read == NXBRC_UNENCODABLE_ERROR || shared, "{code} as {read}");
     }
 }
@@ -62,7 +64,7 @@ fn bad_instructions() {
         ("0004 0010 00000000 001a 0008 88e80000", OFPBAC_BAD_ARGUMENT),
         ("0004 0010 00000000 001d 0008 00000001", OFPBAC_BAD_TYPE),
         ("0004 0010 00000000 0000 0000 00000000", OFPBAC_BAD_LEN),
-        ("0004 0018 00000000 ffff 0010 00002320 002e 000000000000", OFPBAC_BAD_VENDOR_TYPE),
+        ("0004 0018 00000000 ffff 0010 00002320 00f0 000000000000", OFPBAC_BAD_VENDOR_TYPE),
         ("0004 0018 00000000 0000 0010 ffffffff 0000 000000000000", OFPBAC_BAD_OUT_PORT),
         ("0004 0018 00000000 0019 0010 00010108 00000001 00000001", OFPBAC_BAD_SET_MASK),
         ("0004 0018 00000000 0019 0010 0001d402 0001 000000000000", OFPBAC_BAD_SET_ARGUMENT),

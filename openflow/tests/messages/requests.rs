@@ -105,6 +105,9 @@ fn flow_mods_from_ovs() {
         if version > V10 {
             (modified.cookie, modified.filter.table) = (None, Some(TableId(0)));
         }
+        if version == Version::V11 {
+            (modified.cookie, modified.keeps_cookies) = (Some(0), true);
+        }
         assert_eq!(modified.adds_if_missing(), version < Version::V12);
         assert_sends(version, "mod-flows", &["ip,actions=drop"], flow_request(modified));
 

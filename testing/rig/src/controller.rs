@@ -60,3 +60,28 @@ pub fn tlv_mods(version: Version, options: &[TlvMapping]) -> [Vec<u8>; 2] {
     let add = [0; 8].into_iter().chain(options.iter().flat_map(mapping)).collect();
     [vec![0, 2, 0, 0, 0, 0, 0, 0], add].map(|body| nicira_message(version, TLV_MOD, &body))
 }
+
+/// Asks for a monitor of all flows, with those that there are already.
+pub fn monitor_request(version: Version) -> Vec<u8> {
+    const ANY_MATCH: &str = "0001000400000000";
+    let (kind, body) = match version {
+        Version::V10 => {
+            (16, "ffff0000 00002320 00000002 00000000 00000001 003f ffff 0000 ff 0000000000".into())
+        }
+        Version::V11 | Version::V12 => {
+            (18, "ffff0000 00000000 00002320 00000002 00000001 003f ffff 0000 ff 0000000000".into())
+        }
+        Version::V13 => (
+            18,
+            format!(
+                "ffff0000 00000000 4f4e4600 0000074e 00000001 003f 0004 ffffffff ff 000000 {ANY_MATCH}"
+            ),
+        ),
+        _ => (18, format!("00100000 00000000 00000001 ffffffff ffffffff 003f ff 00 {ANY_MATCH}")),
+    };
+    raw_message(
+        version,
+        kind,
+        &hex::decode(body.replace(' ', "")).expect("the digits are hexadecimal"),
+    )
+}

@@ -20,7 +20,7 @@ use vswitch_pipeline::{BridgeSpec, FailMode, InterfaceKind, InterfaceSpec, Switc
 
 pub use self::queues::{Capture, Replay};
 
-const BRIDGE: &str = "br0";
+pub const BRIDGE: &str = "br0";
 
 pub struct Rig {
     pub switch: Arc<Switch>,
