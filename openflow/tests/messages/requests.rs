@@ -112,8 +112,9 @@ fn flow_mods_from_ovs() {
         assert_sends(version, "mod-flows", &["ip,actions=drop"], flow_request(modified));
 
         let line = "cookie=0x10/0xf0,out_port=1,arp";
-        let deleted = flow_mod(&format!("delete {line}"));
+        let mut deleted = flow_mod(&format!("delete {line}"));
         assert_sends(version, "dump-flows", &[line], Request::Flows(deleted.filter.clone()));
+        deleted.filter.table = (version == Version::V11).then_some(TableId(0));
         assert_sends(version, "del-flows", &[line], flow_request(deleted));
     }
     for version in [V13, V14, V15] {
