@@ -57,6 +57,8 @@ impl BitAnd for PortGate {
 pub struct FrameFilter {
     /// Tells the protocol's owner whose they are.
     pub session: u64,
+    /// What its frames are called.
+    pub name: &'static str,
     /// The values that a frame must have. They are compared in this order, up to the first that
     /// differs, so that other frames keep wide megaflows.
     pub fields: Vec<(Bits, u128)>,

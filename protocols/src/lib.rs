@@ -97,6 +97,16 @@ pub enum Protocol {
     SpanningTree,
 }
 
+impl Protocol {
+    pub fn frame_name(self) -> &'static str {
+        match self {
+            Self::Bfd => "BFD",
+            Self::Bond => "LACP",
+            Self::SpanningTree => "STP",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Settings {
     Bfd(bfd::Spec),

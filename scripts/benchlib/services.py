@@ -17,7 +17,8 @@ PAYLOAD = 1448
 ETHERNET_HEADER = 14
 # A burst, and TCP's slow start, have passed by then.
 WARM_UP_SECONDS = 1
-STREAM_SECONDS = 4
+# A policed stream comes in bursts that are 200 ms apart.
+STREAM_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,16 @@ class Configured:
 
 
 def _limits(bits: int) -> dict[str, str]:
-    """Commands that each allow `bits` a second of full frames, with a tenth of that as a burst."""
+    """Commands that each allow `bits` a second of full frames, with half of that as a burst."""
     kilobits, kilopackets = bits // 1000, round(bits / 8 / FRAME / 1000)
     payload = bits // 8 * (FRAME - ETHERNET_HEADER) // FRAME
     police = f"set Interface {SENDER} ingress_policing"
     qos = f"set Port {RECEIVER} qos=@qos -- --id=@qos create QoS"
     return {
-        "bits": f"{police}_rate={kilobits} ingress_policing_burst={kilobits // 10}",
-        "packets": f"{police}_kpkts_rate={kilopackets} ingress_policing_kpkts_burst={kilopackets // 10}",
+        "bits": f"{police}_rate={kilobits}",
+        "packets": f"{police}_kpkts_rate={kilopackets}",
         "htb": f"{qos} type=linux-htb other_config:max-rate={bits}",
-        "egress": f"{qos} type=egress-policer other_config:cir={payload} other_config:cbs={payload // 10}",
+        "egress": f"{qos} type=egress-policer other_config:cir={payload} other_config:cbs={payload // 2}",
     }
 
 

@@ -29,11 +29,13 @@ pub struct Policing {
 
 impl Policing {
     pub(super) fn read(row: &mut Reader) -> Self {
-        let mut limit = |rate, burst, default_burst| {
+        let mut limit = |rate, burst, least_default| {
             let mut thousands = |column| row.number::<u64>(column).filter(|&it| it > 0);
-            let (rate, burst) = (thousands(rate), thousands(burst).unwrap_or(default_burst));
-            let [per_second, burst] =
-                [rate?, burst].map(|it| it.saturating_mul(1000).min(MAX_RATE));
+            let (rate, burst) = (thousands(rate), thousands(burst));
+            let units = |thousands: u64| thousands.saturating_mul(1000).min(MAX_RATE);
+            let per_second = units(rate?);
+            // A TCP sender that is policed pauses for 200 ms or twice that, and the bucket must hold what it has missed.
+            let burst = burst.map_or(units(least_default).max(per_second / 2), units);
             Some(Limit { per_second, burst })
         };
         Self {

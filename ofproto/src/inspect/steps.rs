@@ -25,7 +25,7 @@ impl Depths {
             }
             Note::Fragment(_) => depths.resize(nesting + 1, outer),
             Note::Action(_) => depths.resize(nesting + 1, outer + 1),
-            Note::Done | Note::Remark(_) | Note::Tunnel(_) | Note::End => {}
+            Note::Done | Note::Diverted(_) | Note::Remark(_) | Note::Tunnel(_) | Note::End => {}
         }
         depths.get(nesting).copied().unwrap_or(outer)
     }
@@ -72,6 +72,7 @@ impl StepRecorder {
                 Event::Action { action, changes: Vec::new(), connection: None }
             }
             Note::Remark(text) => Event::Remark { text: text.to_string() },
+            Note::Diverted(protocol) => Event::Remark { text: format!("taken by {protocol}") },
             Note::Tunnel(interface) => return self.tunnels.push(interface.spec.name.clone()),
             Note::Done => {
                 if let Some((before, step)) = before.zip(self.steps.last_mut())

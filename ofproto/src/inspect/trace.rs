@@ -206,6 +206,8 @@ struct Report {
     first: layout::Flow,
     last: layout::Flow,
     depths: Depths,
+    /// The link protocol that has taken the frame.
+    taken_by: Option<&'static str>,
 }
 
 impl Report {
@@ -266,7 +268,11 @@ impl Report {
                     self.line(indent + 4, format_args!("drop"));
                 }
             }
-            Note::Fragment(TableId(table)) => self.line(indent, format_args!("{table:2}. Packets are IP fragments and the fragment handling mode is \"drop\".")),
+            Note::Fragment(TableId(table)) => {
+                let cause = "Packets are IP fragments and the fragment handling mode is";
+                self.line(indent, format_args!("{table:2}. {cause} \"drop\"."));
+            }
+            Note::Diverted(protocol) => self.taken_by = Some(protocol),
             Note::Action(action) => {
                 self.line(indent + 4, format_args!("{}", action.display(names)));
             }
@@ -292,6 +298,13 @@ impl Report {
             format_args!("\nFinal flow: {last}\nMegaflow: recirc_id={number},eth,{megaflow}"),
         );
         self.line(0, format_args!("Datapath actions: {actions}"));
+        if let Some(protocol) = self.taken_by.take() {
+            self.line(
+                0,
+                format_args!("This flow is handled by the userspace slow path because it:"),
+            );
+            self.line(2, format_args!("- Consists of {protocol} packets."));
+        }
     }
 
     fn line(&mut self, indent: usize, text: std::fmt::Arguments) {

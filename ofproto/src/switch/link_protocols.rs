@@ -302,8 +302,12 @@ impl Switch {
         let (mut blocking, mut has_news, mut links) = (Vec::new(), false, self.links.lock());
         links.is_job_coming = false;
         for (&number, session) in &mut links.sessions {
-            let Session { owner, protocol, effects, blockers, .. } = session;
-            let filter = protocol.filter().map(|fields| FrameFilter { session: number, fields });
+            let Session { kind, owner, protocol, effects, blockers } = session;
+            let filter = protocol.filter().map(|fields| FrameFilter {
+                session: number,
+                name: kind.frame_name(),
+                fields,
+            });
             for (link, gate) in gates(owner, protocol.status()) {
                 let own = wanted.entry(link).or_insert((PortGate::OPEN, Vec::new()));
                 own.0 = own.0 & gate;

@@ -105,6 +105,11 @@ impl Switch {
         *self.bundle_timeout.lock() = timeout;
     }
 
+    /// Has every session look at its timers. For a clock that has been moved.
+    pub fn wake_sessions(&self) {
+        self.read(|state| state.bridges.values().for_each(|bridge| bridge.listeners.wake_all()));
+    }
+
     pub(crate) fn bundle_timeout(&self) -> Duration {
         *self.bundle_timeout.lock()
     }

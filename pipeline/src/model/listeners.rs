@@ -93,6 +93,10 @@ impl Listeners {
         }
     }
 
+    pub fn wake_all(&self) {
+        self.mailboxes.lock().iter().for_each(|mailbox| mailbox.wake());
+    }
+
     /// Closes every session.
     pub fn close_all(&self) {
         self.mailboxes.lock().drain(..).for_each(|mailbox| mailbox.close());

@@ -1,6 +1,6 @@
 //! Taking the frames of link protocols aside before the pipeline.
 
-use super::{Translator, Upcall};
+use super::{Note, Translator, Upcall};
 use crate::port_gate::FrameFilter;
 
 impl Translator<'_, '_> {
@@ -15,6 +15,7 @@ impl Translator<'_, '_> {
         let Some(filter) = interface.control_filters.iter().find(|&it| fits(it)) else {
             return false;
         };
+        self.note(Note::Diverted(filter.name));
         self.upcall(Upcall::Control(filter.session, interface.spec.name.clone()));
         self.delivered = true;
         true

@@ -4,8 +4,9 @@ use vswitch_openflow::action::SetField;
 use vswitch_openflow::{Field, OfPort, Prerequisite, Subfield, Value, layout};
 use vswitch_packet::Bits;
 
-use super::{Halt, Step, Translator};
+use super::{Halt, Limit, Step, Translator};
 
+/// Each takes at least 8 bytes, so a full stack is past OVS's limit of 64 kB.
 const MAX_STACK_ENTRIES: usize = 8192;
 
 impl Translator<'_, '_> {
@@ -61,7 +62,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn push(&mut self, src: Subfield) -> Step {
         if self.stack.len() >= MAX_STACK_ENTRIES {
-            return Err(Halt::Limit(super::Limit::STACK));
+            return Err(Halt::Limit(Limit::STACK));
         }
         let value = self.read_subfield(src);
         self.stack.push(value);

@@ -132,6 +132,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn resume(&mut self, continuation: &Continuation) -> Step {
         match continuation.resume_at {
+            ResumeAt::Arrival if self.divert_control() => return Ok(()),
             ResumeAt::Arrival => return self.receive(),
             ResumeAt::Admission => return self.receive_admitted(),
             _ => {}

@@ -91,7 +91,8 @@ impl Limit {
     const NESTING: Self = Self { name: "Recursion too deep", detail: "over 1024 nested tables" };
     const RESUBMITS: Self =
         Self { name: "Too many resubmits", detail: "over 4096 resubmit actions" };
-    const STACK: Self = Self { name: "Stack too deep", detail: "over 8192 values on the stack" };
+    const STACK: Self =
+        Self { name: "Stack too deep", detail: "resubmits yielded over 64 kB of stack" };
     const STEPS: Self = Self { name: "Too many actions", detail: "over 131072 actions" };
 }
 

@@ -20,6 +20,8 @@ pub enum Note<'a> {
     Lookup(TableId, Option<&'a Rule>, bool),
     /// The table is not searched, since the bridge drops fragments.
     Fragment(TableId),
+    /// The link protocol with this name takes the frame.
+    Diverted(&'static str),
     Action(&'a Action),
     /// An action has ended, and its list goes on.
     Done,

@@ -8,7 +8,7 @@ use vswitch_openflow::{OfPort, Prerequisite, TableId, layout};
 use vswitch_packet::{Bits, key};
 use vswitch_tables::rule::Rule;
 
-use super::{Context, Halt, MAX_RESUBMITS, Note, Step, Translator, tuple_fields};
+use super::{Context, Halt, Limit, MAX_RESUBMITS, Note, Step, Translator, tuple_fields};
 use crate::model::Part;
 
 /// How a table is entered.
@@ -34,7 +34,7 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn resubmit(&mut self, table: TableId, jump: Jump) -> Step {
         self.resubmits += 1;
         if self.resubmits > MAX_RESUBMITS {
-            return Err(Halt::Limit(super::Limit::RESUBMITS));
+            return Err(Halt::Limit(Limit::RESUBMITS));
         }
         let goes_back = table <= self.at.table;
         self.nested(self.at, goes_back, |this| this.enter_table(table, jump))

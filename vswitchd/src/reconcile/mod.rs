@@ -279,6 +279,7 @@ impl Reconciler {
     pub fn catch_up(&mut self, host: &HostNetwork) {
         self.switch.sweep_connections();
         self.switch.expire();
+        self.switch.wake_sessions();
         for _ in 0..MAX_CABLE_ROUNDS {
             self.switch.catch_up_link_protocols();
             if !self.devices.drain_cables() {

@@ -13,7 +13,7 @@ const DEFAULT_SPEED: u64 = 10_000_000_000;
 /// An Ethernet header with a tag.
 const FRAME_OVERHEAD: u64 = 18;
 /// A policer that stands in for a shaper lets this many milliseconds' worth pass at once, so that TCP can fill it.
-const STAND_IN_BURST_MILLIS: u64 = 200;
+const STAND_IN_BURST_MILLIS: u64 = 500;
 
 /// What `linux-htb` comes to on an interface.
 #[derive(Clone, Copy, PartialEq)]

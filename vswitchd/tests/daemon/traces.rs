@@ -100,3 +100,12 @@ fn a_loop_and_bad_arguments_are_named() {
         assert!(error.contains(cause), "{arguments}: {error}");
     }
 }
+
+#[test]
+fn a_frame_that_a_link_protocol_takes_is_not_shown_as_forwarded() {
+    let Some(daemon) = with_ports() else { return };
+    daemon.ofctl("add-flow br0 actions=output:2");
+    daemon.vsctl("set interface p1 bfd:enable=true");
+    assert_eq!(actions(&daemon, "br0 in_port=1,udp,udp_dst=3785"), "p2");
+    assert_eq!(actions(&daemon, "br0 in_port=1,udp,udp_dst=3784"), "  - Consists of BFD packets.");
+}
