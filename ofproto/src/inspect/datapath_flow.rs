@@ -25,7 +25,7 @@ const IGNORED: [&str; 13] = [
     "geneve",
 ];
 
-/// The bits that it leaves open are zero.
+/// The fields that it does not name are zero. A mask says nothing about the packet, and is ignored.
 #[derive(Default)]
 pub(super) struct DatapathFlow<'a> {
     pub input: Option<Span<'a>>,
@@ -107,10 +107,10 @@ impl<'a> DatapathFlow<'a> {
             match fields.iter().find(|field| field.0.trim_end_matches(['=', '(']) == label) {
                 Some(&(_, bits, style)) => {
                     let parsed = style.parse(&text).filter(|&(value, _)| value <= bits.ones());
-                    let (value, mask) = parsed.ok_or_else(|| {
+                    let (value, _mask) = parsed.ok_or_else(|| {
                         text.error(format!("this is no value for {name}({label})"))
                     })?;
-                    self.key.set(bits, value & mask);
+                    self.key.set(bits, value);
                 }
                 None if IGNORED.contains(&label)
                     || (name, label.starts_with("tp_")) == ("tunnel", true) => {}

@@ -68,6 +68,9 @@ impl LinkProtocol for Bfd {
             (key::IP_PROTO, ip_proto::UDP.into()),
             (key::TP_DST, UDP_PORT.into()),
         ];
+        // Hosts behind a tunnel may run sessions of their own through it.
+        let address = Some(self.session.spec.source).filter(|&own| own != Spec::default().source);
+        fields.extend(address.map(|own| (key::IPV4_DST, own.to_bits().into())));
         fields.extend(self.session.spec.expected_mac.map(|mac| (key::ETH_DST, mac.to_bits())));
         fields.extend(self.session.spec.check_tunnel_key.then_some((key::TUN_ID, 0)));
         Some(fields)

@@ -108,4 +108,8 @@ fn a_frame_that_a_link_protocol_takes_is_not_shown_as_forwarded() {
     daemon.vsctl("set interface p1 bfd:enable=true");
     assert_eq!(actions(&daemon, "br0 in_port=1,udp,udp_dst=3785"), "p2");
     assert_eq!(actions(&daemon, "br0 in_port=1,udp,udp_dst=3784"), "  - Consists of BFD packets.");
+    daemon.vsctl("set interface p1 bfd:bfd_src_ip=10.0.0.1");
+    let to =
+        |address| actions(&daemon, &format!("br0 in_port=1,udp,udp_dst=3784,nw_dst={address}"));
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(to), ["  - Consists of BFD packets.", "p2"]);
 }
