@@ -1,5 +1,6 @@
 //! Bidirectional forwarding detection over UDP (RFC 5881): a link is live only while its peer answers.
 
+mod control;
 mod session;
 mod settings;
 mod traffic;

@@ -5,7 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use vswitch_packet::Time;
 
-use super::settings::{Details, End, Spec, Status};
+use super::control::{
+    CONCATENATED_PATH_DOWN, Control, DIAGNOSTICS, EXPIRED, FINAL, NEIGHBOUR_DOWN, NO_DIAGNOSTIC,
+    PATH_DOWN, POLL, REVERSE_PATH_DOWN, State,
+};
+use super::settings::{Details, Spec, Status};
 use super::traffic::{SHORTEST_PERIOD, Traffic};
 
 /// A session that is not up sends no faster than this.
@@ -14,97 +18,6 @@ const SLOW: Duration = Duration::from_secs(1);
 const TRUSTED_INTERVALS: u32 = 100;
 /// What a peer that has not spoken is taken to accept (RFC 5880, 6.8.1).
 const UNKNOWN_MIN_RX: Duration = Duration::from_micros(1);
-const VERSION: u8 = 1;
-const LEN: usize = 24;
-const POLL: u8 = 0x20;
-const FINAL: u8 = 0x10;
-/// Authentication and multipoint, neither of which we speak.
-const UNSUPPORTED: u8 = 0x05;
-
-const NO_DIAGNOSTIC: u8 = 0;
-const EXPIRED: u8 = 1;
-const NEIGHBOUR_DOWN: u8 = 3;
-const PATH_DOWN: u8 = 5;
-const CONCATENATED_PATH_DOWN: u8 = 6;
-const REVERSE_PATH_DOWN: u8 = 8;
-const DIAGNOSTICS: [&str; 9] = [
-    "No Diagnostic",
-    "Control Detection Time Expired",
-    "Echo Function Failed",
-    "Neighbor Signaled Session Down",
-    "Forwarding Plane Reset",
-    "Path Down",
-    "Concatenated Path Down",
-    "Administratively Down",
-    "Reverse Concatenated Path Down",
-];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum State {
-    AdminDown,
-    #[default]
-    Down,
-    Init,
-    Up,
-}
-
-impl State {
-    fn name(self) -> &'static str {
-        ["admin_down", "down", "init", "up"][self as usize]
-    }
-}
-
-/// A control packet.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Control {
-    diagnostic: u8,
-    state: State,
-    flags: u8,
-    multiplier: u8,
-    mine: u32,
-    yours: u32,
-    min_tx: Duration,
-    min_rx: Duration,
-}
-
-impl Control {
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let (words, _) = bytes.first_chunk::<LEN>()?.as_chunks::<4>();
-        let word = |index: usize| u32::from_be_bytes(words[index]);
-        let [first, second, multiplier, len] = words[0];
-        let control = Self {
-            diagnostic: first & 0x1f,
-            state: [State::AdminDown, State::Down, State::Init, State::Up]
-                [usize::from(second >> 6)],
-            flags: second & 0x3f,
-            multiplier,
-            mine: word(1),
-            yours: word(2),
-            min_tx: Duration::from_micros(word(3).into()),
-            min_rx: Duration::from_micros(word(4).into()),
-        };
-        let is_sound = first >> 5 == VERSION
-            && (LEN..=bytes.len()).contains(&len.into())
-            && control.flags & UNSUPPORTED == 0
-            && multiplier != 0
-            && control.mine != 0
-            && (control.yours != 0 || matches!(control.state, State::AdminDown | State::Down));
-        is_sound.then_some(control)
-    }
-
-    fn end(self) -> End {
-        let Self { flags, mine: discriminator, min_tx, min_rx, multiplier, .. } = self;
-        End { flags, discriminator, min_tx, min_rx, multiplier }
-    }
-
-    fn emit(self) -> Vec<u8> {
-        let micros = |interval: Duration| u32::try_from(interval.as_micros()).unwrap_or(u32::MAX);
-        let state = (self.state as u8) << 6 | self.flags;
-        let header = [VERSION << 5 | self.diagnostic, state, self.multiplier, LEN as u8];
-        let words = [self.mine, self.yours, micros(self.min_tx), micros(self.min_rx), 0];
-        [&header, words.map(u32::to_be_bytes).as_flattened()].concat()
-    }
-}
 
 /// A take-over carries these fields, so a change to them is one to its protocol.
 #[derive(Debug, Serialize, Deserialize)]
@@ -440,7 +353,7 @@ mod tests {
         let words =
             [[0x20, 0x40, 3, 24], [0, 0, 0, 1], [0; 4], second_in_micros, second_in_micros, [0; 4]];
         assert_eq!(packet, words.as_flattened());
-        (0..LEN).for_each(|len| _ = second.handle_packet(&packet[..len], Time(0)));
+        (0..packet.len()).for_each(|len| _ = second.handle_packet(&packet[..len], Time(0)));
         assert_eq!(second.status().state, "down");
     }
 }
