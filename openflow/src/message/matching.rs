@@ -27,7 +27,8 @@ pub(super) fn get_standard(body: &mut Reader, version: Version) -> Result<Match>
 pub(super) fn put_standard(matches: &Match, version: Version, out: &mut Vec<u8>) {
     match version {
         Version::V10 => matches.encode_of10(out),
-        Version::V11 => matches.encode_of11(out),
+        // OVS gives OpenFlow 1.1 an OXM match, and its tools read one. That is better than a wider match.
+        Version::V11 if matches.fits_of11() => matches.encode_of11(out),
         _ => matches.encode_oxm(version, out),
     }
 }

@@ -61,12 +61,12 @@ fn agree(mut generator: Generator, version: Version, dumped_in: &[Version]) {
 
 fn added_in(version: Version) {
     require!("ovsdb-server", "ovsdb-tool", "ovs-vswitchd");
-    // The switch refuses `sample`, as documented.
-    let generator = |seed| Generator::new(seed).without("sample");
     let seed = version.wire().into();
-    agree(generator(seed), version, &Version::ALL[1..]);
+    // A dump in OpenFlow 1.1 differs on purpose.
+    let dumped_in = [Version::V10, Version::V12, Version::V13, Version::V14, Version::V15];
+    agree(Generator::new(seed), version, &dumped_in[1..]);
     // Open vSwitch cannot dump `write_metadata` beside `goto_table` in OpenFlow 1.0.
-    agree(generator(seed + 100).without("write_metadata"), version, &Version::ALL);
+    agree(Generator::new(seed + 100).without("write_metadata"), version, &dumped_in);
 }
 
 #[test]
@@ -87,4 +87,14 @@ fn flows_added_in_openflow_14() {
 #[test]
 fn flows_added_in_openflow_15() {
     added_in(Version::V15);
+}
+
+#[test]
+fn flows_added_in_openflow_11() {
+    added_in(Version::V11);
+}
+
+#[test]
+fn flows_added_in_openflow_12() {
+    added_in(Version::V12);
 }

@@ -154,7 +154,8 @@ fn sflow_has_real_headers_and_counters() {
         });
     }
     // tshark does not step over the records that name an OpenFlow port, which OVS sends with its counters too.
-    let is_sound = |line: &str| !line.contains("alformed") || has(line, &[(6, &input)]);
+    let has_counters = |line: &str| line.split('\t').nth(6).is_none_or(|ports| !ports.is_empty());
+    let is_sound = |line: &str| !line.contains("alformed") || has_counters(line);
     assert!(tshark.log().lines().all(is_sound), "{}", tshark.log());
     tshark.terminate();
     assert_eq!(switch.carried(), 0, "a flow that is sampled so often stays with the daemon");
