@@ -63,7 +63,7 @@ fn flows_of_every_version_are_dumped_as_before() {
     for id in METERS {
         daemon.ofctl(&format!("-O OpenFlow13 add-meter br0 meter={id},kbps,band=type=drop,rate=9"));
     }
-    let (mut generator, file) = (Generator::new(1).without("sample"), daemon.dir().join("flows"));
+    let (mut generator, file) = (Generator::new(1), daemon.dir().join("flows"));
     for version in Version::ALL {
         fs::write(&file, (0..400).map(|_| generator.flow(version) + "\n").collect::<String>())
             .unwrap();
