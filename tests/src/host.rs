@@ -1,6 +1,7 @@
 //! A machine of the test's own: a node, a pod or a router.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -11,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::namespaces::{on_thread, unshare_namespaces};
 use crate::programs::SEARCH_PATH;
-use crate::{Process, TIMEOUT, wait_until};
+use crate::{Process, TIMEOUT, wait_for, wait_until};
 
 /// A network namespace, with its own `/run` and `/sys`, and a folder in which its commands run.
 /// That folder is also the run directory of any switch on the host.
@@ -106,6 +107,15 @@ impl Host {
             setns(&self.net, CloneFlags::CLONE_NEWNET).expect("the namespace is ours");
             work()
         })
+    }
+
+    /// Opens a socket here. One that was just closed may keep its port for a moment: a child that
+    /// another test is starting holds copies of all our descriptors until it runs its program.
+    #[track_caller]
+    pub fn bind<T: Send>(&self, bind: impl Fn() -> io::Result<T> + Sync) -> T {
+        let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+        let attempt = || Some(self.enter(&bind)).filter(|it| !it.as_ref().is_err_and(is_taken));
+        wait_for("the port to be free", attempt).expect("the socket opens")
     }
 
     /// Joins two hosts with a veth pair. Both ends get `settings`, in the words of `ip link add`.

@@ -18,8 +18,7 @@ pub struct TcpServer {
 
 impl TcpServer {
     pub fn start(host: &Host, port: u16) -> Self {
-        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)));
-        let listener = listener.expect("the port is free");
+        let listener = host.bind(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)));
         let accepting = listener.try_clone().expect("a spare descriptor");
         let acceptor = thread::spawn(move || {
             for stream in accepting.incoming().map_while(Result::ok) {

@@ -12,8 +12,7 @@ pub struct Udp(UdpSocket);
 impl Udp {
     /// Binds a port on every address of a host; 0 picks one.
     pub fn bind(host: &Host, port: u16) -> Self {
-        let socket = host.enter(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port)));
-        let socket = socket.expect("the port is free");
+        let socket = host.bind(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port)));
         socket.set_read_timeout(Some(TIMEOUT)).expect("a valid timeout");
         Self(socket)
     }

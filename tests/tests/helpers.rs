@@ -42,7 +42,7 @@ fn file() -> Vec<u8> {
 }
 
 fn listen(host: &Host, address: IpAddr, port: u16) -> TcpListener {
-    host.enter(|| TcpListener::bind((address, port))).unwrap()
+    host.bind(|| TcpListener::bind((address, port)))
 }
 
 fn connect(host: &Host, listener: &TcpListener, target: SocketAddr) -> [TcpStream; 2] {
@@ -130,7 +130,7 @@ fn ftp_on_afxdp_ports() {
 }
 
 fn bind(host: &Host, port: u16) -> UdpSocket {
-    let socket = host.enter(|| UdpSocket::bind(("::", port))).unwrap();
+    let socket = host.bind(|| UdpSocket::bind(("::", port)));
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }

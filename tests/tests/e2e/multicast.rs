@@ -23,22 +23,20 @@ fn site(switch: &Switch) -> [Host; 3] {
 
 fn listen(host: &Host, group: &str) -> UdpSocket {
     let group: IpAddr = group.parse().unwrap();
-    let socket = host.enter(|| {
+    host.bind(|| {
         let socket = UdpSocket::bind((group, 5000))?;
         match group {
             IpAddr::V4(group) => socket.join_multicast_v4(&group, &Ipv4Addr::UNSPECIFIED)?,
             IpAddr::V6(group) => socket.join_multicast_v6(&group, 0)?,
         }
         socket.set_read_timeout(Some(TIMEOUT)).map(|()| socket)
-    });
-    socket.unwrap()
+    })
 }
 
 fn send(host: &Host, group: &str, count: usize) {
     let target = SocketAddr::new(group.parse().unwrap(), 5000);
-    let socket = host
-        .enter(|| UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:4000" } else { "[::]:4000" }))
-        .unwrap();
+    let socket =
+        host.bind(|| UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:4000" } else { "[::]:4000" }));
     (0..count).for_each(|_| _ = socket.send_to(&[7; 1000], target).unwrap());
 }
 

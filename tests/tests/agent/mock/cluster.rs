@@ -75,7 +75,7 @@ pub struct Dns {
 
 impl Dns {
     pub fn bind(cluster: &Cluster) -> Self {
-        let bind = |host: &Host, port| host.enter(|| UdpSocket::bind(("0.0.0.0", port)).unwrap());
+        let bind = |host: &Host, port| host.bind(|| UdpSocket::bind(("0.0.0.0", port)));
         let client = bind(&cluster.client, 0);
         client.set_read_timeout(Some(TIMEOUT)).unwrap();
         let servers = cluster.servers.each_ref().map(|host| bind(host, 53));
