@@ -108,6 +108,8 @@ struct Translator<'a, 'o> {
     has_bytes: bool,
     is_flooding: bool,
     is_mirroring: bool,
+    /// Whether what is sent now will be cut short.
+    is_truncating: bool,
     resubmits: u32,
     steps: u32,
     /// Whether the packet goes anywhere, and the best explanation if it does not.
@@ -204,6 +206,7 @@ pub fn translate_with(
         has_bytes: packet.frame_len() > 0,
         is_flooding: false,
         is_mirroring: false,
+        is_truncating: false,
         resubmits: 0,
         steps: 0,
         delivered: false,

@@ -41,8 +41,10 @@ impl<'a> Translator<'a, '_> {
         max_len: Option<u32>,
         body: impl FnOnce(&mut Self) -> Step,
     ) -> Step {
-        let start = self.actions.len();
+        let (start, was_truncating) = (self.actions.len(), self.is_truncating);
+        self.is_truncating |= max_len.is_some();
         let result = body(self);
+        self.is_truncating = was_truncating;
         if let Some(max_len) = max_len {
             truncate(&mut self.actions[start..], max_len, &self.record.upcalls);
         }

@@ -224,6 +224,11 @@ impl<'a> Translator<'a, '_> {
         let (actions, result) = self.isolated(|this| {
             this.flow.assume_words(key::TUNNEL_WORDS.start..key::WORDS, &header.outer_key());
             this.mark_outer_packet(tunnel);
+            if this.is_truncating {
+                // Only a pass of its own knows how long the frame is by then, and so what to count.
+                this.start_pass(Continuation::arriving(bridge.id, via, ResumeAt::Arrival));
+                return Ok(());
+            }
             this.cross_to(bridge, via, header.overhead() as u16)
         });
         self.emit(DpAction::Encapsulate(Box::new(header), actions));
