@@ -8,15 +8,16 @@ use vswitch_packet::{ParseStatus, Pool, VlanLimit, checksum};
 
 const PAYLOAD: [u8; 18] = [0; 18];
 
-fn frames() -> [(&'static str, Vec<u8>); 4] {
+fn frames() -> [(&'static str, Vec<u8>); 5] {
     let ethernet = || PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
     let ipv4 = || ethernet().ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64);
     let tagged = ethernet().single_vlan(VlanId::ZERO).ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64);
-    let ipv6 = ethernet().ipv6([0xfd; 16], [0xfc; 16], 64);
-    let mut frames = ["udp", "tcp", "vlan_tcp", "tcp6"].map(|name| (name, Vec::new()));
-    let [(_, udp), (_, tcp), (_, vlan_tcp), (_, tcp6)] = &mut frames;
+    let ipv6 = || ethernet().ipv6([0xfd; 16], [0xfc; 16], 64);
+    let mut frames = ["udp", "tcp", "vlan_tcp", "tcp6", "icmp6"].map(|name| (name, Vec::new()));
+    let [(_, udp), (_, tcp), (_, vlan_tcp), (_, tcp6), (_, icmp6)] = &mut frames;
     ipv4().udp(4000, 53).write(udp, &PAYLOAD).unwrap();
-    for (ip, frame) in [(ipv4(), tcp), (tagged, vlan_tcp), (ipv6, tcp6)] {
+    ipv6().icmpv6_echo_request(1, 1).write(icmp6, &PAYLOAD).unwrap();
+    for (ip, frame) in [(ipv4(), tcp), (tagged, vlan_tcp), (ipv6(), tcp6)] {
         ip.tcp(4000, 80, 1, 1000).ack(1).write(frame, &PAYLOAD).unwrap();
     }
     frames

@@ -246,7 +246,7 @@ impl Parser<'_> {
             }
             protocol = extension[0];
         }
-        if !matches!(header[6], ip_proto::TCP | ip_proto::UDP) {
+        if has_extensions(header[6]) {
             self.set(
                 key::IPV6_EXTENSIONS,
                 extension_kinds(header[6], &ip[IPV6_LEN..len - rest.len()]),
@@ -339,6 +339,16 @@ pub(crate) fn extension_header(protocol: u8, rest: &[u8]) -> Option<Option<&[u8]
         _ => return Some(None),
     };
     rest.get(..len).map(Some)
+}
+
+/// Whether [`extension_kinds`] has anything to say of a packet with this first header.
+#[inline(always)]
+fn has_extensions(first: u8) -> bool {
+    use extension::*;
+    matches!(
+        first,
+        HOP_BY_HOP | ROUTING | FRAGMENT | ENCRYPTED | AUTHENTICATION | NONE | DESTINATION
+    )
 }
 
 /// The value of [`key::IPV6_EXTENSIONS`] for the extension `headers`, of which the first is a `protocol`.
