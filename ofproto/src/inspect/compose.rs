@@ -43,13 +43,9 @@ struct Filling<'a> {
 /// What `fields` leave open is as in the first packet of a connection. The frame is padded to
 /// `len`, and has no metadata.
 pub(super) fn compose(fields: &Match, len: u16, icmp_id: u16, limit: VlanLimit) -> Box<Packet> {
-    let filling = Filling { icmp_id, is_plain: false, payload: &[] };
-    let payload = &vec![
-        0;
-        usize::from(len)
-            .saturating_sub(assemble(fields, &[], &filling, limit).frame_len())
-    ];
-    let mut packet = assemble(fields, &[], &Filling { payload, ..filling }, limit);
+    let mut packet = padded(len, |payload| {
+        assemble(fields, &[], &Filling { icmp_id, is_plain: false, payload }, limit)
+    });
     packet.key.set(key::IP_FRAG, fields.get(key::IP_FRAG).0);
     packet.offload.checksum = Checksum::Verified;
     packet
@@ -79,12 +75,15 @@ pub(super) fn compose_literally(key: &Key, tag_types: &[u16], payload: Payload) 
     };
     match payload {
         Payload::Given(bytes) => with(bytes),
-        Payload::Filling(len) => {
-            with(&vec![0; usize::from(len).saturating_sub(with(&[]).frame_len())])
-        }
+        Payload::Filling(len) => padded(len, with),
         Payload::Usual if carries_data(key) => with(&Vec::from_iter(0..OVS_PAYLOAD_LEN)),
         Payload::Usual => with(&[]),
     }
+}
+
+/// The frame that `around` builds around as many zeros as make it `len` bytes long.
+fn padded(len: u16, around: impl Fn(&[u8]) -> Box<Packet>) -> Box<Packet> {
+    around(&vec![0; usize::from(len).saturating_sub(around(&[]).frame_len())])
 }
 
 fn carries_data(key: &Key) -> bool {

@@ -106,8 +106,8 @@ impl<'a> DatapathFlow<'a> {
         for (label, place, text) in given {
             match fields.iter().find(|field| field.0.trim_end_matches(['=', '(']) == label) {
                 Some(&(_, bits, style)) => {
-                    let parsed = style.parse(&text).filter(|&(value, _)| value <= bits.ones());
-                    let (value, _mask) = parsed.ok_or_else(|| {
+                    let parsed = style.parse(&text).filter(|&value| value <= bits.ones());
+                    let value = parsed.ok_or_else(|| {
                         text.error(format!("this is no value for {name}({label})"))
                     })?;
                     self.key.set(bits, value);

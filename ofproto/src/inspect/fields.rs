@@ -239,21 +239,11 @@ fn show(&(name, fields): &Header, values: &Key, mask: &Key) -> Option<String> {
 const FRAGMENTS: [&str; 4] = ["no", "first", "later", "later"];
 
 impl Style {
-    /// A value, and its mask.
-    pub fn parse(self, text: &str) -> Option<(u128, u128)> {
-        match (self, text.split_once('/')) {
-            (Self::Flags(names), _) if text.starts_with(['+', '-']) => {
-                parse_signed_flags(names, text)
-            }
-            (Self::Ipv4 | Self::Ipv6, Some((address, prefix)))
-                if let Ok(len) = prefix.parse::<u32>() =>
-            {
-                let width = if matches!(self, Self::Ipv4) { 32u32 } else { 128 };
-                Some((self.parse_plain(address)?, u128::MAX.unbounded_shl(width.checked_sub(len)?)))
-            }
-            (_, Some((value, mask))) => self.parse_plain(value).zip(self.parse_plain(mask)),
-            (_, None) => Some((self.parse_plain(text)?, u128::MAX)),
-        }
+    /// The value, without any mask or prefix length that follows it.
+    pub fn parse(self, text: &str) -> Option<u128> {
+        let Some((value, mask)) = text.split_once('/') else { return self.parse_plain(text) };
+        let is_mask = mask.parse::<u8>().is_ok() || self.parse_plain(mask).is_some();
+        self.parse_plain(value).filter(|_| is_mask)
     }
 
     fn parse_plain(self, text: &str) -> Option<u128> {
@@ -272,6 +262,7 @@ impl Style {
                 .rposition(|&it| it == text)
                 .map(|bits| bits as u128)
                 .or_else(number),
+            Self::Flags(names) if text.starts_with(['+', '-']) => parse_signed_flags(names, text),
             Self::Flags(names) => number().or_else(|| parse_flags(names, text)),
         }
     }
@@ -308,11 +299,10 @@ fn signed_flags(names: &[&str], value: u128, mask: u128) -> String {
     named.flat_map(|(bit, &name)| [if value >> bit & 1 != 0 { "+" } else { "-" }, name]).collect()
 }
 
-fn parse_signed_flags(names: &[&str], text: &str) -> Option<(u128, u128)> {
+fn parse_signed_flags(names: &[&str], text: &str) -> Option<u128> {
     let mut signed = text.matches(['+', '-']).zip(text.split(['+', '-']).skip(1));
-    signed.try_fold((0, 0), |(value, mask), (sign, name)| {
-        let bit = parse_flags(names, name)?;
-        Some((if sign == "+" { value | bit } else { value }, mask | bit))
+    signed.try_fold(0, |flags, (sign, name)| {
+        parse_flags(names, name).map(|bit| if sign == "+" { flags | bit } else { flags })
     })
 }
 

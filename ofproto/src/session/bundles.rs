@@ -51,8 +51,8 @@ impl Bundles {
         if let Change::Flow(flow) = &change {
             check_table(flow).inspect_err(|_| bundle.is_incomplete = true)?;
         }
-        bundle.is_incomplete |= !has_room;
         if !has_room {
+            bundle.is_incomplete = true;
             let detail = format!("open bundles may hold {} MiB", MAX_BYTES >> 20);
             return Err(ErrorCode::OFPBFC_MSG_TOO_MANY.because(detail));
         }
