@@ -1,7 +1,7 @@
 //! A connection as an operator sees it, and its text in `dpctl/dump-conntrack`.
 
 use std::fmt::{self, Display, Formatter};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use vswitch_packet::key::ip_proto;
@@ -27,14 +27,14 @@ pub struct Connection {
 }
 
 /// One direction of a connection, as its packets arrive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub src: IpAddr,
     pub dst: IpAddr,
     pub transport: Transport,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
     /// Zeros in a protocol that has none.
     Ports {
@@ -134,6 +134,21 @@ impl Flow {
             Transport::Ports { src: tuple.src_port(), dst: tuple.dst_port() }
         };
         Self { src: tuple.ip(tuple.src), dst: tuple.ip(tuple.dst), transport }
+    }
+
+    pub(crate) fn tuple(&self, zone: Zone, protocol: u8) -> Tuple {
+        let [src, dst] = self.ends();
+        Tuple::new(zone, src.is_ipv6(), protocol, self.src.into(), self.dst.into())
+            .with_ports(src.port(), dst.port())
+    }
+
+    /// The source and the destination, with ICMP's fields in the place of ports as in a [`Tuple`].
+    pub(crate) fn ends(&self) -> [SocketAddr; 2] {
+        let (src, dst) = match self.transport {
+            Transport::Ports { src, dst } => (src, dst),
+            Transport::Icmp { id, kind, code } => (id, u16::from_be_bytes([kind, code])),
+        };
+        [(self.src, src).into(), (self.dst, dst).into()]
     }
 }
 

@@ -20,6 +20,7 @@ mod quote;
 mod reassembly;
 mod request;
 mod saved;
+mod subscription;
 mod table;
 mod tcp;
 mod tick;
@@ -27,7 +28,6 @@ mod timeouts;
 mod track;
 mod translate;
 mod tuple;
-mod udp_dnat;
 mod verdict;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -44,10 +44,10 @@ pub use filter::{Filter, InvalidFilter};
 pub use reassembly::Reassembly;
 pub use request::{CommitError, Helper, Masked, Nat, NatRange, Request, Zone};
 pub use saved::{ConnectionFeed, ConnectionReplica, InvalidConnections, SavedConnections};
+pub use subscription::{Changes, ConnectionId, Scope};
 pub use table::{RecordMemory, ZoneLimit};
 pub use tcp::{TcpPeer, TcpState};
 pub use track::{BucketHint, ConnectionHint, probably_same_connection, untrack};
-pub use udp_dnat::{Changes, UdpDnat};
 
 use reassembly::Reassembler;
 use table::Table;

@@ -243,8 +243,10 @@ impl Conntrack {
         now: Tick,
     ) -> Result<(), CommitError> {
         let Match { mut entry, direction, translated, has_changed } = matched;
-        if amend(&mut entry, request) | has_changed {
+        let is_amended = amend(&mut entry, request);
+        if is_amended | has_changed {
             self.table.note_change(&entry);
+            self.table.changes.record_change(&entry, is_amended);
         }
         entry.tell_watchers_of_change();
         let wanted = request.nat.is_some() && translated.is_empty();

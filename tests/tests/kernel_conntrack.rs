@@ -1,9 +1,9 @@
-//! Deleting a UDP connection's mirror in the kernel, with the `conntrack` tool, deletes ours.
+//! Deleting a connection's mirror in the kernel, with the `conntrack` tool, deletes ours.
 
 use std::io::Read;
 
 use socket2::{Domain, Socket, Type};
-use vswitch_tests::{Host, Switch, Udp, require, wait_until};
+use vswitch_tests::{Connection, Host, Switch, TcpServer, Udp, require, wait_until};
 
 const FLOWS: &str = "
     udp,tp_dst=53,actions=ct(commit,zone=7,nat(dst=10.0.0.2:5353),exec(set_field:9->ct_mark))
@@ -201,4 +201,68 @@ fn a_lack_of_privilege_is_reported_once() {
     switch.daemon().await_log("connection table; grant CAP_NET_ADMIN");
     switch.add_bridge("br1", "");
     assert_eq!(switch.daemon().log().matches("connection table").count(), 1);
+}
+
+/// Two pods whose traffic is all committed, with these further arguments.
+fn committing(arguments: &str) -> (Node, Host) {
+    let node = Node::on(Host::new());
+    let peer = node.switch.add_pod("br0", "peer", "", "10.0.0.2/24 fd00::2/64");
+    node.switch.sh("ovs-ofctl del-flows br0");
+    let commit = format!("actions=ct(commit,zone=7{arguments}),normal");
+    let flows = format!(
+        "priority=0,actions=normal\nip,{commit}\nicmp6,icmp_type=128,{commit}\ntcp6,{commit}"
+    );
+    node.switch.add_flows("br0", &flows);
+    (node, peer)
+}
+
+#[test]
+fn a_marked_connection_of_any_protocol_can_be_deleted_as_neutron_does() {
+    require!("conntrack");
+    let (node, peer) = committing(",exec(set_field:1->ct_mark)");
+    let _server = TcpServer::start(&peer, 80);
+    let _open = ["10.0.0.2:80", "[fd00::2]:80"].map(|it| Connection::open(&node.pod, it));
+    let _inbox = Udp::bind(&peer, 7);
+    node.send(4000, "10.0.0.2:7");
+    node.pod.sh("ping -c 1 10.0.0.2; ping -c 1 fd00::2; echo | socat -u - IP4-SENDTO:10.0.0.2:253");
+    node.await_counts(6, 6);
+
+    node.switch
+        .try_sh("conntrack -D -f ipv4 -m 2 -d 10.0.0.2 -w 7")
+        .expect_err("none has that mark");
+    node.switch.sh("conntrack -D -f ipv4 -m 1 -d 10.0.0.2 -w 7");
+    node.await_counts(2, 2);
+    node.switch.sh("conntrack -D -f ipv6 -m 1 -s fd00::1 -w 7");
+    node.await_counts(0, 0);
+}
+
+#[test]
+fn a_marked_connection_can_be_deleted_right_after_a_take_over() {
+    require!("conntrack");
+    let (mut node, peer) = committing(",exec(set_field:1->ct_mark)");
+    let _server = TcpServer::start(&peer, 80);
+    let _open = Connection::open(&node.pod, "10.0.0.2:80");
+    node.await_counts(1, 1);
+    node.switch.take_over("vswitchd --take-over");
+    node.await_counts(1, 1);
+    node.switch.sh("conntrack -D -m 1");
+    node.await_counts(0, 0);
+    assert!(!node.switch.daemon().log().contains("not mirrored"));
+}
+
+#[test]
+fn on_request_every_connection_is_mirrored_with_its_state() {
+    require!("conntrack");
+    let (node, peer) = committing("");
+    let _server = TcpServer::start(&peer, 80);
+    let earlier = Connection::open(&node.pod, "10.0.0.2:80");
+    node.await_counts(1, 0);
+    node.switch.sh("ovs-vsctl set Open_vSwitch . other_config:kernel-conntrack-mirror-all=true");
+    let _later = Connection::open(&node.pod, "[fd00::2]:80");
+    let count = |state| node.mirrors().matches(state).count();
+    wait_until("both mirrors", || count("ESTABLISHED") == 2);
+    drop(earlier);
+    wait_until("the close", || count("TIME_WAIT") == 1);
+    node.switch.sh("ovs-vsctl remove Open_vSwitch . other_config kernel-conntrack-mirror-all");
+    node.await_counts(2, 0);
 }

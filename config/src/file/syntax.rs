@@ -76,6 +76,7 @@ section! {
         flow_limit: Number<0> => "other_config:flow-limit",
         stats_update_interval: Number<5000> => "other_config:stats-update-interval",
         kernel_conntrack_mirror: bool => "other_config:kernel-conntrack-mirror",
+        kernel_conntrack_mirror_all: bool => "other_config:kernel-conntrack-mirror-all",
         shortcut: bool => "other_config:shortcut",
         ct_zone_limits: ZoneLimits => "other_config:ct-zone-limits",
     }

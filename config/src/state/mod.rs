@@ -63,8 +63,10 @@ pub struct Config {
     pub stats_update_interval: Duration,
     /// How long an OpenFlow bundle may stay open without a message.
     pub bundle_idle_timeout: Duration,
-    /// Show UDP connections in the kernel's table, and follow deletions there.
+    /// Show connections in the kernel's table, and follow deletions there.
     pub kernel_conntrack_mirror: bool,
+    /// Not only those that programs are known to delete.
+    pub kernel_conntrack_mirror_all: bool,
     /// Let the kernel forward established flows.
     pub shortcut: bool,
     /// `None` stands for every zone that has no limit of its own.
@@ -96,6 +98,7 @@ impl Default for Config {
             stats_update_interval: STATS_UPDATE_INTERVAL,
             bundle_idle_timeout: BUNDLE_IDLE_TIMEOUT,
             kernel_conntrack_mirror: true,
+            kernel_conntrack_mirror_all: false,
             shortcut: true,
             zone_limits: BTreeMap::new(),
             managers: Vec::new(),
@@ -138,6 +141,7 @@ impl Config {
                 .filter(|&seconds| seconds > 0)
                 .map_or(BUNDLE_IDLE_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
             kernel_conntrack_mirror: row.other_unless_false("kernel-conntrack-mirror"),
+            kernel_conntrack_mirror_all: row.other_flag("kernel-conntrack-mirror-all"),
             shortcut: row.other_unless_false("shortcut"),
             zone_limits: row.other("ct-zone-limits", value::zone_limits).unwrap_or_default(),
             managers: row.children("manager_options").map(|it| Manager::read(db, it)).collect(),

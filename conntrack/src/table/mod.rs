@@ -40,9 +40,9 @@ pub use zones::ZoneLimit;
 
 use crate::entry::Entry;
 use crate::expectation::Expectations;
+use crate::subscription::ChangeQueue;
 use crate::tick::Tick;
 use crate::tuple::{Direction, Tuple};
-use crate::udp_dnat::ChangeQueue;
 use crate::{CommitError, Zone};
 use copies::Copies;
 use expiry::SweepCursor;

@@ -12,7 +12,7 @@ mod model;
 mod nat;
 mod saved;
 mod states;
+mod subscription;
 mod tcp;
 mod threads;
 mod tracker;
-mod udp_dnat;

@@ -1,16 +1,17 @@
 //! Entries in the kernel's connection table that stand for connections of ours.
 //!
-//! A mirror has a translated connection's two tuples but none of the kernel's NAT flags. The kernel
-//! makes no such entry itself, which is how one that an earlier run left behind is recognised.
+//! The mirror of a translated connection has its two tuples but none of the kernel's NAT flags. The
+//! kernel makes no such entry itself, which is how one that an earlier run left behind is recognised.
+//! Any other that was left stands for the right connection, if that exists, until it expires.
 
 use std::io::{self, ErrorKind, Read};
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{SockFilter, Socket};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use vswitch_conntrack::{UdpDnat, Zone};
+use vswitch_conntrack::{Connection, ConnectionId, Flow, Transport, Zone};
+use vswitch_packet::key::ip_proto;
 
 use super::ctnetlink::{self as wire, Request, Verb};
 use super::nfnetlink::{self, Message, bind};
@@ -41,9 +42,9 @@ pub enum NoConntrack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     /// A program asked for it.
-    Deleted(UdpDnat),
+    Deleted(ConnectionId),
     /// The kernel gave it up.
-    Lapsed(UdpDnat),
+    Lapsed(ConnectionId),
     /// Some news was lost.
     Overrun,
 }
@@ -70,7 +71,9 @@ impl KernelConntrack {
         removals.attach_filter(&others_in_zones(nfnetlink::port_id(&requests)?))?;
         let removals = sys::register(removals, READABLE_OR_ERROR)?;
         let table = Self { requests, removals };
-        table.status(Zone(1), [([0; 4], 0).into(); 2])?;
+        let (nobody, transport) = ([0; 4].into(), Transport::Ports { src: 0, dst: 0 });
+        let flow = Flow { src: nobody, dst: nobody, transport };
+        table.ask_if_present(&Request::new(Verb::Get, Zone(1), ip_proto::UDP, flow))?;
         Ok(table)
     }
 
@@ -84,30 +87,43 @@ impl KernelConntrack {
         setting("events").is_some_and(|mode| mode != 0)
     }
 
-    /// Adds a mirror, in the place of any other that has one of its tuples.
-    pub fn create(&self, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> io::Result<()> {
-        let request = lease(Verb::Create, mirror, mark, lifetime)
-            .tuple(wire::TUPLE_REPLY, mirror.reply)
-            .number(wire::STATUS, CONFIRMED | ASSURED);
+    /// Adds a mirror, in the place of any of a translated connection that has one of its tuples.
+    pub fn create(&self, mirror: &Connection, lifetime: Duration) -> io::Result<()> {
+        // A kernel that keeps no labels ignores them here.
+        let request = lease(Verb::Create, mirror, lifetime)
+            .tuple(wire::TUPLE_REPLY, mirror.protocol, mirror.reply)
+            .number(wire::STATUS, CONFIRMED | ASSURED)
+            .labels(mirror.label);
         match self.ask(&request) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             result => return result.map(drop),
         }
-        for ends in [mirror.original, mirror.reply] {
-            if self.status(mirror.zone, ends)?.is_some_and(is_mirror) {
-                self.ask_if_present(&Request::new(Verb::Delete, mirror.zone, ends))?;
+        for flow in [mirror.original, mirror.reply] {
+            let about_holder = |verb| Request::new(verb, mirror.zone, mirror.protocol, flow);
+            let holder = self.ask_if_present(&about_holder(Verb::Get))?;
+            if holder.as_deref().and_then(Message::parse).is_some_and(|it| is_mirror(&it)) {
+                self.ask_if_present(&about_holder(Verb::Delete))?;
             }
         }
         self.ask(&request).map(drop)
     }
 
     /// Returns whether the mirror was still there.
-    pub fn renew(&self, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> io::Result<bool> {
-        Ok(self.ask_if_present(&lease(Verb::Update, mirror, mark, lifetime))?.is_some())
+    pub fn renew(&self, mirror: &Connection, lifetime: Duration) -> io::Result<bool> {
+        let request = || lease(Verb::Update, mirror, lifetime);
+        let answer = match self.ask_if_present(&request().labels(mirror.label)) {
+            // The kernel keeps labels only while a rule or a module uses them.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EOPNOTSUPP)) => {
+                self.ask_if_present(&request())
+            }
+            answer => answer,
+        };
+        Ok(answer?.is_some())
     }
 
-    pub fn delete(&self, mirror: &UdpDnat) -> io::Result<()> {
-        self.ask_if_present(&Request::new(Verb::Delete, mirror.zone, mirror.original)).map(drop)
+    pub fn delete(&self, mirror: &ConnectionId) -> io::Result<()> {
+        let request = Request::new(Verb::Delete, mirror.zone, mirror.protocol, mirror.original);
+        self.ask_if_present(&request).map(drop)
     }
 
     /// Waits until [`Self::next_removal`] may have something.
@@ -128,19 +144,12 @@ impl KernelConntrack {
                 result => result?,
             };
             if let Some(message) = Message::parse(&buffer[..len])
-                && let Some(entry) = wire::udp_entry(&message)
+                && let Some(entry) = wire::connection(&message)
             {
                 let removal = if message.sender == 0 { Removal::Lapsed } else { Removal::Deleted };
                 return Ok(Some(removal(entry)));
             }
         }
-    }
-
-    /// The entry that has a tuple, and its flags.
-    fn status(&self, zone: Zone, ends: [SocketAddr; 2]) -> io::Result<Option<(UdpDnat, u32)>> {
-        let answer = self.ask_if_present(&Request::new(Verb::Get, zone, ends))?;
-        let message = answer.as_deref().and_then(Message::parse);
-        Ok(message.and_then(|message| wire::udp_entry(&message).zip(wire::status(&message))))
     }
 
     fn ask_if_present(&self, request: &Request) -> io::Result<Option<Vec<u8>>> {
@@ -159,14 +168,16 @@ impl KernelConntrack {
     }
 }
 
-fn lease(verb: Verb, mirror: &UdpDnat, mark: u32, lifetime: Duration) -> Request {
-    Request::new(verb, mirror.zone, mirror.original)
-        .number(wire::MARK, mark)
+fn lease(verb: Verb, mirror: &Connection, lifetime: Duration) -> Request {
+    Request::new(verb, mirror.zone, mirror.protocol, mirror.original)
+        .number(wire::MARK, mirror.mark)
         .number(wire::TIMEOUT, lifetime.as_secs() as u32)
+        .tcp(mirror.tcp)
 }
 
-fn is_mirror((entry, status): (UdpDnat, u32)) -> bool {
-    entry.original[1] != entry.reply[0] && status & TRANSLATED == 0
+fn is_mirror(entry: &Message) -> bool {
+    wire::connection(entry).is_some_and(|it| it.is_translated())
+        && wire::status(entry).is_some_and(|status| status & TRANSLATED == 0)
 }
 
 /// Keeps the host's own connections, and the echo of our deletions, from filling the socket.

@@ -1,8 +1,8 @@
-//! Lets deletions in the kernel's connection table take effect in ours.
+//! Shows connections in the kernel's table, and lets deletions there take effect in ours.
 //!
-//! Antrea moves UDP clients off a dead backend by deleting their connections in the kernel, where
-//! OVS's kernel datapath keeps them. So each [`UdpDnat`] gets a mirror there, and is flushed
-//! when a program deletes that. A mirror is leased, so that it lapses if the daemon dies.
+//! OVS's kernel datapath keeps its connections there. Antrea deletes them to move UDP clients off a
+//! dead backend, and Neutron to lift a block. So each connection in a [`Scope`] gets a mirror there,
+//! and is flushed when a program deletes that. A mirror is leased, so that it lapses if the daemon dies.
 //!
 //! All is done by [`Mirrors::settle`], which compares one connection with its mirror and may be
 //! called at any time. A renewal also finds a mirror that went unreported, so the cure for any lost
@@ -16,7 +16,7 @@ use std::{io, mem};
 
 use tokio::sync::{Notify, oneshot};
 use tracing::warn;
-use vswitch_conntrack::UdpDnat;
+use vswitch_conntrack::{Connection, ConnectionId, Scope};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::host::{KernelConntrack, Removal};
 
@@ -24,8 +24,11 @@ const LEASE: Duration = Duration::from_secs(60);
 const RENEWAL: Duration = Duration::from_secs(20);
 /// The kernel's clock is coarse, so a lease may end a little before we think.
 const SAFE_LEASE: Duration = Duration::from_secs(55);
-/// Also no more than a quarter of the kernel's table.
+/// Also no more than a quarter of the kernel's table, which alone limits [`Scope::All`].
 const MAX_MIRRORS: usize = 65_536;
+/// The changes of marked connections that are followed in a round. Some pipelines mark every
+/// connection, and must not keep this thread busy.
+const MARKED_BATCH: usize = 4;
 /// Renewals between two looks at the news.
 const BATCH: usize = 256;
 /// Between rounds, so that poll threads seldom have to wake this one.
@@ -33,23 +36,28 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 /// Starts and stops the mirroring. Dropping it removes the mirrors.
 #[derive(Default)]
-pub struct KernelConntrackSync(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+pub struct KernelConntrackSync {
+    scope: Option<Scope>,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
 
 impl KernelConntrackSync {
-    /// A failure is logged, and stands until mirroring has been turned off and on.
-    pub fn set(&mut self, enabled: bool, dataplane: &Arc<Dataplane>) {
-        if !enabled {
-            self.stop();
-        } else if self.0.is_none() {
+    /// A failure is logged, and stands until the scope changes.
+    pub fn set(&mut self, scope: Option<Scope>, dataplane: &Arc<Dataplane>) {
+        if mem::replace(&mut self.scope, scope) == scope {
+            return;
+        }
+        self.stop();
+        if let Some(scope) = scope {
             let ((stop, stopped), dataplane) = (oneshot::channel(), Arc::clone(dataplane));
-            let thread = thread::Builder::new().name("ct-mirror".into());
-            let thread = thread.spawn(move || serve(&dataplane, stopped).unwrap_or_else(give_up));
-            self.0 = thread.map(|thread| (stop, thread)).map_err(|e| give_up(e.into())).ok();
+            let work = move || serve(&dataplane, scope, stopped).unwrap_or_else(give_up);
+            let thread = thread::Builder::new().name("ct-mirror".into()).spawn(work);
+            self.thread = thread.map(|thread| (stop, thread)).map_err(|e| give_up(e.into())).ok();
         }
     }
 
     fn stop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
+        if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
             thread.join().expect("the mirroring thread does not panic");
         }
@@ -66,10 +74,15 @@ fn give_up(error: anyhow::Error) {
     warn!("deleting a connection in the kernel will not delete it in the switch: {error}");
 }
 
-fn serve(dataplane: &Dataplane, stopped: oneshot::Receiver<()>) -> anyhow::Result<()> {
+fn serve(
+    dataplane: &Dataplane,
+    scope: Scope,
+    stopped: oneshot::Receiver<()>,
+) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut mirrors = Mirrors {
             dataplane,
+            scope,
             kernel: KernelConntrack::open()?,
             leased_at: HashMap::new(),
             backlog: Vec::new(),
@@ -92,10 +105,11 @@ fn serve(dataplane: &Dataplane, stopped: oneshot::Receiver<()>) -> anyhow::Resul
 
 struct Mirrors<'a> {
     dataplane: &'a Dataplane,
+    scope: Scope,
     kernel: KernelConntrack,
-    leased_at: HashMap<UdpDnat, Instant>,
+    leased_at: HashMap<ConnectionId, Instant>,
     /// To be settled, from the end, when nothing is more urgent.
-    backlog: Vec<UdpDnat>,
+    backlog: Vec<ConnectionId>,
     limit: usize,
     /// Only a walk of our table can find them.
     some_lack_mirrors: bool,
@@ -107,7 +121,7 @@ impl Mirrors<'_> {
         let conntrack = &self.dataplane.conntrack;
         let changed = Arc::new(Notify::new());
         let waker = Arc::clone(&changed);
-        conntrack.subscribe(move || waker.notify_one());
+        conntrack.subscribe(self.scope, move || waker.notify_one());
         let (mut renew_at, mut has_lost_changes) = (Instant::now(), false);
         loop {
             // A round is finished before the next begins, so that no mirror's turn is put off.
@@ -117,14 +131,16 @@ impl Mirrors<'_> {
                 renew_at = Instant::now() + RENEWAL;
             }
             self.follow_removals()?;
-            let changes = conntrack.take_changes();
-            has_lost_changes |= changes.overflowed;
+            let most = if self.scope == Scope::All { usize::MAX } else { MARKED_BATCH };
+            let changes = conntrack.take_changes(most);
+            has_lost_changes |= changes.lost_redirected;
+            self.some_lack_mirrors |= changes.lost_others;
             let batch = self.backlog.split_off(self.backlog.len().saturating_sub(BATCH));
-            for redirection in changes.redirections.into_iter().chain(batch.into_iter().rev()) {
-                self.settle(redirection)?;
+            for id in changes.connections.into_iter().chain(batch.into_iter().rev()) {
+                self.settle(id)?;
             }
             tokio::time::sleep(PAUSE).await;
-            if self.backlog.is_empty() && !has_lost_changes {
+            if self.backlog.is_empty() && !has_lost_changes && !changes.has_more {
                 tokio::select! {
                     () = changed.notified() => {}
                     () = tokio::time::sleep_until(renew_at.into()) => {}
@@ -136,80 +152,86 @@ impl Mirrors<'_> {
 
     /// The mirrors come first, since those that are stale make room.
     fn plan_round(&mut self) {
-        self.limit =
-            KernelConntrack::capacity().map_or(MAX_MIRRORS, |all| MAX_MIRRORS.min(all / 4));
+        let share = KernelConntrack::capacity().map_or(MAX_MIRRORS, |all| all / 4);
+        self.limit = if self.scope == Scope::All { share } else { share.min(MAX_MIRRORS) };
         if mem::take(&mut self.some_lack_mirrors) {
             // One more than fits keeps the flag set for as long as there are too many.
-            self.backlog = self.dataplane.conntrack.redirections(self.limit + 1);
-            self.backlog.retain(|redirection| !self.leased_at.contains_key(redirection));
+            self.backlog = self.dataplane.conntrack.connections_in(self.scope, self.limit + 1);
+            self.backlog.retain(|id| !self.leased_at.contains_key(id));
         }
         self.backlog.extend(self.leased_at.keys());
     }
 
+    /// An entry that an earlier daemon has left counts too, since it keeps ours from being made.
     fn follow_removals(&mut self) -> io::Result<()> {
         while let Some(removal) = self.kernel.next_removal()? {
             match removal {
-                Removal::Deleted(mirror) if self.leased_at.remove(&mirror).is_some() => {
-                    self.dataplane.conntrack.flush_redirection(&mirror);
+                Removal::Deleted(id) => {
+                    self.leased_at.remove(&id);
+                    self.dataplane.conntrack.flush_connection(&id);
                 }
-                Removal::Lapsed(mirror) if self.leased_at.remove(&mirror).is_some() => {
-                    self.backlog.push(mirror);
+                Removal::Lapsed(id) if self.leased_at.remove(&id).is_some() => {
+                    self.backlog.push(id)
                 }
+                Removal::Lapsed(id) => self.settle(id)?,
                 Removal::Overrun => {
-                    self.backlog.retain(|redirection| !self.leased_at.contains_key(redirection));
+                    self.backlog.retain(|id| !self.leased_at.contains_key(id));
                     self.backlog.extend(self.leased_at.keys());
                 }
-                Removal::Deleted(_) | Removal::Lapsed(_) => {}
             }
         }
         Ok(())
     }
 
-    fn settle(&mut self, redirection: UdpDnat) -> io::Result<()> {
-        let mark = self.dataplane.conntrack.mark_of(&redirection, self.dataplane.clock.now());
-        match (mark, self.leased_at.contains_key(&redirection)) {
-            (Some(mark), true) => self.renew(redirection, mark)?,
-            (Some(mark), false) => self.create(redirection, mark),
+    fn settle(&mut self, id: ConnectionId) -> io::Result<()> {
+        let connection =
+            self.dataplane.conntrack.connection(&id, self.scope, self.dataplane.clock.now());
+        match (connection, self.leased_at.contains_key(&id)) {
+            (Some(connection), true) => self.renew(id, &connection)?,
+            (Some(connection), false) => self.create(id, &connection),
             (None, true) => {
-                self.leased_at.remove(&redirection);
-                self.kernel.delete(&redirection)?;
+                self.leased_at.remove(&id);
+                self.kernel.delete(&id)?;
             }
             (None, false) => {}
         }
         Ok(())
     }
 
-    fn create(&mut self, redirection: UdpDnat, mark: u32) {
+    fn create(&mut self, id: ConnectionId, connection: &Connection) {
         let now = Instant::now();
-        let result = if self.leased_at.len() < self.limit {
-            self.kernel.create(&redirection, mark, LEASE)
+        // The others leave room for the redirected connections.
+        let limit = if id.is_redirected() { self.limit } else { self.limit / 4 * 3 };
+        let result = if self.leased_at.len() < limit {
+            self.kernel.create(connection, LEASE)
         } else {
-            Err(io::Error::other(format!("the limit of {} is reached", self.limit)))
+            Err(io::Error::other(format!("the limit of {limit} is reached")))
         };
         match result {
-            Ok(()) => drop(self.leased_at.insert(redirection, now)),
+            Ok(()) => drop(self.leased_at.insert(id, now)),
             Err(error) => {
                 self.some_lack_mirrors = true;
-                if !mem::replace(&mut self.has_complained, true) {
-                    warn!("some UDP connections are not mirrored in the kernel's table: {error}");
+                let is_there = error.kind() == io::ErrorKind::AlreadyExists && !id.is_translated();
+                if !is_there && !mem::replace(&mut self.has_complained, true) {
+                    warn!("some connections are not mirrored in the kernel's table: {error}");
                 }
             }
         }
     }
 
-    fn renew(&mut self, redirection: UdpDnat, mark: u32) -> io::Result<()> {
+    fn renew(&mut self, id: ConnectionId, connection: &Connection) -> io::Result<()> {
         let now = Instant::now();
-        if self.kernel.renew(&redirection, mark, LEASE)? {
-            self.leased_at.insert(redirection, now);
+        if self.kernel.renew(connection, LEASE)? {
+            self.leased_at.insert(id, now);
             return Ok(());
         }
         // The news tells why it went. Failing that: it is never evicted, so the lease tells.
         self.follow_removals()?;
-        match self.leased_at.remove(&redirection) {
+        match self.leased_at.remove(&id) {
             Some(since) if since.elapsed() < SAFE_LEASE => {
-                self.dataplane.conntrack.flush_redirection(&redirection);
+                self.dataplane.conntrack.flush_connection(&id);
             }
-            Some(_) => self.create(redirection, mark),
+            Some(_) => self.create(id, connection),
             None => {}
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 
 use vswitch_config::{Bridge, Config, DummyOptions, Interface, InterfaceKind, Port};
+use vswitch_conntrack::Scope;
 use vswitch_openflow::{Subfield, Version};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
@@ -63,8 +64,10 @@ impl Wanted {
         named.chain(refused.map(|bridge| bridge.name.as_str())).collect()
     }
 
-    pub fn mirrors_connections(&self) -> bool {
-        self.config.kernel_conntrack_mirror && !self.config.bridges.iter().all(is_dummy)
+    pub fn mirrors_connections(&self) -> Option<Scope> {
+        let config = &self.config;
+        let scope = if config.kernel_conntrack_mirror_all { Scope::All } else { Scope::Deletable };
+        (config.kernel_conntrack_mirror && !config.bridges.iter().all(is_dummy)).then_some(scope)
     }
 
     /// By the names of their data plane ports.
