@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -13,6 +14,8 @@ use crate::sys::{enlarge_receive_buffer, enlarge_send_buffer, get_option, set_op
 
 /// About ten milliseconds of traffic, for while the poll thread is kept from running.
 const BUFFER_SIZE: usize = 8 << 20;
+/// Above Linux's ephemeral ports and Antrea's NodePortLocal range, and in RFC 7348's.
+const SOURCE_PORTS: RangeInclusive<u16> = 62_001..=65_534;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Family {
@@ -93,7 +96,7 @@ pub(super) struct Source {
 impl Source {
     pub fn open(family: Family, handles: &Handles) -> io::Result<Self> {
         let socket = handle(handles, family, "source port", || {
-            let socket = bind(family, 0)?;
+            let socket = bind_source(family)?;
             socket.set_recv_buffer_size(0)?;
             enlarge_send_buffer(&socket, BUFFER_SIZE).map(|()| socket)
         })?;
@@ -142,6 +145,15 @@ fn open_raw(family: Family, kind: Kind) -> io::Result<Socket> {
         Some(Protocol::from(i32::from(kind.protocol()))),
     )?;
     enlarge_send_buffer(&socket, BUFFER_SIZE).map(|()| socket)
+}
+
+/// The kernel's own choice may be a port that a service is about to listen on, such as WireGuard's 51820.
+fn bind_source(family: Family) -> io::Result<Socket> {
+    let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    let start = rand::random_range(SOURCE_PORTS);
+    let ports = (start..=*SOURCE_PORTS.end()).chain(*SOURCE_PORTS.start()..start);
+    let mut attempts = ports.map(|port| bind(family, port));
+    attempts.find(|it| !it.as_ref().is_err_and(is_taken)).unwrap_or_else(|| bind(family, 0))
 }
 
 fn bind(family: Family, port: u16) -> io::Result<Socket> {

@@ -199,6 +199,7 @@ fn each_flow_keeps_one_of_many_source_ports() {
         };
         let ports: Vec<_> = (0..64).map(&mut source_port).collect();
         assert!((0..64).map(source_port).eq(ports.iter().copied()));
+        assert!(ports.iter().all(|&port| port > 62_000), "services listen on the lower ports");
         assert!(HashSet::<u16>::from_iter(ports).len() > 16);
     });
 }
