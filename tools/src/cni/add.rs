@@ -12,6 +12,7 @@ use super::namespace::Namespace;
 use super::netlink::{Link, Netlink};
 use super::outcome::{Interface, Outcome};
 use super::remove;
+use super::request::Request;
 use super::switch::Switch;
 
 pub fn add(network: &Network, attachment: &Attachment) -> Result<Outcome> {
@@ -21,6 +22,7 @@ pub fn add(network: &Network, attachment: &Attachment) -> Result<Outcome> {
         network,
         attachment,
         settings,
+        request: Request::read(network)?,
         port: attachment.port_name(&network.name),
         container: Namespace::from_environment()?,
         host: Netlink::open().or_code(Code::Kernel, "cannot open netlink")?,
@@ -41,6 +43,7 @@ struct Addition<'a> {
     network: &'a Network,
     attachment: &'a Attachment,
     settings: Settings,
+    request: Request,
     port: String,
     container: Namespace,
     host: Netlink,
@@ -78,7 +81,9 @@ impl Addition<'_> {
             .set_up(name)
             .or_code(Code::Kernel, format!("cannot set {name} up"))?;
 
-        let mut lease = self.ipam.as_ref().map(Ipam::lease).transpose()?.unwrap_or_default();
+        // A DHCP server must see the Ethernet address that the container will keep.
+        self.request.mac.map(|mac| self.set_mac(mac.0.into())).transpose()?;
+        let mut lease = self.lease()?;
         self.configure(&lease)?;
         if let Some(dns) = &self.settings.dns {
             lease.dns.clone_from(dns);
@@ -86,7 +91,23 @@ impl Addition<'_> {
         let inside = self.describe(&self.container.netlink, name)?;
         let inside = Interface { sandbox: self.container.path.clone(), ..inside };
         outcome.extend(self.describe(&self.host, port)?, inside, lease);
+        if self.network.version < Version::V1_0 {
+            outcome.state_families();
+        }
         Ok(outcome)
+    }
+
+    /// The IPAM plugin has the runtime's request too, but need not understand it.
+    fn lease(&self) -> Result<Outcome> {
+        let Some(ipam) = &self.ipam else { return self.request.as_lease() };
+        let lease = ipam.lease()?;
+        self.request.check_lease(&lease).map(|()| lease)
+    }
+
+    fn set_mac(&self, mac: Vec<u8>) -> Result<()> {
+        let name = &self.attachment.interface;
+        let context = format!("cannot set the Ethernet address of {name}");
+        self.container.netlink.set_mac(name, mac).or_code(Code::Kernel, context)
     }
 
     /// Unlike DEL, this goes on past an IPAM plugin that fails, as it may just have done in ADD.
@@ -114,10 +135,9 @@ impl Addition<'_> {
         }
         // Even if the Ethernet address stays, this makes the kernel announce the others, and so
         // corrects the neighbours who remember their last holder.
-        let derived = self.settings.mac_prefix.zip(lease.ips.first());
-        let mac = derived.map_or(mac, |(prefix, ip)| derive_mac(prefix, ip.address.addr()));
-        let context = format!("cannot set the Ethernet address of {name}");
-        netlink.set_mac(name, mac).or_code(Code::Kernel, context)?;
+        let derived = self.settings.mac_prefix.filter(|_| self.request.mac.is_none());
+        let derived = derived.zip(lease.ips.first());
+        self.set_mac(derived.map_or(mac, |(prefix, ip)| derive_mac(prefix, ip.address.addr())))?;
 
         lease.routes.iter().try_for_each(|route| {
             let mut route = route.clone();

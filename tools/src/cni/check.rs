@@ -1,7 +1,7 @@
 //! CHECK and STATUS.
 
 use super::attachment::Attachment;
-use super::config::Network;
+use super::config::{Network, Version};
 use super::error::{Code, OrCode, Result};
 use super::ipam::Ipam;
 use super::namespace::Namespace;
@@ -10,6 +10,7 @@ use super::switch::Switch;
 
 /// Compares an attachment with the result of its ADD.
 pub fn check(network: &Network, attachment: &Attachment) -> Result<()> {
+    network.require(Version::V0_4, "CHECK")?;
     let settings = network.settings()?;
     let expected = settings.previous.as_ref();
     let expected = expected.ok_or_else(|| Code::Config.because("CHECK needs a \"prevResult\""))?;
@@ -22,7 +23,7 @@ pub fn check(network: &Network, attachment: &Attachment) -> Result<()> {
 
 /// Whether an ADD could succeed.
 pub fn status(network: &Network) -> Result<()> {
-    network.require_1_1("STATUS")?;
+    network.require(Version::V1_1, "STATUS")?;
     let settings = network.settings()?;
     let switch = Switch::connect(network).map_err(|error| error.with_code(Code::Outage))?;
     let ipam = switch.bridge(&settings.bridge).and_then(|_| Ipam::find(network));

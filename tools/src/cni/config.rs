@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use vswitch_config::RunDir;
 
 use super::Object;
@@ -31,6 +31,14 @@ const RUNTIME_KEYS: [&str; 11] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Version {
+    #[serde(rename = "0.3.0")]
+    V0_3_0,
+    #[serde(rename = "0.3.1")]
+    V0_3_1,
+    /// Adds CHECK.
+    #[serde(rename = "0.4.0")]
+    V0_4,
+    /// A result's addresses no longer state their family.
     #[serde(rename = "1.0.0")]
     V1_0,
     /// Adds STATUS and GC.
@@ -39,7 +47,7 @@ pub enum Version {
 }
 
 impl Version {
-    pub const ALL: [Self; 2] = [Self::V1_0, Self::V1_1];
+    pub const ALL: [Self; 5] = [Self::V0_3_0, Self::V0_3_1, Self::V0_4, Self::V1_0, Self::V1_1];
     pub const LATEST: Self = Self::V1_1;
 }
 
@@ -68,7 +76,10 @@ impl Network {
     pub fn parse(whole: Object) -> Result<Self> {
         let version: Value = required(&whole, "cniVersion")?;
         let version = Version::deserialize(&version).map_err(|_| {
-            Code::Version.because(format!("cniVersion is {version}; expected 1.0.0 or 1.1.0"))
+            Code::Version.because(format!(
+                "cniVersion is {version}; expected one of {}",
+                json!(Version::ALL)
+            ))
         })?;
         let name: String = required(&whole, "name")?;
         if !is_identifier(&name) {
@@ -79,9 +90,11 @@ impl Network {
     }
 
     /// Refuses an operation that the configuration's version does not have.
-    pub fn require_1_1(&self, command: &str) -> Result<()> {
-        if self.version < Version::V1_1 {
-            return Err(Code::Version.because(format!("{command} needs cniVersion 1.1.0")));
+    pub fn require(&self, since: Version, command: &str) -> Result<()> {
+        if self.version < since {
+            return Err(
+                Code::Version.because(format!("{command} needs cniVersion {}", json!(since)))
+            );
         }
         Ok(())
     }

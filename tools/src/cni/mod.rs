@@ -1,4 +1,4 @@
-//! `vswitch-cni`: attaches containers to a bridge, by versions 1.0 and 1.1 of the CNI specification.
+//! `vswitch-cni`: attaches containers to a bridge, by versions 0.3 to 1.1 of the CNI specification.
 //!
 //! An attachment is three things: a veth pair, a port, and a lease from the IPAM plugin. The plugin
 //! keeps no state of its own. The name of the pair and the port follows from the attachment, so DEL
@@ -15,6 +15,7 @@ mod namespace;
 mod netlink;
 mod outcome;
 mod remove;
+mod request;
 mod switch;
 
 use std::io::{self, IsTerminal, Read, Write};

@@ -64,6 +64,12 @@ pub struct Route {
     rest: Object,
 }
 
+impl From<IpNet> for Ip {
+    fn from(address: IpNet) -> Self {
+        Self { address, gateway: None, interface: None, rest: Object::new() }
+    }
+}
+
 impl Outcome {
     /// A route's own next hop, else the gateway of the first address of its family that has one.
     pub fn next_hop(&self, route: &Route) -> Option<IpAddr> {
@@ -71,6 +77,16 @@ impl Outcome {
         let mut gateways = self.ips.iter().filter_map(|ip| ip.gateway);
         let fits = |gateway: &IpAddr| !is_direct && gateway.is_ipv4() == route.dst.addr().is_ipv4();
         route.gw.or_else(|| gateways.find(fits))
+    }
+
+    /// Gives each address the `version` that a result has before 1.0.0.
+    pub fn state_families(&mut self) {
+        for ip in &mut self.ips {
+            ip.rest.insert(
+                "version".into(),
+                if ip.address.addr().is_ipv4() { "4" } else { "6" }.into(),
+            );
+        }
     }
 
     /// Adds a veth pair, with what was leased for the container's end.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::attachment::Attachment;
-use super::config::{Network, required};
+use super::config::{Network, Version, required};
 use super::error::{Code, OrCode, Result, all};
 use super::ipam::Ipam;
 use super::netlink::Netlink;
@@ -22,7 +22,7 @@ pub fn delete(network: &Network, attachment: &Attachment) -> Result<()> {
 
 /// Deletes the network's attachments that the runtime does not list.
 pub fn collect_garbage(network: &Network) -> Result<()> {
-    network.require_1_1("GC")?;
+    network.require(Version::V1_1, "GC")?;
     // A runtime with no containers may send null. No list at all must not delete everything.
     let valid: Option<HashSet<Attachment>> = required(&network.whole, "cni.dev/valid-attachments")?;
     let valid = valid.unwrap_or_default();

@@ -10,7 +10,7 @@ use super::{Node, about, assert_fails, require};
 #[test]
 fn containers_talk_over_both_families_as_soon_as_they_are_added() {
     require!();
-    for version in ["1.0.0", "1.1.0"] {
+    for version in ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"] {
         let node = Node::start();
         let settings = json!({"cniVersion": version, "mtu": 9000});
         let (a, result) = node.add("a", settings.clone());
@@ -36,11 +36,23 @@ fn containers_talk_over_both_families_as_soon_as_they_are_added() {
         if version == "1.1.0" {
             (0..2).for_each(|end| expected["interfaces"][end]["mtu"] = json!(9000));
         }
+        if version < "1.0.0" {
+            (expected["ips"][0]["version"], expected["ips"][1]["version"]) =
+                (json!("4"), json!("6"));
+        }
         assert_eq!(result, expected);
         assert_eq!([a.attribute("eth0", "mtu"), node.switch.attribute(port, "mtu")], ["9000"; 2]);
         assert!(a.sh("ip route show default").contains("via 10.1.0.1 dev eth0"));
         assert!(a.sh("ip -6 route show default").contains("via fd00:1::1 dev eth0"));
         assert_eq!(node.switch.sh(&format!("ip -6 address show dev {port}")), "");
+
+        let kept = json!({"cniVersion": version, "prevResult": result});
+        match node.call(&about("CHECK", "a", &a), kept.clone()) {
+            refusal if version < "0.4.0" => assert_fails(refusal, 1, "CHECK needs"),
+            reply => assert_eq!(reply, Ok(Value::Null)),
+        }
+        node.call(&about("DEL", "a", &a), kept).unwrap();
+        assert_eq!(node.holdings(), [1; 3]);
     }
 }
 

@@ -11,7 +11,7 @@ fn a_bad_configuration_is_refused_with_its_code() {
     let (node, pod) = (Node::start(), Host::new());
     let add = about("ADD", "a", &pod);
     for (changes, code, words) in [
-        (json!({"cniVersion": "0.4.0"}), 1, "0.4.0"),
+        (json!({"cniVersion": "0.2.0"}), 1, "0.2.0"),
         (json!({"vlanId": 5}), 2, "\"vlanId\": 5"),
         (json!({"ipMasq": true}), 2, "\"ipMasq\": true"),
         (json!({"name": "../pods"}), 7, "name is"),

@@ -1,8 +1,10 @@
 //! The CNI plugin, called as a container runtime calls it.
 
 mod attaching;
+mod chaining;
 mod example;
 mod failing;
+mod requests;
 mod upkeep;
 
 use serde_json::{Value, json};

@@ -40,7 +40,7 @@ fn status_says_whether_an_add_could_succeed() {
     let mut node = Node::start();
     let status = |changes| node.call("CNI_COMMAND=STATUS", changes);
     assert_eq!(status(json!({})), Ok(Value::Null));
-    assert_fails(status(json!({"cniVersion": "1.0.0"})), 1, "needs cniVersion 1.1.0");
+    assert_fails(status(json!({"cniVersion": "1.0.0"})), 1, r#"needs cniVersion "1.1.0""#);
     assert_fails(status(json!({"bridge": "br9"})), 50, "br9");
     assert_fails(status(json!({"ipam": {"type": "absent"}})), 50, "absent");
     let full = node.fake_ipam(r#"STATUS) echo '{"code": 50, "msg": "full"}'; exit 1;;"#);
@@ -85,7 +85,7 @@ fn version_answers_in_the_callers_version() {
     require!();
     let node = Node::start();
     for (input, version) in [(r#"{"cniVersion": "0.4.0"}"#, "0.4.0"), ("", "1.1.0")] {
-        let expected = json!({"cniVersion": version, "supportedVersions": ["1.0.0", "1.1.0"]});
+        let expected = json!({"cniVersion": version, "supportedVersions": ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"]});
         assert_eq!(node.run("CNI_COMMAND=VERSION", input), Ok(expected));
     }
 }
