@@ -15,6 +15,13 @@ spec:
         - name: antrea-ovs
           image: registry.example.com/vswitch-antrea:0.1.0
           args: []
+          # env:
+          #   - name: VSWITCHD_OPTIONS
+          #     value: --metrics 0.0.0.0:9310
+          #   - name: VSWITCH_CONFIG
+          #     value: |
+          #       [switch]
+          #       pmd_cpu_mask = "0xc"
           lifecycle:
             preStop:
               exec:

@@ -128,3 +128,18 @@ fn what_cannot_work_is_refused() {
     host.sh("ip link add ovs-system type veth");
     assert!(complaint("").contains("drain and reboot"));
 }
+
+#[test]
+fn the_variables_in_the_patch_set_flags_and_threads_at_every_start() {
+    require!("unshare", "curl");
+    let variables = "VSWITCHD_OPTIONS='--metrics 127.0.0.1:9310' \
+        VSWITCH_CONFIG='[switch]\npmd_cpu_mask = \"0x1\"'";
+    let command = format!("env {variables} {}", start_command());
+    let mut switch = Switch::run(Host::new(), &command);
+    let settings = |switch: &Switch| switch.sh("ovs-vsctl get Open_vSwitch . other_config");
+    assert_eq!(settings(&switch), r#"{pmd-cpu-mask="0x1"}"#);
+    switch.stop();
+    switch.resume(&command);
+    assert_eq!(settings(&switch), r#"{flow-restore-wait="true", pmd-cpu-mask="0x1"}"#);
+    assert!(switch.sh("curl --silent --noproxy '*' 127.0.0.1:9310/metrics").contains("vswitch_"));
+}
