@@ -31,6 +31,6 @@ pub use transaction::Transaction;
 pub use uuid::Uuid;
 
 /// Uses `rand`, to save a system call for the new `_version` of every changed row.
-fn random_uuid() -> Uuid {
+pub fn random_uuid() -> Uuid {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid()
 }

@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::Context;
+use clap::builder::NonEmptyStringValueParser;
 use nix::sys::stat::{Mode, umask};
 
 use crate::process::logging::{self, Log};
@@ -47,6 +48,9 @@ pub struct Options {
     /// The database, created if missing; state is saved beside it [default: conf.db in the run directory]
     #[arg(long, value_name = "FILE")]
     pub db: Option<PathBuf>,
+    /// Record this id, or with "random" a lasting UUID, and the host's name in external_ids
+    #[arg(long, value_name = "ID", overrides_with = "system_id", value_parser = NonEmptyStringValueParser::new())]
+    pub system_id: Option<String>,
     /// Allow dummy bridges, and the commands that inject frames and move the clock
     #[arg(long)]
     pub enable_dummy: bool,
@@ -59,9 +63,12 @@ pub struct Options {
     /// Take the place of the running daemon, without losing a packet; give its other flags too
     #[arg(long, conflicts_with = "release_devices")]
     pub take_over: bool,
-    /// Return once the take-over has ended, and leave the new daemon in the background
-    #[arg(long, requires = "take_over")]
+    /// Return once the switch forwards, and leave the daemon in the background
+    #[arg(long, conflicts_with = "release_devices")]
     pub detach: bool,
+    /// Say on standard output when the switch forwards
+    #[arg(long, hide = true)]
+    announce: bool,
     /// Die after this step of a take-over
     #[arg(long, value_name = "STEP", requires_all = ["take_over", "enable_dummy"], hide = true)]
     fail_after: Option<takeover::Step>,
@@ -74,8 +81,8 @@ pub struct Options {
 /// to stop.
 pub fn run(options: Options) -> ExitCode {
     if options.detach {
-        return takeover::detach().unwrap_or_else(|error| {
-            eprintln!("vswitchd: cannot start the new daemon: {error}");
+        return process::detach::detach().unwrap_or_else(|error| {
+            eprintln!("vswitchd: cannot start the daemon: {error}");
             ExitCode::FAILURE
         });
     }

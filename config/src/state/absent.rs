@@ -24,7 +24,6 @@ const LOST: &[(Settings, &str)] = &[
     (("Open_vSwitch", "other_config:ca_cert other_config:ipsec_skb_mark"), NO_IPSEC),
     (("Port", "bond_fake_iface"), "the host has no interface of the bond's name"),
     (("Port", "other_config:rstp-admin-p2p-mac"), "every link counts as point-to-point"),
-    (("Port", "other_config:transient"), "the port outlasts a reboot"),
     (("SSL", "bootstrap_ca_cert"), "the file in ca_cert must exist"),
 ];
 
@@ -86,7 +85,6 @@ const IN_EFFECT: &[&str] = &[
     "other_config:dpdk-init=false",
     "other_config:hw-offload=false",
     "other_config:rstp-admin-p2p-mac=1",
-    "other_config:transient=false",
 ];
 
 /// What it costs that the switch does not act on a setting.

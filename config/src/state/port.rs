@@ -20,6 +20,8 @@ pub struct Port {
     pub qinq_ethtype: u16,
     pub priority_tags: PriorityTags,
     pub protected: bool,
+    /// It is deleted when the host has booted.
+    pub transient: bool,
     /// What the port counts as when the bridge chooses its own address.
     pub mac: Option<Mac>,
     pub bond: Bond,
@@ -57,6 +59,7 @@ impl Port {
             qinq_ethtype: TPID_8021AD,
             priority_tags: PriorityTags::Never,
             protected: false,
+            transient: false,
             mac,
             bond,
             stp: TreePort { takes_part: false, ..stp },
@@ -91,6 +94,7 @@ impl Port {
                 .other("priority-tags", parse_priority_tags)
                 .unwrap_or(PriorityTags::Never),
             protected: row.flag("protected"),
+            transient: row.other_flag("transient"),
             mac: row.mac("mac"),
             bond: Bond::read(&mut row, &members),
             stp: TreePort::read_stp(&mut row),

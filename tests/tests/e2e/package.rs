@@ -45,7 +45,11 @@ impl Machine {
     /// Whether systemd would start Open vSwitch's daemons.
     fn lets_ovs_start(&self) -> bool {
         let conditions = "cat /lib/systemd/system/ovs*.service.d/vswitch.conf | grep ^Condition";
-        self.0.try_sh(&format!("systemd-analyze condition $({conditions})")).is_ok()
+        let forwards = self.0.try_sh(&format!("systemd-analyze condition $({conditions})")).is_ok();
+        let generated =
+            self.sh("cd $(mktemp -dp .); /lib/systemd/system-generators/vswitch-* .; ls");
+        assert_eq!(generated.contains("ovsdb-server.service"), !forwards);
+        forwards
     }
 
     /// Starts the service, less any capability in `without`, and returns once it is ready.

@@ -1,19 +1,21 @@
 //! From the command line to a switch that serves: after the last daemon, or in the place of a running one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 use vswitch_config::{ConfigFile, RunDir};
 use vswitch_netdev::Ports;
 
 use super::running::{Daemon, Inputs, Setup};
 use crate::appctl::{self, Exit};
+use crate::host::{boot, identity};
 use crate::net::listener::{self, SocketFile};
 use crate::net::succession;
+use crate::process::detach;
 use crate::process::logging::Log;
 use crate::process::run_files::{self, RunFiles};
 use crate::process::service_manager::notify;
@@ -64,8 +66,8 @@ pub async fn serve(options: Options, log: Log, depart: &dyn Fn()) -> Result<()> 
     let inputs = sockets.serve(&daemon, &spawner, options.enable_dummy);
     info!("vswitchd {VERSION} is serving {}", daemon.dir.path().display());
     notify("READY=1");
-    if options.take_over {
-        takeover::announce();
+    if options.take_over || options.announce {
+        detach::announce(options.take_over);
     }
     let exit = tokio::select! {
         exit = daemon.run(inputs, depart) => exit,
@@ -89,6 +91,7 @@ async fn start(
     let (dir, metrics) = (&files.dir, listen_for_scrapers(options, spawner).await?);
     let path = options.db.clone().unwrap_or_else(|| dir.db_file());
     let database = SharedDatabase::open(&path, file.as_ref())?;
+    describe_host(options, &database, &path, dir);
     run_files::clear_stale_sockets(dir).await.context("cannot clear the run directory")?;
     restart::remove_drafts(dir.path());
     let control = bind_all(spawner, run_files::control_sockets(dir)).await?;
@@ -126,11 +129,19 @@ async fn take_over(
     if let Err(cause) = database.start_writing(file.as_ref()) {
         error!("{cause:#}");
     }
+    describe_host(options, &database, &path, dir);
     serve_database(spawner, &database, bind(spawner, dir.db_socket()).await?);
     let successors = bind(spawner, takeover::socket_path(dir)).await?;
     let inherited = bind_all(spawner, std::mem::take(&mut taker.control_sockets)).await?;
     restart::remove_drafts(dir.path());
     Ok((daemon, Sockets { control, inherited, successors, metrics }, files))
+}
+
+/// Does what `ovs-ctl` does to a database that it has just opened. The switch can work without that.
+fn describe_host(options: &Options, database: &Arc<SharedDatabase>, path: &Path, dir: &RunDir) {
+    let identity = options.system_id.as_ref().map(|id| identity::record(database, id, dir));
+    let results = identity.into_iter().chain([boot::delete_transient_ports(database, path)]);
+    results.filter_map(Result::err).for_each(|cause| warn!("{cause:#}"));
 }
 
 /// Those that are served only once the switch runs.

@@ -4,12 +4,10 @@
 //! the same rings, and copies the state. Then the old one stops reading, and sends the last changes and its
 //! place in each ring. Until it has said [`Go`](protocol::Go), it can always go on as if nothing had been.
 
-mod detach;
 mod giving;
 mod protocol;
 mod taking;
 
-pub use self::detach::{announce, detach};
 pub use self::giving::{Giver, refuse};
 pub use self::protocol::socket_path;
 pub use self::taking::{Bequest, Step, Taker};
