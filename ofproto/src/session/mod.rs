@@ -348,6 +348,7 @@ impl Session {
         let (role, enabled) = (Role::Equal, self.options.kind == SessionKind::Primary);
         self.mailbox.subscribe(Subscription {
             version,
+            offered: Versions::offered_by(hello)?,
             role,
             config,
             controller_id: 0,

@@ -146,8 +146,10 @@ impl Bridge {
         self.mirrored = spec.mirrors.iter().map(counters).collect();
         self.exporters = self.exporters.respecified(&spec.export);
         // Controllers learn these when they connect, so they must connect again.
-        if self.spec.datapath_id != spec.datapath_id || self.spec.versions != spec.versions {
+        if self.spec.datapath_id != spec.datapath_id {
             self.listeners.close_all();
+        } else if self.spec.versions != spec.versions {
+            self.listeners.close_outdated(&spec.versions);
         }
         std::mem::replace(&mut self.spec, spec)
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use vswitch_dataplane::Meter;
+use vswitch_openflow::Version;
 use vswitch_openflow::message::{
     Event, PacketIn, PortDesc, PortStatus, Role, RoleRequest, RoleStatus,
 };
@@ -100,6 +101,17 @@ impl Listeners {
     /// Closes every session.
     pub fn close_all(&self) {
         self.mailboxes.lock().drain(..).for_each(|mailbox| mailbox.close());
+    }
+
+    /// Closes the sessions that would now agree on another version. Neutron's agent adds a version
+    /// while it starts, and fails if that takes its connection away.
+    pub fn close_outdated(&self, versions: &[Version]) {
+        let is_current = |own: Subscription| {
+            versions.iter().filter(|&&it| own.offered.contains(it)).max() == Some(&own.version)
+        };
+        let mut mailboxes = self.mailboxes.lock();
+        let outdated = mailboxes.extract_if(.., |it| !it.subscription().is_some_and(is_current));
+        outdated.for_each(|mailbox| mailbox.close());
     }
 
     pub fn post(&self, event: Event) {

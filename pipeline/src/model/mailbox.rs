@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use vswitch_dataplane::Meter;
-use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role};
+use vswitch_openflow::message::{AsyncConfig, Event, PacketIn, Role, Versions};
 use vswitch_openflow::{OfPort, Version};
 
 use super::flow_changes::{FlowChanges, Milestone};
@@ -38,6 +38,8 @@ pub enum Mail {
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub version: Version,
+    /// What the peer can speak.
+    pub offered: Versions,
     pub role: Role,
     pub config: AsyncConfig,
     pub controller_id: u16,

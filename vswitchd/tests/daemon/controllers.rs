@@ -85,6 +85,29 @@ fn changing_a_controllers_timers_keeps_its_connection() {
 }
 
 #[test]
+fn a_change_of_protocols_ends_only_a_connection_whose_version_it_changes() {
+    const ECHO_REPLY: u8 = 3;
+    let Some(daemon) = Daemon::start() else { return };
+    daemon.vsctl("set bridge br0 protocols=OpenFlow10,OpenFlow13");
+    let listener = controller(&daemon);
+    let mut stream = greet(&listener);
+    daemon.vsctl("wait-until controller br0 is_connected=true");
+    daemon.vsctl("add bridge br0 protocols OpenFlow14");
+    stream.write_all(&[4, 2, 0, 8, 0, 0, 0, 2]).unwrap();
+    let mut header = [0; 8];
+    while header[..2] != [4, ECHO_REPLY] {
+        stream.read_exact(&mut header).unwrap();
+    }
+    for change in ["remove bridge br0 protocols OpenFlow13", "add bridge br0 protocols OpenFlow13"]
+    {
+        daemon.vsctl(change);
+        stream.read_to_end(&mut Vec::new()).unwrap();
+        stream = greet(&listener);
+        daemon.vsctl("wait-until controller br0 is_connected=true");
+    }
+}
+
+#[test]
 fn a_controllers_unix_socket_must_be_in_the_run_directory() {
     let (Some(daemon), elsewhere) = (Daemon::start(), tempfile::tempdir().unwrap()) else { return };
     std::os::unix::fs::symlink(&elsewhere, daemon.dir().join("link")).unwrap();
