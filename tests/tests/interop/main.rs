@@ -3,6 +3,7 @@
 
 mod faucet;
 mod mininet;
+mod neutron;
 mod os_ken;
 mod ovn;
 
