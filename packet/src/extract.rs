@@ -3,10 +3,11 @@
 //! The result is Open vSwitch's, also for damaged frames, since flow tables are written against it:
 //! parsing stops at the first header that is not whole, and what came before stays in the key.
 
+use crate::extensions::{Extensions, extension_header, fragment_bits, has_extensions};
 use crate::key::{self, eth_type, ip_proto};
 use crate::layout::{
     ETHERNET_LEN, IPV4_LEN, IPV6_LEN, Layout, MACS_LEN, Network, TAG_LEN, TCP_LEN, Transport,
-    UDP_LEN, extension, read, read16, read128,
+    UDP_LEN, read, read16, read128,
 };
 use crate::{Bits, Checksum, Key, Packet, VlanLimit};
 
@@ -231,26 +232,13 @@ impl Parser<'_> {
         self.set(key::IPV6_SRC, read128(header, 8));
         self.set(key::IPV6_DST, read128(header, 24));
         let (mut protocol, mut fragment) = (header[6], 0);
-        while let Some(extension) = extension_header(protocol, rest)? {
-            if protocol == extension::ROUTING {
-                let address = final_destination(extension);
-                self.layout.final_destination = address.map_or(0, |at| len - rest.len() + at);
-            }
-            rest = &rest[extension.len()..];
-            if protocol == extension::FRAGMENT {
-                let offset_and_flags = read16(extension, 2);
-                fragment |= fragment_bits(offset_and_flags != 0, offset_and_flags & !7 != 0);
-                if fragment & key::FRAG_LATER != 0 {
-                    break;
-                }
-            }
-            protocol = extension[0];
-        }
-        if has_extensions(header[6]) {
-            self.set(
-                key::IPV6_EXTENSIONS,
-                extension_kinds(header[6], &ip[IPV6_LEN..len - rest.len()]),
-            );
+        if has_extensions(protocol) {
+            let extensions = Extensions::read(protocol, rest)?;
+            self.set(key::IPV6_EXTENSIONS, extensions.kinds);
+            self.layout.final_destination =
+                extensions.final_destination.map_or(0, |at| IPV6_LEN + at);
+            (protocol, fragment) = (extensions.protocol, extensions.fragment);
+            rest = &rest[extensions.len..];
         }
         self.set(key::IP_TOS, read16(header, 0) >> 4);
         self.set(key::IPV6_LABEL, read::<4>(header, 0));
@@ -308,7 +296,9 @@ impl Parser<'_> {
     #[inline(always)]
     fn icmpv6(&mut self, message: &[u8]) -> Option<()> {
         self.type_and_code(message)?;
-        set_discovery_fields(self.key, message);
+        if matches!(message[0], ND_SOLICITATION | ND_ADVERTISEMENT) {
+            set_discovery_fields(self.key, message);
+        }
         Some(())
     }
 }
@@ -320,77 +310,6 @@ fn llc(llc: &[u8]) -> (u16, &[u8]) {
         Some((eth_type, rest)) => (u16::from_be_bytes(*eth_type).max(eth_type::NONE), rest),
         None => (eth_type::NONE, llc),
     }
-}
-
-#[inline(always)]
-fn fragment_bits(any: bool, later: bool) -> u8 {
-    (u8::from(any) * key::FRAG_ANY) | (u8::from(later) * key::FRAG_LATER)
-}
-
-/// The header at the start of `rest` if `protocol` is an IPv6 extension; `None` if it is cut short.
-#[inline(always)]
-pub(crate) fn extension_header(protocol: u8, rest: &[u8]) -> Option<Option<&[u8]>> {
-    let len = match protocol {
-        extension::HOP_BY_HOP | extension::ROUTING | extension::DESTINATION => {
-            (usize::from(rest.get(..8)?[1]) + 1) * 8
-        }
-        extension::AUTHENTICATION => (usize::from(rest.get(..8)?[1]) + 2) * 4,
-        extension::FRAGMENT => 8,
-        _ => return Some(None),
-    };
-    rest.get(..len).map(Some)
-}
-
-/// Whether [`extension_kinds`] has anything to say of a packet with this first header.
-#[inline(always)]
-fn has_extensions(first: u8) -> bool {
-    use extension::*;
-    matches!(
-        first,
-        HOP_BY_HOP | ROUTING | FRAGMENT | ENCRYPTED | AUTHENTICATION | NONE | DESTINATION
-    )
-}
-
-/// The value of [`key::IPV6_EXTENSIONS`] for the extension `headers`, of which the first is a `protocol`.
-#[cold]
-fn extension_kinds(mut protocol: u8, mut headers: &[u8]) -> u16 {
-    const NO_NEXT: u16 = 0x01;
-    const REPEATED: u16 = 0x80;
-    const OUT_OF_ORDER: u16 = 0x100;
-    /// With their bits, in the order that RFC 8200 recommends.
-    const ORDER: [(u8, u16); 7] = [
-        (extension::HOP_BY_HOP, 0x40),
-        (extension::DESTINATION, 0x08),
-        (extension::ROUTING, 0x20),
-        (extension::FRAGMENT, 0x10),
-        (extension::AUTHENTICATION, 0x04),
-        (extension::ENCRYPTED, 0x02),
-        (extension::DESTINATION, 0x08),
-    ];
-    let (mut kinds, mut seen, mut ahead) = (0, [0usize; ORDER.len()], ORDER.iter());
-    while let Some(place) = ORDER.iter().position(|&(kind, _)| kind == protocol) {
-        seen[place] += 1;
-        let is_repeated = seen[place] > ORDER.iter().filter(|&&(kind, _)| kind == protocol).count();
-        kinds |= ORDER[place].1 | if is_repeated { REPEATED } else { 0 };
-        let mut rest = ahead.clone();
-        if rest.any(|&(kind, _)| kind == protocol) {
-            ahead = rest;
-        } else if !is_repeated {
-            kinds |= OUT_OF_ORDER;
-        }
-        let Some(header) = extension_header(protocol, headers).flatten() else { return kinds };
-        (protocol, headers) = (header[0], &headers[header.len()..]);
-    }
-    kinds | if protocol == extension::NONE { NO_NEXT } else { 0 }
-}
-
-/// Where a routing header has the packet's final destination, unless the packet has reached it.
-fn final_destination(routing: &[u8]) -> Option<usize> {
-    /// Segment routing lists its addresses backwards (RFC 8754).
-    const SEGMENT_ROUTING: u8 = 4;
-    let (kind, segments_left) = (routing[2], routing[3]);
-    (segments_left > 0 && routing.len() >= 8 + 16)
-        .then(|| if kind == SEGMENT_ROUTING { 8 } else { routing.len() - 16 })
 }
 
 /// Where a neighbour solicitation or advertisement has its source and target link-layer

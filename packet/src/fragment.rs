@@ -1,6 +1,6 @@
 //! Cutting a reassembled packet into fragments again.
 
-use crate::extract::extension_header;
+use crate::extensions::extension_header;
 use crate::layout::{IPV4_LEN, IPV6_LEN, Layout, Network, extension, read16, write};
 use crate::{CannotSegment, Checksum, Packet, Pool};
 

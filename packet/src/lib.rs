@@ -3,6 +3,7 @@
 mod bits;
 pub mod checksum;
 mod coalesce;
+mod extensions;
 mod extract;
 mod fragment;
 mod hash;

@@ -1,6 +1,6 @@
 //! Changes after which only extraction can say what a packet's headers are.
 
-use crate::extract::extension_header;
+use crate::extensions::extension_header;
 use crate::layout::{
     ETHERNET_LEN, IPV4_CHECKSUM, IPV4_LEN, IPV6_LEN, MACS_LEN, Network, TAG_LEN, read16, write,
 };
