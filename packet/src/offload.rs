@@ -73,12 +73,12 @@ impl Packet {
 
     /// Whether the IPv4 header's checksum and the transport's are right, as far as the packet has
     /// them. A fragment's transport checksum cannot be checked.
-    #[inline]
+    #[inline(always)]
     pub fn verify_checksum(&mut self) -> bool {
         self.offload.checksum != Checksum::Unverified || self.verify_unverified()
     }
 
-    #[inline]
+    #[inline(always)]
     fn verify_unverified(&mut self) -> bool {
         let layout = &self.layout;
         let ip = || &self.buffer[self.head + layout.l3..][..layout.l3_len];
