@@ -12,6 +12,7 @@ import synthetic
 from control import add_port, flow_cost, idle_cpu, load_flows, rate_among_ports
 from engine import Workload, packet_cost
 from floods import flood_rows
+from mirror import mirror_rows
 from pipeline import Pipeline
 from probes import open_connections, packet_rate, rate_under_flow_mods, round_trip, tcp_stream
 from programs import build_forwarder, unpack_ovs_dpdk
@@ -292,6 +293,7 @@ def all_rows(scale: float) -> dict[str, Row]:
 
     return {
         **shortcut_rows(),
+        **mirror_rows(),
         **_engine_rows(size),
         **_rate_rows(size),
         **service_rows(size(10_000)),

@@ -17,7 +17,7 @@ from row import Row, Target
 from sample import Measure, Round, Sample
 from switches import KernelOpenVswitch, LinuxBridge, Switch, Vswitch, running
 
-PORT = 7000
+PORT = 8080  # The policy in examples/node.flows allows it.
 ON = Vswitch(tunnel="vxlan")
 OFF = replace(ON, other_config=("shortcut=false",))
 ONE_PROCESSOR = replace(ON, main_cpu=TRAFFIC_CPU, poll_cpu=TRAFFIC_CPU)
@@ -44,7 +44,12 @@ def _stream(this: Round, switch: Switch, kind: str = "pods") -> Stream:
             return Stream(rate, Sample(100 * (host.cpu_seconds() - before) / seconds))
 
 
-def _sockets(this: Round, switch: Switch, mode: str, scale: float, across: bool = False) -> Sample:
+class Exchanges(NamedTuple):
+    figure: float
+    cpu_seconds: float  # Of the daemons.
+
+
+def exchanges(this: Round, switch: Switch, mode: str, across: bool = False) -> Exchanges:
     with running(switch, this.pipeline, across) as nodes:
         sender, receiver = ends(nodes)
         # Closed connections would use up the ports.
@@ -52,7 +57,13 @@ def _sockets(this: Round, switch: Switch, mode: str, scale: float, across: bool 
         receiver.host.spawn(f"{SOCKETS} serve {PORT} {this.seconds + PATIENCE:.0f}", TRAFFIC_CPU)
         receiver.host.wait_for(f"ss --listening --tcp --numeric | grep :{PORT}")
         command = f"{SOCKETS} {mode} {receiver.station.ip} {PORT} {this.seconds}"
-        return Sample(float(sender.host.sh(command, this.seconds + PATIENCE)) * scale)
+        before = nodes[0].host.cpu_seconds()
+        figure = float(sender.host.sh(command, this.seconds + PATIENCE))
+        return Exchanges(figure, nodes[0].host.cpu_seconds() - before)
+
+
+def _sockets(this: Round, switch: Switch, mode: str, scale: float, across: bool = False) -> Sample:
+    return Sample(exchanges(this, switch, mode, across).figure * scale)
 
 
 def shortcut_rows() -> dict[str, Row]:
