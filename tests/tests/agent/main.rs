@@ -12,6 +12,7 @@ mod changes;
 mod database;
 mod decoders;
 mod encoders;
+mod features;
 mod handshake;
 mod legacy;
 mod messages;

@@ -36,6 +36,14 @@ fn pods_connect_across_vxlan() {
 
 #[test]
 #[ignore = "needs Antrea in ANTREA_BIN"]
+fn pods_connect_across_gre() {
+    // v1.2.4 asks for a key, but leaves its four bytes out of the MTU.
+    let agent = "tunnelType: gre\ndefaultMTU: 1458";
+    assert_pods_connect(Settings { agent, ..Settings::default() }, "gre");
+}
+
+#[test]
+#[ignore = "needs Antrea in ANTREA_BIN"]
 fn pods_connect_across_an_ipv6_network() {
     assert_pods_connect(Settings { prefer_ipv6_tunnels: true, ..Settings::default() }, "geneve");
 }

@@ -22,6 +22,8 @@ pub struct Pod {
     pub name: String,
     pub ipv4: String,
     pub ipv6: String,
+    /// What `antrea-cni` answered.
+    pub result: Value,
     pub(super) node: String,
     host: Host,
 }
@@ -145,7 +147,7 @@ impl Node {
         let status =
             json!({"phase": "Running", "podIP": ipv4, "podIPs": [{"ip": ipv4}, {"ip": ipv6}]});
         control.patch(&format!("{PODS}/{name}/status"), &json!({"status": status}));
-        Pod { name: name.to_owned(), ipv4, ipv6, node: self.name.clone(), host }
+        Pod { name: name.to_owned(), ipv4, ipv6, result, node: self.name.clone(), host }
     }
 
     pub fn remove_pod(&self, pod: &Pod) {
