@@ -6,6 +6,7 @@ mod mininet;
 mod neutron;
 mod os_ken;
 mod ovn;
+mod start_scripts;
 
 use vswitch_tests::{Host, Process, Switch, wait_until};
 

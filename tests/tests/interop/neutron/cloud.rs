@@ -1,4 +1,4 @@
-//! Neutron's server with its message queue, and compute hosts that run its Open vSwitch agent.
+//! Neutron's server with its database and message queue, and compute hosts that run its Open vSwitch agent.
 
 use serde_json::{Value, json};
 use vswitch_tests::{Host, Process, Switch, wait_until};
@@ -11,7 +11,7 @@ fn program(module: &str) -> String {
 }
 
 pub struct Cloud {
-    _daemons: [Process; 2],
+    _daemons: [Process; 3],
     network: Value,
     central: Host,
 }
@@ -44,14 +44,21 @@ impl Cloud {
              RABBITMQ_MNESIA_BASE=$PWD/queue RABBITMQ_LOGS=- RABBITMQ_LOG_BASE=$PWD \
              RABBITMQ_ENABLED_PLUGINS_FILE=$PWD/plugins /usr/lib/rabbitmq/bin/rabbitmq-server",
         );
-        // Neutron's migrations do not run on SQLite.
-        central.sh("/usr/bin/python3 -c 'import sqlalchemy; from neutron.db.migration.models import head; \
-                    head.get_metadata().create_all(sqlalchemy.create_engine(\"sqlite:///neutron.sqlite\"))'");
+        central.sh("mkdir -p data/neutron");
+        let database = confine(
+            &central,
+            "mariadbd --no-defaults --user root --datadir $PWD/data --socket $PWD/mariadb.sock \
+             --bind-address 127.0.0.1 --skip-grant-tables --innodb-flush-method nosync",
+        );
+        await_listener(&central, 3306);
+        let mut migration =
+            confine(&central, &format!("{} upgrade heads", program("neutron.db.migration.cli")));
+        assert!(migration.await_exit().success());
         await_listener(&central, 5672);
         let server = confine(&central, &program("neutron.cmd.eventlet.server"));
         await_listener(&central, 9696);
 
-        let mut cloud = Self { _daemons: [queue, server], network: Value::Null, central };
+        let mut cloud = Self { _daemons: [server, queue, database], network: Value::Null, central };
         cloud.network = cloud.create("networks", json!({"network": {}}))["id"].take();
         let subnet = json!({"network_id": cloud.network, "cidr": "10.0.0.0/24", "ip_version": 4});
         cloud.create("subnets", json!({"subnet": subnet}));

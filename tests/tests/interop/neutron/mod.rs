@@ -12,7 +12,7 @@ use self::cloud::Cloud;
 #[test]
 #[ignore = "needs Neutron: run scripts/interop neutron"]
 fn two_hosts_carry_a_network_with_a_security_group_and_a_bandwidth_limit() {
-    require!("rabbitmq-server", "privsep-helper", "conntrack");
+    require!("mariadbd", "rabbitmq-server", "privsep-helper", "conntrack");
     let cloud = Cloud::start();
     let mut computes = [1, 2].map(|number| cloud.add_compute(number));
     let [client, peer] = computes.each_ref().map(|it| cloud.add_instance(it, json!({})));
@@ -78,7 +78,7 @@ fn id_of(object: &Value) -> &str {
 #[test]
 #[ignore = "needs Neutron: run scripts/interop neutron"]
 fn the_agent_starts_on_twenty_new_hosts() {
-    require!("rabbitmq-server", "privsep-helper", "conntrack");
+    require!("mariadbd", "rabbitmq-server", "privsep-helper", "conntrack");
     let cloud = Cloud::start();
     for number in 1..=20 {
         let mut compute = cloud.add_compute(number);
