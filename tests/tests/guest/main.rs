@@ -2,6 +2,7 @@
 //! has. `scripts/guest` runs these, one at a time, in a guest that has the package installed.
 
 mod conntrack;
+mod hosts;
 mod machine;
 mod nics;
 mod offloads;
