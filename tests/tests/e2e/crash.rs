@@ -263,5 +263,5 @@ fn a_failure_to_save_the_state_is_loud_and_leaves_no_file() {
     fill_disk(&switch);
     assert_eq!(daemon.terminate().code(), Some(1));
     daemon.await_log("conf.db.state cannot be saved: No space left on device");
-    assert_eq!(switch.sh("ls small"), "conf.db\nfiller");
+    assert_eq!(switch.sh("ls small"), "conf.db\nconf.db.boot\nfiller");
 }

@@ -57,7 +57,7 @@ fn a_crash_loses_no_number_or_identity_and_an_exit_leaves_only_what_is_kept() {
     daemon.vsctl("wait-until bridge br0 datapath_id!=[]");
     assert_eq!(daemon.ofctl("show br0"), before);
     daemon.exit();
-    assert_eq!(visible_files(daemon.dir()), ["conf.db", "conf.db.state"]);
+    assert_eq!(visible_files(daemon.dir()), ["conf.db", "conf.db.boot", "conf.db.state"]);
 }
 
 #[test]
