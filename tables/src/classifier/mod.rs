@@ -11,6 +11,8 @@
 //!   longest prefix with one of its two neighbours, and that prefix plus one more bit proves the
 //!   miss against every rule. This one fact does the work of per-stage indexes and of tries.
 //!
+//! The prefix that all of a subtable's rules share is kept beside them, so most misses need no search.
+//!
 //! The proof is rounded up to a byte within addresses and ports, and to a word elsewhere, because
 //! each distinct mask costs the cache a probe.
 
@@ -46,10 +48,8 @@ impl Classifier {
     pub fn insert(&mut self, Pattern { mask, values }: Pattern, rule: Arc<Rule>) {
         let index = *self.by_mask.entry(mask).or_insert_with_key(|mask| {
             self.next_age += 1;
-            let (rules, priorities) = Default::default();
-            let (mask, best_priority, age) = (mask.clone(), rule.priority, self.next_age);
             let index =
-                self.subtables.insert(Subtable { mask, rules, priorities, best_priority, age });
+                self.subtables.insert(Subtable::new(mask.clone(), rule.priority, self.next_age));
             self.by_rank.insert(self.subtables[index].rank(), index);
             index
         });
@@ -57,7 +57,7 @@ impl Classifier {
         let subtable = &mut self.subtables[index];
         *subtable.priorities.entry(rule.priority).or_default() += 1;
         subtable.rules.insert(&values, rule);
-        self.reorder(index);
+        self.settle(index);
     }
 
     pub fn remove(&mut self, pattern: &Pattern, rule: &Arc<Rule>) {
@@ -69,7 +69,7 @@ impl Classifier {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = priorities.remove(&rule.priority),
         }
-        self.reorder(index);
+        self.settle(index);
     }
 
     pub fn has_conjunctions(&self) -> bool {
@@ -88,8 +88,8 @@ impl Classifier {
         chain.take_while(|rule| rule.priority == priority).find(|rule| rule.is_visible(version))
     }
 
-    /// The rule that `flow` follows. Every flow that agrees with it on the bits that this adds to
-    /// `consulted` follows the same rule.
+    /// The rule that `flow` follows. Every flow that agrees with it on the bits that `consulted`
+    /// then has follows the same rule.
     pub fn lookup(
         &self,
         flow: &Flow,
@@ -122,6 +122,9 @@ impl Classifier {
             if !wins(subtable.best_priority) {
                 break;
             }
+            if subtable.excludes(flow, consulted) {
+                continue;
+            }
             let masked = |&(word, mask): &(u8, u64)| flow.0[usize::from(word)] & mask;
             let values = &mut scratch[..subtable.mask.len()];
             values.iter_mut().zip(&subtable.mask).for_each(|(value, term)| *value = masked(term));
@@ -138,8 +141,10 @@ impl Classifier {
         best
     }
 
-    fn reorder(&mut self, changed: usize) {
+    /// Brings up to date what follows from a subtable's rules.
+    fn settle(&mut self, changed: usize) {
         let subtable = &mut self.subtables[changed];
+        subtable.update_stem();
         let best = subtable.priorities.last_key_value().map(|(&best, _)| best);
         if best == Some(subtable.best_priority) {
             return;

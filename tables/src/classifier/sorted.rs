@@ -54,6 +54,11 @@ impl Sorted {
         Gap { leaf, row }
     }
 
+    /// The first row and the last.
+    pub fn ends(&self) -> Option<(Row<'_>, Row<'_>)> {
+        Some((self.leaves.first()?.row(0), self.leaves.last()?.last()))
+    }
+
     pub fn before(&self, Gap { leaf, row }: Gap) -> Option<Row<'_>> {
         match row.checked_sub(1) {
             Some(row) => Some(self.leaves[leaf].row(row)),
