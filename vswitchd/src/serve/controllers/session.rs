@@ -1,8 +1,8 @@
 //! Carrying OpenFlow sessions over connections.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use anyhow::Result;
 use futures_util::FutureExt;
@@ -17,6 +17,9 @@ use crate::net::stream::{READ_SIZE, Sender, Stream, receive, split};
 
 /// After this long, a session lets every other task have a turn.
 const LONG_TURN: Duration = Duration::from_micros(150);
+/// A client whose request comes this soon after an answer probably has another. Polling for that
+/// takes less time than falling asleep and being woken.
+const LOCK_STEP: Duration = Duration::from_micros(100);
 
 /// These change without a new connection, on which some controllers delete every flow.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +52,7 @@ impl Service for OpenFlow {
         let mut session = self.open_session(settings, Arc::clone(&woken))?;
         let (mut reader, mut sender) = split(stream);
         let mut input = vec![0; READ_SIZE];
+        let (mut answered, mut is_in_lock_step) = (Instant::now(), false);
         loop {
             let start = Instant::now();
             if let Err(error) = session.poll() {
@@ -65,9 +69,15 @@ impl Service for OpenFlow {
             }
             let pause = session.deadline().map(|it| it - self.switch.dataplane().clock.real());
             tokio::select! {
-                sent = sender.send(session.output()) => session.consume(sent),
+                sent = sender.send(session.output()) => {
+                    session.consume(sent);
+                    answered = Instant::now();
+                }
                 read = receive(&mut reader, &mut input), if session.wants_input() => match read {
-                    Ok(len @ 1..) => session.handle_bytes(&input[..len]),
+                    Ok(len @ 1..) => {
+                        is_in_lock_step = answered.elapsed() < LOCK_STEP;
+                        session.handle_bytes(&input[..len]);
+                    }
                     end => {
                         drain(&mut session, &woken, sender).await?;
                         return Ok(end.map(drop)?);
@@ -83,6 +93,8 @@ impl Service for OpenFlow {
                     }
                 }
                 () = sleep_for(pause) => {}
+                // The client may be waiting for this very processor.
+                () = yield_now(), if is_in_lock_step && start - answered < LOCK_STEP => thread::yield_now(),
             }
         }
     }
