@@ -96,6 +96,8 @@ keywords! {
     /// The interface types that the switch has.
     InterfaceType {
         Afxdp = "afxdp",
+        VhostServer = "dpdkvhostuser",
+        VhostClient = "dpdkvhostuserclient",
         Dummy = "dummy",
         Geneve = "geneve",
         Gre = "gre",

@@ -21,7 +21,7 @@ pub use schema::{DATABASE, OpenError, open_database, prepare_database, root, sch
 pub use state::{
     Absence, Bfd, Bond, Bridge, Config, Controller, Datapath, Discipline, DummyOptions, FlowExport,
     FlowTable, Inheritable, Interface, InterfaceKind, Ipfix, Lacp, LacpMember, Limit, Manager,
-    Mirror, Netflow, Policing, Port, PortCache, Qos, Queue, RateLimit, Sflow, Snooping,
-    SpanningTree, Ssl, Stream, TreePort, Tunnel, TunnelField, Zone, is_setting,
+    Mirror, Netflow, Policing, Port, PortCache, Qos, Queue, RateLimit, Sflow, SleepLimits,
+    Snooping, SpanningTree, Ssl, Stream, TreePort, Tunnel, TunnelField, Zone, is_setting,
 };
 pub use value::{Mac, check_bridge_name, parse_controller_target, parse_zone_limit};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::path::{Component, Path, PathBuf};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -100,6 +101,13 @@ pub(crate) fn cpu_mask(text: &str) -> Result<Vec<usize>, String> {
     let digits = strip_hex_prefix(text).unwrap_or(text).chars().rev().map(|c| c.to_digit(16));
     let digits: Vec<_> = digits.collect::<Option<_>>().ok_or("expected a hexadecimal mask")?;
     Ok((0..digits.len() * 4).filter(|cpu| digits[cpu / 4] >> (cpu % 4) & 1 == 1).collect())
+}
+
+/// A folder within another.
+pub(crate) fn subfolder(text: &str) -> Result<PathBuf, String> {
+    let path = Path::new(text.trim_start_matches('/'));
+    let leads_out = path.components().any(|part| part == Component::ParentDir);
+    (!leads_out).then(|| path.into()).ok_or_else(|| "expected a path without \"..\"".into())
 }
 
 /// An address with a port, which may be left out if there is a `default_port`.

@@ -14,7 +14,8 @@ use crate::cache::Epoch;
 use crate::ports::Transmitter;
 use crate::threads::{Command, Source, Threads};
 use crate::{
-    CacheStats, DpPort, Megaflow, Port, PortIo, SharedState, SlowPath, ThreadConfig, ThreadStats,
+    Assignment, CacheStats, Megaflow, Placement, Port, PortIo, SharedState, SlowPath, ThreadConfig,
+    ThreadStats,
 };
 
 /// For each port by name, those of its receive queues and of its transmit queues.
@@ -162,9 +163,20 @@ impl Dataplane {
         self.threads.lock().flow_limit()
     }
 
-    /// The port and number of each receive queue, by the thread that polls it.
-    pub fn polled_queues(&self) -> Vec<Vec<(DpPort, usize)>> {
-        self.threads.lock().queues()
+    /// Says which threads are to receive from the port, now and whenever it is opened again.
+    pub fn set_placement(&self, port: &Port, placement: Placement) {
+        if *port.placement.lock() != placement {
+            self.threads.lock().set_placement(port, placement);
+        }
+    }
+
+    /// Moves queues between threads as their load asks for. Call it several times a second.
+    pub fn balance(&self) {
+        self.threads.lock().balance(self.clock.real());
+    }
+
+    pub fn assignments(&self) -> Vec<Assignment> {
+        self.threads.lock().assignments()
     }
 
     /// Each thread's cache entries.
@@ -182,9 +194,10 @@ impl Dataplane {
     }
 
     pub fn thread_stats(&self) -> Vec<ThreadStats> {
-        let mut cpus = self.threads.lock().cpus().into_iter();
-        let answers = self.ask(Command::Stats).into_iter().flatten();
-        answers.map(|stats| ThreadStats { cpu: cpus.next(), ..stats }).collect()
+        let threads = self.threads.lock();
+        let (cpus, answers) = (threads.cpus(), threads.ask(Command::Stats));
+        drop(threads);
+        answers.into_iter().flatten().zip(cpus).map(|(it, cpu)| ThreadStats { cpu, ..it }).collect()
     }
 
     /// The answers are awaited without the lock, so that one caller does not hold up another.

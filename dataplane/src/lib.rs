@@ -31,11 +31,11 @@ pub use drops::{DropReason, Drops};
 pub use engine::{Engine, MAX_PASSES};
 pub use meter::{Band, Meter, MeterUnit};
 pub use ports::{
-    BATCH, Batch, DpPort, Dummy, DummyShortcut, Offloads, Port, PortIo, RxQueue, SharedTally,
-    Tally, TxQueue,
+    BATCH, Batch, DpPort, Dummy, DummyShortcut, Offloads, Placement, Port, PortIo, RxQueue,
+    SharedTally, Tally, TxQueue,
 };
 pub use promotion::ShortcutStats;
 pub use select::{Selector, mix, symmetric_hash};
 pub use shared::SharedState;
 pub use stack::descend;
-pub use threads::{ThreadConfig, ThreadStats};
+pub use threads::{Assignment, ThreadConfig, ThreadSpec, ThreadStats};

@@ -18,4 +18,5 @@ mod sys;
 pub use attachment::{Attachment, ShortcutUse};
 pub use error::Error;
 pub use handles::{Held, IO_VERSION, Inherited};
+pub use io::vhost::{VhostConnection, VhostSocket, VhostStatus, VhostUser};
 pub use ports::{Inheritance, PortKind, Ports};

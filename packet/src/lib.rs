@@ -32,7 +32,7 @@ pub use key::Key;
 pub use mac::Mac;
 pub use packet::{Checksum, Offload, Packet, TooLong, VlanLimit, options_digest};
 pub use pool::Pool;
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_to_write};
 pub use reframe::Reframing;
 pub use segment::{CannotSegment, Segment};
 pub use time::{Clock, Time};

@@ -10,6 +10,19 @@ pub fn prefetch<T>(value: &T) {
     }
 }
 
+/// Starts to take the first line of `value` from another processor's cache, so that a write need not ask again.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn prefetch_to_write<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch neither faults nor changes memory. A processor that lacks this one passes over it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(value);
+}
+
 #[inline(always)]
 #[allow(unsafe_code, unused_variables, reason = "what is used depends on the architecture")]
 fn prefetch_line(address: *const u8) {

@@ -233,7 +233,8 @@ fn interface(
     let kind = kind.unwrap_or(InterfaceType::System);
     InterfaceKind::parse(kind, &mut keys)
         .map_err(|bad| Fault { at: place(bad.key), message: bad.fault })?;
-    if let Some(key) = keys.unread.keys().next() {
+    let applies = |key: &str| key == "n_rxq" && kind == InterfaceType::Afxdp;
+    if let Some(key) = keys.unread.keys().find(|key| !applies(key)) {
         return Err(Fault {
             at: place(key),
             message: format!("{key} does not apply to a port of type {kind}"),

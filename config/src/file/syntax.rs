@@ -72,6 +72,8 @@ section! {
     SWITCH given {
         pmd_cpu_mask: CpuMask => "other_config:pmd-cpu-mask",
         pmd_sleep_max: Number<0> => "other_config:pmd-sleep-max",
+        pmd_rxq_isolate: bool => "other_config:pmd-rxq-isolate",
+        vhost_sock_dir: Verbatim => "other_config:vhost-sock-dir",
         vlan_limit: Number<0, 2> => "other_config:vlan-limit",
         flow_limit: Number<0> => "other_config:flow-limit",
         stats_update_interval: Number<5000> => "other_config:stats-update-interval",
@@ -159,6 +161,9 @@ section! {
         mtu: Number<68, 65535> => "mtu_request",
         mac: Address,
         peer: Verbatim => "options:peer",
+        n_rxq: Number<1, 1024> => "options:n_rxq",
+        pmd_rxq_affinity: Verbatim => "other_config:pmd-rxq-affinity",
+        vhost_server_path: Verbatim => "options:vhost-server-path",
         tx_pcap: Verbatim => "options:tx_pcap",
         remote_ip: Scalar => "options:remote_ip",
         local_ip: Scalar => "options:local_ip",

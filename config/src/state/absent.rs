@@ -16,9 +16,7 @@ const LOST: &[(Settings, &str)] = &[
     (("Manager", "other_config:dscp"), UNMARKED),
     (("Interface", "cfm_mpid"), "there is no CFM, so a dead path stays in use; use BFD"),
     (("Interface", "lldp:enable"), "there is no LLDP"),
-    (("Interface", "options:dpdk-vf-mac"), NO_DPDK),
-    (("Interface", "other_config:pmd-rxq-affinity"), "the switch places the queues itself"),
-    (("Open_vSwitch", "other_config:dpdk-init"), NO_DPDK),
+    (("Interface", "options:dpdk-vf-mac"), "there are no ports of type dpdk"),
     (("Open_vSwitch", "other_config:hw-offload"), "no flow is offloaded to hardware"),
     (("Open_vSwitch", "other_config:private_key other_config:certificate"), NO_IPSEC),
     (("Open_vSwitch", "other_config:ca_cert other_config:ipsec_skb_mark"), NO_IPSEC),
@@ -29,7 +27,6 @@ const LOST: &[(Settings, &str)] = &[
 
 const IN_BAND: &str = "there is no in-band control, so the bridge's own flows must let it pass";
 const UNMARKED: &str = "control traffic is not marked";
-const NO_DPDK: &str = "there are no DPDK ports";
 const NO_IPSEC: &str = "there is no IPsec";
 
 /// Tuning of what the switch does in another way, and details of a service whose loss is reported by itself.
@@ -43,10 +40,10 @@ const HARMLESS: &[Settings] = &[
     ("Flow_Table", "prefixes"),
     (
         "Interface",
-        "options:dpdk-devargs options:dpdk-lsc-interrupt options:flow-ctrl-autoneg options:n_rxq \
+        "options:dpdk-devargs options:dpdk-lsc-interrupt options:flow-ctrl-autoneg \
          options:erspan_dir options:erspan_hwid options:erspan_idx options:erspan_ver options:payload_type \
          options:n_rxq_desc options:n_txq_desc options:rx-flow-ctrl options:tx-flow-ctrl \
-         options:tx-retries-max options:use-need-wakeup options:vhost-server-path options:xdp-mode \
+         options:tx-retries-max options:use-need-wakeup options:xdp-mode \
          other_config:cfm_ccm_pcp other_config:cfm_ccm_vlan other_config:cfm_demand \
          other_config:cfm_extended other_config:cfm_interval other_config:cfm_opstate \
          other_config:emc-enable other_config:tx-steering",
@@ -54,18 +51,17 @@ const HARMLESS: &[Settings] = &[
     (
         "Open_vSwitch",
         "other_config:dpdk-alloc-mem other_config:dpdk-extra other_config:dpdk-hugepage-dir \
-         other_config:dpdk-lcore-mask other_config:dpdk-socket-limit other_config:dpdk-socket-mem \
+         other_config:dpdk-init other_config:dpdk-lcore-mask other_config:dpdk-socket-limit other_config:dpdk-socket-mem \
          other_config:emc-insert-inv-prob other_config:enable-statistics other_config:max-idle \
          other_config:max-revalidator other_config:min-revalidate-pps other_config:n-handler-threads \
          other_config:n-offload-threads other_config:n-revalidator-threads \
          other_config:offload-rebalance other_config:per-port-memory other_config:pmd-auto-lb \
          other_config:pmd-auto-lb-improvement-threshold other_config:pmd-auto-lb-load-threshold \
-         other_config:pmd-auto-lb-rebal-interval other_config:pmd-maxsleep \
-         other_config:pmd-perf-metrics other_config:pmd-rxq-assign other_config:pmd-rxq-isolate \
+         other_config:pmd-auto-lb-rebal-interval \
+         other_config:pmd-perf-metrics other_config:pmd-rxq-assign \
          other_config:shared-mempool-config other_config:smc-enable other_config:tc-policy \
          other_config:tx-flush-interval other_config:userspace-tso-enable \
-         other_config:vhost-iommu-support other_config:vhost-postcopy-support \
-         other_config:vhost-sock-dir",
+         other_config:vhost-iommu-support other_config:vhost-postcopy-support",
     ),
     (
         "Port",
@@ -82,7 +78,6 @@ const HARMLESS: &[Settings] = &[
 const IN_EFFECT: &[&str] = &[
     "connection_mode=out-of-band",
     "lldp:enable=false",
-    "other_config:dpdk-init=false",
     "other_config:hw-offload=false",
     "other_config:rstp-admin-p2p-mac=1",
 ];

@@ -1,13 +1,14 @@
 //! Interfaces, with the options of each type.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use vswitch_ovsdb::{Database, Row, Uuid};
 
 use super::reader::{BadKey, Keys, Reader};
-use super::{Bfd, LacpMember, Policing, Tunnel};
+use super::{Bfd, LacpMember, Policing, Tunnel, polling};
 use crate::keyword::InterfaceType;
-use crate::value::Mac;
+use crate::value::{self, Mac};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
@@ -20,6 +21,9 @@ pub struct Interface {
     pub last_ofport: Option<u16>,
     pub mac: Option<Mac>,
     pub mtu_request: Option<u16>,
+    pub n_rxq: Option<NonZeroUsize>,
+    /// Numbers of receive queues, each with its CPU.
+    pub rxq_affinity: Vec<(usize, usize)>,
     pub bfd: Option<Bfd>,
     pub lacp: LacpMember,
     pub policing: Policing,
@@ -30,7 +34,7 @@ impl Interface {
     pub(super) fn local(bridge: &str) -> Self {
         let (name, kind) = (bridge.to_owned(), Ok(InterfaceKind::Internal { tx_pcap: None }));
         let (uuid, ofport_request, last_ofport, mac, mtu_request) = Default::default();
-        let (bfd, lacp, policing, unsupported) = Default::default();
+        let (n_rxq, rxq_affinity, bfd, lacp, policing, unsupported) = Default::default();
         Self {
             uuid,
             name,
@@ -39,6 +43,8 @@ impl Interface {
             last_ofport,
             mac,
             mtu_request,
+            n_rxq,
+            rxq_affinity,
             bfd,
             lacp,
             policing,
@@ -52,6 +58,9 @@ impl Interface {
             let parsed = InterfaceKind::parse(kind, row.keys("options"));
             parsed.map_err(|bad| format!("{kind}: options:{}", bad.fault))
         });
+        // As in OVS, a guest decides how many queues it has.
+        let n_rxq = row.key("options", "n_rxq", |text| value::number(text, 1, 1024));
+        let n_rxq = n_rxq.and_then(NonZeroUsize::new).filter(|_| kind == Ok(InterfaceKind::Afxdp));
         if kind.is_err() {
             // Parsing stopped at the error, so unread options are not reported as unsupported.
             row.get("options");
@@ -65,6 +74,8 @@ impl Interface {
             last_ofport: last_ofport.filter(|&number| number != 0),
             mac: row.mac("mac"),
             mtu_request: row.number("mtu_request"),
+            n_rxq,
+            rxq_affinity: row.other("pmd-rxq-affinity", polling::affinity).unwrap_or_default(),
             bfd: Bfd::read(&mut row),
             lacp: LacpMember::read(&mut row),
             policing: Policing::read(&mut row),
@@ -92,6 +103,11 @@ pub enum InterfaceKind {
         tx_pcap: Option<PathBuf>,
     },
     Tap,
+    /// Its socket has its name, in the run directory.
+    VhostServer,
+    VhostClient {
+        path: PathBuf,
+    },
     Dummy(DummyOptions),
     Patch {
         peer: String,
@@ -111,6 +127,10 @@ impl InterfaceKind {
             InterfaceType::Afxdp => Self::Afxdp,
             InterfaceType::Internal => Self::Internal { tx_pcap: path("tx_pcap")? },
             InterfaceType::Tap => Self::Tap,
+            InterfaceType::VhostServer => Self::VhostServer,
+            InterfaceType::VhostClient => Self::VhostClient {
+                path: options.require("vhost-server-path", |it| Ok(it.into()))?,
+            },
             InterfaceType::Dummy => {
                 let both = path("pcap")?;
                 let (tx_pcap, rx_pcap) =
@@ -133,6 +153,8 @@ impl InterfaceKind {
             Self::Afxdp => InterfaceType::Afxdp,
             Self::Internal { .. } => InterfaceType::Internal,
             Self::Tap => InterfaceType::Tap,
+            Self::VhostServer => InterfaceType::VhostServer,
+            Self::VhostClient { .. } => InterfaceType::VhostClient,
             Self::Dummy(_) => InterfaceType::Dummy,
             Self::Patch { .. } => InterfaceType::Patch,
             Self::Geneve(_) => InterfaceType::Geneve,

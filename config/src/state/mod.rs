@@ -13,6 +13,7 @@ mod connection;
 mod datapath;
 mod export;
 mod interface;
+mod polling;
 mod port;
 mod qos;
 mod reader;
@@ -20,6 +21,7 @@ mod spanning_tree;
 mod tunnel;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use absent::Absence;
@@ -31,6 +33,7 @@ pub use connection::{Controller, Manager, RateLimit, Ssl};
 pub use datapath::{Datapath, Zone};
 pub use export::{FlowExport, Ipfix, Netflow, Sflow};
 pub use interface::{DummyOptions, Interface, InterfaceKind, Stream};
+pub use polling::SleepLimits;
 pub use port::Port;
 pub(crate) use qos::MAX_QUEUE;
 pub use qos::{Discipline, Limit, Policing, Qos, Queue};
@@ -51,10 +54,14 @@ pub struct Config {
     pub next_cfg: i64,
     /// Forward nothing until a controller has restored the flows.
     pub flow_restore_wait: bool,
-    /// The CPUs of `pmd-cpu-mask`, one for each poll thread; empty for one unpinned thread.
+    /// The CPUs of `pmd-cpu-mask`, one for each poll thread; empty for as many as the load needs.
     pub pmd_cpus: Vec<usize>,
     /// Zero keeps idle poll threads spinning.
-    pub pmd_sleep_max: Option<Duration>,
+    pub pmd_sleep_max: SleepLimits,
+    /// Whether a thread that a queue is pinned to serves no other.
+    pub pmd_rxq_isolate: bool,
+    /// Where in the run directory the sockets of `dpdkvhostuser` ports are.
+    pub vhost_sock_dir: PathBuf,
     /// How many VLAN headers can be matched: 1 or 2.
     pub vlan_limit: u8,
     /// The most cache entries that each poll thread keeps.
@@ -92,7 +99,9 @@ impl Default for Config {
             next_cfg: 0,
             flow_restore_wait: false,
             pmd_cpus: Vec::new(),
-            pmd_sleep_max: None,
+            pmd_sleep_max: SleepLimits::default(),
+            pmd_rxq_isolate: true,
+            vhost_sock_dir: PathBuf::new(),
             vlan_limit: 1,
             flow_limit: None,
             stats_update_interval: STATS_UPDATE_INTERVAL,
@@ -126,9 +135,12 @@ impl Config {
             next_cfg: row.number("next_cfg").unwrap_or_default(),
             flow_restore_wait: row.other_flag("flow-restore-wait"),
             pmd_cpus: row.other("pmd-cpu-mask", value::cpu_mask).unwrap_or_default(),
-            pmd_sleep_max: row
-                .other("pmd-sleep-max", count)
-                .map(|micros| Duration::from_micros(micros.into())),
+            // OVS 3.1 has the second name.
+            pmd_sleep_max: (row.other("pmd-sleep-max", SleepLimits::parse))
+                .or(row.other("pmd-maxsleep", SleepLimits::parse))
+                .unwrap_or_default(),
+            pmd_rxq_isolate: row.other_unless_false("pmd-rxq-isolate"),
+            vhost_sock_dir: row.other("vhost-sock-dir", value::subfolder).unwrap_or_default(),
             vlan_limit: match row.other("vlan-limit", count) {
                 None | Some(1) => Self::default().vlan_limit,
                 Some(_) => MAX_VLAN_HEADERS,

@@ -6,7 +6,7 @@ use vswitch_packet::{Packet, key};
 
 use super::Engine;
 use crate::cache::{Destination, Ending, Program, TableId};
-use crate::ports::lower;
+use crate::ports::{lower, must_be_cut};
 use crate::{Action, Batch, DpPort, DropReason, Edit, Offloads, SlowPath, descend};
 
 /// A packet, and the table in which its next pass begins.
@@ -204,11 +204,31 @@ impl<S: SlowPath> Engine<'_, S> {
         packet: &Packet,
         passes: u32,
     ) -> Result<(), DropReason> {
+        if let Some(trains) = self.trains(header, actions, packet) {
+            trains.into_iter().for_each(|train| self.run_to_end(program, actions, train, passes));
+            return Ok(());
+        }
         for mut frame in self.wire_frames(packet, Offloads::default())? {
             frame.encapsulate(header).map_err(|_| DropReason::NoHeadroom)?;
             self.run_to_end(program, actions, frame, passes);
         }
         Ok(())
+    }
+
+    /// They pay only on the way to a port that takes large frames.
+    fn trains(
+        &mut self,
+        header: &Encapsulation,
+        actions: &[Action],
+        packet: &Packet,
+    ) -> Option<Batch> {
+        let &Action::Output(port) = actions.last().filter(|_| packet.offload.segment_size != 0)?
+        else {
+            return None;
+        };
+        let offloads = self.snapshot.port(port)?.offloads();
+        (!must_be_cut(packet, offloads))
+            .then(|| packet.encapsulate_in_trains(header, &mut self.pool))?
     }
 
     fn decapsulate(
@@ -219,6 +239,12 @@ impl<S: SlowPath> Engine<'_, S> {
         passes: u32,
     ) -> Result<(), DropReason> {
         let root = self.cache.root(port);
+        let mut inner = Batch::new();
+        if let Some(bad) = packet.decapsulate_train(kind, &mut self.pool, |it| inner.push(it)) {
+            (0..bad).for_each(|_| self.count_drop(port, DropReason::BadTunnelHeader));
+            inner.into_iter().for_each(|frame| self.run_passes(root, None, frame, passes));
+            return Ok(());
+        }
         self.egress.decapsulated = true;
         let frames = match packet.is_several_datagrams() {
             true => self.wire_frames(packet, Offloads { checksum: true, segmentation: false })?,

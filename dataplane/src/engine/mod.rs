@@ -72,10 +72,10 @@ impl<'a, S: SlowPath> Engine<'a, S> {
         }
     }
 
-    /// Transmits on this queue of each port, or the one that it wraps around to.
-    pub(crate) fn on_queue(mut self, queue: usize) -> Self {
-        self.egress.queue = queue;
-        self
+    /// What is received from now on leaves by this queue of each port, or the one that it wraps around to.
+    #[inline]
+    pub(crate) fn transmit_on(&mut self, queue: usize) {
+        self.egress.choose_queue(queue, &self.snapshot, &mut self.pool);
     }
 
     pub(crate) fn shared(&self) -> &'a SharedState {

@@ -15,15 +15,17 @@ const FRAMES_PER_SEND: usize = 2 * BATCH;
 /// One thread's packets that wait to be transmitted.
 #[derive(Default)]
 pub(crate) struct Egress {
-    /// Which of a port's transmit queues this thread prefers.
-    pub queue: usize,
+    /// Which of a port's transmit queues they leave by.
+    queue: usize,
     /// Whether some of what is waiting came out of a tunnel, which will have cut it into segments.
     pub decapsulated: bool,
     /// Indexed by [`DpPort`].
     pending: Vec<Batch>,
     touched: Vec<DpPort>,
-    /// The ports whose queues hold packets that their devices had no room for.
-    backlogged: Vec<DpPort>,
+    /// How many of those are known to have only one queue.
+    without_choice: usize,
+    /// The queues that hold packets that their devices had no room for.
+    backlogged: Vec<(DpPort, usize)>,
     ready: Batch,
     waiting: usize,
 }
@@ -44,18 +46,37 @@ impl Egress {
         self.waiting >= 8 * BATCH
     }
 
+    /// First sends what is waiting, if it would otherwise leave by the wrong queue.
+    #[inline]
+    pub fn choose_queue(&mut self, queue: usize, snapshot: &Snapshot, pool: &mut Pool) {
+        if queue != self.queue {
+            let mut ports =
+                self.touched[self.without_choice..].iter().flat_map(|&it| snapshot.port(it));
+            if ports.any(|port| port.transmitter.read().queues.len() > 1) {
+                self.flush(snapshot, pool);
+            }
+            (self.queue, self.without_choice) = (queue, self.touched.len());
+        }
+    }
+
     pub fn flush(&mut self, snapshot: &Snapshot, pool: &mut Pool) {
-        let idle = |port: &DpPort| self.pending[port.index()].is_empty();
-        self.touched.extend(self.backlogged.drain(..).filter(idle));
+        // A port that has just gone has no queue, like the one that stands for none.
+        let port_of = |number| {
+            let port = snapshot.port(number).or(snapshot.port(DpPort::NONE));
+            port.expect("that port is never removed")
+        };
+        let mut backlogged = std::mem::take(&mut self.backlogged);
         while let Some(number) = self.touched.pop() {
             let mut pending = std::mem::take(&mut self.pending[number.index()]);
-            // A port that has just gone has no queue, like the one that stands for none.
-            let port = snapshot.port(number).or(snapshot.port(DpPort::NONE));
-            self.transmit(port.expect("that port is never removed"), &mut pending, pool);
+            let used = self.transmit(port_of(number), self.queue, &mut pending, pool);
+            backlogged.retain(|&other| other != (number, used));
             pending.drain(..).for_each(|packet| pool.recycle(packet));
             self.pending[number.index()] = pending;
         }
-        (self.waiting, self.decapsulated) = (0, false);
+        for (number, queue) in backlogged {
+            self.transmit(port_of(number), queue, &mut Batch::new(), pool);
+        }
+        (self.waiting, self.without_choice, self.decapsulated) = (0, 0, false);
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -69,19 +90,28 @@ impl Egress {
         queue.is_some_and(|queue| transmitter.queues[queue].lock().is_up())
     }
 
-    fn transmit(&mut self, port: &Port, pending: &mut Batch, pool: &mut Pool) {
+    /// Returns the queue that `queue` has wrapped around to.
+    fn transmit(
+        &mut self,
+        port: &Port,
+        queue: usize,
+        pending: &mut Batch,
+        pool: &mut Pool,
+    ) -> usize {
         let transmitter = port.transmitter.read();
-        let Some(queue) = self.queue.checked_rem(transmitter.queues.len()) else {
-            return port.drops.add(DropReason::TxFailed, pending.len() as u64);
+        let Some(index) = queue.checked_rem(transmitter.queues.len()) else {
+            port.drops.add(DropReason::TxFailed, pending.len() as u64);
+            return 0;
         };
-        let queue = &mut **transmitter.queues[queue].lock();
+        let queue = &mut **transmitter.queues[index].lock();
         if pending.is_empty() {
             port.sent.add(queue.transmit(&mut [], pool, &port.drops));
         }
         self.hand_over(port, queue, transmitter.offloads, pending, pool);
         if queue.has_backlog() {
-            self.backlogged.push(port.number);
+            self.backlogged.push((port.number, index));
         }
+        index
     }
 
     fn hand_over(
@@ -135,7 +165,7 @@ fn needs_no_lowering(packet: &Packet, offloads: Offloads) -> bool {
 }
 
 #[inline]
-fn must_be_cut(packet: &Packet, offloads: Offloads) -> bool {
+pub(crate) fn must_be_cut(packet: &Packet, offloads: Offloads) -> bool {
     let device_cuts_it = || {
         offloads.segmentation
             && packet.suits_segmentation_offload()

@@ -26,6 +26,12 @@ pub trait RxQueue: Send {
         false
     }
 
+    /// Called before the thread relies on [`Self::readiness`]. Returns false if packets have come
+    /// that it would not tell of.
+    fn prepare_to_wait(&mut self) -> bool {
+        true
+    }
+
     /// One of these is readable while packets are waiting.
     fn readiness(&self) -> Vec<BorrowedFd<'_>>;
 

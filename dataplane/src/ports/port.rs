@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use vswitch_packet::Packet;
 
 use crate::shortcut::Exit;
-use crate::{Drops, Offloads, Tally, TxQueue};
+use crate::{Drops, Offloads, Placement, Tally, TxQueue};
 
 /// The data plane's number for a port. Numbers are small, and are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,6 +32,7 @@ pub struct Port {
     pub drops: Drops,
     mtu: AtomicU32,
     pub(crate) exit: Mutex<Option<Exit>>,
+    pub(crate) placement: Mutex<Placement>,
     has_shortcut_output: AtomicBool,
     pub(crate) transmitter: RwLock<Transmitter>,
 }
@@ -64,6 +65,7 @@ impl Port {
             drops: Drops::default(),
             mtu: AtomicU32::new(1500),
             exit: Mutex::default(),
+            placement: Mutex::default(),
             has_shortcut_output: AtomicBool::new(false),
             transmitter: RwLock::default(),
         }
@@ -88,6 +90,10 @@ impl Port {
 
     pub(crate) fn exit(&self) -> Option<Exit> {
         *self.exit.lock()
+    }
+
+    pub(crate) fn offloads(&self) -> Offloads {
+        self.transmitter.read().offloads
     }
 
     pub(crate) fn longest_frame(&self, packet: &Packet) -> Option<usize> {

@@ -5,16 +5,18 @@
 //! a round follows the number of busy ports, not the number of ports.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use slab::Slab;
 use vswitch_packet::Time;
 
+use super::stopwatch::Stopwatch;
 use super::turns::{Debt, Turns};
 use crate::engine::Goal;
 use crate::{BATCH, DpPort, Engine, Megaflow, Port, RxQueue, SlowPath, ThreadStats};
@@ -30,10 +32,13 @@ const COLLECT_INTERVAL: Duration = Duration::from_secs(1);
 const BACKLOG_INTERVAL: Duration = Duration::from_millis(1);
 const MAILBOX: Token = Token(usize::MAX);
 
+/// A port, and the number that one of its queues goes by.
+pub(crate) type QueueId = (DpPort, usize);
+
 pub(crate) enum Command {
     Poll(Source),
-    /// Gives back the queues of one port, or of all.
-    Withdraw(Option<DpPort>, Sender<Vec<Source>>),
+    /// Gives back these queues, which are in order.
+    Withdraw(Vec<QueueId>, Sender<Vec<Source>>),
     Sync(Sender<()>),
     /// Answered once the shortcut agrees with every earlier change.
     Settle(Sender<()>),
@@ -55,6 +60,12 @@ impl Mailbox {
         self.commands.send(command).expect("poll threads run until they are stopped");
         self.waker.wake().expect("an eventfd can be written");
     }
+
+    pub fn ask<T>(&self, command: impl FnOnce(Sender<T>) -> Command) -> Receiver<T> {
+        let (reply, answers) = crossbeam_channel::unbounded();
+        self.send(command(reply));
+        answers
+    }
 }
 
 /// A receive queue.
@@ -62,7 +73,10 @@ pub(crate) struct Source {
     pub port: Arc<Port>,
     /// Among the queues of its port.
     pub index: usize,
+    /// Queues of a port that have the same one are served together.
+    pub number: usize,
     pub queue: Box<dyn RxQueue>,
+    pub receiving: Stopwatch,
     /// When it last had packets, while it is active.
     active: Option<Time>,
     /// Packets received since it became active.
@@ -75,7 +89,17 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn new(port: Arc<Port>, index: usize, queue: Box<dyn RxQueue>) -> Self {
-        Self { port, index, queue, active: None, streak: 0, watched: false, debt: Debt::default() }
+        let (receiving, active, streak, watched, debt) = Default::default();
+        Self { port, index, number: index, queue, receiving, active, streak, watched, debt }
+    }
+
+    pub fn id(&self) -> QueueId {
+        (self.port.number, self.number)
+    }
+
+    fn receive<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) -> usize {
+        engine.transmit_on(self.port.number.index() + self.index);
+        engine.receive(&self.port, &mut *self.queue, real)
     }
 
     fn watch(&mut self, poll: &Poll, id: usize, watched: bool) {
@@ -111,13 +135,17 @@ pub(crate) struct PollLoop {
     waiting: Vec<(Goal, Sender<()>)>,
     /// The next slot of each running dump.
     dumps: Vec<(usize, Sender<Vec<Megaflow>>)>,
-    spin: bool,
+    longest_sleep: Option<Duration>,
     packets: u64,
     busy: Duration,
+    lately_busy: Stopwatch,
 }
 
 impl PollLoop {
-    pub fn new(spin: bool) -> io::Result<(Self, Mailbox)> {
+    pub fn new(
+        longest_sleep: Option<Duration>,
+        lately_busy: Stopwatch,
+    ) -> io::Result<(Self, Mailbox)> {
         let poll = Poll::new()?;
         let (sender, commands) = crossbeam_channel::unbounded();
         let waker = Arc::new(Waker::new(poll.registry(), MAILBOX)?);
@@ -135,9 +163,10 @@ impl PollLoop {
                 turns,
                 waiting,
                 dumps,
-                spin,
+                longest_sleep,
                 packets,
                 busy,
+                lately_busy,
             },
             mailbox,
         ))
@@ -150,11 +179,14 @@ impl PollLoop {
         let mut busy_since = None;
         loop {
             let real = clock.real();
-            self.busy += busy_since.map_or(Duration::ZERO, |since| real - since);
+            if let Some(since) = busy_since {
+                self.busy += real - since;
+                self.lately_busy.add(real - since);
+            }
             let was_idle = self.round(&mut engine, real) == 0;
             busy_since = (!was_idle).then_some(real);
-            let sleep = self.active.is_empty() && !self.spin;
-            if was_idle && !sleep && !self.spin {
+            let sleep = self.active.is_empty() && !self.spins();
+            if was_idle && !sleep && !self.spins() {
                 // Whoever would send the next packet may be waiting for this very processor.
                 std::thread::yield_now();
             }
@@ -195,24 +227,29 @@ impl PollLoop {
         }
     }
 
+    fn spins(&self) -> bool {
+        self.longest_sleep == Some(Duration::ZERO) && !self.sources.is_empty()
+    }
+
     /// Takes a batch from each active queue whose turn it is, then flushes each output once.
     /// Returns how many packets there were.
     fn round<S: SlowPath>(&mut self, engine: &mut Engine<'_, S>, real: Time) -> usize {
         let mut total = 0;
-        let active_time = if self.spin { ACTIVE_TIME_WHEN_SPINNING } else { ACTIVE_TIME };
+        let active_time = if self.spins() { ACTIVE_TIME_WHEN_SPINNING } else { ACTIVE_TIME };
         let (contended, mut since) = (self.active.len() > 1, real);
         self.active.retain(|&id| {
             let source = &mut self.sources[id];
             if !self.turns.admit(&mut source.debt) {
                 return true;
             }
-            let received = engine.receive(&source.port, &mut *source.queue, real);
+            let received = source.receive(engine, real);
             total += received;
             if received > 0 {
+                let now = engine.shared().clock.real();
+                let time = now - std::mem::replace(&mut since, now);
+                source.receiving.add(time);
                 if contended {
-                    let now = engine.shared().clock.real();
-                    self.turns.charge(&mut source.debt, received, now - since);
-                    since = now;
+                    self.turns.charge(&mut source.debt, received, time);
                 }
                 source.active = Some(real);
                 source.streak += received;
@@ -221,6 +258,7 @@ impl PollLoop {
                 }
             } else if source.active.is_some_and(|last| real - last > active_time)
                 && !source.queue.has_backlog()
+                && source.queue.prepare_to_wait()
             {
                 source.watch(&self.poll, id, true);
                 if source.watched {
@@ -248,8 +286,16 @@ impl PollLoop {
     }
 
     /// Activates the queues that have become readable.
-    fn wait<S: SlowPath>(&mut self, timeout: Duration, engine: &Engine<'_, S>) {
+    fn wait<S: SlowPath>(&mut self, mut timeout: Duration, engine: &Engine<'_, S>) {
         // The only failure is an interruption, after which the caller comes back anyway.
+        if let Some(longest) =
+            self.longest_sleep.filter(|&it| it < timeout && !self.sources.is_empty())
+        {
+            // epoll counts in milliseconds.
+            let events = PollFd::new(self.poll.registry().as_fd(), PollFlags::POLLIN);
+            let _ = ppoll(&mut [events], Some(longest.into()), None);
+            timeout = Duration::ZERO;
+        }
         let _ = self.poll.poll(&mut self.events, Some(timeout));
         for Token(id) in self.events.iter().map(|event| event.token()) {
             if let Some(source) = self.sources.get_mut(id)
@@ -271,12 +317,11 @@ impl PollLoop {
             Command::Poll(source) => {
                 self.active.push(self.sources.insert(Source { active: Some(real), ..source }));
             }
-            Command::Withdraw(port, reply) => {
-                let mut sources =
-                    self.withdraw(|it| port.is_none_or(|port| port == it.port.number));
-                for Source { port, queue, .. } in &mut sources {
-                    while queue.holds_packets() {
-                        engine.receive(port, &mut **queue, real);
+            Command::Withdraw(ids, reply) => {
+                let mut sources = self.withdraw(|it| ids.binary_search(&it.id()).is_ok());
+                for source in &mut sources {
+                    while source.queue.holds_packets() {
+                        source.receive(engine, real);
                         engine.flush();
                     }
                 }

@@ -1,5 +1,7 @@
 //! Poll threads, on queues that live in memory.
 
+mod balancing;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, mpsc};

@@ -13,6 +13,7 @@ pub mod packet;
 pub mod saved_state;
 pub mod traces;
 pub mod tunnel;
+pub mod vhost_user;
 
 mod database;
 mod frames;
@@ -42,5 +43,6 @@ pub const TARGETS: &[Target] = targets![
     traces,
     ovsdb_requests,
     ovsdb_file,
-    saved_state
+    saved_state,
+    vhost_user
 ];

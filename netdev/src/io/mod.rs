@@ -5,3 +5,5 @@ pub(crate) mod afxdp;
 mod link_probe;
 mod packet_socket;
 pub(crate) mod tunnel;
+pub(crate) mod vhost;
+mod vnet;

@@ -5,6 +5,7 @@ mod gre;
 mod header;
 mod large;
 mod outer;
+mod train;
 
 pub use datagram::unpack;
 pub use gre::finish_checksum as finish_gre_checksum;

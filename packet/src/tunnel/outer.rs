@@ -65,6 +65,25 @@ impl Encapsulation {
         packet.extract(VlanLimit::One);
         packet.key
     }
+
+    /// The Geneve or VXLAN header.
+    pub(super) fn inside_udp(&self) -> Option<&[u8]> {
+        (self.layout.transport == Transport::Udp)
+            .then(|| &self.headers[self.layout.l4() + UDP_LEN..])
+    }
+
+    /// Makes `frame` begin with these headers. It stands for `count` packets, of the flow with that hash.
+    pub(super) fn write(&self, frame: &mut [u8], flow_hash: u16, count: usize) {
+        let layout = Layout { l3_len: frame.len() - self.layout.l3, ..self.layout };
+        frame[..self.headers.len()].copy_from_slice(&self.headers);
+        if layout.transport == Transport::Udp {
+            write::<2>(frame, layout.l4(), FIRST_SOURCE_PORT | flow_hash);
+        }
+        if layout.network == Network::Ipv4 && !self.flags.contains(TunnelFlags::DONT_FRAGMENT) {
+            write::<2>(frame, layout.l3 + IPV4_ID, next_ip_ids(count));
+        }
+        write_lengths(layout, frame);
+    }
 }
 
 fn write_lengths(layout: Layout, headers: &mut [u8]) {
@@ -95,10 +114,10 @@ fn append_ipv6(kind: Kind, tunnel: &Key, out: &mut Vec<u8>) {
     }
 }
 
-/// Tells apart the outer packets that a router may fragment.
-fn next_ip_id() -> u16 {
+/// Tells apart the outer packets that a router may fragment. Returns the first of `count`.
+fn next_ip_ids(count: usize) -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    NEXT.fetch_add(count as u16, Ordering::Relaxed)
 }
 
 impl Packet {
@@ -110,16 +129,9 @@ impl Packet {
             return Err(TooLong);
         }
         self.finish_checksum();
-        let source_port = FIRST_SOURCE_PORT | self.flow_hash() as u16;
-        let headers = self.insert(0, outer.headers.len())?;
-        headers.copy_from_slice(&outer.headers);
-        if layout.transport == Transport::Udp {
-            write::<2>(headers, layout.l4(), source_port);
-        }
-        if layout.network == Network::Ipv4 && !outer.flags.contains(TunnelFlags::DONT_FRAGMENT) {
-            write::<2>(headers, layout.l3 + IPV4_ID, next_ip_id());
-        }
-        write_lengths(layout, headers);
+        let flow_hash = self.flow_hash() as u16;
+        self.insert(0, outer.headers.len())?;
+        outer.write(self.bytes_mut(), flow_hash, 1);
 
         self.clear_metadata();
         self.extract_again();
@@ -195,14 +207,14 @@ impl Packet {
     }
 
     /// Conntrack, tunnel and reassembly state does not carry over to the inner or outer packet.
-    fn clear_metadata(&mut self) {
+    pub(super) fn clear_metadata(&mut self) {
         self.key.0[key::CT_WORDS].fill(0);
         self.key.0[key::TUNNEL_WORDS].fill(0);
         self.tunnel_options.clear();
         (self.fragment_size, self.fragment_id) = (0, 0);
     }
 
-    fn copy_outer_fields(&mut self, has_checksum: bool) {
+    pub(super) fn copy_outer_fields(&mut self, has_checksum: bool) {
         let key = &mut self.key;
         key.set(key::TUN_IPV4_SRC, key.get(key::IPV4_SRC));
         key.set(key::TUN_IPV4_DST, key.get(key::IPV4_DST));

@@ -179,6 +179,42 @@ fn a_train_of_datagrams_is_joined_around_a_bad_one() {
 }
 
 #[test]
+fn a_train_has_the_packets_that_its_segments_would_be_and_comes_apart_again() {
+    let cases = (frames::of(Protocol::Tcp, 3000..64_000), 200..1450u16, any::<[bool; 2]>());
+    for_all(30, cases, |(frame, size, [is_geneve, is_ipv6])| {
+        let kind = if is_geneve { Kind::Geneve } else { Kind::Vxlan };
+        let tunnel = tunnel_key(is_ipv6, TunnelFlags::CHECKSUM | TunnelFlags::DONT_FRAGMENT);
+        let (outer, packet) = (encapsulation(kind, &tunnel, &[]), large(&frame, size));
+        let (pool, mut inner) = (&mut Pool::default(), Vec::new());
+        let wrap = |segment: &Vec<u8>| {
+            let mut segment = extracted(segment);
+            segment.encapsulate(&outer).unwrap();
+            segment.bytes().to_vec()
+        };
+        // Segmentation counts the identification up, which means nothing if a packet is never fragmented.
+        let without_id = |mut frame: Vec<u8>| {
+            assert_checksums(&frame);
+            [18, 19, 24, 25].into_iter().filter(|_| !is_ipv6).for_each(|at| frame[at] = 0);
+            frame
+        };
+        let trains = packet.encapsulate_in_trains(&outer, pool).unwrap();
+        let sent = trains.iter().flat_map(|train| wire_frames(train));
+        assert!(sent.map(without_id).eq(wire_frames(&packet).iter().map(wrap).map(without_id)));
+
+        for train in &trains {
+            assert!(wire_frames(train).len() <= 64);
+            assert_eq!(train.decapsulate_train(kind, pool, |it| inner.push(it)), Some(0));
+        }
+        let cut = |it: &Packet| match it.offload.segment_size {
+            0 => vec![it.bytes().to_vec()],
+            _ => wire_frames(it),
+        };
+        assert!(inner.iter().flat_map(|it| cut(it)).eq(wire_frames(&packet)));
+        assert!(inner.iter().all(|it| it.key.get(key::TUN_ID) == tunnel.get(key::TUN_ID)));
+    });
+}
+
+#[test]
 fn an_unsegmented_inner_frame_gets_a_segment_size() {
     let cases = (frames::of(Protocol::Tcp, 30_000), frames::of(Protocol::Udp, 3000));
     for_all(10, cases, |(tcp, udp)| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
 
 use vswitch_config::InterfaceType;
-use vswitch_dataplane::{CacheStats, DpPort, Tally};
+use vswitch_dataplane::{Assignment, CacheStats, DpPort, Tally};
 use vswitch_ofproto::Switch;
 use vswitch_pipeline::{InterfaceKind, InterfaceSpec};
 
@@ -173,40 +173,33 @@ fn show_drops(switch: &Switch, arguments: &[&str]) -> Reply {
 fn show_threads(context: &mut Context, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
     let mut out = String::new();
-    for (index, stats) in context.switch.dataplane().cache_stats().into_iter().enumerate() {
-        let CacheStats { hits, misses, entries, masks, tables } = stats;
-        say!(out, "pmd thread {}:", thread_place(context, index));
+    for thread in context.switch.dataplane().thread_stats() {
+        let CacheStats { hits, misses, entries, masks, tables } = thread.cache;
+        say!(out, "pmd thread {}:", thread_place(thread.cpu));
         say!(out, "  megaflow hits: {hits}\n  miss with success upcall: {misses}");
         say!(out, "  megaflows: {entries}\n  masks: {masks}\n  tables: {tables}");
     }
     Ok(out)
 }
 
-/// The time that a thread spends on each queue is not measured.
 fn show_queues(context: &mut Context, arguments: &[&str]) -> Reply {
     no_more(without_datapath(arguments))?;
-    let (dataplane, mut out) = (context.switch.dataplane(), String::new());
-    for (index, queues) in dataplane.polled_queues().into_iter().enumerate() {
-        say!(out, "pmd thread {}:\n  isolated : false", thread_place(context, index));
-        let mut named = Vec::from_iter(
-            queues
-                .into_iter()
-                .filter_map(|(port, queue)| Some((dataplane.port(port)?.name.clone(), queue))),
-        );
-        named.sort();
-        for (name, queue) in named {
+    let mut out = String::new();
+    for Assignment { cpu, is_isolated, mut queues } in context.switch.dataplane().assignments() {
+        say!(out, "pmd thread {}:\n  isolated : {is_isolated}", thread_place(cpu));
+        queues.sort_by(|one, other| one.0.name.cmp(&other.0.name));
+        for (port, queue, load) in queues {
+            let (name, usage) = (port.name.escape_debug().to_string(), 100.0 * load);
             say!(
                 out,
-                "  port: {:<16}  queue-id: {queue:2} (enabled)   pmd usage: NOT AVAIL",
-                name.escape_debug().to_string()
+                "  port: {name:<16}  queue-id: {queue:2} (enabled)   pmd usage: {usage:2.0} %"
             );
         }
     }
     Ok(out)
 }
 
-fn thread_place(context: &Context, index: usize) -> String {
-    let cpu = context.reconciler.wanted().config.pmd_cpus.get(index);
+fn thread_place(cpu: Option<usize>) -> String {
     cpu.map_or("unpinned".to_owned(), |cpu| format!("core_id {cpu}"))
 }
 

@@ -248,7 +248,10 @@ impl Daemon {
                     self.log.report_losses();
                 }
                 _ = coverage.tick() => self.coverage.sample(&self.switch),
-                _ = sweep.tick() => self.switch.sweep_connections(),
+                _ = sweep.tick() => {
+                    self.switch.sweep_connections();
+                    self.switch.dataplane().balance();
+                }
                 _ = inspection.tick() => self.reconciler.inspect_devices(&self.host),
                 _ = retry.tick() => self.reconciler.retry_failed_devices(&self.host),
             }

@@ -5,4 +5,5 @@ pub mod collectors;
 pub mod devices;
 pub mod identity;
 pub mod kernel_conntrack;
+pub mod processors;
 pub mod routes;

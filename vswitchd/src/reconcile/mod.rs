@@ -17,6 +17,7 @@ mod qos;
 mod remarks;
 mod spec;
 mod status;
+mod threads;
 mod wanted;
 mod zones;
 
@@ -27,7 +28,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
 use vswitch_config::{Bridge, Config, DATABASE, PortCache};
-use vswitch_dataplane::ThreadConfig;
 use vswitch_ofproto::{BridgeIdentity, Surroundings, Switch};
 use vswitch_packet::{Time, VlanLimit};
 use vswitch_pipeline::SwitchSpec;
@@ -340,12 +340,7 @@ impl Reconciler {
         if dataplane.vlan_limit() != vlan_limit {
             dataplane.set_vlan_limit(vlan_limit);
         }
-        let threads = ThreadConfig {
-            cpus: config.pmd_cpus.clone(),
-            spin: config.pmd_sleep_max.is_some_and(|longest| longest.is_zero()),
-            flow_limit: config.flow_limit.unwrap_or(ThreadConfig::default().flow_limit),
-        };
-        dataplane.run_threads(&self.switch, threads)
+        dataplane.run_threads(&self.switch, threads::config(config))
     }
 
     fn converge_devices(&mut self, host: &HostNetwork) {
@@ -362,6 +357,7 @@ impl Reconciler {
         let is_of_use =
             self.devices.has_shortcut() || wanted.values().any(|it| it.backend.may_use_shortcut());
         self.devices.set_shortcut(self.wanted.config.shortcut && is_of_use);
+        self.devices.set_socket_folder(&self.wanted.config.vhost_sock_dir);
         self.devices.converge(&wanted, &misconfigured, host.snapshot(), last_cfg);
     }
 

@@ -68,6 +68,10 @@ impl<'a> PortType<'a> {
                 device(Role::Internal, [Backend::Internal, in_memory], true)
             }
             InterfaceKind::Tap => device(Role::Internal, always(Backend::Internal), true),
+            InterfaceKind::VhostServer => device(Role::Device, always(Backend::VhostServer), true),
+            InterfaceKind::VhostClient { path } => {
+                device(Role::Device, always(Backend::VhostClient(path.clone())), true)
+            }
             InterfaceKind::Dummy(options) => {
                 device(Role::Device, always(Backend::Memory(options.clone())), true)
             }

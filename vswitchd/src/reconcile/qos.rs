@@ -28,7 +28,9 @@ enum Shaper {
 fn shaper(interface: &Interface, is_on_dummy: bool) -> Option<Shaper> {
     Some(match PortType::of(interface)?.backend(is_on_dummy) {
         Some(Backend::System | Backend::Internal | Backend::Local) => Shaper::Kernel,
-        Some(Backend::AfXdp | Backend::Memory(_)) => Shaper::Policer,
+        Some(
+            Backend::AfXdp | Backend::Memory(_) | Backend::VhostServer | Backend::VhostClient(_),
+        ) => Shaper::Policer,
         Some(Backend::Tunnel { .. }) | None => Shaper::Nothing,
     })
 }

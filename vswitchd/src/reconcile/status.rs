@@ -322,6 +322,7 @@ impl<'a> Report<'a> {
         let mut status = self.unsupported("interface", &interface.name, &interface.unsupported);
         status.extend(device.map(|device| ("io", device.method().to_owned())));
         status.extend(device.and_then(Device::shortcut_status).map(|it| ("shortcut", it)));
+        status.extend(device.into_iter().flat_map(Device::guest_status));
         let mut shortcomings: Vec<_> = device.into_iter().flat_map(Device::shortcomings).collect();
         shortcomings.extend(self.reconciler.devices.stranded_address(&interface.name, self.host.snapshot()).map(
             |Address { ip, prefix_len, .. }| {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs;
 
 use vswitch_config::{Bridge, Config, DummyOptions, Interface, InterfaceKind, Port};
 use vswitch_conntrack::Scope;
@@ -12,7 +11,7 @@ use vswitch_packet::Mac;
 use vswitch_pipeline::MirrorSpec;
 
 use super::port_types::{PortType, Role, is_dummy, is_name_of_tunnel_device};
-use super::{identity, qos};
+use super::{identity, qos, threads};
 use crate::host::devices::{Backend, DEFAULT_MTU, Device, Devices, Settings, WantedDevice};
 
 /// The configuration, with every bridge's local interface, and with the faults that show only
@@ -52,7 +51,7 @@ impl Wanted {
             }
         }
         refuse_twin_tunnels(&mut config);
-        drop_absent_cpus(&mut config);
+        threads::check_processors(&mut config);
         Self { config, refused, mistyped }
     }
 
@@ -99,6 +98,7 @@ impl Wanted {
                         row: interface.uuid,
                         backend,
                         settings,
+                        placement: threads::placement(interface),
                         shaping: qos::shaping(bridge, port, interface, devices),
                     },
                 );
@@ -287,23 +287,5 @@ fn refuse_twin_tunnels(config: &mut Config) {
         if *first != interface.name {
             interface.kind = Err(format!("{first:?} has the same endpoints and key; change one"));
         }
-    }
-}
-
-/// The daemon's own affinity is no guide, since it leaves out the CPUs isolated for polling.
-fn drop_absent_cpus(config: &mut Config) {
-    if config.pmd_cpus.is_empty() {
-        return;
-    }
-    let entries = fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
-    let number =
-        |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("cpu")?.parse().ok();
-    let present: HashSet<usize> = entries.filter_map(number).collect();
-    let mut absent = config.pmd_cpus.extract_if(.., |cpu| !present.contains(cpu));
-    if let Some(first) = absent.next() {
-        let count = 1 + absent.count();
-        config.unsupported.push(format!(
-            "other_config:pmd-cpu-mask: ignoring CPUs that do not exist ({count}, from CPU {first})"
-        ));
     }
 }

@@ -19,5 +19,8 @@ mod restore_wait;
 mod sessions;
 mod stalls;
 mod take_over;
+mod threads;
 mod tls;
 mod traces;
+mod vhost_user;
+mod virtio;

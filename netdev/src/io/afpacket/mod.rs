@@ -8,7 +8,6 @@ mod queue;
 mod ring;
 mod rx;
 mod tx;
-mod vnet;
 
 use std::io;
 use std::sync::Arc;

@@ -11,10 +11,11 @@ use vswitch_packet::key::PKT_MARK;
 use vswitch_packet::undescribed::{self, Pieces};
 use vswitch_packet::{Checksum, Offload, Packet, Pool, oversize};
 
-use super::{SOCKET_BUFFER, vnet};
+use super::SOCKET_BUFFER;
 use crate::bpf::steering::Note;
 use crate::handles::Handles;
 use crate::io::packet_socket::{self, set_option};
+use crate::io::vnet;
 use crate::sys;
 
 /// Twice the most that Linux puts in one frame.

@@ -11,9 +11,9 @@ use vswitch_dataplane::DropReason;
 use vswitch_packet::{Packet, Pool};
 
 use super::queue::{restore_tag, stripped_tag};
-use super::vnet;
 use crate::bpf::steering::{MAX_PLAIN_LEN, MAX_RING_FRAMES};
 use crate::io::packet_socket::set_option;
+use crate::io::vnet;
 use crate::sys;
 
 pub(super) const SLOTS: usize = MAX_RING_FRAMES + BLOCK_SIZE / SLOT_SIZE;

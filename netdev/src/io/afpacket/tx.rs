@@ -9,12 +9,13 @@ use vswitch_dataplane::{Batch, DropReason, Drops, Tally, TxQueue};
 use vswitch_packet::key::{PKT_MARK, eth_type};
 use vswitch_packet::{Packet, Pool};
 
-use super::{SOCKET_BUFFER, vnet};
+use super::SOCKET_BUFFER;
 use crate::handles::Handles;
 use crate::host::{Link, priority_of};
 use crate::io::afxdp::{self, XdpTx};
 use crate::io::link_probe::LinkProbe;
 use crate::io::packet_socket::{self, set_option};
+use crate::io::vnet;
 use crate::sys::{self, MAX_MESSAGES, MarkMessage};
 
 pub(super) struct PacketTx {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use vswitch_dataplane::shortcut::Exit;
-use vswitch_dataplane::{Dummy, Port};
-use vswitch_netdev::host::{Link, Shaping};
-use vswitch_netdev::{Attachment, ShortcutUse};
+use vswitch_dataplane::{Dataplane, Dummy, Placement, Port};
+use vswitch_netdev::host::{Link, LinkKind, Shaping};
+use vswitch_netdev::{Attachment, ShortcutUse, VhostSocket};
 
 use super::job::{OpenBackend, Settings};
+use crate::host::processors::node_of_device;
 
 pub const DEFAULT_MTU: u32 = 1500;
 
@@ -28,11 +29,20 @@ pub struct Device {
     /// The same for its queues, and why it does not have them.
     shaping: Option<Option<Shaping>>,
     pub(super) shaping_fault: Option<String>,
+    numa_node: Option<u32>,
+    /// How many receive queues it opened with, and how many `n_rxq` asks for.
+    queues: usize,
+    wanted_queues: usize,
 }
 
 impl Device {
     /// `old` is the same port before it was closed, and hands on what outlasts that.
-    pub(super) fn new(port: Arc<Port>, backend: OpenBackend, old: Option<Self>) -> Self {
+    pub(super) fn new(
+        port: Arc<Port>,
+        backend: OpenBackend,
+        queues: usize,
+        old: Option<Self>,
+    ) -> Self {
         let mut link = Link::default();
         (link.up, link.carrier) = (true, true);
         match &backend {
@@ -41,6 +51,7 @@ impl Device {
                 Some(old) if old.dummy().is_some() => link = old.link.clone(),
                 _ => link.mtu = DEFAULT_MTU,
             },
+            OpenBackend::Vhost(..) => (link.carrier, link.mtu) = (false, DEFAULT_MTU),
             OpenBackend::Tunnel(_) => link.mtu = TUNNEL_MTU,
         }
         port.set_mtu(link.mtu);
@@ -50,6 +61,9 @@ impl Device {
             None => Default::default(),
         };
         Self {
+            numa_node: (link.kind == LinkKind::Nic).then(|| node_of_device(&link.name)).flatten(),
+            queues,
+            wanted_queues: 0,
             port,
             link,
             link_resets,
@@ -68,6 +82,7 @@ impl Device {
                 &attachment.method
             }
             OpenBackend::Memory { .. } => "memory",
+            OpenBackend::Vhost(..) => "vhost-user",
             OpenBackend::Tunnel(None) => "bridges only",
         }
     }
@@ -85,6 +100,7 @@ impl Device {
         match &self.backend {
             OpenBackend::Host(attachment) => attachment.exit(&self.link),
             OpenBackend::Memory { dummy, .. } => dummy.exit(self.link.mtu),
+            OpenBackend::Vhost(..) => None,
             OpenBackend::Tunnel(attachment) => attachment.as_ref().and_then(|it| it.exit(&it.link)),
         }
     }
@@ -96,9 +112,17 @@ impl Device {
             OpenBackend::Memory { instead_of, .. } => instead_of
                 .as_ref()
                 .map(|why| format!("the host has no interface for this port: {why}")),
+            OpenBackend::Vhost(_, status) => status.fault.clone(),
             OpenBackend::Tunnel(_) => None,
         };
-        of_io.into_iter().chain(self.faults.iter().chain(&self.shaping_fault).cloned())
+        let Self { queues, wanted_queues, .. } = self;
+        let of_queues = (queues < wanted_queues).then(|| {
+            format!("n_rxq is {wanted_queues}, but the device has {queues}; add queues with `ethtool -L`")
+        });
+        of_io
+            .into_iter()
+            .chain(of_queues)
+            .chain(self.faults.iter().chain(&self.shaping_fault).cloned())
     }
 
     pub fn dummy(&self) -> Option<&Dummy> {
@@ -114,8 +138,38 @@ impl Device {
             OpenBackend::Host(_) => {
                 request.filter(|_| self.faults.is_empty()).or(Some(self.link.mtu))
             }
-            OpenBackend::Memory { .. } => request.or(Some(DEFAULT_MTU)),
+            OpenBackend::Memory { .. } | OpenBackend::Vhost(..) => request.or(Some(DEFAULT_MTU)),
             OpenBackend::Tunnel(_) => None,
+        }
+    }
+
+    /// For a vhost-user port, the keys of its `status`.
+    pub fn guest_status(&self) -> Vec<(&'static str, String)> {
+        let OpenBackend::Vhost(port, status) = &self.backend else { return Vec::new() };
+        let mode =
+            if matches!(port.socket(), VhostSocket::Connect(_)) { "client" } else { "server" };
+        vec![
+            ("mode", mode.into()),
+            ("socket", port.socket().path().display().to_string()),
+            ("status", if status.is_connected { "connected" } else { "disconnected" }.into()),
+            ("num_of_vrings", (2 * status.queues).to_string()),
+        ]
+    }
+
+    pub(super) fn place(&mut self, wanted: &Placement, dataplane: &Dataplane) {
+        self.wanted_queues = wanted.queues.map_or(0, usize::from);
+        dataplane
+            .set_placement(&self.port, Placement { numa_node: self.numa_node, ..wanted.clone() });
+    }
+
+    /// Gives the data plane the queues that a guest has now. The next [`Self::request`] sets the carrier.
+    pub(super) fn follow_guest(&mut self, dataplane: &Dataplane) {
+        if let OpenBackend::Vhost(port, status) = &mut self.backend
+            && let Some((new_status, io)) = port.take_change()
+        {
+            *status = new_status;
+            dataplane.close_port(&self.port);
+            dataplane.open_port(&self.port, io);
         }
     }
 
@@ -135,9 +189,12 @@ impl Device {
     pub(super) fn request(&mut self, wanted: Settings) -> Option<Settings> {
         match self.backend {
             OpenBackend::Host(_) => self.request_of_host(wanted),
-            OpenBackend::Memory { .. } => {
+            OpenBackend::Memory { .. } | OpenBackend::Vhost(..) => {
+                let lacks_guest =
+                    matches!(&self.backend, OpenBackend::Vhost(_, it) if it.queues == 0);
                 let mut link = wanted.applied_to(&self.link);
-                (link.carrier, link.mtu) = (link.up, wanted.mtu.unwrap_or(DEFAULT_MTU));
+                (link.carrier, link.mtu) =
+                    (link.up && !lacks_guest, wanted.mtu.unwrap_or(DEFAULT_MTU));
                 self.set_link(link);
                 None
             }
@@ -183,7 +240,7 @@ impl Device {
         match &self.backend {
             OpenBackend::Host(attachment) => Some(attachment),
             OpenBackend::Tunnel(attachment) => attachment.as_ref(),
-            OpenBackend::Memory { .. } => None,
+            OpenBackend::Memory { .. } | OpenBackend::Vhost(..) => None,
         }
     }
 
@@ -191,7 +248,9 @@ impl Device {
         match &self.backend {
             OpenBackend::Host(attachment) => attachment.needs_reopen(link),
             OpenBackend::Tunnel(Some(attachment)) => attachment.needs_reopen(&attachment.link),
-            OpenBackend::Memory { .. } | OpenBackend::Tunnel(None) => false,
+            OpenBackend::Memory { .. } | OpenBackend::Vhost(..) | OpenBackend::Tunnel(None) => {
+                false
+            }
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The slow work on one device.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use tokio::sync::Notify;
 use tracing::{info, warn};
 use vswitch_config::DummyOptions;
-use vswitch_dataplane::{Dummy, DummyShortcut, PortIo};
+use vswitch_dataplane::{Dummy, DummyShortcut, Placement, PortIo};
 use vswitch_netdev::host::{self, Link, Shaping};
-use vswitch_netdev::{Attachment, Error, PortKind, Ports};
+use vswitch_netdev::{Attachment, Error, PortKind, Ports, VhostSocket, VhostStatus, VhostUser};
 use vswitch_ovsdb::Uuid;
 use vswitch_packet::Mac;
 use vswitch_packet::tunnel::Kind;
@@ -25,6 +27,8 @@ pub enum Backend {
     /// A bridge's own interface: internal if the daemon may create one, else in memory.
     Local,
     Memory(DummyOptions),
+    VhostServer,
+    VhostClient(PathBuf),
     /// Without `sockets`, the tunnel runs only through bridges.
     Tunnel {
         kind: Kind,
@@ -39,6 +43,7 @@ impl Backend {
         match self {
             Self::System | Self::AfXdp => true,
             Self::Internal | Self::Local | Self::Memory(_) | Self::Tunnel { .. } => false,
+            Self::VhostServer | Self::VhostClient(_) => false,
         }
     }
 
@@ -51,7 +56,7 @@ impl Backend {
         match self {
             Self::System | Self::AfXdp | Self::Internal | Self::Local => true,
             Self::Tunnel { sockets, .. } => *sockets,
-            Self::Memory(_) => false,
+            Self::Memory(_) | Self::VhostServer | Self::VhostClient(_) => false,
         }
     }
 }
@@ -62,6 +67,11 @@ pub struct Means {
     pub ports: Ports,
     /// The model that takes the kernel's place in the shortcut, for ports in memory.
     pub model: Option<Arc<DummyShortcut>>,
+    pub rundir: PathBuf,
+    /// Where `dpdkvhostuser` ports listen.
+    pub socket_folder: PathBuf,
+    /// Rung when a guest has changed its vhost-user port.
+    pub guests_changed: Arc<Notify>,
 }
 
 /// What to change of a link.
@@ -91,6 +101,7 @@ pub struct WantedDevice {
     pub row: Uuid,
     pub backend: Backend,
     pub settings: Settings,
+    pub placement: Placement,
     pub shaping: Option<Shaping>,
 }
 
@@ -125,6 +136,7 @@ pub enum OpenBackend {
         cable: Option<Arc<Cable>>,
         instead_of: Option<String>,
     },
+    Vhost(VhostUser, VhostStatus),
     /// Without an attachment, the tunnel runs only through bridges.
     Tunnel(Option<Attachment>),
 }
@@ -222,6 +234,16 @@ async fn open_device(
         Backend::AfXdp => PortKind::AfXdp,
         Backend::Internal | Backend::Local => PortKind::Internal { mac: want.settings.mac },
         Backend::Memory(options) => return open_in_memory(means, &options, None),
+        Backend::VhostServer if name.contains('/') => {
+            let message = "the name is also that of the port's socket, so it may have no '/'";
+            return Err(Fault { message: message.into(), transient: false });
+        }
+        Backend::VhostServer => {
+            return open_vhost(means, VhostSocket::Listen(means.socket_folder.join(name)));
+        }
+        Backend::VhostClient(path) => {
+            return open_vhost(means, VhostSocket::Connect(means.rundir.join(path)));
+        }
         Backend::Tunnel { sockets: false, .. } => {
             return Ok((PortIo::default(), OpenBackend::Tunnel(None)));
         }
@@ -237,6 +259,14 @@ async fn open_device(
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// It has no queues until a guest has set them up.
+fn open_vhost(means: &Means, socket: VhostSocket) -> Result<(PortIo, OpenBackend), Fault> {
+    let bell = Arc::clone(&means.guests_changed);
+    let port = VhostUser::open(socket, move || bell.notify_one());
+    let port = port.map_err(|error| Fault { message: error.to_string(), transient: true })?;
+    Ok((PortIo::default(), OpenBackend::Vhost(port, VhostStatus::default())))
 }
 
 fn open_in_memory(

@@ -87,7 +87,14 @@ impl Devices {
         });
         let model = models_shortcut.then(|| Model::new(MODEL_SLOTS, Arc::clone(&dataplane.clock)));
         dataplane.set_shortcut(model.as_ref().map(|Model(table)| Arc::clone(table)));
-        let means = Means { ports, model: model.map(DummyShortcut::new) };
+        let model = model.map(DummyShortcut::new);
+        let means = Means {
+            ports,
+            model,
+            rundir: rundir.into(),
+            socket_folder: rundir.into(),
+            guests_changed: Arc::default(),
+        };
         let (has_shortcut, inspector, slots, unsettled, batches, retired) = Default::default();
         let mut devices = Self {
             dataplane,
@@ -127,6 +134,11 @@ impl Devices {
         self.dataplane.set_shortcut(self.means.ports.set_shortcut(is_wanted));
         let is_affected = |slot: &&mut Slot| slot.backend.may_use_shortcut();
         self.slots.values_mut().filter(is_affected).for_each(|slot| slot.is_outdated = true);
+    }
+
+    /// For the `dpdkvhostuser` ports that open from now on.
+    pub fn set_socket_folder(&mut self, subfolder: &Path) {
+        self.means.socket_folder = self.means.rundir.join(subfolder);
     }
 
     pub fn has_shortcut(&self) -> bool {
@@ -251,11 +263,13 @@ impl Devices {
         self.retired.drain(..).for_each(|port| drop(self.dataplane.remove_port(&port)));
     }
 
-    /// Waits until some jobs have ended, after which devices must be compared again.
+    /// Waits until some jobs have ended or a guest has changed, after which devices must be compared again.
     pub async fn progress(&mut self) {
-        match self.batches.join_next().await {
-            Some(outcomes) => self.record_outcomes(outcomes.expect("jobs do not panic")),
-            None => std::future::pending().await,
+        tokio::select! {
+            Some(outcomes) = self.batches.join_next() => {
+                self.record_outcomes(outcomes.expect("jobs do not panic"));
+            }
+            () = self.means.guests_changed.notified() => {}
         }
     }
 
@@ -317,7 +331,7 @@ impl Devices {
                 Ok((io, backend)) => {
                     let port = port.unwrap_or_else(|| self.dataplane.add_port(&name));
                     let old_index = old.as_ref().map(|old| old.link.index);
-                    let device = Device::new(port, backend, old);
+                    let device = Device::new(port, backend, io.rx.len(), old);
                     // News that came meanwhile counts only if it was of this very link.
                     slot.must_open &= old_index == Some(device.link.index);
                     self.dataplane.open_port(&device.port, io);
@@ -396,6 +410,8 @@ impl Slot {
             std::mem::take(&mut self.must_open) | std::mem::take(&mut self.is_outdated) | retyped;
         let (mut adjust, mut shape) = (None, None);
         if let (false, Some(Ok(device))) = (must_open, &mut self.state) {
+            device.place(&want.placement, dataplane);
+            device.follow_guest(dataplane);
             let change =
                 device.request(Settings { up: self.admin_request.take(), ..want.settings });
             // An XDP program can forbid a larger MTU, so the port closes before that is set.
