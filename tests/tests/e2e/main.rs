@@ -59,6 +59,7 @@ mod spanning_tree;
 mod take_over;
 mod tunnels;
 mod uplinks;
+mod virtual_machine;
 
 use vswitch_tests::{Host, Switch};
 
