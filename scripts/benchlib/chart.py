@@ -1,4 +1,4 @@
-"""One SVG: for each row, how many times better than its peer vswitch is, and the target."""
+"""One SVG: for each row, how many times better than its peer vswitch is."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from html import escape
 
 from report import Result, figure
 
-WIDTH, TOP, LINE = 1120, 84, 24
-LABELS_END, PARITY, FIGURES_START = 400, 610, 830
+WIDTH, TOP, LINE = 1200, 84, 24
+LABELS_END, PARITY, FIGURES_START = 380, 590, 800
 DOUBLING = 46  # Pixels. The axis is logarithmic, so twice and half are equally long.
 DOUBLINGS = 4
-COLOURS = {True: "#1f77b4", False: "#e0771b", None: "#999999"}
+AHEAD, BEHIND = "#1f77b4", "#e0771b"
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:
@@ -30,21 +30,19 @@ def _place(result: Result, ratio: float) -> float:
 
 def _line(result: Result, y: int) -> list[str]:
     parts = [_text(LABELS_END, y + 16, result.row.title, 'text-anchor="end"')]
-    own, (peer, _) = result.samples[result.judged].median, result.peer
+    own, (peer, name) = result.samples[result.judged].median, result.peer
     if own is None or peer is None:
         return [*parts, _text(FIGURES_START, y + 16, "not measured")]
     end = _place(result, own / peer)
-    parts.append(_box(min(end, PARITY), y + 5, max(abs(end - PARITY), 2), 14, COLOURS[result.met]))
-    if result.goal:
-        parts.append(_box(_place(result, result.goal / peer) - 1, y + 2, 2, 20, "black"))
-    figures = f"{figure(own)} against {figure(peer)} {result.row.unit}"
-    verdict = _text(WIDTH - 16, y + 16, result.verdict, 'text-anchor="end"')
-    return [*parts, _text(FIGURES_START, y + 16, figures), verdict]
+    colour = AHEAD if end >= PARITY else BEHIND
+    parts.append(_box(min(end, PARITY), y + 5, max(abs(end - PARITY), 2), 14, colour))
+    figures = f"{figure(own)} {result.row.unit} against {figure(peer)}, {name}"
+    return [*parts, _text(FIGURES_START, y + 16, figures)]
 
 
 def chart(results: Collection[Result], caption: str) -> str:
     bottom = TOP + LINE * len(results)
-    title = "vswitch against each row's peer. Further right is better; a black mark is the target."
+    title = "vswitch against each row's peer. Further right is better."
     parts = [
         _box(0, 0, WIDTH, bottom + 16, "white"),
         _text(16, 26, title, 'font-size="15" font-weight="bold"'),

@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from lab import PATIENCE, Failure, Host
+from lab import PATIENCE, SWITCH_CPU, TRAFFIC_CPU, Failure, Host
 from probes import rate_through
 from sample import Round, Sample
 from switches import Daemon, Switch, Vswitch, running
 from synthetic import policy_flows
 from topology import POD_DEVICES
+from usage import Usage
 
 MIB = 1 << 20
 TIMED_PORTS = 4
@@ -28,23 +29,29 @@ class Cost(NamedTuple):
 
 
 @cache
-def load_flows(this: Round, switch: Switch, flows: int, bundle: bool) -> Cost:
+def load_flows(this: Round, switch: Switch, flows: int, bundle: bool, pinned: bool) -> Cost:
     """Into an empty bridge. The time is in seconds, and includes the client's."""
     with running(switch, replace(this.pipeline, flows="", groups="")) as [node]:
         host = node.host
         (host.folder / "many").write_text(policy_flows(flows))
-        before = host.memory()
-        seconds = host.time(f"ovs-ofctl {'--bundle' * bundle} add-flows br0 many", 4 * PATIENCE)
+        command = f"ovs-ofctl {'--bundle' * bundle} add-flows br0 many"
+        if not pinned:
+            both = f"--cpu-list {TRAFFIC_CPU},{SWITCH_CPU}"
+            for pid in host.pids:
+                host.sh(f"taskset --all-tasks --pid {both} {pid}")
+            command = f"taskset {both} {command}"
+        before, usage = host.memory(), Usage([host])
+        seconds = usage.exchanged(host.time(command, 4 * PATIENCE))
         time.sleep(SETTLE)
         memory = host.memory() - before
         if not re.search(rf"flow_count={flows}\b", host.sh("ovs-ofctl dump-aggregate br0")):
             raise Failure(f"the bridge does not have {flows} flows")
-    return Cost(Sample(seconds), Sample(memory / MIB))
+    return Cost(seconds, Sample(memory / MIB))
 
 
 def flow_cost(this: Round, flows: int) -> Sample:
     """Microseconds to load each."""
-    return Sample(load_flows(this, Vswitch(), flows, False).time.value * 1e6 / flows)
+    return Sample(load_flows(this, Vswitch(), flows, False, True).time.value * 1e6 / flows)
 
 
 def _make_devices(host: Host, prefix: str, count: int) -> list[str]:

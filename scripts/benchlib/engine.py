@@ -34,16 +34,21 @@ def check_counts(pipeline: Pipeline, traffic: Traffic, delivered: float, tracked
         raise Failure(f"{tracked} of {traffic.connections} connections are tracked")
 
 
+def _priming(traffic: Traffic) -> str:
+    return f"--prime {POD_A_PORT}:{traffic.openings} --prime {POD_B_PORT}:{traffic.replies}"
+
+
 @cache
 def packet_cost(this: Round, workload: Workload, two_threads: bool = False) -> Sample:
-    """Nanoseconds. A second thread takes the replies of the same connections."""
+    """Nanoseconds. A second thread takes the replies of other connections."""
     pipeline, traffic = workload.prepare(this.pipeline)
     cpus = f"{TRAFFIC_CPU},{SWITCH_CPU}" if two_threads else SWITCH_CPU
-    replies = f"{POD_B_PORT}:{traffic.replies}"
     command = f"taskset --cpu-list {cpus} vswitch-engine --flows flows --groups groups"
-    command += f" --prime {POD_A_PORT}:{traffic.openings} --prime {replies}"
-    command += f" --replay {POD_A_PORT}:{traffic.requests} --seconds {this.seconds}"
-    command += f" --replay {replies}" if two_threads else ""
+    command += f" --seconds {this.seconds} {_priming(traffic)}"
+    command += f" --replay {POD_A_PORT}:{traffic.requests}"
+    if two_threads:
+        others = between_pods(pipeline, workload.connections, skipped=workload.connections)
+        command += f" {_priming(others)} --replay {POD_B_PORT}:{others.replies}"
     command += "" if workload.cached else " --flow-limit 0"
     with ExitStack() as cleanup:
         host = Host("engine", cleanup)

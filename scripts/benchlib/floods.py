@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab import PATIENCE, Failure, Host
-from probes import GENERATOR_LIMIT
 from row import Row, Target
 from sample import Measure, Round, Sample
 from switches import add_bridge, add_port, start_vswitch
 from topology import MTU
+from usage import Usage
 
 # A firewall before a learning switch. New UDP that it does not know meets a rule that reads both
 # ports, as a long list of policies would, so that each such frame misses the cache.
@@ -71,14 +71,15 @@ def beside(this: Round, flood: str, connections: int) -> Outcome:
         command += f" --{role}-mac 02:00:00:00:00:0{number} --{role}-ip 10.0.0.{number}"
     with ExitStack() as cleanup:
         node = _wire(cleanup)
+        usage = Usage([node])
         report = json.loads(node.sh(command, seconds + PATIENCE))
+        saturated = report["offered_pps"] > 1.05 * report["delivered_pps"]
+        rate = usage.offered(report["delivered_pps"] / 1e6, saturated)
         peak = _peak_mebibytes(node.pids[0])
     if report["wrong_pps"]:
         raise Failure(f"{report['wrong_pps']} frames a second arrived damaged")
     if report["flood_pps"] < 0.9 * report["offered_pps"]:
         raise Failure(f"the flood had only {report['flood_pps']} frames a second")
-    saturated = report["offered_pps"] > 1.05 * report["delivered_pps"]
-    rate = Sample(report["delivered_pps"] / 1e6, "" if saturated else GENERATOR_LIMIT)
     return Outcome(rate, Sample(peak))
 
 

@@ -14,9 +14,9 @@ from pipeline import Service
 from sample import Round, Sample
 from switches import Switch, running
 from topology import POD_DEVICES, Node, Pod
+from usage import Usage
 
 PING_INTERVAL = 0.002
-GENERATOR_LIMIT = "the generator was the limit"
 
 
 def ends(nodes: list[Node]) -> tuple[Pod, Pod]:
@@ -26,7 +26,7 @@ def ends(nodes: list[Node]) -> tuple[Pod, Pod]:
     return sender, receiver
 
 
-def offer_load(nodes: list[Node], options: str, patience: float) -> dict[str, float]:
+def offer_load(nodes: list[Node], options: str, patience: float) -> tuple[dict[str, float], Usage]:
     sender, receiver = ends(nodes)
     # A veth takes the generator's XDP frames only if it has an XDP program or GRO.
     if "xdp" not in nodes[0].host.sh(f"ip link show {POD_DEVICES[0]}"):
@@ -35,21 +35,22 @@ def offer_load(nodes: list[Node], options: str, patience: float) -> dict[str, fl
     for role, pod in (("sender", sender), ("receiver", receiver)):
         command += f" --{role}-netns {pod.host.name} --{role}-interface eth0"
         command += f" --{role}-mac {pod.station.mac} --{role}-ip {pod.station.ip}"
+    usage = Usage(node.host for node in nodes)
     report: dict[str, float] = json.loads(sender.host.sh(command, patience))
     if report["wrong_pps"]:
         raise Failure(f"{report['wrong_pps']} frames a second arrived damaged")
     if not report["delivered_pps"]:
         raise Failure("no frames arrived")
-    return report
+    return report, usage
 
 
 def rate_through(nodes: list[Node], seconds: float, connections: int) -> Sample:
     """Millions of 64-byte UDP frames delivered a second, with more offered than can be."""
-    report = offer_load(
+    report, usage = offer_load(
         nodes, f"--connections {connections} --seconds {seconds}", seconds + PATIENCE
     )
     saturated = report["offered_pps"] > 1.05 * report["delivered_pps"]
-    return Sample(report["delivered_pps"] / 1e6, "" if saturated else GENERATOR_LIMIT)
+    return usage.offered(report["delivered_pps"] / 1e6, saturated)
 
 
 @cache
@@ -79,19 +80,18 @@ def open_connections(this: Round, switch: Switch, connections: int, service: boo
     with running(switch, pipeline) as nodes:
         host = nodes[0].host
         before = host.memory()
-        report = offer_load(nodes, options, 2 * PATIENCE)
+        report, usage = offer_load(nodes, options, 2 * PATIENCE)
+        rate = usage.offered(report["delivered_pps"] / 1e3, report["waiting_share"] > 0.15)
         tracked = int(host.sh("ovs-appctl dpctl/ct-get-nconns"))
         if tracked < 0.9 * report["connections"]:
             raise Failure(f"{tracked} of {report['connections']} connections are tracked")
-        remark = "" if report["waiting_share"] > 0.15 else GENERATOR_LIMIT
-        rate = Sample(report["delivered_pps"] / 1e3, remark)
         return Opening(rate, Sample((host.memory() - before) / tracked))
 
 
 def stream_rate(
     nodes: list[Node], seconds: float, service: Service | None = None, warm_up: int = 0
-) -> tuple[Sample, int]:
-    """Gbit/s received over one connection, and the whole seconds that it lasted."""
+) -> Sample:
+    """Gbit/s received over one connection."""
     seconds = max(1, round(seconds))
     sender, receiver = ends(nodes)
     port = service.target_port if service else 5201
@@ -99,15 +99,16 @@ def stream_rate(
     receiver.host.wait_for(f"ss --listening --tcp --numeric | grep :{port}")
     target = f"{service.ip} --port {service.port}" if service else receiver.station.ip
     command = f"iperf3 -c {target} -t {seconds} --omit {warm_up} --connect-timeout 2000 --json"
+    usage = Usage(node.host for node in nodes)
     report = json.loads(sender.host.sh(f"{command} || true", seconds + warm_up + 6))
     if "error" in report:
         raise Failure(report["error"])
-    return Sample(report["end"]["sum_received"]["bits_per_second"] / 1e9), seconds
+    return usage.exchanged(report["end"]["sum_received"]["bits_per_second"] / 1e9)
 
 
 def tcp_stream(this: Round, switch: Switch, across_nodes: bool = False) -> Sample:
     with running(switch, this.pipeline, across_nodes) as nodes:
-        return stream_rate(nodes, this.seconds)[0]
+        return stream_rate(nodes, this.seconds)
 
 
 def round_trip(this: Round, switch: Switch) -> Sample:

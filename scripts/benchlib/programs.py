@@ -12,9 +12,12 @@ PEERS = TARGET / "bench-peers"
 FORWARDER = PEERS / "forwarder"
 SOCKETS = PEERS / "sockets"
 OVS_DPDK = PEERS / "usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk"
+TESTPMD = PEERS / "usr/bin/dpdk-testpmd"
 
 PACKAGES = ("vswitchd", "vswitch-load", "vswitch-benches")
-DPDK_LIBRARIES = ("eal", "ethdev", "mbuf", "mempool-ring", "meter", "net-null", "net-pcap", "vhost")
+OVS_LIBRARIES = "eal ethdev mbuf mempool-ring meter net-null net-pcap vhost"
+TESTPMD_LIBRARIES = """bitratestats bpf cmdline crypto-scheduler gro gso latencystats net-bnxt
+    net-bond net-dpaa net-i40e net-ice net-ixgbe net-mlx5- net-virtio pdump"""
 DPDK_ABI = 23  # Debian 12's.
 
 
@@ -40,11 +43,20 @@ def build_sockets() -> None:
     _compile(SOCKETS)
 
 
-def unpack_ovs_dpdk() -> None:
-    """Installing the package would replace the machine's ovs-vswitchd."""
-    libraries = [f"librte-{name}{DPDK_ABI}" for name in DPDK_LIBRARIES]
-    subprocess.run([PROJECT / "scripts/setup", *libraries], check=True)
-    if not OVS_DPDK.exists():
+def _unpack(package: str, program: Path, libraries: str) -> None:
+    """Installing these packages would replace the machine's ovs-vswitchd, or add a service."""
+    packages = [f"librte-{name}{DPDK_ABI}" for name in libraries.split()]
+    subprocess.run([PROJECT / "scripts/setup", *packages], check=True)
+    if not program.exists():
         PEERS.mkdir(parents=True, exist_ok=True)
         script = "apt-get -qq download $0; dpkg --extract $0_*.deb .; rm $0_*.deb"
-        subprocess.run(["sh", "-ec", script, "openvswitch-switch-dpdk"], cwd=PEERS, check=True)
+        subprocess.run(["sh", "-ec", script, package], cwd=PEERS, check=True)
+
+
+def unpack_ovs_dpdk() -> None:
+    _unpack("openvswitch-switch-dpdk", OVS_DPDK, OVS_LIBRARIES)
+
+
+def unpack_testpmd_and_ovs_dpdk() -> None:
+    _unpack("dpdk-dev", TESTPMD, TESTPMD_LIBRARIES)
+    unpack_ovs_dpdk()

@@ -25,17 +25,24 @@ def figure(value: float | None) -> str:
 @dataclass
 class Samples:
     values: list[float] = field(default_factory=list)
+    cpus: list[float] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
     def add(self, sample: Sample) -> None:
         self.values.append(sample.value)
+        if sample.cpu is not None:
+            self.cpus.append(sample.cpu)
         if sample.remark and sample.remark not in self.remarks:
             self.remarks.append(sample.remark)
 
     @property
     def median(self) -> float | None:
         return statistics.median(self.values) if self.values else None
+
+    @property
+    def cpu(self) -> str:
+        return f"{statistics.median(self.cpus):.0f}%" if self.cpus else ""
 
     def __str__(self) -> str:
         if not self.values:
@@ -102,9 +109,10 @@ class Result:
         return self.target and {True: "met", False: "missed", None: "not measured"}[self.met]
 
     def table(self) -> str:
-        cells = [(self.row.title, f"{self.row.unit}, median [range]", "Ratio to peer", "Remarks")]
-        for name, samples in self.samples.items():
-            cells.append((name, str(samples), figure(self.ratio(name)), "; ".join(samples.remarks)))
+        figures = f"{self.row.unit}, median [range]"
+        cells = [(self.row.title, figures, "Ratio to peer", "Its CPU", "Remarks")]
+        for name, it in self.samples.items():
+            cells.append((name, str(it), figure(self.ratio(name)), it.cpu, "; ".join(it.remarks)))
         return _markdown(cells)
 
     def json(self) -> dict[str, object]:

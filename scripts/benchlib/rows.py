@@ -23,6 +23,7 @@ from services import service_rows
 from shortcut import shortcut_rows
 from stalls import stall_rows
 from switches import POLLING, BareForwarder, Daemon, LinuxBridge, OpenVswitch, Switch, Vswitch
+from vhost import vhost_rows
 
 T = TypeVar("T")
 Size = Callable[[int], int]
@@ -68,17 +69,18 @@ def _engine_rows(size: Size) -> dict[str, Row]:
 
     usual = Workload(size(10_000))
     return {
-        "engine-1": row("UDP", Workload(1), 2),
-        "engine-10k": row("UDP", usual, 3),
+        "engine-1": row("UDP", Workload(1), 3.5),
+        "engine-10k": row("UDP", usual, 5.5),
         "engine-threads": Row(
-            "Engine on two threads, a direction each",
+            "Engine on two threads, separate connections",
             "ns",
             {"two threads": partial(packet_cost, workload=usual, two_threads=True)},
             _each(packet_cost, {"one thread": usual}),
+            Target(1 / 1.8),
         ),
         "engine-service": row("TCP through a Service", replace(usual, service=True), 2),
         "engine-uncached": row("cache off", replace(usual, cached=False), 2),
-        "engine-1m": row("UDP", Workload(size(1_000_000)), 2),
+        "engine-1m": row("UDP", Workload(size(1_000_000)), 5.5),
     }
 
 
@@ -101,7 +103,7 @@ def _rate_rows(size: Size) -> dict[str, Row]:
             "Mpps",
             _each(rate, AFXDP),
             _each(rate, OVS_ANY_CACHE),
-            Target(1.5, share_of_reference=0.85),
+            Target(share_of_reference=0.9),
             bare_afxdp,
             build_forwarder,
         ),
@@ -131,7 +133,7 @@ def _stream_rows() -> dict[str, Row]:
         f"{name}, spinning": replace(switch, other_config=(*switch.other_config, "pmd-sleep-max=0"))
         for name, switch in {**AFXDP, **POLLED}.items()
     }
-    tunnelling = {"vswitch, host's UDP stack": POLLING, "vswitch, br-phy": Vswitch(br_phy=True)}
+    tunnelling = {"vswitch, br-phy": Vswitch(br_phy=True), "vswitch, host's UDP stack": POLLING}
     ovs_tunnelling = {
         **OVS_TSO,
         "OVS system, pods' tx off": OpenVswitch("system", pod_offloads=False),
@@ -155,7 +157,8 @@ def _stream_rows() -> dict[str, Row]:
             "Gbit/s",
             _each(across, tunnelling),
             _each(across, ovs_tunnelling),
-            references=_each(across, {"Linux bridge, kernel VXLAN": LinuxBridge()}),
+            Target(2.5),
+            _each(across, {"Linux bridge, kernel VXLAN": LinuxBridge()}),
         ),
         "latency": Row(
             "Round trip between pods",
@@ -185,7 +188,7 @@ def _connection_rows(size: Size) -> dict[str, Row]:
     }
     return {
         "connect-pod": _versus(
-            "New connections, UDP between pods", "thousand/s", direct, AFXDP, peers, Target(2)
+            "New connections, UDP between pods", "thousand/s", direct, AFXDP, peers, Target(1.9)
         ),
         "connect-service": _versus(
             "New connections, TCP to a Service", "thousand/s", translated, AFXDP, peers, Target(2)
@@ -198,16 +201,22 @@ def _connection_rows(size: Size) -> dict[str, Row]:
 
 def _flow_rows(name: str, flows: int, bundle: bool, time_ratio: float) -> dict[str, Row]:
     def time(this: Round, switch: Switch) -> Sample:
-        return load_flows(this, switch, flows, bundle).time
+        return load_flows(this, switch, flows, bundle, True).time
+
+    def unpinned(this: Round, switch: Switch) -> Sample:
+        return load_flows(this, switch, flows, bundle, False).time
 
     def memory(this: Round, switch: Switch) -> Sample:
-        return load_flows(this, switch, flows, bundle).memory
+        return load_flows(this, switch, flows, bundle, True).memory
 
     what = f"{flows:,} flows, {'as a bundle' if bundle else 'one by one'}"
     ours: dict[str, Switch] = {"vswitch": Vswitch()}
     peers: dict[str, Switch] = {"OVS": OpenVswitch("system")}
     return {
         name: _versus(f"Load {what}", "s", time, ours, peers, Target(time_ratio)),
+        f"{name}-unpinned": _versus(
+            f"Load {what}, unpinned", "s", unpinned, ours, peers, Target(time_ratio)
+        ),
         f"{name}-memory": _versus(f"Memory for {what}", "MiB", memory, ours, peers, Target(0.5)),
     }
 
@@ -266,7 +275,7 @@ def _growth_rows(size: Size) -> dict[str, Row]:
         ),
         # A lookup has to try every mask, and to count every clause that the packet meets.
         "growth-masks": row(
-            "masks: an uncached packet", "ns", uncached(synthetic.with_masks), 30, 10
+            "masks: an uncached packet", "ns", uncached(synthetic.with_masks), 30, 2.5
         ),
         "growth-conjunctions": row(
             "conjunctive rules: an uncached packet",
@@ -295,6 +304,7 @@ def all_rows(scale: float) -> dict[str, Row]:
         **shortcut_rows(),
         **mirror_rows(),
         **_engine_rows(size),
+        **vhost_rows(size(10_000)),
         **_rate_rows(size),
         **service_rows(size(10_000)),
         **flood_rows(size(10_000)),

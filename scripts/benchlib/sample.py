@@ -21,6 +21,7 @@ class Round:
 class Sample:
     value: float
     remark: str = ""  # What a reader must know before trusting the value.
+    cpu: float | None = None  # Per cent of one processor that the switch's programs used.
 
 
 Measure = Callable[[Round], Sample]

@@ -50,7 +50,7 @@ def _limits(bits: int) -> dict[str, str]:
 def _miss(this: Round, switch: Switch, bits: int) -> Sample:
     """By how many per cent one stream's frames differ from `bits` a second."""
     with running(switch, this.pipeline) as nodes:
-        received, _ = stream_rate(nodes, STREAM_SECONDS, warm_up=WARM_UP_SECONDS)
+        received = stream_rate(nodes, STREAM_SECONDS, warm_up=WARM_UP_SECONDS)
     share = received.value * 1e9 * FRAME / PAYLOAD / bits
     return Sample(100 * abs(share - 1), "over" if share > 1 else "under")
 

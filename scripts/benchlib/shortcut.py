@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from churn import flow_mods
 from lab import PATIENCE, SWITCH_CPU, TRAFFIC_CPU
@@ -16,6 +15,7 @@ from programs import SOCKETS, build_sockets
 from row import Row, Target
 from sample import Measure, Round, Sample
 from switches import KernelOpenVswitch, LinuxBridge, Switch, Vswitch, running
+from usage import Usage
 
 PORT = 8080  # The policy in examples/node.flows allows it.
 ON = Vswitch(tunnel="vxlan")
@@ -25,13 +25,8 @@ BRIDGE = LinuxBridge()
 ON_AND_OFF = {"vswitch": ON, "vswitch, shortcut off": OFF}
 
 
-class Stream(NamedTuple):
-    rate: Sample  # Gbit/s.
-    cpu: Sample  # Per cent of a processor, of the daemons.
-
-
 @cache
-def _stream(this: Round, switch: Switch, kind: str = "pods") -> Stream:
+def _stream(this: Round, switch: Switch, kind: str = "pods") -> Sample:
     """`kind` is pods, service, nodes or changing."""
     pipeline = this.pipeline.without_hairpin()
     with running(switch, pipeline, across_nodes=kind == "nodes") as nodes:
@@ -39,17 +34,14 @@ def _stream(this: Round, switch: Switch, kind: str = "pods") -> Stream:
         service = pipeline.service if kind == "service" and switch != BRIDGE else None
         changes = flow_mods(host.folder / "br0.mgmt", SWITCH_CPU)
         with changes if kind == "changing" else nullcontext():
-            before = host.cpu_seconds()
-            rate, seconds = stream_rate(nodes, this.seconds, service)
-            return Stream(rate, Sample(100 * (host.cpu_seconds() - before) / seconds))
+            return stream_rate(nodes, this.seconds, service)
 
 
-class Exchanges(NamedTuple):
-    figure: float
-    cpu_seconds: float  # Of the daemons.
+def _stream_cpu(this: Round, switch: Switch) -> Sample:
+    return Sample(_stream(this, switch, "pods").cpu or 0)
 
 
-def exchanges(this: Round, switch: Switch, mode: str, across: bool = False) -> Exchanges:
+def exchanges(this: Round, switch: Switch, mode: str, across: bool = False) -> Sample:
     with running(switch, this.pipeline, across) as nodes:
         sender, receiver = ends(nodes)
         # Closed connections would use up the ports.
@@ -57,13 +49,13 @@ def exchanges(this: Round, switch: Switch, mode: str, across: bool = False) -> E
         receiver.host.spawn(f"{SOCKETS} serve {PORT} {this.seconds + PATIENCE:.0f}", TRAFFIC_CPU)
         receiver.host.wait_for(f"ss --listening --tcp --numeric | grep :{PORT}")
         command = f"{SOCKETS} {mode} {receiver.station.ip} {PORT} {this.seconds}"
-        before = nodes[0].host.cpu_seconds()
-        figure = float(sender.host.sh(command, this.seconds + PATIENCE))
-        return Exchanges(figure, nodes[0].host.cpu_seconds() - before)
+        usage = Usage(node.host for node in nodes)
+        return usage.exchanged(float(sender.host.sh(command, this.seconds + PATIENCE)))
 
 
 def _sockets(this: Round, switch: Switch, mode: str, scale: float, across: bool = False) -> Sample:
-    return Sample(exchanges(this, switch, mode, across).figure * scale)
+    sample = exchanges(this, switch, mode, across)
+    return replace(sample, value=sample.value * scale)
 
 
 def shortcut_rows() -> dict[str, Row]:
@@ -91,7 +83,7 @@ def shortcut_rows() -> dict[str, Row]:
         return Row(title, unit, each(ours), bridge, Target(ratio), prepare=build_sockets)
 
     def stream(kind: str) -> Callable[[Round, Switch], Sample]:
-        return lambda this, switch: _stream(this, switch, kind).rate
+        return lambda this, switch: _stream(this, switch, kind)
 
     def sockets(mode: str, scale: float, across: bool = False) -> Callable[[Round, Switch], Sample]:
         return partial(_sockets, mode=mode, scale=scale, across=across)
@@ -106,16 +98,16 @@ def shortcut_rows() -> dict[str, Row]:
         "shortcut-cpu": Row(
             "The daemon's processor time meanwhile",
             "%",
-            {"vswitch": lambda this: _stream(this, ON, "pods").cpu},
-            {"vswitch, shortcut off": lambda this: _stream(this, OFF, "pods").cpu},
+            {"vswitch": partial(_stream_cpu, switch=ON)},
+            {"vswitch, shortcut off": partial(_stream_cpu, switch=OFF)},
             Target(value=5),
         ),
         "shortcut-service": row("One TCP stream to a Service", "Gbit/s", stream("service"), 0.95),
         "shortcut-flow-mods": Row(
             "One TCP stream under 100 flow mods a second",
             "Gbit/s",
-            {"with flow mods": lambda this: _stream(this, ON, "changing").rate},
-            {"without": lambda this: _stream(this, ON, "pods").rate},
+            {"with flow mods": lambda this: _stream(this, ON, "changing")},
+            {"without": lambda this: _stream(this, ON, "pods")},
             Target(0.95),
         ),
         "shortcut-latency": row("TCP round trip", "us", sockets("rr", 1), 0.9),

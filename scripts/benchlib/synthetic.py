@@ -33,6 +33,10 @@ def _above_forwarding(base: Pipeline, flows: Iterable[str], groups: str = "") ->
     return replace(base, flows="\n".join((*flows, *forwarding)), groups=groups)
 
 
+def only_forwarding(base: Pipeline) -> Pipeline:
+    return _above_forwarding(base, ())
+
+
 def with_flows(base: Pipeline, count: int) -> Pipeline:
     """A packet is looked up among them all, and matches none."""
     matches = (MATCHES[n % 4].format(_address(n)) for n in range(count))
@@ -41,7 +45,7 @@ def with_flows(base: Pipeline, count: int) -> Pipeline:
 
 
 def with_masks(base: Pipeline, count: int) -> Pipeline:
-    """Each flow has its own mask. They are not prefixes, so no trie can rule them out."""
+    """Each flow has its own mask. They are not prefixes, so each must be tried."""
     flows = (
         f"priority=200,ip,nw_src=255.255.255.255/{IPv4Address(0xFF000000 | 2 * n + 1)},actions=drop"
         for n in range(count)

@@ -47,14 +47,14 @@ class Traffic:
             raise Failure(f"a frame came out wrong: {frame.hex() or 'none at all'}")
 
 
-def between_pods(pipeline: Pipeline, connections: int) -> Traffic:
-    """UDP."""
-    return _between(*pipeline.pods, connections)
+def between_pods(pipeline: Pipeline, connections: int, skipped: int = 0) -> Traffic:
+    """UDP. They are not the `skipped` connections that another call makes."""
+    return _between(*pipeline.pods, connections, skipped)
 
 
 @cache
-def _between(a: Station, b: Station, connections: int) -> Traffic:
-    order = (divmod(n * STRIDE % connections, SOURCE_PORTS) for n in range(connections))
+def _between(a: Station, b: Station, connections: int, skipped: int) -> Traffic:
+    order = (divmod(skipped + n * STRIDE % connections, SOURCE_PORTS) for n in range(connections))
     ports = [(FIRST_SOURCE_PORT + low, FIRST_DESTINATION_PORT + high) for high, low in order]
     rest = struct.pack("!H20x", SEGMENT_LEN)
     requests = _write(a, b, UDP, ports, rest)
