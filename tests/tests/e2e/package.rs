@@ -3,11 +3,11 @@
 //! systemd does not run there. The test stands in for it: it starts the unit's command with the
 //! unit's capabilities and read-only folders, and waits to be told that the switch is ready.
 
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use vswitch_tests::{
     Connection, Host, Process, Switch, TIMEOUT, TcpServer, assert_connected, documented, require,
-    workspace,
+    wait_for, workspace,
 };
 
 const UNIT: &str = "/lib/systemd/system/vswitch.service";
@@ -186,11 +186,26 @@ fn each_of_the_units_capabilities_is_needed() {
                     ip link add pod$n up type veth
                     vswitchctl add-port br0 pod$n type=afxdp
                 done");
-    assert_eq!(machine.port_errors(), "");
+    // QEMU's socket belongs to its own user.
+    let socket = machine.0.folder().join("vm1.sock");
+    let _qemu = UnixListener::bind(&socket).unwrap();
+    machine.sh(&format!(
+        "chown nobody vm1.sock; chmod 700 vm1.sock
+         vswitchctl add-port br0 vm1 type=dpdkvhostuserclient options:vhost-server-path={}",
+        socket.display()
+    ));
+    let has_every_port = || {
+        let status = wait_for("an attempt to reach QEMU", || {
+            let status = machine.sh("ovs-vsctl get Interface vm1 status");
+            (status.contains("=connected") || status.contains("warning")).then_some(status)
+        });
+        machine.port_errors().is_empty() && !status.contains("Permission denied")
+    };
+    assert!(has_every_port());
     service.stop();
     for capability in machine.unit_setting("CapabilityBoundingSet").split(' ') {
         let _service = machine.start(capability);
-        assert_ne!(machine.port_errors(), "", "every port opened without {capability}");
+        assert!(!has_every_port(), "every port opened without {capability}");
     }
 }
 
