@@ -93,8 +93,11 @@ impl Connector {
             );
             thread::park_timeout(RETRY_INTERVAL);
         }
-        if self.listener.is_some() {
-            let _ = fs::remove_file(self.socket.path());
+        // Just after a take-over, the socket may still be the one that the old daemon has left.
+        if let VhostSocket::Listen(path) = &self.socket
+            && (self.listener.is_some() || listen(path).is_ok())
+        {
+            let _ = fs::remove_file(path);
         }
     }
 
