@@ -10,7 +10,8 @@ use vswitch_packet::Time;
 
 use crate::counters::counts;
 
-pub const FEATURES: MeterFeatures = MeterFeatures { max_meters: 1 << 18, max_bands: 8 };
+pub const FEATURES: MeterFeatures =
+    MeterFeatures { max_meters: 1 << 18, max_bands: 8, can_remark: true, flags: MeterFlags::all() };
 
 /// Copies are cheap, as those of [`Groups`](crate::groups::Groups) are.
 pub type Meters = RedBlackTreeMapSync<MeterId, MeterEntry>;

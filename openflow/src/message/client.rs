@@ -28,6 +28,7 @@ impl Codec {
                 put(Kind::BundleControl, &|out| control.encode(0, out))
             }
             Request::MeterMod(change) => put(Kind::MeterMod, &|out| change.encode(out)),
+            Request::TlvMod(change) => put(Kind::TlvMod, &|out| change.encode(out)),
             Request::Resume(paused) => {
                 put(Kind::Resume, &|out| paused.encode_properties(version, out))
             }
@@ -59,6 +60,9 @@ impl Codec {
             Request::Groups(id) => put(Kind::Groups, &group(id)),
             Request::GroupStats(id) => put(Kind::GroupStats, &group(id)),
             Request::MeterStats(id) => put(Kind::MeterStats, &meter(id)),
+            Request::Meters(id) => put(Kind::Meters, &meter(id)),
+            Request::MeterFeatures => put(Kind::MeterFeatures, &|_| {}),
+            Request::TlvTable => put(Kind::TlvTable, &|_| {}),
 
             Request::Change(change) => self.encode_change(xid, change, out),
             Request::BundleAdd(add) => {
@@ -143,6 +147,9 @@ fn decode_reply(kind: Kind, body: &mut Reader, version: Version) -> Result<Reply
         Kind::Groups => Reply::Groups(body.list(|body| Group::decode(body, version))?),
         Kind::GroupStats => Reply::GroupStats(body.list(|body| GroupStats::decode(body, version))?),
         Kind::MeterStats => Reply::MeterStats(body.list(MeterStats::decode)?),
+        Kind::Meters => Reply::Meters(body.list(Meter::decode_description)?),
+        Kind::MeterFeatures => Reply::MeterFeatures(MeterFeatures::decode(body)?),
+        Kind::TlvTable => Reply::TlvTable(tlv::decode_table(body)?),
         _ => return Err(not_for_clients(&kind)),
     })
 }

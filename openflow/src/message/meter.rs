@@ -60,6 +60,8 @@ pub struct MeterStats {
 pub struct MeterFeatures {
     pub max_meters: u32,
     pub max_bands: u8,
+    pub can_remark: bool,
+    pub flags: MeterFlags,
 }
 
 const DROP: u16 = 1;
@@ -101,6 +103,13 @@ impl Meter {
         ensure!(named, OFPMMFC_INVALID_METER, "no meter can have the number {}", id.0);
         ensure!(!bands.is_empty(), OFPMMFC_OUT_OF_BANDS, "a meter needs a band");
         Ok(Self { id, flags, bands })
+    }
+
+    pub(super) fn decode_description(body: &mut Reader) -> Result<Self> {
+        let entry = &mut body.sized(0, ErrorCode::OFPBRC_BAD_LEN)?;
+        entry.skip(2)?;
+        let (flags, id) = (entry.u16()?, MeterId(entry.u32()?));
+        Self::decode(id, flags, entry)
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
@@ -159,10 +168,18 @@ impl MeterStats {
 }
 
 impl MeterFeatures {
+    pub(super) fn decode(body: &mut Reader) -> Result<Self> {
+        let (max_meters, band_types, flags) = (body.u32()?, body.u32()?, body.u32()?);
+        let [max_bands, ..] = body.array::<4>()?;
+        let can_remark = band_types & 1 << DSCP_REMARK != 0;
+        let flags = MeterFlags::from_bits_truncate(flags as u16);
+        Ok(Self { max_meters, max_bands, can_remark, flags })
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32(self.max_meters);
-        out.put_u32(1 << DROP | 1 << DSCP_REMARK);
-        out.put_u32(MeterFlags::all().bits().into());
+        out.put_u32(1 << DROP | u32::from(self.can_remark) << DSCP_REMARK);
+        out.put_u32(self.flags.bits().into());
         out.put_slice(&[self.max_bands, 0, 0, 0]);
     }
 }

@@ -26,8 +26,8 @@ pub enum TlvMod {
 }
 
 /// The most that a Geneve header can hold.
-const OPTION_SPACE: u32 = 256;
-const MAX_OPTION_LEN: u8 = 124;
+pub(super) const OPTION_SPACE: u32 = 256;
+pub(super) const MAX_OPTION_LEN: u8 = 124;
 
 impl TlvMod {
     pub(super) fn decode(body: &mut Reader) -> Result<Self> {
@@ -41,9 +41,27 @@ impl TlvMod {
             _ => Err(ErrorCode::NXTTMFC_BAD_COMMAND.because(format!("unknown command {command}"))),
         }
     }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let (command, mappings) = match self {
+            Self::Add(mappings) => (0, &mappings[..]),
+            Self::Delete(mappings) => (1, &mappings[..]),
+            Self::Clear => (2, &[][..]),
+        };
+        out.put_u16(command);
+        out.put_zeros(6);
+        mappings.iter().for_each(|mapping| mapping.encode(out));
+    }
 }
 
 impl TlvMapping {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u16(self.class);
+        out.put_slice(&[self.kind, self.len]);
+        out.put_u16(self.index);
+        out.put_zeros(2);
+    }
+
     fn decode(body: &mut Reader) -> Result<Self> {
         let (class, kind, len, index) = (body.u16()?, body.u8()?, body.u8()?, body.u16()?);
         body.skip(2)?;
@@ -58,10 +76,10 @@ pub(super) fn encode_table(mappings: &[TlvMapping], out: &mut Vec<u8>) {
     out.put_u32(OPTION_SPACE);
     out.put_u16(TLV_FIELDS);
     out.put_zeros(10);
-    for mapping in mappings {
-        out.put_u16(mapping.class);
-        out.put_slice(&[mapping.kind, mapping.len]);
-        out.put_u16(mapping.index);
-        out.put_zeros(2);
-    }
+    mappings.iter().for_each(|mapping| mapping.encode(out));
+}
+
+pub(super) fn decode_table(body: &mut Reader) -> Result<Vec<TlvMapping>> {
+    body.skip(16)?;
+    body.list(TlvMapping::decode)
 }

@@ -197,7 +197,8 @@ fn replies_take_the_form_of_their_request() {
         flags: MeterFlags::PKTPS,
         bands: vec![Band { rate: 5, burst: 0, remark: None }],
     };
-    let limits = MeterFeatures { max_meters: 9, max_bands: 8 };
+    let limits =
+        MeterFeatures { max_meters: 9, max_bands: 8, can_remark: true, flags: MeterFlags::all() };
     let option = TlvMapping { class: 0x102, kind: 0x80, len: 4, index: 1 };
     let config = TableConfig { eviction: true, vacancy: None };
     let evicting =

@@ -7,7 +7,7 @@ use super::{leading_command, lookup, parse_group_id, seconds};
 use crate::message::{
     Aggregate, CookieFilter, FlowCommand, FlowFilter, FlowFlags, FlowMod, FlowStats, TABLE_COUNT,
 };
-use crate::text::{Names, Pair, Parsed, Span};
+use crate::text::{Commas, Names, Pair, Parsed, Span, hex};
 use crate::{GroupId, Match, MatchBuilder, OfPort, TableId, Version, action};
 
 const COMMANDS: [(&str, FlowCommand); 5] = [
@@ -84,6 +84,15 @@ fn parse_line(line: &str, command: Option<FlowCommand>, names: &Names) -> Parsed
     // OpenFlow 1.0 is the most lenient; `FlowMod::check_version` checks the others.
     text.locate(flow.check_actions(&mut actions, Version::V10))?;
     Ok(FlowMod { actions: actions.into(), ..flow })
+}
+
+/// Parses a line of a file that lists all of a bridge's flows.
+pub fn parse_addition(line: &str, names: &Names) -> Parsed<FlowMod> {
+    let flow = parse_flow(line, None, names)?;
+    if flow.command != FlowCommand::Add {
+        return Err(Span::from(line).trim().error("this file lists flows, so a line can only add"));
+    }
+    Ok(flow)
 }
 
 /// Parses what selects the flows of a dump, which is what selects those of a deletion.
@@ -184,6 +193,52 @@ fn parse_cookie(flow: &mut FlowMod, text: Span) -> Parsed<()> {
         None => flow.cookie = Some(number(text)?),
     }
     Ok(())
+}
+
+impl FlowCommand {
+    pub(super) fn name(self) -> &'static str {
+        COMMANDS.iter().find(|it| it.1 == self).expect("every command has a name").0
+    }
+}
+
+impl FlowFilter {
+    pub(super) fn display(&self, names: &Names) -> impl fmt::Display {
+        fmt::from_fn(move |out| {
+            let items = &mut Commas::new(out);
+            self.write_selectors(names, items)?;
+            items.flag(&self.matches.display(names).to_string(), !self.matches.is_empty())
+        })
+    }
+
+    /// All but the match.
+    fn write_selectors(&self, names: &Names, items: &mut Commas) -> fmt::Result {
+        let CookieFilter { value, mask } = self.cookie;
+        items.optional("table", self.table.map(|table| names.show_table(table)))?;
+        items.optional("cookie", (mask != 0).then(|| format!("{value:#x}/{mask:#x}")))?;
+        items.optional("out_port", self.out_port.map(|port| names.show_port(port)))?;
+        items.optional("out_group", self.out_group.map(|group| group.0))
+    }
+}
+
+impl FlowMod {
+    /// The line that asks for it, without its command.
+    pub fn display(&self, names: &Names) -> impl fmt::Display {
+        fmt::from_fn(move |out| {
+            let (items, matches) = (&mut Commas::new(out), &self.filter.matches);
+            self.filter.write_selectors(names, items)?;
+            items.optional("cookie", self.cookie.filter(|&cookie| cookie != 0).map(hex))?;
+            items.unless("idle_timeout", self.idle_timeout, 0)?;
+            items.unless("hard_timeout", self.hard_timeout, 0)?;
+            items.unless("importance", self.importance, 0)?;
+            let flags = self.flags - FlowFlags::RESET_COUNTS;
+            FLAGS.iter().try_for_each(|(name, flag)| items.flag(name, flags.contains(*flag)))?;
+            items.unless("priority", self.priority, Match::DEFAULT_PRIORITY)?;
+            items.flag(&matches.display(names).to_string(), !matches.is_empty())?;
+            let actions =
+                (!self.command.is_delete()).then(|| action::display(&self.actions, names));
+            items.optional("actions", actions)
+        })
+    }
 }
 
 impl FlowStats<'_> {

@@ -1,17 +1,22 @@
-//! Flows, groups and ports in the text of `ovs-ofctl`.
+//! Flows, groups, meters and ports in the text of `ovs-ofctl`.
 
 mod blanks;
 mod file;
 mod flow;
 mod group;
+mod message;
+mod meter;
 mod port;
+mod tlv;
 
 use std::fmt;
 use std::time::Duration;
 
 pub use file::{FileError, Numbered, parse_file, parse_flow_file, parse_group_file};
-pub use flow::{parse_filter, parse_flow};
+pub use flow::{parse_addition, parse_filter, parse_flow};
 pub use group::{GroupCommand, parse_group, parse_group_id};
+pub use meter::{parse_meter, parse_meter_id};
+pub use tlv::{display_tlv_table, parse_tlv_map};
 
 use crate::text::Span;
 
