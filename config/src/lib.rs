@@ -11,7 +11,7 @@ mod state;
 mod typo;
 mod value;
 
-pub use file::{ConfigFile, Difference, Export, FileError, Plan, Preview};
+pub use file::{BridgeFlows, ConfigFile, Difference, Export, FileError, Plan, Preview};
 pub use keyword::{
     BondMode, ControllerType, FailMode, InterfaceType, OverflowPolicy, PriorityTags, Protocol,
     QosType, VlanMode,

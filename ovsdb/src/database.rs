@@ -26,14 +26,14 @@ pub(crate) struct Link {
     pub weak: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Referrers {
     pub strong: isize,
     /// How many weak references each row holds.
     pub weak: BTreeMap<RowId, isize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Index {
     pub columns: Vec<usize>,
     entries: BTreeSet<(Vec<Datum>, Uuid)>,
@@ -45,13 +45,13 @@ impl Index {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Contents {
     pub rows: BTreeMap<Uuid, Row>,
     pub indexes: Vec<Index>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Database {
     schema: Schema,
     tables: Vec<Contents>,

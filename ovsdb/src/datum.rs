@@ -71,6 +71,11 @@ impl Datum {
         self.keys().filter_map(Atom::as_uuid)
     }
 
+    /// The elements or pairs that `other` lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        self.filter(|entry| other.entries.binary_search(entry).is_err())
+    }
+
     pub fn as_integer(&self) -> Option<i64> {
         self.keys().next()?.as_integer()
     }

@@ -52,13 +52,24 @@ impl<'a> Edit<'a> {
     /// Applies the deferred rules. Afterwards `changes` holds only the rows that really differ.
     pub fn check_deferred_rules(&mut self) -> Result<()> {
         self.check_strong_references()?;
+        self.tidy()?;
+        self.assign_versions();
+        self.before.keys().try_for_each(|&id| self.check_limits(id))
+    }
+
+    /// Removes garbage, but not the new rows, to which a later step may yet refer.
+    pub fn tidy_between_steps(&mut self) -> Result<()> {
+        self.unchecked.retain(|id| !matches!(self.before.get(id), Some(None)));
+        self.tidy()
+    }
+
+    fn tidy(&mut self) -> Result<()> {
         while !self.unchecked.is_empty() {
             for holder in self.collect_garbage() {
                 self.drop_dangling_references(holder)?;
             }
         }
-        self.assign_versions();
-        self.before.keys().try_for_each(|&id| self.check_limits(id))
+        Ok(())
     }
 
     pub fn keep(mut self) -> Changes {

@@ -13,8 +13,8 @@ use crate::row::Row;
 #[derive(Clone, Debug, Default)]
 pub struct Transaction {
     /// These run first, so that they see the rows as they were read.
-    checks: Vec<Value>,
-    operations: Vec<Value>,
+    pub(crate) checks: Vec<Value>,
+    pub(crate) operations: Vec<Value>,
 }
 
 impl Transaction {
@@ -34,7 +34,16 @@ impl Transaction {
         table: &str,
         values: impl IntoIterator<Item = (&'a str, Datum)>,
     ) -> Uuid {
-        let uuid = crate::random_uuid();
+        self.insert_as(table, crate::random_uuid(), values)
+    }
+
+    /// The same with a UUID that the caller has chosen.
+    pub fn insert_as<'a>(
+        &mut self,
+        table: &str,
+        uuid: Uuid,
+        values: impl IntoIterator<Item = (&'a str, Datum)>,
+    ) -> Uuid {
         self.push(json!({"op": "insert", "table": table, "uuid": uuid, "row": to_row(values)}));
         uuid
     }
@@ -52,6 +61,10 @@ impl Transaction {
     pub fn mutate(&mut self, row: &Row, column: &str, mutator: &str, operand: impl Into<Datum>) {
         let mutations = [(column, mutator, operand.into())];
         self.push(on_row(row, json!({"op": "mutate", "mutations": mutations})));
+    }
+
+    pub fn delete(&mut self, row: &Row) {
+        self.push(on_row(row, json!({"op": "delete"})));
     }
 
     /// Reads `columns` as the operations so far have left them.

@@ -4,6 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
+use crate::history::Origin;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Table {
     pub id: u8,
@@ -19,6 +21,8 @@ pub struct Flow {
     pub actions: String,
     /// In hexadecimal, since many readers of JSON round numbers of 64 bits.
     pub cookie: String,
+    /// Who last added or modified it. `None` if that is not known.
+    pub origin: Option<Origin>,
 }
 
 /// A place in a pipeline, as exactly as it is known.

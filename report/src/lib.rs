@@ -1,4 +1,4 @@
-//! What the daemon tells its tools about packets, as plain data.
+//! What the daemon tells its tools, as plain data.
 //!
 //! These types cross the control socket as JSON, and are what `vswitchctl --json` prints. Scripts
 //! rely on their names and on the stated order of their lists.
@@ -6,7 +6,9 @@
 mod capture;
 mod connection;
 mod drops;
+mod finding;
 mod flow;
+pub mod history;
 mod overview;
 mod remark;
 pub mod trace;
@@ -14,6 +16,7 @@ pub mod trace;
 pub use capture::{CaptureRequest, Direction};
 pub use connection::{Connection, Tuple};
 pub use drops::{DropSource, Drops};
+pub use finding::{Finding, Severity};
 pub use flow::{Flow, Location, Table};
 pub use overview::*;
 pub use remark::Remark;
@@ -23,10 +26,14 @@ pub mod command {
     /// Takes a [`CaptureRequest`](crate::CaptureRequest). After the reply the connection carries
     /// pcapng, which ends soon after the client shuts down its own direction.
     pub const CAPTURE: &str = "report/capture";
+    /// Gives sorted [`Finding`](crate::Finding)s.
+    pub const CHECK: &str = "report/check";
     /// Takes an optional zone, and gives sorted [`Connection`](crate::Connection)s.
     pub const CONNECTIONS: &str = "report/conntrack";
     /// Gives [`Drops`](crate::Drops), by port and reason.
     pub const DROPS: &str = "report/drops";
+    /// Takes the number of a change, and gives the [`History`](crate::history::History) after it.
+    pub const HISTORY: &str = "report/history";
     /// Gives [`Remark`](crate::Remark)s.
     pub const REMARKS: &str = "report/remarks";
     /// Gives a [`Measurement`](crate::Measurement), whose flows are measured since the connection's last.

@@ -64,6 +64,8 @@ pub struct Port {
 pub struct TableCounts {
     pub table: Table,
     pub flows: u64,
+    /// `None` if it makes room by evicting flows.
+    pub limit: Option<u64>,
     pub matched: u64,
     pub missed: u64,
 }

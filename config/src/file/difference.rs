@@ -6,7 +6,7 @@ use std::fmt;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
-use super::outline::{Entry, Section};
+use super::outline::{Entry, Section, toml_key};
 
 /// What [`ConfigFile::preview`](super::ConfigFile::preview) finds.
 #[derive(Debug)]
@@ -49,6 +49,28 @@ pub(super) fn between(before: &[Section], after: &[Section]) -> Vec<Difference> 
     changed.map(difference).collect()
 }
 
+impl Preview {
+    /// Adds the lines of flows that would go and come in `bridge`.
+    pub fn add_flows(&mut self, bridge: &str, old: Vec<String>, new: Vec<String>) {
+        let entries = |lines: Vec<String>| {
+            Vec::from_iter((!lines.is_empty()).then(|| Entry { key: "flows", value: lines.into() }))
+        };
+        let (table, old, new) =
+            (format!("bridge.{}", toml_key(bridge)), entries(old), entries(new));
+        match self.differences.iter_mut().find(|it| it.table == table) {
+            Some(own) => {
+                own.old.iter_mut().zip([old]).for_each(|(entries, more)| entries.extend(more));
+                own.new.iter_mut().zip([new]).for_each(|(entries, more)| entries.extend(more));
+            }
+            None if old.is_empty() && new.is_empty() => {}
+            None => {
+                let at = self.differences.partition_point(|it| it.table < table);
+                self.differences.insert(at, Difference { table, old: Some(old), new: Some(new) });
+            }
+        }
+    }
+}
+
 impl Difference {
     fn sign_and_verb(&self) -> (char, &'static str) {
         match (&self.old, &self.new) {
@@ -62,8 +84,18 @@ impl Difference {
 impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{}[{}]", self.sign_and_verb().0, self.table)?;
-        self.old.iter().flatten().try_for_each(|entry| writeln!(out, "-{entry}"))?;
-        self.new.iter().flatten().try_for_each(|entry| writeln!(out, "+{entry}"))
+        for (sign, entries) in [('-', &self.old), ('+', &self.new)] {
+            for entry in entries.iter().flatten() {
+                match entry.value.as_array().filter(|_| entry.key == "flows") {
+                    Some(flows) => {
+                        let mut flows = flows.iter().filter_map(Value::as_str);
+                        flows.try_for_each(|flow| writeln!(out, "{sign}flow: {}", flow.trim()))
+                    }
+                    None => writeln!(out, "{sign}{entry}"),
+                }?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -6,11 +6,17 @@ use vswitch_ovsdb::{Atom, Datum, Row, Transaction, Uuid};
 
 use super::syntax;
 
+pub(super) const OWNER: &str = "vswitch-config-owner";
 pub(super) const SETTINGS: &str = "vswitch-config-settings";
 
 /// The settings that a row's `external_ids` say came from a file.
-fn given(external_ids: &Datum) -> impl Iterator<Item = &str> {
+pub(super) fn given(external_ids: &Datum) -> impl Iterator<Item = &str> {
     external_ids.get(SETTINGS).unwrap_or_default().split_whitespace()
+}
+
+/// The pairs of a row's `external_ids` that are not a file's own records.
+pub(super) fn users_ids(external_ids: &Datum) -> impl Iterator<Item = (&str, &str)> {
+    external_ids.string_pairs().filter(|(key, _)| ![OWNER, SETTINGS].contains(key))
 }
 
 /// An empty set is the same as an empty map.
@@ -49,7 +55,11 @@ impl<'a> Draft<'a> {
     pub fn has_effect(&self) -> bool {
         let Some(row) = self.row else { return true };
         self.columns.iter().any(|(&column, new)| match column {
-            "external_ids" => given(row.get(column)).any(|old| given(new).all(|it| it != old)),
+            "external_ids" => {
+                let old = row.get(column);
+                given(old).any(|old| given(new).all(|it| it != old))
+                    || users_ids(old).ne(users_ids(new))
+            }
             _ => !is_same(new, row.get(column)),
         })
     }

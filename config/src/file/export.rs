@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use vswitch_ovsdb::Database;
 
-use super::outline::{Entry, Section, outline};
+use super::outline::{Entry, ExternalIds, Section, outline};
 use super::plan::Writes;
 use crate::DATABASE;
 
@@ -27,7 +27,8 @@ pub struct Export {
 
 impl Export {
     pub fn of(db: &Database) -> Self {
-        let sections = crate::root(db).map(|root| outline(db, &Writes::new(), root.uuid()));
+        let sections = crate::root(db)
+            .map(|root| outline(db, &Writes::new(), root.uuid(), ExternalIds::FromFile));
         let mut exporter = Exporter::default();
         sections.into_iter().flatten().for_each(|section| exporter.add(section));
         exporter.export
@@ -106,7 +107,9 @@ impl Exporter {
         for Entry { key, value } in &section.entries {
             match *key {
                 _ if section.mixed.contains(key) => {
-                    return Err(format!("the bond's members differ in {key}"));
+                    let rows =
+                        if section.table == "Port" { "the bond's members" } else { "the targets" };
+                    return Err(format!("{rows} differ in {key}"));
                 }
                 "bond" if value.get(1).is_none() => {
                     return Err(format!("its interface has another name, {}", value[0]));

@@ -15,6 +15,7 @@ pub(super) struct Key {
 }
 
 /// A key that a file has, with its place in the text and what the database is to hold.
+#[derive(Clone)]
 pub(super) struct Given {
     pub setting: &'static str,
     pub at: usize,

@@ -3,6 +3,7 @@
 mod difference;
 mod draft;
 mod export;
+mod flows;
 mod keys;
 mod outline;
 mod plan;
@@ -17,7 +18,8 @@ use std::path::{Path, PathBuf};
 
 pub use difference::{Difference, Preview};
 pub use export::Export;
-use outline::outline;
+pub use flows::BridgeFlows;
+use outline::{ExternalIds, outline};
 pub use plan::Plan;
 use plan::Writes;
 use rows::Wanted;
@@ -34,6 +36,8 @@ pub enum FileError {
     Invalid { path: PathBuf, line: usize, column: usize, message: String },
     #[error("{}: the file has no settings; to remove everything, add --allow-empty", path.display())]
     Empty { path: PathBuf },
+    #[error("{}: the flows of {bridge} are empty; to remove every flow, add --allow-empty", path.display())]
+    NoFlows { path: PathBuf, bridge: String },
 }
 
 /// What is wrong, and at which byte of the text.
@@ -49,6 +53,7 @@ pub struct ConfigFile {
     path: PathBuf,
     text: String,
     root: Wanted,
+    flows: Vec<BridgeFlows>,
 }
 
 impl ConfigFile {
@@ -76,13 +81,26 @@ impl ConfigFile {
     /// Checks `text`. `path` names it in errors.
     pub fn parse(path: &Path, text: &str) -> Result<Self, FileError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let root = check(text).map_err(|fault| locate(path, text, fault))?;
-        Ok(Self { path: path.to_owned(), text: text.to_owned(), root })
+        let (file, root) = check(text).map_err(|fault| locate(path, text, fault))?;
+        let flows = file.bridge.iter().filter_map(|(name, bridge)| {
+            Some(BridgeFlows::check((path, text), (name, bridge), bridge.flows.as_ref()?))
+        });
+        let flows = flows.collect::<Result<_, _>>()?;
+        Ok(Self { path: path.to_owned(), text: text.to_owned(), root, flows })
     }
 
-    /// Fails for a file of nothing but blanks and comments. A generator that has failed leaves one,
+    /// Of the bridges that have the key `flows`.
+    pub fn flows(&self) -> &[BridgeFlows] {
+        &self.flows
+    }
+
+    /// Fails for a file of nothing but blanks and comments, or with such `flows`. A generator that has failed leaves one,
     /// and applying it would remove everything.
     pub fn refuse_empty(self) -> Result<Self, FileError> {
+        if let Some(bridge) = self.flows.iter().find(|it| it.is_empty()).map(|it| it.bridge.clone())
+        {
+            return Err(FileError::NoFlows { path: self.path, bridge });
+        }
         let is_blank = |line: &str| line.trim_start().chars().next().is_none_or(|it| it == '#');
         match self.text.lines().all(is_blank) {
             true => Err(FileError::Empty { path: self.path }),
@@ -99,7 +117,8 @@ impl ConfigFile {
     /// What [`Self::plan`] would change.
     pub fn preview(&self, db: &Database) -> Result<Preview, FileError> {
         let plan::Outcome { plan, writes, root } = self.outcome(db)?;
-        let [before, after] = [&Writes::new(), &writes].map(|writes| outline(db, writes, root));
+        let [before, after] =
+            [&Writes::new(), &writes].map(|writes| outline(db, writes, root, ExternalIds::All));
         Ok(Preview { differences: difference::between(&before, &after), warnings: plan.warnings })
     }
 
@@ -112,13 +131,13 @@ fn unreadable(path: &Path, cause: io::Error) -> FileError {
     FileError::Unreadable { path: path.to_owned(), cause }
 }
 
-fn check(text: &str) -> Result<Wanted, Fault> {
+fn check(text: &str) -> Result<(syntax::File, Wanted), Fault> {
     let file = toml::from_str(text).map_err(|error: toml::de::Error| {
         let span = error.span().unwrap_or_default();
         let explained = || Fault { at: span.start, message: syntax::explain(error.message()) };
         non_ascii_space(text, span.clone()).unwrap_or_else(explained)
     })?;
-    rows::of_file(&file)
+    rows::of_file(&file).map(|root| (file, root))
 }
 
 /// A blank that only looks like a space, as web pages have, in the part that TOML refused.

@@ -1,11 +1,12 @@
 //! The database in the file's terms: as it is, or as a plan would leave it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::Value;
 use vswitch_ovsdb::{Atom, Database, Datum, Row, Uuid};
 
+use super::draft::{given, users_ids};
 use super::keys::Key;
 use super::plan::{Writes, child_columns, name_column, references};
 use super::rows::DATAPATH;
@@ -24,7 +25,7 @@ pub(super) struct Section {
     pub table: &'static str,
     pub path: Vec<String>,
     pub entries: Vec<Entry>,
-    /// Keys in which the members of a bond differ. Their entries list a value for each member.
+    /// Keys in which the members of a bond, or the controllers, differ. Their entries list a value for each member.
     pub mixed: Vec<&'static str>,
     /// Settings for which the file has no key.
     pub unexpressed: BTreeSet<String>,
@@ -36,11 +37,25 @@ pub(super) struct Entry {
     pub value: Value,
 }
 
+/// Which keys of `external_ids` an outline has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ExternalIds {
+    All,
+    /// The others belong to one host or one controller, as `system-id` does.
+    FromFile,
+}
+
 /// The sections for all that can be reached from the row `root`, each after the one that holds it.
-pub(super) fn outline(db: &Database, writes: &Writes, root: Uuid) -> Vec<Section> {
-    let root = Node { db, writes, table: DATABASE, uuid: root };
+pub(super) fn outline(
+    db: &Database,
+    writes: &Writes,
+    root: Uuid,
+    ids: ExternalIds,
+) -> Vec<Section> {
+    let root = Node { db, writes, ids, table: DATABASE, uuid: root };
     let mut switch = root.section(&["switch"]);
     switch.add_targets("managers", root.children("manager_options", "Manager"));
+    switch.add_ids("external_ids", &[root]);
     let (own, others): (Vec<_>, Vec<_>) =
         root.keyed("datapaths", "Datapath").partition(|it| it.0 == DATAPATH);
     let with_zones =
@@ -61,6 +76,7 @@ fn bridge(bridge: Node) -> Vec<Section> {
     let (name, ports) = (bridge.name(), bridge.children("ports", "Port"));
     let mut own = bridge.section(&["bridge", name]);
     own.add_targets("controllers", bridge.children("controller", "Controller"));
+    own.add_ids("external_ids", &[bridge]);
     let mut sections = vec![own];
     for (column, table) in [("sflow", "sFlow"), ("netflow", "NetFlow"), ("ipfix", "IPFIX")] {
         sections.extend(
@@ -78,21 +94,15 @@ fn port(bridge: &str, port: Node) -> Option<Section> {
     let (name, members) = (port.name(), port.children("interfaces", "Interface"));
     let mut section = port.section(&["bridge", bridge, "port", name]);
     let of_port = std::mem::take(&mut section.entries);
-    for key in keys_of("Interface") {
-        let values: Vec<_> = members.iter().map(|member| member.value(key)).collect();
-        if values.iter().any(|value| *value != values[0]) {
-            section.mixed.push(key.name);
-            section.add(key.name, values);
-        } else if let Some(Some(value)) = values.into_iter().next() {
-            let is_implied = name == bridge && key.name == "type" && value == "internal";
-            section.entries.extend((!is_implied).then_some(Entry { key: key.name, value }));
-        }
-    }
+    section.add_shared("Interface", &members);
+    section.entries.retain(|it| !(name == bridge && it.key == "type" && it.value == "internal"));
     let names: Vec<_> = members.iter().map(Node::name).collect();
     if names != [name] {
         section.add("bond", names);
     }
     section.entries.extend(of_port);
+    section.add_ids("external_ids", &[port]);
+    section.add_ids("interface_external_ids", &members);
     section.unexpressed.extend(members.iter().flat_map(Node::unexpressed));
     let is_implied = name == bridge && section.entries.is_empty() && section.unexpressed.is_empty();
     (!is_implied).then_some(section)
@@ -125,6 +135,7 @@ fn mirror(bridge: &str, mirror: Node, ports: &[Node]) -> Section {
 struct Node<'a> {
     db: &'a Database,
     writes: &'a Writes,
+    ids: ExternalIds,
     table: &'static str,
     uuid: Uuid,
 }
@@ -147,6 +158,12 @@ impl<'a> Node<'a> {
         let column = self.db.schema().table(self.table)?.column(key.setting);
         let stored = key.stored(|column| self.get(column))?;
         key.spell(&stored).filter(|_| column.is_none_or(|column| *column.default_value() != stored))
+    }
+
+    fn external_ids(&self) -> BTreeMap<&'a str, &'a str> {
+        let Some(all) = self.get("external_ids") else { return BTreeMap::new() };
+        let is_given = |key| given(all).any(|it| it.strip_prefix("external_ids:") == Some(key));
+        users_ids(all).filter(|&(key, _)| self.ids == ExternalIds::All || is_given(key)).collect()
     }
 
     /// The rows of `table` that `column` refers to, by name.
@@ -208,19 +225,39 @@ impl Section {
         let unexpressed = rows.iter().flat_map(Node::unexpressed);
         self.unexpressed.extend(unexpressed.map(|setting| format!("{setting} of the {key}")));
         rows.dedup_by_key(|row| row.name());
-        if !rows.is_empty() {
+        if let Some(first) = rows.first() {
             self.add(key, rows.iter().map(Node::name).collect::<Vec<_>>());
+            self.add_shared(first.table, &rows);
+        }
+    }
+
+    /// The keys that a file gives to all of `rows` alike.
+    fn add_shared(&mut self, table: &str, rows: &[Node]) {
+        for key in keys_of(table) {
+            let values: Vec<_> = rows.iter().map(|row| row.value(key)).collect();
+            if values.iter().any(|value| *value != values[0]) {
+                self.mixed.push(key.name);
+                self.add(key.name, values);
+            } else if let Some(Some(value)) = values.into_iter().next() {
+                self.add(key.name, value);
+            }
+        }
+    }
+
+    /// The pairs that all of `rows` have.
+    fn add_ids(&mut self, key: &'static str, rows: &[Node]) {
+        let shared = rows.iter().map(Node::external_ids).reduce(|mut shared, ids| {
+            shared.retain(|key, value| ids.get(key) == Some(value));
+            shared
+        });
+        if let Some(ids) = shared.filter(|ids| !ids.is_empty()) {
+            self.add(key, Value::from_iter(ids));
         }
     }
 
     /// What stands between the brackets.
     pub fn name(&self) -> String {
-        let is_bare = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-        let key = |name: &String| match !name.is_empty() && name.chars().all(is_bare) {
-            true => name.clone(),
-            false => to_toml(&name.as_str().into()),
-        };
-        self.path.iter().map(key).collect::<Vec<_>>().join(".")
+        self.path.iter().map(|name| toml_key(name)).collect::<Vec<_>>().join(".")
     }
 }
 
@@ -237,10 +274,23 @@ impl fmt::Display for Entry {
     }
 }
 
+pub(super) fn toml_key(name: &str) -> String {
+    let is_bare = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    match !name.is_empty() && name.chars().all(is_bare) {
+        true => name.to_owned(),
+        false => to_toml(&name.into()),
+    }
+}
+
 /// A value in TOML. That is JSON's way, once the control characters that JSON allows are escaped.
 fn to_toml(value: &Value) -> String {
     if let Value::Array(items) = value {
         return format!("[{}]", items.iter().map(to_toml).collect::<Vec<_>>().join(", "));
+    }
+    if let Value::Object(pairs) = value {
+        let pairs =
+            pairs.iter().map(|(key, value)| format!("{} = {}", toml_key(key), to_toml(value)));
+        return format!("{{ {} }}", pairs.collect::<Vec<_>>().join(", "));
     }
     let escape = |letter: char| match letter.is_control() {
         true => format!("\\u{:04x}", u32::from(letter)),

@@ -6,17 +6,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use serde_json::json;
 use vswitch_ovsdb::{Atom, Database, Datum, Row, Transaction, Uuid};
 
-use super::draft::{Draft, SETTINGS, is_same};
+use super::draft::{Draft, OWNER, SETTINGS, is_same};
 use super::keys::Key;
 use super::rows::Wanted;
 use super::{Fault, syntax};
 use crate::DATABASE;
 use crate::state::name_of;
-
-const OWNER: &str = "vswitch-config-owner";
 
 /// What applying a file does.
 #[derive(Debug, Default)]
@@ -234,12 +231,7 @@ impl<'a> Planner<'a> {
             unreached.flat_map(|qos| references(qos.get("queues"))).map(|it| it.1).collect();
         let queues =
             self.db.rows("Queue").filter(|queue| is_unused(queue) && !held.contains(&queue.uuid()));
-        for row in unused.into_iter().chain(queues) {
-            let condition = json!([["_uuid", "==", ["uuid", row.uuid()]]]);
-            self.plan
-                .transaction
-                .push(json!({"op": "delete", "table": row.table().name, "where": condition}));
-        }
+        unused.into_iter().chain(queues).for_each(|row| self.plan.transaction.delete(row));
     }
 
     fn stays(&mut self, row: &'a Row, parent: &Row) -> Result<bool, Fault> {

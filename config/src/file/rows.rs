@@ -7,9 +7,10 @@ use toml::Spanned;
 use vswitch_ovsdb::{Atom, Datum};
 
 use super::Fault;
+use super::draft::{OWNER, SETTINGS};
 use super::keys::Given;
 use super::syntax::{self, Name};
-use crate::keyword::{InterfaceType, QosType};
+use crate::keyword::{FailMode, InterfaceType, QosType};
 use crate::state::{InterfaceKind, Keys, MAX_QUEUE};
 use crate::{DATABASE, typo, value};
 
@@ -61,6 +62,21 @@ impl Wanted {
         self
     }
 
+    fn with_ids(mut self, ids: &syntax::Ids) -> Result<Self, Fault> {
+        for (key, value) in ids {
+            let name = key.get_ref().as_str();
+            // The row's record of what a file gave has blanks between the keys.
+            if ["", OWNER, SETTINGS].contains(&name) || name.contains(char::is_whitespace) {
+                return Err(fault(
+                    key,
+                    "a key of external_ids may not be empty, reserved, or have blanks",
+                ));
+            }
+            self.settings.insert(format!("external_ids:{name}"), value.into());
+        }
+        Ok(self)
+    }
+
     /// One that is known by its parent alone, and must have the `required` settings.
     fn only_child(
         table: &'static str,
@@ -97,10 +113,16 @@ fn fault<T>(place: &Spanned<T>, message: impl Display) -> Fault {
 }
 
 pub(super) fn of_file(file: &syntax::File) -> Result<Wanted, Fault> {
-    let mut root = Wanted::new(DATABASE, "", 0).with(file.switch.given());
+    let mut root = Wanted::new(DATABASE, "", 0)
+        .with(file.switch.given())
+        .with_ids(&file.switch.external_ids)?;
     root.children =
         file.bridge.iter().map(|(name, it)| bridge(name, it)).collect::<Result<_, _>>()?;
-    root.children.extend(targets("Manager", &file.switch.managers)?);
+    root.children.extend(targets(
+        "Manager",
+        &file.switch.managers,
+        &file.switch.given_to_managers(),
+    )?);
     root.children.extend(file.ssl.as_ref().map(ssl).transpose()?);
     root.children.extend(datapath(&file.zone)?);
     check_unique_names(&root)?;
@@ -121,7 +143,12 @@ fn check_unique_names(root: &Wanted) -> Result<(), Fault> {
 
 fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
     value::check_bridge_name(name.get_ref()).map_err(|why| fault(name, why))?;
-    let mut row = Wanted::named("Bridge", name)?.with(bridge.given());
+    let mut row =
+        Wanted::named("Bridge", name)?.with(bridge.given()).with_ids(&bridge.external_ids)?;
+    // Or it would be a learning switch until its flows are loaded.
+    if bridge.flows.is_some() {
+        row.settings.entry("fail_mode".to_owned()).or_insert(Atom::from(FailMode::Secure).into());
+    }
     if !bridge.port.contains_key(name) {
         row.children.push(port(name, &syntax::Port::default(), true)?);
     }
@@ -137,7 +164,11 @@ fn bridge(name: &Name, bridge: &syntax::Bridge) -> Result<Wanted, Fault> {
         let ports = bridge.port.keys().chain([name]).map(|port| port.get_ref().as_str());
         row.children.push(mirror(mirror_name, settings, &ports.collect())?);
     }
-    row.children.extend(targets("Controller", &bridge.controllers)?);
+    row.children.extend(targets(
+        "Controller",
+        &bridge.controllers,
+        &bridge.given_to_controllers(),
+    )?);
     for (table, given) in [
         ("sFlow", bridge.sflow.as_ref().map(syntax::Sflow::given)),
         ("NetFlow", bridge.netflow.as_ref().map(syntax::Netflow::given)),
@@ -160,7 +191,13 @@ fn datapath(zones: &BTreeMap<Name, syntax::Zone>) -> Result<Option<Wanted>, Faul
     Ok((!zones.is_empty()).then_some(row))
 }
 
-fn targets(table: &'static str, targets: &[Name]) -> Result<Vec<Wanted>, Fault> {
+fn targets(table: &'static str, targets: &[Name], given: &[Given]) -> Result<Vec<Wanted>, Fault> {
+    if let ([], [Given { at, .. }, ..]) = (targets, given) {
+        return Err(Fault {
+            at: *at,
+            message: format!("this key needs {}s", table.to_lowercase()),
+        });
+    }
     let mut seen = HashSet::new();
     let row = |target: &Name| {
         let name =
@@ -168,7 +205,7 @@ fn targets(table: &'static str, targets: &[Name]) -> Result<Vec<Wanted>, Fault> 
         if !seen.insert(name.clone()) {
             return Err(fault(target, format!("this {} is named twice", table.to_lowercase())));
         }
-        Ok(Wanted { name, ..Wanted::named(table, target)? })
+        Ok(Wanted { name, ..Wanted::named(table, target)?.with(given.to_vec()) })
     };
     targets.iter().map(row).collect()
 }
@@ -180,7 +217,7 @@ fn ssl(ssl: &Spanned<syntax::Ssl>) -> Result<Wanted, Fault> {
 }
 
 fn port(name: &Name, port: &syntax::Port, is_local: bool) -> Result<Wanted, Fault> {
-    let mut row = Wanted::named("Port", name)?.with(port.given());
+    let mut row = Wanted::named("Port", name)?.with(port.given()).with_ids(&port.external_ids)?;
     let kind = port
         .r#type
         .as_ref()
@@ -240,7 +277,7 @@ fn interface(
             message: format!("{key} does not apply to a port of type {kind}"),
         });
     }
-    Ok(row.with(given))
+    row.with(given).with_ids(&port.interface_external_ids)
 }
 
 fn mirror(

@@ -15,6 +15,7 @@ use crate::keyword::{
 use crate::typo::nearest;
 
 pub(super) type Name = Spanned<String>;
+pub(super) type Ids = BTreeMap<Name, String>;
 type Vlan = Number<0, 4095>;
 type Amount = Number<0, { i64::MAX }>;
 
@@ -37,6 +38,8 @@ pub(super) fn keys_of(table: &str) -> &'static [Key] {
         "SSL" => SSL,
         "CT_Timeout_Policy" => ZONE,
         "Bridge" => BRIDGE,
+        "Controller" => CONTROLLER,
+        "Manager" => MANAGER,
         "Port" => PORT,
         "Interface" => INTERFACE,
         "QoS" => QOS,
@@ -68,6 +71,11 @@ pub(super) struct File {
 section! {
     Switch "a table of settings" {
         managers: Vec<Name>,
+        external_ids: Ids,
+    }
+    MANAGER given_to_managers {
+        manager_inactivity_probe: Number<0> => "inactivity_probe",
+        manager_max_backoff: Number<1000> => "max_backoff",
     }
     SWITCH given {
         pmd_cpu_mask: CpuMask => "other_config:pmd-cpu-mask",
@@ -119,6 +127,12 @@ section! {
         sflow: Option<Sflow>,
         netflow: Option<Netflow>,
         ipfix: Option<Ipfix>,
+        external_ids: Ids,
+        flows: Option<Name>,
+    }
+    CONTROLLER given_to_controllers {
+        controller_inactivity_probe: Number<0> => "inactivity_probe",
+        controller_max_backoff: Number<1000> => "max_backoff",
     }
     BRIDGE given {
         fail_mode: FailMode,
@@ -154,6 +168,8 @@ section! {
     Port "a table of a port's settings" {
         bond: Option<Vec<Name>>,
         qos: Option<Qos>,
+        external_ids: Ids,
+        interface_external_ids: Ids,
     }
     INTERFACE given_to_interfaces {
         r#type: InterfaceType,

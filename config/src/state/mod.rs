@@ -124,7 +124,29 @@ impl Config {
         Self::read_with(db, &mut PortCache::default())
     }
 
-    /// The same, but the ports that `cache` has seen as they are now are not read again.
+    /// Every setting that has no effect: its table, its row's name or target, and a sentence.
+    pub fn warnings(&self) -> impl Iterator<Item = (&'static str, &str, &str)> {
+        let mut rows = vec![(crate::DATABASE, "", &self.unsupported)];
+        rows.extend(self.ssl.iter().map(|it| (crate::DATABASE, "", &it.unsupported)));
+        rows.extend(self.datapaths.iter().map(|it| (crate::DATABASE, "", &it.unsupported)));
+        rows.extend(self.managers.iter().map(|it| ("Manager", &*it.target, &it.unsupported)));
+        for bridge in &self.bridges {
+            rows.push(("Bridge", &bridge.name, &bridge.unsupported));
+            rows.extend(
+                bridge.controllers.iter().map(|it| ("Controller", &*it.target, &it.unsupported)),
+            );
+            for port in &bridge.ports {
+                rows.push(("Port", &port.name, &port.unsupported));
+                rows.extend(
+                    port.interfaces.iter().map(|it| ("Interface", &*it.name, &it.unsupported)),
+                );
+            }
+        }
+        rows.into_iter()
+            .flat_map(|(table, name, texts)| texts.iter().map(move |it| (table, name, &**it)))
+    }
+
+    /// The same as [`Self::read`], but the ports that `cache` has seen as they are now are not read again.
     pub fn read_with(db: &Database, cache: &mut PortCache) -> Self {
         let Some(root) = crate::root(db) else { return Self::default() };
         let mut row = Reader::new(db, root);

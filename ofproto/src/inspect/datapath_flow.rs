@@ -6,7 +6,7 @@ use vswitch_packet::key::{self, VLAN_PRESENT, eth_type};
 use vswitch_packet::{Key, Packet, VlanLimit};
 
 use super::compose::{Payload, compose_literally};
-use super::fields::{Header, TAGS, header_named};
+use crate::text::fields::{Header, TAGS, header_named};
 
 /// What OVS prints beside a flow's fields, and fields that mean nothing here.
 const IGNORED: [&str; 13] = [

@@ -9,8 +9,8 @@ use vswitch_packet::{Time, key};
 use vswitch_pipeline::model::{DropEntry, State};
 use vswitch_report::{DropSource, Drops};
 
-use super::describe::{Namer, describe};
 use crate::Switch;
+use crate::text::describe::{Namer, describe};
 
 /// Listed with the drops, since it often explains them.
 const MALFORMED: &str = "malformed_but_switched";
@@ -37,7 +37,7 @@ pub fn drops(switch: &Switch) -> Vec<Drops> {
     }
     let names: HashMap<_, _> = ports.iter().map(|it| (Arc::as_ptr(it), &it.name)).collect();
     switch.read(|state| {
-        let mut namer = Namer::new(state);
+        let mut namer = Namer::new(state, switch.now());
         for entry in state.drop_log.entries() {
             let (port, reason) = (entry.port.as_ptr(), entry.counter.reason.name());
             if let Some(drops) = names.get(&port).and_then(|&it| all.get_mut(&(it, reason, port))) {

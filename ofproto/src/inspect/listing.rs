@@ -9,11 +9,11 @@ use vswitch_pipeline::InterfaceKind;
 use vswitch_pipeline::model::{Interface, State};
 use vswitch_tables::rule::Rule;
 
-use super::datapath::Printer;
-use super::fields;
 use super::trace::TraceError;
 use crate::Switch;
 use crate::switch::Target;
+use crate::text::datapath::Printer;
+use crate::text::fields;
 
 #[derive(Debug, Default)]
 pub struct MegaflowQuery<'a> {

@@ -2,11 +2,9 @@
 
 mod capture;
 mod compose;
-mod datapath;
 mod datapath_flow;
-mod describe;
 mod drops;
-mod fields;
+mod history;
 mod listing;
 mod overview;
 mod packet_trace;
@@ -18,6 +16,7 @@ pub use self::capture::{Capture, CaptureError};
 pub use self::compose::Payload;
 pub use self::datapath_flow::frame_of_flow;
 pub use self::drops::drops;
+pub use self::history::history;
 pub use self::listing::{MegaflowQuery, bridge_flows, megaflows};
 pub use self::overview::{Sampler, overview, shortcut};
 pub use self::packet_trace::trace_packet;

@@ -16,9 +16,9 @@ use vswitch_report::{
 use vswitch_tables::flow_tables::FlowTable;
 use vswitch_tables::rule::Rule;
 
-use super::describe::{Namer, table};
 use crate::Switch;
 use crate::switch::Target;
+use crate::text::describe::{Namer, table};
 
 const BUSIEST_FLOWS: usize = 100;
 
@@ -98,6 +98,7 @@ fn summarise(switch: &Switch, bridge: &Bridge) -> report::Bridge {
         (flows + matched + missed > 0).then(|| TableCounts {
             table: table(bridge, id),
             flows,
+            limit: (!bridge.evicts(id, own)).then(|| bridge.flow_limit(id).into()),
             matched,
             missed,
         })
@@ -150,7 +151,7 @@ impl Sampler {
         busy.sort_unstable_by_key(|(bridge, rule, it)| (Reverse(it.packets), *bridge, rule.serial));
         busy.truncate(BUSIEST_FLOWS);
         let busiest_flows = switch.read(|state| {
-            let mut namer = Namer::new(state);
+            let mut namer = Namer::new(state, switch.now());
             let describe = |(bridge, rule, traffic): (_, Arc<Rule>, _)| {
                 let (table, in_port) = (Some(rule.table), OfPort::ANY);
                 let place =

@@ -22,10 +22,10 @@ use vswitch_tables::tlv::TlvTable;
 
 use super::TraceError;
 use super::compose::compose;
-use super::describe::{Namer, changes, describe, pipeline_flow};
 use super::steps::StepRecorder;
 use crate::Switch;
 use crate::switch::apply_fields;
+use crate::text::describe::{Namer, changes, describe, pipeline_flow};
 
 /// The most steps and verdicts in an answer, which is made while the tables are locked.
 const MAX_STEPS: usize = 20_000;
@@ -37,7 +37,7 @@ pub fn trace_packet(switch: &Switch, request: &Request) -> Result<Trace, TraceEr
 }
 
 fn trace_in(switch: &Switch, state: &State, request: &Request) -> Result<Trace, TraceError> {
-    let (bridge, mut namer) = (state.named(&request.bridge)?, Namer::new(state));
+    let (bridge, mut namer) = (state.named(&request.bridge)?, Namer::new(state, switch.now()));
     let names = namer.names(bridge);
     let fields = Match::parse(&*request.flow, names).map_err(TraceError::Syntax)?;
     let limit = switch.dataplane().vlan_limit();

@@ -6,7 +6,7 @@ use vswitch_pipeline::translate::{Note, Scene};
 use vswitch_report::trace::{Event, Step};
 use vswitch_tables::pattern::Flow;
 
-use super::describe::{Namer, changes, table};
+use crate::text::describe::{Namer, changes, table};
 
 /// How deep each level of nesting is shown.
 #[derive(Default)]

@@ -17,14 +17,14 @@ use vswitch_pipeline::translate::{
 };
 
 use super::compose::Payload;
-use super::datapath::Printer;
 use super::datapath_flow::{DatapathFlow, key_of};
-use super::describe::{Namer, describe, pipeline_flow};
-use super::fields::{ct_flags, parse_ct_flags};
 use super::simulate;
 use super::steps::Depths;
 use crate::Switch;
 use crate::switch::apply_fields;
+use crate::text::datapath::Printer;
+use crate::text::describe::{Namer, describe, pipeline_flow};
+use crate::text::fields::{ct_flags, parse_ct_flags};
 
 #[derive(Debug, Default)]
 pub struct TraceRequest<'a> {
@@ -90,7 +90,7 @@ fn trace_in(
     };
     let mut verdicts =
         request.ct_next.iter().map(parse_verdict).collect::<Result<VecDeque<_>, _>>()?;
-    let (mut report, mut namer) = (Report::default(), Namer::new(state));
+    let (mut report, mut namer) = (Report::default(), Namer::new(state, switch.now()));
     let (bridge, fields, mut flow) = read_flow(switch, state, request, &mut namer)?;
     if flow.is_later_pass {
         report.line(0, format_args!("This is a later pass, so the packet is traced from its arrival, with the fields that the flow has.\n"));

@@ -1,5 +1,6 @@
 //! From the running switch to its records.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -197,6 +198,16 @@ pub fn lazy_flows(mut rules: Vec<Arc<Rule>>, tlv: TlvTable, now: Time) -> impl S
 
     rules.retain(|rule| can_be_saved(rule, &tlv));
     Flows(rules, tlv, now)
+}
+
+/// `None` if no rule has one.
+pub fn authors(pipeline: u64, rules: &[Arc<Rule>]) -> Option<format::Authors> {
+    let mut flows = BTreeMap::<&str, Vec<u64>>::new();
+    for (author, number) in rules.iter().filter_map(|it| Some((it.author.as_ref()?, it.serial))) {
+        flows.entry(&author.0).or_default().push(number);
+    }
+    let flows = Vec::from_iter(flows.into_iter().map(|(client, it)| (client.to_owned(), it)));
+    (!flows.is_empty()).then_some(format::Authors { pipeline, flows })
 }
 
 fn interface(dataplane: &Dataplane, bridge: &Bridge, interface: &Interface) -> format::Interface {

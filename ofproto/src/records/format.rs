@@ -129,6 +129,14 @@ impl Change {
     }
 }
 
+/// Who added the flows of the [`Change`] before it.
+#[derive(Serialize, Deserialize)]
+pub struct Authors {
+    pub pipeline: u64,
+    /// Each client with the numbers of its flows.
+    pub flows: Vec<(String, Vec<u64>)>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct NumberedFlow {
     /// Its place in a dump.

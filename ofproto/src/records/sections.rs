@@ -43,6 +43,7 @@ sections! {
     0x8001: Balances,
     0x8002: Multicast,
     0x8003: TableModes,
+    0x8004: Authors,
 }
 
 impl<Flows> Section for format::Change<Flows> {

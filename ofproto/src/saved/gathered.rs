@@ -1,8 +1,10 @@
 //! What a run of sections comes to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use vswitch_tables::rule::Author;
 
 use super::invalid::{InvalidState, damaged};
 use crate::records::format::{self, Moment};
@@ -21,6 +23,8 @@ pub struct Gathered<'a> {
     pub pipelines: HashMap<u64, Pipeline>,
     pub connections: Option<&'a [u8]>,
     pub has_end: bool,
+    /// So that a client's flows share one.
+    pub authors: HashSet<Arc<Author>>,
 }
 
 /// `None` stands for an entry that has been deleted.
@@ -29,10 +33,16 @@ pub struct Pipeline {
     pub tlv_table: Option<Vec<format::TlvMapping>>,
     pub meters: BTreeMap<u32, Option<format::Meter>>,
     pub groups: BTreeMap<u32, Option<format::Group>>,
-    /// Each with the moment from which its ages count back.
-    pub flows: BTreeMap<u64, (Moment, format::NumberedFlow)>,
+    pub flows: BTreeMap<u64, Flow>,
     /// Those that were there before these sections.
     pub removed_flows: Vec<u64>,
+}
+
+pub struct Flow {
+    /// From when its ages count back.
+    pub at: Moment,
+    pub record: format::NumberedFlow,
+    pub author: Option<Arc<Author>>,
 }
 
 impl<'a> Gathered<'a> {
@@ -77,12 +87,25 @@ impl<'a> Gathered<'a> {
                 let change: format::Change = read(record)?;
                 self.pipelines.entry(change.pipeline).or_default().apply(change);
             }
+            format::Authors::TAG => self.add_authors(read(record)?),
             sections::CONNECTIONS => self.connections = Some(record),
             sections::END => self.has_end = true,
             optional if optional >= sections::OPTIONAL => {}
             unknown => return Err(InvalidState::NewerSection(unknown)),
         }
         Ok(())
+    }
+
+    fn add_authors(&mut self, format::Authors { pipeline, flows }: format::Authors) {
+        let Some(pipeline) = self.pipelines.get_mut(&pipeline) else { return };
+        for (client, numbers) in flows {
+            let author = Author(client);
+            let author = self.authors.get(&author).cloned().unwrap_or_else(|| Arc::new(author));
+            for number in numbers {
+                pipeline.flows.entry(number).and_modify(|it| it.author = Some(Arc::clone(&author)));
+            }
+            self.authors.insert(author);
+        }
     }
 }
 
@@ -94,7 +117,9 @@ impl Pipeline {
         for number in change.removed_flows {
             self.removed_flows.extend(self.flows.remove(&number).is_none().then_some(number));
         }
-        self.flows.extend(change.flows.into_iter().map(|it| (it.number, (change.at, it))));
+        for record in change.flows {
+            self.flows.insert(record.number, Flow { at: change.at, record, author: None });
+        }
     }
 }
 

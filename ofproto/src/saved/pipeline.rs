@@ -21,7 +21,7 @@ use super::gathered;
 use crate::Switch;
 use crate::records::format;
 use crate::records::wire::{self, Owner, invalid};
-use crate::switch::{History, PastFlow, Target};
+use crate::switch::{Past, PastFlow, Target};
 
 /// By their numbers in OpenFlow.
 const GROUP_TYPES: [GroupType; 4] =
@@ -34,8 +34,8 @@ pub type Rules = HashMap<u64, Arc<Rule>>;
 /// A whole pipeline, or what has changed of one.
 pub struct Pipeline {
     tlv_table: Option<Vec<TlvMapping>>,
-    meters: Vec<(Meter, History)>,
-    groups: Vec<(Group, History)>,
+    meters: Vec<(Meter, Past)>,
+    groups: Vec<(Group, Past)>,
     flows: Vec<(u64, PastFlow)>,
     removed_meters: Vec<MeterId>,
     removed_groups: Vec<GroupId>,
@@ -45,7 +45,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn decode(records: gathered::Pipeline) -> Result<Self> {
         let gathered::Pipeline { tlv_table, meters, groups, flows, removed_flows } = records;
-        let flow = |(number, (at, it))| decode_flow(it, Time(at)).map(|flow| (number, flow));
+        let flow = |(number, it)| decode_flow(it).map(|flow| (number, flow));
         Ok(Self {
             tlv_table: tlv_table.map(decode_tlv_table).transpose()?,
             removed_meters: meters
@@ -76,9 +76,9 @@ impl Pipeline {
     }
 
     pub fn forget_traffic(&mut self) {
-        let meters = self.meters.iter_mut().map(|(_, history)| history);
-        for history in meters.chain(self.groups.iter_mut().map(|(_, history)| history)) {
-            (history.whole, history.parts) = Default::default();
+        let meters = self.meters.iter_mut().map(|(_, past)| past);
+        for past in meters.chain(self.groups.iter_mut().map(|(_, past)| past)) {
+            (past.whole, past.parts) = Default::default();
         }
         self.flows.iter_mut().for_each(|(_, flow)| flow.traffic = Tally::default());
     }
@@ -134,11 +134,11 @@ impl Pipeline {
             for id in self.removed_groups {
                 transaction.group_mod(GroupMod::Delete(Some(id)))?;
             }
-            for (meter, history) in self.meters {
-                transaction.restore_meter(meter, history)?;
+            for (meter, past) in self.meters {
+                transaction.restore_meter(meter, past)?;
             }
-            for (group, history) in self.groups {
-                transaction.restore_group(group, history)?;
+            for (group, past) in self.groups {
+                transaction.restore_group(group, past)?;
             }
             for (number, flow) in self.flows {
                 let serial = rules.get(&number).map(|old| old.serial);
@@ -152,7 +152,8 @@ impl Pipeline {
 
 /// Adds the counters and ages in `records` to what was restored without them.
 pub fn credit(switch: &Switch, id: BridgeId, records: gathered::Pipeline, rules: &Rules) {
-    for (number, (at, format::NumberedFlow { flow, .. })) in records.flows {
+    for (number, gathered::Flow { at, record, .. }) in records.flows {
+        let flow = record.flow;
         if let Some(rule) = rules.get(&number) {
             rule.counters.credit(tally(flow.traffic), before(Time(at), flow.idle_age));
             rule.modified.advance(before(Time(at), flow.hard_age));
@@ -193,15 +194,15 @@ fn decode_mapping((class, kind, len, index): format::TlvMapping) -> Result<TlvMa
     }
 }
 
-fn decode_meter(record: format::Meter) -> Result<(Meter, History)> {
+fn decode_meter(record: format::Meter) -> Result<(Meter, Past)> {
     let Request::MeterMod(MeterMod::Add(meter)) = wire::decode_request(&record.meter_mod)? else {
         return Err(invalid("a meter's message adds no meter"));
     };
     let parts = record.dropped_by_band.into_iter().map(tally).collect();
-    Ok((meter, History { created: Time(record.created), whole: tally(record.input), parts }))
+    Ok((meter, Past { created: Time(record.created), whole: tally(record.input), parts }))
 }
 
-fn decode_group(record: format::Group) -> Result<(Group, History)> {
+fn decode_group(record: format::Group) -> Result<(Group, Past)> {
     let kind = GROUP_TYPES.get(usize::from(record.kind));
     let kind = *kind.ok_or_else(|| invalid(format!("there is no group type {}", record.kind)))?;
     let selection = match record.selection.as_deref().map(wire::decode_request).transpose()? {
@@ -222,11 +223,11 @@ fn decode_group(record: format::Group) -> Result<(Group, History)> {
     let buckets = buckets.collect::<Result<_>>()?;
     let group = Group { id: GroupId(record.id), kind, selection, buckets };
     group.check()?;
-    Ok((group, History { created: Time(record.created), whole: tally(record.traffic), parts }))
+    Ok((group, Past { created: Time(record.created), whole: tally(record.traffic), parts }))
 }
 
-fn decode_flow(numbered: format::NumberedFlow, at: Time) -> Result<PastFlow> {
-    let format::NumberedFlow { is_learned, flow: record, .. } = numbered;
+fn decode_flow(gathered::Flow { at, record, author }: gathered::Flow) -> Result<PastFlow> {
+    let (format::NumberedFlow { is_learned, flow: record, .. }, at) = (record, Time(at));
     if record.table >= TABLE_COUNT {
         return Err(invalid(format!("there is no table {}", record.table)));
     }
@@ -246,6 +247,7 @@ fn decode_flow(numbered: format::NumberedFlow, at: Time) -> Result<PastFlow> {
     Ok(PastFlow {
         flow,
         is_learned,
+        author,
         created: Time(record.created).min(at),
         modified: before(at, record.hard_age),
         used: before(at, record.idle_age),

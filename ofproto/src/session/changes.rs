@@ -18,6 +18,7 @@ impl Session {
     ) -> Result<(), (usize, Error)> {
         let (mut packets, mut forwarded, mut index) = (Vec::new(), Vec::new(), 0);
         let staged = self.switch.transact(self.bridge, self.target, |transaction| {
+            transaction.sign(&self.client);
             for (xid, change) in changes {
                 if index > 0 {
                     transaction.pause()?;
@@ -50,6 +51,7 @@ impl Session {
 
     pub(super) fn meter_mod(&mut self, xid: Xid, change: MeterMod) -> Result<(), Error> {
         self.switch.transact(self.bridge, self.target, |transaction| {
+            transaction.sign(&self.client);
             transaction.meter_mod(change.clone()).map(|()| self.monitors.note_own(xid, transaction))
         })?;
         self.forward(Forwarded { xid, request: ForwardedRequest::Meter(change) });

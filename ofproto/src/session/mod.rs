@@ -12,6 +12,7 @@ mod requests;
 mod services;
 mod tables;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use self::bundles::Bundles;
 use self::monitors::Monitors;
 use self::queries::FlowDump;
 use crate::Switch;
+use crate::history::Author;
 use crate::switch::Target;
 
 /// With this much waiting to be read or written, the session wants no more.
@@ -37,6 +39,8 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// OpenFlow's default, which a service connection must set for itself.
 const DEFAULT_MISS_SEND_LEN: u16 = 128;
+/// How many characters of a message a debug log has.
+const MAX_LOGGED: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SessionKind {
@@ -74,6 +78,9 @@ pub enum SessionError {
 pub struct Session {
     switch: Arc<Switch>,
     bridge: BridgeId,
+    /// What the log calls the session.
+    name: String,
+    client: Arc<Author>,
     target: Target,
     listeners: Arc<Listeners>,
     mailbox: Arc<Mailbox>,
@@ -109,10 +116,12 @@ impl Session {
     pub fn new(
         switch: Arc<Switch>,
         bridge: &str,
+        client: Author,
         options: SessionOptions,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, NoSuchBridge> {
-        let mailbox = Mailbox::new(wake);
+        let (mailbox, name) =
+            (Mailbox::new(wake), format!("{}: {}", bridge.escape_debug(), client.0));
         let (bridge, listeners, versions) = switch.read(|state| {
             let bridge = state.named(bridge)?;
             bridge.listeners.join(&mailbox);
@@ -126,6 +135,8 @@ impl Session {
             waiting_since: switch.dataplane().clock.real(),
             switch,
             bridge,
+            name,
+            client: Arc::new(client),
             target: Target::Programmed,
             listeners,
             mailbox,
@@ -304,6 +315,7 @@ impl Session {
     }
 
     fn encode_event(&mut self, event: &Event) {
+        self.log("is sent", event);
         if let Err(error) = self.codec().encode_event(event, &mut self.output) {
             tracing::debug!("cannot send an event: {error}");
             let packets = matches!(event, Event::PacketIn(_)).into();
@@ -327,7 +339,7 @@ impl Session {
         if self.options.kind == SessionKind::Snooper {
             return Ok(());
         }
-        let result = codec.decode_request(message);
+        let result = codec.decode_request(message).inspect(|(_, it)| self.log("sends", it));
         let result = result.and_then(|(to, request)| match requests::is_quick(&request) {
             true => self.handle_request(to, request, message),
             false => {
@@ -367,8 +379,13 @@ impl Session {
     }
 
     fn refuse(&mut self, error: &Error, request: &[u8]) {
+        self.log("is sent", format_args!("error: {error}"));
         self.listeners.log_refusal(error, self.switch.dataplane().clock.real());
         self.codec().encode_error(error.code, request, &mut self.output);
+    }
+
+    fn log(&self, direction: &str, message: impl Display) {
+        tracing::debug!("{} {direction} {:.MAX_LOGGED$}", self.name, message.to_string());
     }
 
     fn resubscribe(&mut self, change: impl FnOnce(&mut Subscription)) {

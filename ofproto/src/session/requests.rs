@@ -68,9 +68,10 @@ impl Session {
             Request::Resume(paused) => switch.inject(switch.prepare_resume(bridge, &paused)?),
             Request::TableMod(change) => self.table_mod(change)?,
             Request::TableFeatures(part) => self.table_features(to, part)?,
-            Request::TlvMod(change) => {
-                switch.transact(bridge, self.target, |it| it.tlv_mod(&change))?
-            }
+            Request::TlvMod(change) => switch.transact(bridge, self.target, |transaction| {
+                transaction.sign(&self.client);
+                transaction.tlv_mod(&change)
+            })?,
             Request::CtFlush(flush) => switch.dataplane().conntrack.flush(&ct_filter(flush)),
 
             Request::Monitor { changes, more } => self.change_monitors(to.xid, changes, more)?,
@@ -82,6 +83,7 @@ impl Session {
     }
 
     pub(super) fn reply(&mut self, to: ReplyTo, reply: &Reply) {
+        self.log("is sent", format_args!("{reply:?}"));
         self.codec().encode_reply(to, reply, &mut self.output);
     }
 

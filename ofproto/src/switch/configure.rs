@@ -17,6 +17,7 @@ use vswitch_tables::Tables;
 use vswitch_tables::flow_tables::FlowTables;
 
 use super::{Switch, Target};
+use crate::history::{Batch, Subject, Verb};
 
 /// What one bridge is to get. Once that is swapped in, it holds what the bridge had.
 struct Update {
@@ -110,6 +111,17 @@ impl Switch {
         tables
     }
 
+    pub(super) fn note_flush(&self, bridge: &str, tables: &Tables, cause: &str) {
+        let flows: usize = tables.flows.iter().map(|(_, table)| table.active as usize).sum();
+        let (groups, meters) = (tables.groups.size(), tables.meters.size());
+        let mut batch = Batch::of_switch();
+        let all = [(Subject::Flow, flows), (Subject::Group, groups), (Subject::Meter, meters)];
+        for (subject, count) in all.into_iter().filter(|&(_, count)| count > 0) {
+            batch.describe(Verb::Deleted, subject, || format!("all {count}, since {cause}"));
+        }
+        self.note_changes(batch, Some(bridge));
+    }
+
     /// Frees tables that have been replaced, in the background. `listeners` hear of their flows.
     pub(super) fn discard(&self, tables: Tables, listeners: Listeners) {
         self.recorder.note_discarded(&tables);
@@ -154,7 +166,10 @@ impl Switch {
         let (has_new_limits, listeners) =
             (bridge.spec.tables != old.tables, bridge.listeners.snapshot());
         drop(bridge);
-        tables.into_iter().zip([listeners]).for_each(|(tables, it)| self.discard(tables, it));
+        if let Some(tables) = tables {
+            self.note_flush(&old.name, &tables, "the bridge's controllers or fail_mode changed");
+            self.discard(tables, listeners);
+        }
         self.follow_ports(&port_changes);
         if flood_vlans != old.flood_vlans {
             self.edit_stations(Some(id), |macs| {

@@ -70,6 +70,11 @@ impl Switch {
         let Some((name, tables)) = unused else { return };
         match difference {
             Some(why) => {
+                self.note_flush(
+                    &name,
+                    &tables,
+                    "those added during flow-restore-wait replace them",
+                );
                 info!("bridge {name:?}: the new flows replace the restored ones: {}", why.detail)
             }
             None => {

@@ -12,7 +12,7 @@
 //!    gives it up between slices.
 //! 3. `state`. It is held for writing only to swap in what has been prepared, or for a few rules.
 //! 4. `awaited_hops` and then the neighbours, or `links`, `deferred`, a bridge's learned addresses,
-//!    the log of drops, an exporter's own or the journal's queue.
+//!    the log of drops, an exporter's own, the history or the journal's queue.
 //! 5. A bridge's list of sessions, and then the queue of one session's events.
 //!
 //! A poll thread never waits long for the first three. It waits for the others, so nobody may wait for a
@@ -22,6 +22,7 @@ mod bonds;
 mod configure;
 mod expiry;
 mod export;
+mod file_flows;
 mod host;
 mod incoming;
 mod journal;
@@ -57,7 +58,8 @@ pub use self::link_protocols::{LinkStatuses, SavedLinks};
 pub(crate) use self::packet_io::apply_fields;
 pub use self::status::{BridgeStatus, Census, InterfaceStatus};
 pub(crate) use self::target::Target;
-pub(crate) use self::transaction::{History, PastFlow, Transaction, check_table};
+pub(crate) use self::transaction::{Past, PastFlow, Transaction, check_table};
+use crate::history::{Batch, History};
 
 pub struct Switch {
     this: Weak<Self>,
@@ -73,6 +75,7 @@ pub struct Switch {
     bundle_timeout: Mutex<Duration>,
     deferred: Mutex<learning::Deferred>,
     recorder: journal::Recorder,
+    pub(crate) history: History,
     /// Held while flows expire.
     expiring: Mutex<()>,
 }
@@ -92,6 +95,7 @@ impl Switch {
             bundle_timeout: Mutex::new(Duration::MAX),
             deferred: Mutex::default(),
             recorder: journal::Recorder::default(),
+            history: History::default(),
             expiring: Mutex::default(),
         })
     }
@@ -117,6 +121,11 @@ impl Switch {
     /// The time by the switch's clock, which tests can stop and move.
     pub fn now(&self) -> Time {
         self.dataplane.clock.now()
+    }
+
+    /// Adds changes to the history that no transaction on a bridge's tables has made.
+    pub fn note_changes(&self, changes: Batch, bridge: Option<&str>) {
+        self.history.record(changes, bridge.map(Into::into), self.now());
     }
 
     /// Runs `read` while no change is made. It must not come back in through any of the three ways.

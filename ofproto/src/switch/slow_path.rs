@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 
 use vswitch_dataplane::{Action, DpPort, DropReason, SlowPath, Tally, Usage};
 use vswitch_export::netflow::Traffic;
-use vswitch_packet::{Key, Packet, Time};
+use vswitch_openflow::{Names, OfPort, layout};
+use vswitch_packet::{Key, Packet, Time, key};
 use vswitch_pipeline::model::{Cause, DropSite, Part};
 use vswitch_pipeline::translate::{
     Continuation, Credit, Effect, Outcome, Record, SamplePlan, Sampler, Translation, Upcall,
@@ -13,6 +14,8 @@ use vswitch_pipeline::translate::{
 };
 
 use crate::Switch;
+use crate::text::datapath::Printer;
+use crate::text::describe::describe;
 
 const TCP_FIN_OR_RST: u16 = 0x05;
 
@@ -28,6 +31,8 @@ impl SlowPath for Switch {
         now: Time,
     ) -> Translation {
         let outcome = translate(&self.state.read(), input, continuation, packet, None);
+        // With the cache, as in OVS, where `dpif` logs upcalls.
+        tracing::debug!(target: "vswitch_dataplane", "miss: {}", self.describe_miss(input, packet, &outcome));
         self.accept(outcome, now)
     }
 
@@ -134,6 +139,18 @@ impl Switch {
         limit.into_iter().for_each(|limit| warn_of_limit(limit.detail, now));
         effects.into_iter().for_each(|effect| self.apply(effect, now));
         translation
+    }
+
+    fn describe_miss(&self, input: DpPort, packet: &Packet, outcome: &Outcome) -> String {
+        let (Translation { actions, children, .. }, mut flow) =
+            (&outcome.translation, layout::Flow::ZERO);
+        flow.0[..key::WORDS].copy_from_slice(&packet.key.0);
+        flow.set(layout::ACTSET_OUTPUT, OfPort::UNSET.0.into());
+        let children = &Vec::from_iter(1..=children.len());
+        let printer = Printer { names: Some(&self.dataplane), children };
+        let fields = describe(&flow, &Names::default());
+        let (port, actions) = (printer.port(input), printer.actions(actions, &packet.key));
+        format!("in_port={port},{} actions={actions}", fields.replacen("in_port=0,", "", 1))
     }
 
     fn log_drop(&self, site: Option<&DropSite>, reason: DropReason, packet: &Packet, now: Time) {

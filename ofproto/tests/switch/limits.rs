@@ -124,7 +124,14 @@ fn many_events_wait_only_for_a_controller_that_reads() {
     let options =
         SessionOptions { kind: SessionKind::Primary, probe_interval: None, async_messages: true };
     let [mut reader, mut deaf] = [(); 2].map(|()| {
-        let mut session = Session::new(Arc::clone(&rig.switch), "br0", options, || {}).unwrap();
+        let mut session = Session::new(
+            Arc::clone(&rig.switch),
+            "br0",
+            vswitch_ofproto::history::Author("a test".into()),
+            options,
+            || {},
+        )
+        .unwrap();
         let mut hello = Vec::new();
         message::encode_hello([Version::V15].into_iter().collect(), Xid(0), &mut hello);
         session.handle_bytes(&hello);

@@ -256,6 +256,11 @@ impl Schema {
         json
     }
 
+    /// In order of name.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().map(|table| &**table)
+    }
+
     pub fn table(&self, name: &str) -> Option<&Table> {
         self.resolve(name).ok().map(|at| &*self.tables[at])
     }

@@ -12,11 +12,21 @@ use crate::atom::parse_bare_uuid;
 use crate::error::{Error, Result};
 use crate::jsonrpc::Message;
 
+/// How many characters of a request a debug log has.
+const MAX_LOGGED: usize = 2000;
+
 /// A reply's result or error. Clients tell the errors that are bare strings apart by their text.
 type Answer = Result<Value, Value>;
 
 impl Server {
     pub(super) fn handle_message(&mut self, client: ClientId, message: Message, now: Instant) {
+        if let Message::Request { method, params, .. } = &message {
+            tracing::debug!(
+                "client {} sends {method} {:.MAX_LOGGED$}",
+                client.0,
+                json!(params).to_string()
+            );
+        }
         match message {
             Message::Request { id, method, mut params } if method == "transact" => {
                 match self.find_database(params.first()) {

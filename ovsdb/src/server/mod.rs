@@ -7,6 +7,7 @@ mod session;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display, Formatter};
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use crate::database::Database;
 use crate::edit::Changes;
 use crate::error::Error;
 use crate::jsonrpc::ProtocolError;
+use crate::row::Row;
 use crate::schema::Schema;
 use crate::storage::{FileError, Storage};
 use crate::transaction::Transaction;
@@ -36,6 +38,20 @@ const MAX_FOOTPRINT: usize = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(u64);
 
+impl Display for ClientId {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// What a client's transaction has changed.
+#[derive(Debug)]
+pub struct Commit {
+    pub client: ClientId,
+    /// Each as it was and as it became.
+    pub rows: Vec<(Option<Row>, Option<Row>)>,
+}
+
 /// Serves one database file, and `_Server`.
 ///
 /// For each connection call [`connect`](Self::connect), pass what arrives to
@@ -44,7 +60,8 @@ pub struct ClientId(u64);
 /// A call serves one request at most, so that clients can take turns; see [`has_requests`](Self::has_requests).
 ///
 /// Any `&mut self` call may leave output for any client, change the
-/// [`generation`](Self::generation) and move the [`deadline`](Self::deadline).
+/// [`generation`](Self::generation), leave [commits](Self::take_commits) to be taken, and move the
+/// [`deadline`](Self::deadline).
 #[derive(Debug)]
 pub struct Server {
     id: Uuid,
@@ -52,7 +69,7 @@ pub struct Server {
     sessions: BTreeMap<ClientId, Session>,
     last_client: u64,
     locks: Locks,
-    edited: BTreeSet<String>,
+    commits: Vec<Commit>,
 }
 
 impl Server {
@@ -80,7 +97,7 @@ impl Server {
             sessions: BTreeMap::new(),
             last_client: 0,
             locks: Locks::default(),
-            edited: BTreeSet::new(),
+            commits: Vec::new(),
         }
     }
 
@@ -93,10 +110,9 @@ impl Server {
         self.stores[MAIN].generation
     }
 
-    /// The names of the durable columns that clients have changed since the last call, in any table.
-    /// A row that has come or gone counts as `_uuid`.
-    pub fn take_edited_columns(&mut self) -> BTreeSet<String> {
-        std::mem::take(&mut self.edited)
+    /// Those of clients since the last call.
+    pub fn take_commits(&mut self) -> Vec<Commit> {
+        std::mem::take(&mut self.commits)
     }
 
     /// Runs a transaction for the process itself, and returns the result of each operation.
@@ -223,7 +239,7 @@ impl Server {
         match self.stores[job.database].transact(&job.operations, waited, &owns_lock) {
             Outcome::Done(results, changes) => {
                 let changed = self.publish(&changes);
-                self.note_edits(&changes);
+                self.note_commit(client, changes);
                 self.reply(client, job.id, Ok(results.into()));
                 changed
             }
@@ -264,15 +280,11 @@ impl Server {
         jobs.into_iter().flat_map(|(client, job)| self.attempt(client, job, now)).collect()
     }
 
-    fn note_edits(&mut self, changes: &Changes) {
-        for (&id, old) in changes {
-            let Some((old, new)) = old.as_ref().zip(self.stores[MAIN].db.get(id)) else {
-                self.edited.insert("_uuid".to_owned());
-                continue;
-            };
-            let durable = old.differences(new).filter(|column| !column.ephemeral);
-            self.edited.extend(durable.map(|column| column.name.clone()));
-        }
+    fn note_commit(&mut self, client: ClientId, changes: Changes) {
+        let rows =
+            changes.into_iter().map(|(id, old)| (old, self.stores[MAIN].db.get(id).cloned()));
+        let rows = Vec::from_iter(rows);
+        self.commits.extend((!rows.is_empty()).then_some(Commit { client, rows }));
     }
 
     /// Tells the monitors of `changes`. Returns their tables.

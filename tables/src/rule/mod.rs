@@ -28,6 +28,10 @@ impl TablesVersion {
     }
 }
 
+/// A client that changes the switch, as an operator would know it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Author(pub String);
+
 /// A rule's match and actions never change: modifying one makes a successor.
 #[derive(Debug)]
 pub struct Rule {
@@ -47,6 +51,8 @@ pub struct Rule {
     pub serial: u64,
     /// Whether a `learn` action made its match.
     pub is_learned: bool,
+    /// Who last added or modified it, unless the switch did.
+    pub author: Option<Arc<Author>>,
     idle_timeout: AtomicU16,
     hard_timeout: AtomicU16,
     added_in: TablesVersion,
@@ -70,6 +76,7 @@ impl Rule {
             modified: Stamp::new(now),
             serial,
             is_learned: false,
+            author: None,
             idle_timeout: flow.idle_timeout.into(),
             hard_timeout: flow.hard_timeout.into(),
             added_in,

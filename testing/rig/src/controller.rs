@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use vswitch_ofproto::history::Author;
 use vswitch_ofproto::{Session, SessionKind, SessionOptions};
 use vswitch_openflow::Version;
 use vswitch_openflow::message::{self, TlvMapping, Xid};
@@ -12,7 +13,13 @@ impl Rig {
     pub fn connect(&self, version: Version) -> Controller {
         let (kind, probe_interval) = (SessionKind::Primary, None);
         let options = SessionOptions { kind, probe_interval, async_messages: true };
-        let session = Session::new(Arc::clone(&self.switch), BRIDGE, options, || {});
+        let session = Session::new(
+            Arc::clone(&self.switch),
+            BRIDGE,
+            Author("the rig".into()),
+            options,
+            || {},
+        );
         let mut controller = Controller(session.expect("the bridge exists"));
         let mut hello = Vec::new();
         message::encode_hello([version].into_iter().collect(), Xid(0), &mut hello);

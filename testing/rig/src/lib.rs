@@ -11,6 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use vswitch_dataplane::shortcut::{Entrance, Exit, Model, Way};
 use vswitch_dataplane::{Dataplane, Engine, Port, PortIo};
+use vswitch_ofproto::history::Author;
 use vswitch_ofproto::{Session, SessionKind, SessionOptions, Switch};
 use vswitch_openflow::message::text::{parse_flow_file, parse_group_file};
 use vswitch_openflow::message::{self, Change, Codec, FlowFilter, FromSwitch, Reply, Request, Xid};
@@ -59,7 +60,8 @@ impl Rig {
             async_messages: true,
         };
         let mut session =
-            Session::new(Arc::clone(&switch), BRIDGE, options, || {}).expect("the bridge exists");
+            Session::new(Arc::clone(&switch), BRIDGE, Author("the rig".into()), options, || {})
+                .expect("the bridge exists");
         let mut hello = Vec::new();
         message::encode_hello([Version::V15].into_iter().collect(), Xid(0), &mut hello);
         session.consume(session.output().len());

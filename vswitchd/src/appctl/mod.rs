@@ -3,6 +3,7 @@
 mod bfd;
 mod bonds;
 mod capture;
+mod check;
 mod conntrack;
 mod context;
 mod coverage;

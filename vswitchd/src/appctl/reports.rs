@@ -7,11 +7,15 @@ use vswitch_ofproto::Switch;
 use vswitch_ofproto::inspect::{self};
 use vswitch_report::{self as report, Tuple, command as name};
 
-use super::{Command, Reply, command, parse, switch_command};
+use super::{Command, Reply, check, command, parse, switch_command};
 
 pub const COMMANDS: &[Command] = &[
+    command(name::CHECK, "", 0..=0, |context, _| json(&check::findings(context))),
     switch_command(name::CONNECTIONS, "[zone]", 0..=1, connections),
     switch_command(name::DROPS, "", 0..=0, |switch, _| json(&inspect::drops(switch))),
+    switch_command(name::HISTORY, "number", 1..=1, |switch, arguments| {
+        json(&inspect::history(switch, parse(arguments[0], "number")?))
+    }),
     command(name::REMARKS, "", 0..=0, |context, _| json(&context.reconciler.remarks())),
     switch_command(name::SHORTCUT, "", 0..=0, |switch, _| json(&inspect::shortcut(switch))),
     switch_command(name::TRACE, "json", 1..=1, |switch, arguments| {

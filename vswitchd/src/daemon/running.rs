@@ -10,10 +10,11 @@ use crossbeam_channel::Sender;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
-use vswitch_config::RunDir;
+use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::Inheritance;
 use vswitch_netdev::host::{Change, QueueTally, queue_tallies};
+use vswitch_ofproto::history::Author;
 use vswitch_ofproto::{Host, QueueCounts, Switch};
 
 use crate::Options;
@@ -131,6 +132,7 @@ impl Daemon {
             stale: Arc::clone(&stale),
         };
         let switch = Switch::new(Dataplane::new(Arc::default()), host);
+        database.keep_history_in(&switch);
         let endpoints = EndpointContext {
             spawner: spawner.clone(),
             switch: Arc::clone(&switch),
@@ -201,6 +203,27 @@ impl Daemon {
         }
         // Their status has yet to be written.
         self.stale.notify_one();
+    }
+
+    /// A bridge whose flows are refused keeps those that it has, since the others must go on.
+    pub async fn load_flows(&mut self, file: &ConfigFile) {
+        for own in file.flows() {
+            // The flows may name ports that a take-over has only just asked for.
+            self.reconciler.open_devices(&self.host).await;
+            self.reconciler.reconcile(&self.host);
+            let (bridge, path) = (&own.bridge, own.path.display());
+            let loaded = own
+                .parse(&self.switch.names(bridge))
+                .map_err(|it| it.to_string())
+                .and_then(|flows| {
+                    let author = Author(format!("vswitchd --config {path}"));
+                    let replaced = self.switch.replace_flows(bridge, author, &flows);
+                    replaced.map_err(|it| format!("{path}:{}: {}", it.line, it.value))
+                });
+            loaded.unwrap_or_else(|why| {
+                tracing::error!("cannot load the flows of {bridge:?}: {why}")
+            });
+        }
     }
 
     pub fn warnings(&self) -> Warnings {

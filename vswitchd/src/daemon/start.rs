@@ -58,9 +58,14 @@ pub async fn serve(options: Options, log: Log, depart: &dyn Fn()) -> Result<()> 
     let clients = Clients::start().context("cannot start a thread")?;
     let (spawner, dir) = (clients.spawner(), RunDir::resolve(options.rundir.clone()));
     let (mut daemon, sockets, _files) = match options.take_over {
-        false => start(&options, &dir, file, &spawner, log).await?,
-        true => take_over(&options, &dir, file, &spawner, log).await.context("cannot take over")?,
+        false => start(&options, &dir, file.as_ref(), &spawner, log).await?,
+        true => take_over(&options, &dir, file.as_ref(), &spawner, log)
+            .await
+            .context("cannot take over")?,
     };
+    if let Some(file) = file {
+        daemon.load_flows(&file).await;
+    }
     // Scripts take an answer from `ovs-appctl` to mean that the bridges' sockets are there too.
     daemon.connect().await;
     let inputs = sockets.serve(&daemon, &spawner, options.enable_dummy);
@@ -83,14 +88,14 @@ pub async fn serve(options: Options, log: Log, depart: &dyn Fn()) -> Result<()> 
 async fn start(
     options: &Options,
     dir: &RunDir,
-    file: Option<ConfigFile>,
+    file: Option<&ConfigFile>,
     spawner: &Spawner,
     log: Log,
 ) -> Result<(Daemon, Sockets, RunFiles)> {
     let files = RunFiles::lock(dir)?;
     let (dir, metrics) = (&files.dir, listen_for_scrapers(options, spawner).await?);
     let path = options.db.clone().unwrap_or_else(|| dir.db_file());
-    let database = SharedDatabase::open(&path, file.as_ref())?;
+    let database = SharedDatabase::open(&path, file)?;
     describe_host(options, &database, &path, dir);
     run_files::clear_stale_sockets(dir).await.context("cannot clear the run directory")?;
     restart::remove_drafts(dir.path());
@@ -108,7 +113,7 @@ async fn start(
 async fn take_over(
     options: &Options,
     dir: &RunDir,
-    file: Option<ConfigFile>,
+    file: Option<&ConfigFile>,
     spawner: &Spawner,
     log: Log,
 ) -> Result<(Daemon, Sockets, RunFiles)> {
@@ -116,7 +121,7 @@ async fn take_over(
     let (mut taker, Bequest { database_lock, devices }) = Taker::connect(dir, options.fail_after)?;
     let metrics = listen_for_scrapers(options, spawner).await?;
     let path = options.db.clone().unwrap_or_else(|| dir.db_file());
-    let database = SharedDatabase::inherit(&path, database_lock, file.as_ref())?;
+    let database = SharedDatabase::inherit(&path, database_lock, file)?;
     let state_file = StateFile::beside(&path);
     let setup = Setup { dir: dir.clone(), database: Arc::clone(&database), state_file, log };
     let (mut daemon, halves) = Daemon::new(options, spawner, setup, Some(devices)).await?;
@@ -126,7 +131,7 @@ async fn take_over(
     let control = bind_all(spawner, run_files::control_sockets(dir)).await?;
     let files = RunFiles::lock_after_exit(dir).await?;
     files.write_pid()?;
-    if let Err(cause) = database.start_writing(file.as_ref()) {
+    if let Err(cause) = database.start_writing(file) {
         error!("{cause:#}");
     }
     describe_host(options, &database, &path, dir);

@@ -56,6 +56,10 @@ impl KernelConntrackSync {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.scope.is_some() && self.thread.as_ref().is_none_or(|(_, it)| it.is_finished())
+    }
+
     fn stop(&mut self) {
         if let Some((stop, thread)) = self.thread.take() {
             drop(stop);

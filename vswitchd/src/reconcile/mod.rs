@@ -140,6 +140,10 @@ impl Reconciler {
         &self.devices
     }
 
+    pub fn conntrack_sync(&self) -> &KernelConntrackSync {
+        &self.conntrack_sync
+    }
+
     pub fn collectors(&self) -> &Collectors {
         &self.collectors
     }

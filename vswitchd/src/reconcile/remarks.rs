@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use vswitch_config::{Bridge, DATABASE, Discipline, Limit, Port};
+use vswitch_config::{Bridge, Discipline, Limit, Port};
 use vswitch_ofproto::Switch;
 use vswitch_protocols::{bond, spanning_tree};
 use vswitch_report::Remark;
@@ -11,29 +11,13 @@ use super::link_protocols::columns::stp_id;
 use super::{Reconciler, Wanted};
 
 pub(super) fn warnings(wanted: &Wanted) -> Vec<Remark> {
-    let (config, mut all) = (&wanted.config, Vec::new());
-    let mut add = |table, name: &str, texts: &[String]| {
-        all.extend(
-            texts.iter().map(|text| Remark::new(table, name, Remark::WARNING, text.clone())),
-        );
-    };
-    add(DATABASE, "", &config.unsupported);
-    config.ssl.iter().for_each(|ssl| add(DATABASE, "", &ssl.unsupported));
-    config.datapaths.iter().for_each(|datapath| add(DATABASE, "", &datapath.unsupported));
-    config.managers.iter().for_each(|it| add("Manager", &it.target, &it.unsupported));
-    for (bridge, why) in &wanted.refused {
-        add("Bridge", &bridge.name, std::slice::from_ref(why));
-    }
-    for bridge in &config.bridges {
-        add("Bridge", &bridge.name, &bridge.unsupported);
-        add("Bridge", &bridge.name, wanted.mistyped.get(&bridge.uuid).cloned().as_slice());
-        bridge.controllers.iter().for_each(|it| add("Controller", &it.target, &it.unsupported));
-        for port in &bridge.ports {
-            add("Port", &port.name, &port.unsupported);
-            port.interfaces.iter().for_each(|it| add("Interface", &it.name, &it.unsupported));
-        }
-    }
-    all
+    let refused = wanted.refused.iter().map(|(bridge, why)| ("Bridge", &*bridge.name, &**why));
+    let bridges = wanted.config.bridges.iter();
+    let mistyped =
+        bridges.filter_map(|it| Some(("Bridge", &*it.name, &**wanted.mistyped.get(&it.uuid)?)));
+    let all = wanted.config.warnings().chain(refused).chain(mistyped);
+    all.map(|(table, name, text)| Remark::new(table, name, Remark::WARNING, text.to_owned()))
+        .collect()
 }
 
 impl Reconciler {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use vswitch_config::Manager;
+use vswitch_ofproto::history::Author;
 use vswitch_openflow::message::Role;
 
 use crate::net::endpoint::{ConnectedPeer, EndpointContext, Running, Service, Status};
@@ -64,8 +65,14 @@ impl Service for Ovsdb {
         *self.max_backoff.lock()
     }
 
-    async fn carry(&self, stream: Stream, mut peer: ConnectedPeer<'_>) -> Result<()> {
+    async fn carry(
+        &self,
+        stream: Stream,
+        client: Author,
+        mut peer: ConnectedPeer<'_>,
+    ) -> Result<()> {
         peer.set_role(Some(Role::Equal));
-        database::serve_stream(&self.database, stream, self.inactivity_probe.subscribe()).await
+        database::serve_stream(&self.database, stream, client, self.inactivity_probe.subscribe())
+            .await
     }
 }

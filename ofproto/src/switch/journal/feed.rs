@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use vswitch_openflow::message::FlowFilter;
 use vswitch_packet::Time;
 use vswitch_pipeline::BridgeId;
+use vswitch_tables::rule::Rule;
 use vswitch_tables::{Tables, TablesId};
 
 use super::{Checkpoints, Journal, JournalUse, Outputs, Recorder};
@@ -30,9 +31,11 @@ impl Feed<'_> {
     pub fn copy<E>(&mut self, mut write: impl FnMut(&[u8]) -> Result<(), E>) -> Result<usize, E> {
         let (switch, mut left_out) = (self.switch, 0);
         write(&sections::opening())?;
-        let mut emit = |change: format::Change| {
+        let mut emit = |change: format::Change, rules: &[Arc<Rule>]| {
             let mut bytes = Vec::new();
             sections::append(&change, &mut bytes);
+            let authors = encode::authors(change.pipeline, rules);
+            authors.iter().for_each(|authors| sections::append(authors, &mut bytes));
             self.used.bytes += bytes.len();
             self.used.entries += change.flows.len() + change.groups.len() + change.meters.len();
             write(&bytes)
@@ -50,20 +53,20 @@ impl Feed<'_> {
             drop(writer.lock());
 
             let empty = || format::Change::new(id.0, switch.now().0);
-            emit(format::Change { tlv_table: Some(encode::tlv_table(&tlv)), ..empty() })?;
+            emit(format::Change { tlv_table: Some(encode::tlv_table(&tlv)), ..empty() }, &[])?;
             for meters in Vec::from_iter(&meters).chunks(SLICE) {
                 let meters = meters.iter().map(|(id, it)| (id.0, Some(encode::meter(it))));
-                emit(format::Change { meters: meters.collect(), ..empty() })?;
+                emit(format::Change { meters: meters.collect(), ..empty() }, &[])?;
             }
             for groups in Vec::from_iter(&groups).chunks(SLICE) {
                 let groups = groups.iter().map(|(id, it)| (id.0, Some(encode::group(it, &tlv))));
-                emit(format::Change { groups: groups.collect(), ..empty() })?;
+                emit(format::Change { groups: groups.collect(), ..empty() }, &[])?;
             }
             for rules in rules.chunks(SLICE) {
                 let mut change = empty();
                 change.flows = encode::flows(rules, &tlv, Time(change.at));
                 left_out += rules.len() - change.flows.len();
-                emit(change)?;
+                emit(change, rules)?;
             }
         }
         match &mut self.held {

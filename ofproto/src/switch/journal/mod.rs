@@ -132,8 +132,10 @@ impl Commit {
 
     fn encode(Self { record, rules, tlv }: Self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(64 + 96 * rules.len());
+        let authors = encode::authors(record.pipeline, &rules);
         let flows = encode::lazy_flows(rules, tlv, Time(record.at));
         sections::append(&record.with_flows(flows), &mut bytes);
+        authors.iter().for_each(|authors| sections::append(authors, &mut bytes));
         bytes
     }
 }

@@ -54,6 +54,7 @@ impl Transaction<'_> {
         };
         self.post_vacancies(&tables);
         self.post_flow_changes();
+        self.tell_history();
         self.stale.extend(tables.into_iter().map(|table| Dependency::from(Part::Table(id, table))));
         switch.changed(take(&mut self.stale));
         port_mods.iter().for_each(|change| self.pass_on_admin_state(change));

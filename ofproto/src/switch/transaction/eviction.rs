@@ -12,6 +12,7 @@ use super::Transaction;
 impl Transaction<'_> {
     /// Evicts what it may from the tables whose limit is below their size.
     pub fn evict_excess(&mut self) -> Result<(), Error> {
+        self.sign_as_switch();
         for id in self.read(|bridge, _| Vec::from_iter(bridge.spec.tables.keys().copied())) {
             self.in_slices(|this| {
                 let is_over = this.read(|bridge, tables| {

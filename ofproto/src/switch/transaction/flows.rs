@@ -1,5 +1,6 @@
 //! Flow mods, and the flows that come and go without one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use vswitch_openflow::message::{
@@ -41,12 +42,34 @@ impl Transaction<'_> {
         }
     }
 
+    /// Adds a flow, unless the table has it as it is. Returns its serial number.
+    pub fn ensure_flow(&mut self, mut flow: FlowMod) -> Result<u64, Error> {
+        self.read(|_, tables| tables.flows.tlv.fit(&mut flow.filter.matches))?;
+        let find =
+            |this: &Self| this.read(|_, it| it.flows.find_same(&flow, this.version).cloned());
+        let settings = |it: &FlowMod| (it.cookie, it.idle_timeout, it.hard_timeout, it.importance);
+        let is_same =
+            |old: FlowMod| old.actions == flow.actions && settings(&old) == settings(&flow);
+        if !find(self).is_some_and(|old| is_same(old.to_flow_mod())) {
+            self.flow_mod(flow.clone())?;
+        }
+        Ok(find(self).expect("it has been added").serial)
+    }
+
+    /// Spares learned flows too.
+    pub fn delete_flows_except(&mut self, serials: &HashSet<u64>) -> Result<(), Error> {
+        let all = self.search(self.read(|_, tables| tables.flows.search_all(self.version)))?;
+        let others = all.into_iter().filter(|it| !it.is_learned && !serials.contains(&it.serial));
+        self.delete(others, RemovalReason::Delete)
+    }
+
     pub fn tlv_mod(&mut self, change: &TlvMod) -> Result<(), Error> {
         // A rule can be unlinked only while its options are mapped.
         self.unlink_removed(true)?;
         let tlv = self.read(|_, it| {
             it.flows.tlv.changed(change, |n| it.flows.uses(Tag::TunnelOption(n)) > 0)
         })?;
+        self.log_tlv_mod(change, &self.read(|_, tables| tables.flows.tlv.mappings()));
         self.edit(|tables| tables.flows.tlv = tlv);
         Ok(())
     }
@@ -81,6 +104,7 @@ impl Transaction<'_> {
     }
 
     pub fn delete_expired(&mut self) -> Result<(), Error> {
+        self.sign_as_switch();
         let (deadlines, mut expired) =
             (self.read(|_, it| Arc::clone(&it.flows.deadlines)), Vec::new());
         self.review_for_eviction(deadlines.take_shortened())?;
@@ -127,14 +151,17 @@ impl Transaction<'_> {
         })
     }
 
-    pub(super) fn replace_rule(&mut self, old: Arc<Rule>, flow: &FlowMod, replace: bool) {
+    fn replace_rule(&mut self, old: Arc<Rule>, flow: &FlowMod, replace: bool) {
         let new = self.add(old.successor(flow, replace, self.version, self.now));
-        if self.watched.is_some()
-            && (replace || (&new.actions, new.cookie) != (&old.actions, old.cookie))
-        {
+        self.retire(old, &new, replace);
+    }
+
+    /// Removes a rule whose successor has been added.
+    pub(super) fn retire(&mut self, old: Arc<Rule>, new: &Arc<Rule>, replace: bool) {
+        if replace || (&new.actions, new.cookie) != (&old.actions, old.cookie) {
             self.report(
                 if replace { FlowEvent::Added } else { FlowEvent::Modified },
-                &new,
+                new,
                 Some(&old),
             );
         }

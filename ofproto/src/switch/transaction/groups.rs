@@ -10,6 +10,7 @@ use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::groups::{GroupEntry, MAX_GROUPS};
 
 use super::{Transaction, check};
+use crate::history::{Object, Verb};
 
 impl Transaction<'_> {
     pub fn group_mod(&mut self, change: GroupMod) -> Result<(), Error> {
@@ -38,6 +39,7 @@ impl Transaction<'_> {
     }
 
     pub(super) fn delete_group(&mut self, id: GroupId) -> Result<(), Error> {
+        self.group(id).into_iter().for_each(|old| self.log(Verb::Deleted, Object::Group(old)));
         self.groups.remove_mut(&id);
         self.changed_groups.insert(id);
         self.stale.push(Part::Group(self.bridge, id).into());
@@ -52,7 +54,10 @@ impl Transaction<'_> {
     pub(super) fn stage_group(&mut self, entry: GroupEntry) {
         self.stale.push(Part::Group(self.bridge, entry.group.id).into());
         self.changed_groups.insert(entry.group.id);
-        self.groups.insert_mut(entry.group.id, Arc::new(entry));
+        let (id, entry) = (entry.group.id, Arc::new(entry));
+        let verb = if self.groups.contains_key(&id) { Verb::Modified } else { Verb::Added };
+        self.log(verb, Object::Group(Arc::clone(&entry)));
+        self.groups.insert_mut(id, entry);
     }
 
     fn existing_group(&self, id: GroupId) -> Result<Arc<GroupEntry>, Error> {

@@ -42,7 +42,10 @@ impl Transaction<'_> {
             let old = old.filter(|old| old.actions == new.actions);
             let old =
                 old.ok_or_else(|| differs(format!("a flow in table {} differs", new.table.0)))?;
-            this.replace_rule(old, &flow, true);
+            let mut merged = old.successor(&flow, true, this.version, this.now);
+            merged.author.clone_from(&new.author);
+            let merged = this.add(merged);
+            this.retire(old, &merged, true);
             Ok(())
         })?;
         // Flows that expire, as learned ones do, are left to that.
@@ -57,6 +60,7 @@ impl Transaction<'_> {
             bridge.leftovers.as_ref().map(|it| (it.groups.clone(), it.meters.clone()))
         });
         let Some((groups, meters)) = kept else { return Ok(()) };
+        self.sign_as_switch();
         self.for_each(groups.keys(), |this, &id| {
             if this.is_leftover_group(id) { this.delete_group(id) } else { Ok(()) }
         })?;

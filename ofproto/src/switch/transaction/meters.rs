@@ -8,6 +8,7 @@ use vswitch_tables::flow_tables::Tag;
 use vswitch_tables::meters::{FEATURES, MeterEntry};
 
 use super::Transaction;
+use crate::history::{Object, Verb};
 
 impl Transaction<'_> {
     pub fn meter_mod(&mut self, change: MeterMod) -> Result<(), Error> {
@@ -40,6 +41,9 @@ impl Transaction<'_> {
     }
 
     pub(super) fn delete_meter(&mut self, id: MeterId) -> Result<(), Error> {
+        if let Some(old) = self.meters.get(&id).map(|entry| entry.meter.clone()) {
+            self.log(Verb::Deleted, Object::Meter(old));
+        }
         self.meters.remove_mut(&id);
         self.changed_meters.insert(id);
         self.stale.push(Part::Meter(self.bridge, id).into());
@@ -49,6 +53,8 @@ impl Transaction<'_> {
     pub(super) fn put_meter(&mut self, meter: Meter, created: Time) -> Result<(), Error> {
         self.stale.push(Part::Meter(self.bridge, meter.id).into());
         self.changed_meters.insert(meter.id);
+        let verb = if self.meters.contains_key(&meter.id) { Verb::Modified } else { Verb::Added };
+        self.log(verb, Object::Meter(meter.clone()));
         self.meters.insert_mut(meter.id, MeterEntry::new(meter, created, self.now)?);
         Ok(())
     }

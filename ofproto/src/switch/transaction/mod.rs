@@ -13,6 +13,7 @@ mod commit;
 mod eviction;
 mod flows;
 mod groups;
+mod history;
 mod leftovers;
 mod meters;
 mod monitors;
@@ -38,10 +39,11 @@ use vswitch_tables::rule::{Rule, TablesVersion};
 use vswitch_tables::{Tables, TablesId};
 
 pub(crate) use self::flows::check_table;
-pub(crate) use self::restore::{History, PastFlow};
+pub(crate) use self::restore::{Past, PastFlow};
 use super::journal::Commit;
 use super::target::Target;
 use crate::Switch;
+use crate::history::Batch;
 
 /// The rules that are changed between two pauses: some tens of microseconds' work.
 const SLICE: usize = 32;
@@ -74,6 +76,8 @@ pub(crate) struct Transaction<'a> {
     flow_removed: Vec<(Arc<Rule>, RemovalReason)>,
     /// `None` unless a flow monitor follows these tables.
     watched: Option<Vec<FlowChange>>,
+    /// `None` if the history is not to know of it, as of what is learned or restored.
+    signed: Option<Batch>,
     /// The table and cookie of each `learn(delete_learned)` that has been removed.
     removed_learners: BTreeSet<Tag>,
     groups: Groups,
@@ -217,6 +221,7 @@ impl<'a> Transaction<'a> {
             changed_tables: BTreeSet::new(),
             flow_removed: Vec::new(),
             watched: None,
+            signed: None,
             removed_learners: BTreeSet::new(),
             groups: tables.groups.clone(),
             meters: tables.meters.clone(),
@@ -343,6 +348,9 @@ impl<'a> Transaction<'a> {
 
     fn add(&mut self, mut rule: Rule) -> Arc<Rule> {
         rule.is_learned |= self.is_learning;
+        if let Some(batch) = &self.signed {
+            rule.author = Some(Arc::clone(&batch.author));
+        }
         let rule = Arc::new(rule);
         self.write(|tables| tables.flows.link(&rule));
         self.changed_tables.insert(rule.table);

@@ -34,6 +34,7 @@ impl Transaction<'_> {
         rule: &Arc<Rule>,
         replaced: Option<&Arc<Rule>>,
     ) {
+        self.log_flow(event, rule, replaced);
         if let Some(changes) = &mut self.watched {
             changes.push(FlowChange { event, rule: Arc::clone(rule), replaced: replaced.cloned() });
         }

@@ -9,12 +9,12 @@ use vswitch_openflow::message::{FlowMod, Group, Meter, MeterMod, TlvMapping, Tlv
 use vswitch_openflow::{Error, ErrorCode};
 use vswitch_packet::Time;
 use vswitch_tables::groups::GroupEntry;
-use vswitch_tables::rule::Rule;
+use vswitch_tables::rule::{Author, Rule};
 
 use super::{Transaction, check};
 
 /// The past of a meter or a group.
-pub(crate) struct History {
+pub(crate) struct Past {
     pub created: Time,
     pub whole: Tally,
     /// Of each band or bucket.
@@ -24,6 +24,7 @@ pub(crate) struct History {
 pub(crate) struct PastFlow {
     pub flow: FlowMod,
     pub is_learned: bool,
+    pub author: Option<Arc<Author>>,
     pub created: Time,
     pub modified: Time,
     pub used: Time,
@@ -44,20 +45,20 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub fn restore_meter(&mut self, meter: Meter, history: History) -> Result<(), Error> {
+    pub fn restore_meter(&mut self, meter: Meter, past: Past) -> Result<(), Error> {
         let id = meter.id;
         if !self.meters.contains_key(&id) {
             self.meter_mod(MeterMod::Add(meter.clone()))?;
         }
-        self.put_meter(meter, history.created)?;
-        self.meters[&id].buckets.credit(history.whole, history.parts);
+        self.put_meter(meter, past.created)?;
+        self.meters[&id].buckets.credit(past.whole, past.parts);
         Ok(())
     }
 
     /// Unlike a flow, a bucket does not keep its tunnel options in the TLV table, so it is taken
     /// even if they have gone.
-    pub fn restore_group(&mut self, mut group: Group, history: History) -> Result<(), Error> {
-        let History { created, whole, parts } = history;
+    pub fn restore_group(&mut self, mut group: Group, past: Past) -> Result<(), Error> {
+        let Past { created, whole, parts } = past;
         for bucket in &mut group.buckets {
             check::implemented(&bucket.actions)?;
             let _ = self.read(|_, tables| tables.flows.tlv.fit_actions(&mut bucket.actions));
@@ -75,7 +76,7 @@ impl Transaction<'_> {
         past: PastFlow,
         serial: Option<u64>,
     ) -> Result<Arc<Rule>, Error> {
-        let PastFlow { mut flow, is_learned, created, modified, used, traffic } = past;
+        let PastFlow { mut flow, is_learned, author, created, modified, used, traffic } = past;
         self.check_actions(&mut flow.actions)?;
         let next_serial = self.read(|_, tables| {
             tables.flows.tlv.fit(&mut flow.filter.matches)?;
@@ -85,7 +86,7 @@ impl Transaction<'_> {
             }
         })?;
         let mut rule = Rule::new(&flow, serial.unwrap_or(next_serial), self.version, created);
-        rule.is_learned = is_learned;
+        (rule.is_learned, rule.author) = (is_learned, author);
         rule.counters.credit(traffic, used);
         rule.modified.advance(modified);
         Ok(self.add(rule))

@@ -8,6 +8,7 @@ mod tls;
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 use vswitch_config::RunDir;
 use vswitch_ofproto::Switch;
+use vswitch_ofproto::history::Author;
 
+use crate::net::client::process_behind;
 use crate::net::listener::{self, Listener, SocketFile, TcpPort};
 use crate::net::stream::Stream;
 use crate::threads::Spawner;
@@ -42,6 +45,7 @@ pub trait Service: Send + Sync + 'static {
     fn carry(
         &self,
         stream: Stream,
+        client: Author,
         peer: ConnectedPeer<'_>,
     ) -> impl Future<Output = Result<()>> + Send;
 }
@@ -125,16 +129,20 @@ impl<S: Service> Endpoint<S> {
 
     /// Returns what ended the connection, if there was one. Listening lasts for ever.
     async fn attempt(self: &Arc<Self>, target: &Target) -> Result<anyhow::Error> {
-        let stream = match target {
+        let (client, stream): (_, Stream) = match target {
             Target::Connect { transport, host, port } => {
                 let stream = self.dial(TcpStream::connect((host.as_str(), *port))).await?;
                 stream.set_nodelay(true)?;
+                let client = transport.client_at(stream.peer_addr()?);
                 match transport {
-                    Transport::Tcp => Box::new(stream),
-                    Transport::Tls => self.tls.connect(host, stream).await?,
+                    Transport::Tcp => (client, Box::new(stream)),
+                    Transport::Tls => (client, self.tls.connect(host, stream).await?),
                 }
             }
-            Target::Unix(path) => Box::new(self.dial(UnixStream::connect(path)).await?),
+            Target::Unix(path) => {
+                let stream = self.dial(UnixStream::connect(path)).await?;
+                (process_behind(&stream), Box::new(stream))
+            }
             Target::Listen { transport, address } => {
                 if *transport == Transport::Tls {
                     self.tls.check()?;
@@ -146,11 +154,13 @@ impl<S: Service> Endpoint<S> {
                 match self.listen(listener, serve).await {}
             }
             Target::ListenUnix(path) => {
-                let serve = |stream: UnixStream| Arc::clone(self).serve(Box::new(stream));
+                let serve = |stream: UnixStream| {
+                    Arc::clone(self).serve(process_behind(&stream), Box::new(stream))
+                };
                 match self.listen(SocketFile::bind(path.clone()).await?, serve).await {}
             }
         };
-        let ended = self.service.carry(stream, self.tracker.admit()).await;
+        let ended = self.service.carry(stream, client, self.tracker.admit()).await;
         Ok(ended.err().unwrap_or_else(|| anyhow::anyhow!("End of file")))
     }
 
@@ -169,12 +179,13 @@ impl<S: Service> Endpoint<S> {
     }
 
     async fn serve_tcp(self: Arc<Self>, stream: TcpStream, transport: Transport) {
-        if transport == Transport::Tcp {
-            return self.serve(Box::new(stream)).await;
-        }
         let Ok(peer) = stream.peer_addr() else { return };
+        let client = transport.client_at(peer);
+        if transport == Transport::Tcp {
+            return self.serve(client, Box::new(stream)).await;
+        }
         match self.tls.accept(stream).await {
-            Ok(stream) => self.serve(stream).await,
+            Ok(stream) => self.serve(client, stream).await,
             Err(error) => {
                 let cause = tls::explain(&error);
                 self.tracker.fail(format!("connection from {}: {cause}", peer.ip()));
@@ -182,12 +193,18 @@ impl<S: Service> Endpoint<S> {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: Stream) {
+    async fn serve(self: Arc<Self>, client: Author, stream: Stream) {
         let name = &self.tracker.name;
-        match self.service.carry(stream, self.tracker.admit()).await {
+        match self.service.carry(stream, client, self.tracker.admit()).await {
             Ok(()) => {}
             Err(error) if error.is::<io::Error>() => debug!("{name}: {error}"),
             Err(error) => info!("{name}: closing a connection: {error}"),
         }
+    }
+}
+
+impl Transport {
+    fn client_at(self, address: SocketAddr) -> Author {
+        Author(format!("{}:{address}", if self == Self::Tls { "ssl" } else { "tcp" }))
     }
 }

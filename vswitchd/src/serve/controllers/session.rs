@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::yield_now;
 use vswitch_config::RateLimit;
+use vswitch_ofproto::history::Author;
 use vswitch_ofproto::{Session, SessionKind, SessionOptions, Switch};
 
 use crate::net::endpoint::{ConnectedPeer, Service};
@@ -46,10 +47,15 @@ impl Service for OpenFlow {
         self.settings.borrow().max_backoff
     }
 
-    async fn carry(&self, stream: Stream, mut peer: ConnectedPeer<'_>) -> Result<()> {
+    async fn carry(
+        &self,
+        stream: Stream,
+        client: Author,
+        mut peer: ConnectedPeer<'_>,
+    ) -> Result<()> {
         let (woken, mut changes) = (Arc::new(Notify::new()), self.settings.subscribe());
         let mut settings = *changes.borrow_and_update();
-        let mut session = self.open_session(settings, Arc::clone(&woken))?;
+        let mut session = self.open_session(client, settings, Arc::clone(&woken))?;
         let (mut reader, mut sender) = split(stream);
         let mut input = vec![0; READ_SIZE];
         let (mut answered, mut is_in_lock_step) = (Instant::now(), false);
@@ -105,9 +111,14 @@ impl OpenFlow {
         self.settings.send_if_modified(|settings| mem::replace(settings, wanted) != wanted);
     }
 
-    fn open_session(&self, settings: Settings, woken: Arc<Notify>) -> Result<Session> {
+    fn open_session(
+        &self,
+        client: Author,
+        settings: Settings,
+        woken: Arc<Notify>,
+    ) -> Result<Session> {
         let (switch, wake) = (Arc::clone(&self.switch), move || woken.notify_one());
-        let mut session = Session::new(switch, &self.bridge, self.options(settings), wake)?;
+        let mut session = Session::new(switch, &self.bridge, client, self.options(settings), wake)?;
         apply_limit(&session, settings);
         session.limit_turns(LONG_TURN);
         if self.kind == SessionKind::Primary {

@@ -9,10 +9,12 @@ use futures_util::future::OptionFuture;
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::{debug, warn};
+use vswitch_ofproto::history::Author;
 use vswitch_ovsdb::ClientId;
 use vswitch_ovsdb::jsonrpc::{Decoder, Message, ProtocolError};
 
 use super::SharedDatabase;
+use crate::net::client::process_behind;
 use crate::net::listener::sleep_for;
 use crate::net::stream::{READ_SIZE, Sender, Stream, receive, split};
 
@@ -20,7 +22,8 @@ const PROBE: &[u8] = br#"{"id":"echo","method":"echo","params":[]}"#;
 const MAX_PROBE_LEN: usize = 256;
 
 pub async fn serve_client(database: Arc<SharedDatabase>, stream: UnixStream) {
-    match serve_stream(&database, Box::new(stream), watch::channel(None).1).await {
+    let author = process_behind(&stream);
+    match serve_stream(&database, Box::new(stream), author, watch::channel(None).1).await {
         Ok(()) => {}
         Err(error) if error.is::<std::io::Error>() => debug!("database client: {error}"),
         Err(error) => warn!("dropping a database client: {error}"),
@@ -31,9 +34,10 @@ pub async fn serve_client(database: Arc<SharedDatabase>, stream: UnixStream) {
 pub async fn serve_stream(
     database: &Arc<SharedDatabase>,
     stream: Stream,
+    author: Author,
     mut probe_interval: watch::Receiver<Option<Duration>>,
 ) -> Result<()> {
-    let mut client = Client::new(database);
+    let mut client = Client::new(database, author);
     let ((mut reader, mut sender), mut buffer) = (split(stream), vec![0; READ_SIZE]);
     let (mut quiet_since, mut probed) = (Instant::now(), false);
     let until = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
@@ -87,6 +91,7 @@ struct Place {
     database: Arc<SharedDatabase>,
     /// From its first turn on.
     id: OnceLock<ClientId>,
+    author: Arc<Author>,
     bell: Arc<Notify>,
 }
 
@@ -105,7 +110,7 @@ type TurnOutcome = Result<(Standing, Option<Vec<u8>>), ProtocolError>;
 impl Place {
     /// Hands over `input`, and has what is due done.
     fn take_turn(&self, input: &[u8], wants_output: bool) -> TurnOutcome {
-        let id = *self.id.get_or_init(|| self.database.connect(Arc::clone(&self.bell)));
+        let id = *self.id.get_or_init(|| self.database.connect(&self.author, &self.bell));
         // Each of the two may serve a request, and the result of each must be seen.
         self.database.with(|server, now| server.handle_input(id, input, now));
         self.database.with(|server, now| {
@@ -135,10 +140,11 @@ struct Client {
 }
 
 impl Client {
-    fn new(database: &Arc<SharedDatabase>) -> Self {
+    fn new(database: &Arc<SharedDatabase>, author: Author) -> Self {
         let (id, bell, standing, turn, wants_turn, input, output, sent, must_report_sending) =
             Default::default();
-        let place = Arc::new(Place { database: Arc::clone(database), id, bell });
+        let place =
+            Arc::new(Place { database: Arc::clone(database), id, author: Arc::new(author), bell });
         Self { place, standing, turn, wants_turn, input, output, sent, must_report_sending }
     }
 

@@ -1,20 +1,23 @@
 //! The database, shared between the thread that serves its clients and the control thread.
 
 mod client;
+mod history;
 mod turns;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use anyhow::Context;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::Notify;
-use tracing::warn;
+use tracing::{debug, warn};
 use vswitch_config::ConfigFile;
-use vswitch_ovsdb::{ClientId, Database, Server};
+use vswitch_ofproto::Switch;
+use vswitch_ofproto::history::Author;
+use vswitch_ovsdb::{ClientId, Database, Row, Server};
 
 pub use self::client::{serve_client, serve_stream};
 use self::turns::Turns;
@@ -30,11 +33,18 @@ pub struct SharedDatabase {
 
 struct Served {
     server: Server,
-    /// Rung when the client has output.
-    bells: HashMap<ClientId, Arc<Notify>>,
+    clients: HashMap<ClientId, Client>,
+    /// Whose history is told of commits.
+    switch: Weak<Switch>,
     bridges: BTreeSet<String>,
     /// The bridges that some commit has been without, since the edits were last read.
     deleted_bridges: BTreeSet<String>,
+}
+
+struct Client {
+    author: Arc<Author>,
+    /// Rung when it has output.
+    bell: Arc<Notify>,
 }
 
 fn bridge_names(database: &Database) -> BTreeSet<String> {
@@ -60,6 +70,13 @@ pub enum Edits {
 }
 
 impl Edits {
+    /// `None` if only ephemeral columns have changed.
+    fn of_row((old, new): &(Option<Row>, Option<Row>)) -> Option<Self> {
+        let (Some(old), Some(new)) = (old, new) else { return Some(Self::Settings) };
+        let durable = old.differences(new).filter(|column| !column.ephemeral);
+        durable.map(|column| Self::of_column(&column.name)).max()
+    }
+
     fn of_column(name: &str) -> Self {
         match name {
             "next_cfg" | "cur_cfg" => Self::NextCfg,
@@ -107,11 +124,15 @@ impl SharedDatabase {
     }
 
     fn new(server: Server, began_empty: bool) -> anyhow::Result<Arc<Self>> {
-        let (edited, bells, deleted_bridges) = Default::default();
+        let (edited, clients, switch, deleted_bridges) = Default::default();
         let bridges = bridge_names(server.database());
-        let served = Served { server, bells, bridges, deleted_bridges }.into();
+        let served = Served { server, clients, switch, bridges, deleted_bridges }.into();
         let turns = Turns::start().context("cannot start a thread")?;
         Ok(Arc::new(Self { served, turns, edits: Edits::Settings.into(), edited, began_empty }))
+    }
+
+    pub fn keep_history_in(&self, switch: &Arc<Switch>) {
+        self.served.lock().switch = Arc::downgrade(switch);
     }
 
     /// Waits for any transaction that is running. No other runs until the result is dropped.
@@ -141,15 +162,24 @@ impl SharedDatabase {
     /// Acts on the server, and wakes those whom that concerns.
     pub fn with<T>(&self, act: impl FnOnce(&mut Server, Instant) -> T) -> T {
         let mut served = self.served.lock();
-        let Served { server, bells, bridges, deleted_bridges } = &mut *served;
+        let Served { server, clients, switch, bridges, deleted_bridges } = &mut *served;
         let result = act(server, Instant::now());
-        server.ready_clients().filter_map(|it| bells.get(&it)).for_each(|bell| bell.notify_one());
-        let columns = server.take_edited_columns();
-        if columns.iter().any(|column| *column == "bridges") {
+        let ready = server.ready_clients().filter_map(|id| clients.get(&id));
+        ready.for_each(|client| client.bell.notify_one());
+        let commits = server.take_commits();
+        for commit in &commits {
+            if let Some((switch, client)) = switch.upgrade().zip(clients.get(&commit.client)) {
+                switch.note_changes(history::of(commit, &client.author, server.database()), None);
+            }
+        }
+        let rows = || commits.iter().flat_map(|commit| &commit.rows);
+        if rows().any(|(old, new)| {
+            old.as_ref().xor(new.as_ref()).is_some_and(|it| it.table().name == "Bridge")
+        }) {
             let before = std::mem::replace(bridges, bridge_names(server.database()));
             deleted_bridges.extend(before.difference(bridges).cloned());
         }
-        if let Some(new) = columns.iter().map(|it| Edits::of_column(it)).max() {
+        if let Some(new) = rows().filter_map(Edits::of_row).max() {
             let mut edits = self.edits.lock();
             *edits = new.max(*edits);
             self.edited.notify_one();
@@ -163,15 +193,16 @@ impl SharedDatabase {
     }
 
     /// `bell` is rung when the new client has output.
-    fn connect(&self, bell: Arc<Notify>) -> ClientId {
+    fn connect(&self, author: &Arc<Author>, bell: &Arc<Notify>) -> ClientId {
         let mut served = self.served.lock();
         let id = served.server.connect();
-        served.bells.insert(id, bell);
+        debug!(target: "vswitch_ovsdb", "client {id} is {}", author.0);
+        served.clients.insert(id, Client { author: Arc::clone(author), bell: Arc::clone(bell) });
         id
     }
 
     fn disconnect(&self, id: ClientId) {
-        self.served.lock().bells.remove(&id);
         self.with(|server, _| server.disconnect(id));
+        self.served.lock().clients.remove(&id);
     }
 }

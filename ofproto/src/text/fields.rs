@@ -6,7 +6,7 @@ use vswitch_packet::key::{self, CtState, eth_type, ip_proto};
 use vswitch_packet::{Bits, Key, Mac};
 
 #[derive(Clone, Copy)]
-pub(super) enum Style {
+pub enum Style {
     Decimal,
     Hex,
     Mac,
@@ -18,7 +18,7 @@ pub(super) enum Style {
 }
 
 /// A header's name, and its fields with their labels.
-pub(super) type Header = (&'static str, &'static [(&'static str, Bits, Style)]);
+pub type Header = (&'static str, &'static [(&'static str, Bits, Style)]);
 
 const CT_FLAGS: &[&str] = &["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"];
 const TUNNEL_FLAGS: &[&str] = &["oam", "df", "csum", "key"];
@@ -64,7 +64,7 @@ macro_rules! vlan_header {
 }
 
 /// From the outside in, each with its place in the key.
-pub(super) const TAGS: [(Bits, Header); 2] =
+pub const TAGS: [(Bits, Header); 2] =
     [(key::VLAN_TCI, vlan_header!(VLAN_TCI)), (key::INNER_VLAN_TCI, vlan_header!(INNER_VLAN_TCI))];
 const ETH_TYPE: &[Header] = &[("eth_type", &[("", key::ETH_TYPE, Style::Hex)])];
 const MPLS: &[Header] = &[(
@@ -189,7 +189,7 @@ fn inner(packet: &Key) -> impl Iterator<Item = &'static Header> + use<> {
 }
 
 /// Any header but a tag.
-pub(super) fn header_named(name: &str) -> Option<&'static Header> {
+pub fn header_named(name: &str) -> Option<&'static Header> {
     const OTHERS: &[Header] = &[("udp", PORTS), ("sctp", PORTS), ("icmp", ICMP)];
     [OUTER, ETH_TYPE, MPLS, PBB, IPV4, IPV6, ARP, TCP, ICMPV6, OTHERS]
         .into_iter()
@@ -199,13 +199,13 @@ pub(super) fn header_named(name: &str) -> Option<&'static Header> {
 
 /// The bits of `values` that are in `mask`, a string for each header. `packet` says which
 /// protocols they belong to.
-pub(super) fn headers(values: &Key, mask: &Key, packet: &Key) -> Vec<String> {
+pub fn headers(values: &Key, mask: &Key, packet: &Key) -> Vec<String> {
     let all = OUTER.iter().chain(TAGS.iter().map(|(_, tag)| tag)).chain(inner(packet));
     all.filter_map(|header| show(header, values, mask)).collect()
 }
 
 /// The same as what a megaflow matches, in which each VLAN tag holds what lies behind it.
-pub(super) fn megaflow(values: &Key, mask: &Key) -> String {
+pub fn megaflow(values: &Key, mask: &Key) -> String {
     let all = |headers: &mut dyn Iterator<Item = &Header>| {
         Vec::from_iter(headers.filter_map(|it| show(it, values, mask)))
     };
@@ -314,11 +314,11 @@ fn parse_flags(names: &[&str], text: &str) -> Option<u128> {
 }
 
 /// The flags that are set, as in `new|trk`.
-pub(super) fn ct_flags(state: CtState) -> String {
+pub fn ct_flags(state: CtState) -> String {
     Style::Flags(CT_FLAGS).plain(state.bits().into())
 }
 
 /// The inverse of [`ct_flags`], which also takes commas and blanks between them.
-pub(super) fn parse_ct_flags(text: &str) -> Option<CtState> {
+pub fn parse_ct_flags(text: &str) -> Option<CtState> {
     parse_flags(CT_FLAGS, text).map(|bits| CtState::from_bits_retain(bits as u8))
 }

@@ -8,7 +8,7 @@ use vswitch_packet::{Key, Packet, Pool, Reframing, key};
 
 use super::fields::headers;
 
-pub(super) struct Printer<'a> {
+pub struct Printer<'a> {
     /// Where ports have their names, if those are to be shown.
     pub names: Option<&'a Dataplane>,
     /// The numbers of the later passes.

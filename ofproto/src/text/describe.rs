@@ -2,27 +2,48 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use vswitch_openflow::field::Entry;
 use vswitch_openflow::{Field, Match, Names, OfPort, TableId, Value, action, layout};
-use vswitch_packet::Bits;
 use vswitch_packet::key::{self, eth_type};
+use vswitch_packet::{Bits, Time};
 use vswitch_pipeline::BridgeId;
 use vswitch_pipeline::model::{Bridge, FlowLocation, State};
+use vswitch_report::history::Origin;
 use vswitch_report::trace::Change;
 use vswitch_report::{Flow, Location, Table};
 use vswitch_tables::pattern;
 use vswitch_tables::rule::Rule;
 use vswitch_tables::tlv::TlvTable;
 
+/// Turns times on the switch's clock into dates.
+#[derive(Clone, Copy)]
+pub struct Today {
+    reading: Time,
+    date: Timestamp,
+}
+
+impl Today {
+    pub fn new(reading: Time) -> Self {
+        Self { reading, date: Timestamp::now() }
+    }
+
+    pub fn origin(self, time: Time, client: &str) -> Origin {
+        let time = self.date.checked_sub(self.reading - time).unwrap_or_default();
+        Origin { time, client: client.to_owned() }
+    }
+}
+
 /// Gathers each bridge's names once.
-pub(super) struct Namer<'a> {
+pub struct Namer<'a> {
     state: &'a State,
+    today: Today,
     names: HashMap<BridgeId, Names>,
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(state: &'a State) -> Self {
-        Self { state, names: HashMap::new() }
+    pub fn new(state: &'a State, now: Time) -> Self {
+        Self { state, today: Today::new(now), names: HashMap::new() }
     }
 
     pub fn names(&mut self, bridge: &Bridge) -> &Names {
@@ -38,12 +59,16 @@ impl<'a> Namer<'a> {
     }
 
     pub fn flow(&mut self, bridge: &Bridge, rule: &Rule) -> Flow {
+        let client = rule.author.as_ref().map(|author| author.0.as_str());
+        let client = client.or(rule.is_learned.then_some("a learn action"));
+        let origin = client.map(|client| self.today.origin(rule.modified.get(), client));
         let names = self.names(bridge);
         Flow {
             priority: rule.priority,
             matches: rule.matches.display(names).to_string(),
             actions: action::display(&rule.actions, names).to_string(),
             cookie: format!("{:#x}", rule.cookie),
+            origin,
         }
     }
 
@@ -58,18 +83,18 @@ impl<'a> Namer<'a> {
     }
 }
 
-pub(super) fn table(bridge: &Bridge, id: TableId) -> Table {
+pub fn table(bridge: &Bridge, id: TableId) -> Table {
     let name = bridge.tables.flows.get(id).map(|table| bridge.table_features(id, table).name);
     Table { id: id.0, name: name.filter(|name| !name.is_empty()) }
 }
 
 /// A flow without its tunnel options.
-pub(super) fn pipeline_flow(words: &[u64]) -> layout::Flow {
+pub fn pipeline_flow(words: &[u64]) -> layout::Flow {
     vswitch_packet::Words(std::array::from_fn(|word| words[word]))
 }
 
 /// Every header field that the packet has, and the rest where they are set.
-pub(super) fn describe(flow: &layout::Flow, names: &Names) -> String {
+pub fn describe(flow: &layout::Flow, names: &Names) -> String {
     let mut fields = Match::default();
     for (_, bits) in placed_fields().filter(|&(field, bits)| has(flow, field, bits)) {
         fields.set(bits, flow.get(bits), u128::MAX);
@@ -78,11 +103,7 @@ pub(super) fn describe(flow: &layout::Flow, names: &Names) -> String {
 }
 
 /// The fields that differ. Of several that show the same bits, it is the first.
-pub(super) fn changes(
-    before: &pattern::Flow,
-    after: &pattern::Flow,
-    tlv: &TlvTable,
-) -> Vec<Change> {
+pub fn changes(before: &pattern::Flow, after: &pattern::Flow, tlv: &TlvTable) -> Vec<Change> {
     let mut changes = Vec::new();
     if before == after {
         return changes;
