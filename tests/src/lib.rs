@@ -20,6 +20,7 @@
 //! ```
 
 mod docs;
+pub mod firewall;
 mod host;
 mod namespaces;
 mod process;

@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
+use vswitch_report::history::Origin;
 
 pub const HEADING: Style = Style::new().bold();
 pub const ACCENT: Style = AnsiColor::Cyan.on_default();
@@ -29,9 +32,17 @@ pub fn paint(style: Style, text: impl Display) -> impl Display {
 }
 
 pub fn print_json(value: &impl Serialize, out: &mut impl Write) -> Result<()> {
+    write_json(&serde_json::to_string_pretty(value)?, out)
+}
+
+/// For a stream of values.
+pub fn print_json_line(value: &impl Serialize, out: &mut impl Write) -> Result<()> {
+    write_json(&serde_json::to_string(value)?, out)
+}
+
+fn write_json(text: &str, out: &mut impl Write) -> Result<()> {
     // JSON leaves DEL and the C1 controls as they are, but a terminal obeys them.
     let is_raw = |letter: char| letter.is_control() && letter != '\n';
-    let text = serde_json::to_string_pretty(value)?;
     let mut written = 0;
     for (at, raw) in text.char_indices().filter(|&(_, letter)| is_raw(letter)) {
         write!(out, "{}\\u{:04x}", &text[written..at], u32::from(raw))?;
@@ -56,6 +67,21 @@ pub fn printable(text: &str) -> String {
 /// Text that holds users' names, made fit to be one line of a terminal.
 pub fn plain(text: impl ToString) -> String {
     printable(&text.to_string()).replace('\n', "\\n").replace('\t', "\\t")
+}
+
+/// What the user should know of a command that succeeds.
+pub fn print_warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| _ = writeln!(io::stderr(), "warning: {}", plain(warning)));
+}
+
+/// In the host's time zone.
+pub fn local_time(time: Timestamp) -> impl Display {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// Who made a flow, and when.
+pub fn origin(Origin { time, client }: &Origin) -> String {
+    format!("added {} by {}", local_time(*time), plain(client))
 }
 
 /// Writes to standard error, under the tool's name.

@@ -1,9 +1,13 @@
 //! `vswitchctl`'s commands for flows and configuration.
 
 mod apply;
+mod database;
+mod drift;
 mod flows;
 mod listings;
 mod manners;
+mod meters;
+mod undoing;
 
 use serde_json::Value;
 use vswitch_tests::Host;

@@ -43,6 +43,7 @@ mod floods;
 mod host;
 mod identity;
 mod limits;
+mod migrate;
 mod multicast;
 mod node;
 mod offloads;

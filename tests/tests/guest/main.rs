@@ -4,6 +4,7 @@
 mod conntrack;
 mod hosts;
 mod machine;
+mod migration;
 mod nics;
 mod offloads;
 mod peers;

@@ -1,4 +1,4 @@
-//! The devices, addresses and routes of one network namespace.
+//! What the plugin does to devices, addresses and routes.
 
 use std::fs::File;
 use std::io;
@@ -7,21 +7,18 @@ use std::os::fd::AsRawFd;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
-use rtnetlink::packet_core::{
-    NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage,
-    NetlinkPayload,
-};
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteScope,
 };
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use rtnetlink::sys::Socket;
-use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::{AddressMessageBuilder, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
 use super::outcome::Route;
+pub use crate::netlink::Netlink;
+use crate::netlink::ignore_errno;
 
 #[derive(Default)]
 pub struct Link {
@@ -52,14 +49,7 @@ impl Link {
     }
 }
 
-/// It acts on the namespace in which it was opened.
-pub struct Netlink(Socket);
-
 impl Netlink {
-    pub fn open() -> io::Result<Self> {
-        Socket::new(NETLINK_ROUTE).map(Self)
-    }
-
     pub fn link(&self, name: &str) -> io::Result<Link> {
         let replies = self.request(Message::GetLink(named(name)), NLM_F_ACK)?;
         replies.into_iter().find_map(Link::parse).ok_or(Errno::ENODEV.into())
@@ -156,38 +146,6 @@ impl Netlink {
         let replies = self.request(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
         Ok(replies.into_iter().filter_map(destination).collect())
     }
-
-    fn change(&self, message: Message, flags: u16) -> io::Result<()> {
-        self.request(message, NLM_F_ACK | flags).map(drop)
-    }
-
-    /// `flags` must ask for an acknowledgement or a dump, since either marks the end.
-    fn request(&self, message: Message, flags: u16) -> io::Result<Vec<Message>> {
-        let mut request = NetlinkMessage::from(message);
-        request.header.flags = NLM_F_REQUEST | flags;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
-        self.0.send(&bytes, 0)?;
-
-        let mut replies = Vec::new();
-        loop {
-            let (datagram, _) = self.0.recv_from_full()?;
-            let mut rest = &datagram[..];
-            while !rest.is_empty() {
-                let reply = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
-                let len = (reply.header.length as usize).next_multiple_of(4);
-                rest = rest.get(len..).unwrap_or_default();
-                match reply.payload {
-                    NetlinkPayload::InnerMessage(message) => replies.push(message),
-                    NetlinkPayload::Error(error) if error.code.is_some() => {
-                        return Err(error.to_io());
-                    }
-                    _ => return Ok(replies),
-                }
-            }
-        }
-    }
 }
 
 fn named(name: &str) -> LinkMessage {
@@ -209,11 +167,4 @@ fn destination(message: Message) -> Option<IpNet> {
         }
     }
     IpNet::new(address, route.header.destination_prefix_length).ok()
-}
-
-/// Treats `errno` as success, for a change that turns out to be made already.
-fn ignore_errno(errno: Errno, result: io::Result<()>) -> io::Result<()> {
-    result.or_else(
-        |error| if error.raw_os_error() == Some(errno as i32) { Ok(()) } else { Err(error) },
-    )
 }

@@ -8,7 +8,7 @@ use vswitch_report::{DropSource, Drops, command};
 
 use super::ask;
 use crate::daemon;
-use crate::output::{BAD, FAINT, paint, plain, print_json};
+use crate::output::{BAD, FAINT, origin, paint, plain, print_json};
 
 /// How many flows are shown under one count.
 const MAX_CULPRITS: usize = 5;
@@ -50,5 +50,7 @@ fn print_culprit(culprit: &DropSource, out: &mut impl Write) -> io::Result<()> {
     let DropSource { place, outdated, packets, idle_seconds, example } = culprit;
     let outdated = if *outdated { " (since changed or deleted)" } else { "" };
     writeln!(out, "  {} in {}{outdated}", paint(BAD, packets), plain(place))?;
+    let added = place.flow.as_ref().and_then(|flow| flow.origin.as_ref());
+    added.iter().try_for_each(|added| writeln!(out, "    {}", origin(added)))?;
     writeln!(out, "    last {idle_seconds} s ago, such as {}", plain(example))
 }

@@ -1,11 +1,14 @@
 //! The commands that ask the daemon what it is doing with packets.
 
 mod capture;
+mod check;
 mod drops;
+mod history;
 mod top;
 mod trace;
 
 use std::io::Write;
+use std::process::ExitCode;
 use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
@@ -22,6 +25,10 @@ use crate::output::print_json;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Print what is wrong with this host, worst first; exit with 1 if there is an error
+    Check(check::Options),
+    /// Print who changed flows, groups, meters and the database, and when
+    History(history::Options),
     /// Print the tracked connections
     DumpConntrack {
         /// Only those of one zone
@@ -41,9 +48,15 @@ pub enum Command {
 }
 
 impl Command {
-    /// Whether it runs until it is stopped, and so takes `--timeout` as the time to end cleanly.
-    pub fn is_open_ended(&self) -> bool {
-        matches!(self, Self::Capture(_) | Self::Top(top::Options { json: false, .. }))
+    /// Those that run until they are stopped take `--timeout` as the time to end cleanly.
+    pub fn heeds_timeout(&self) -> bool {
+        matches!(
+            self,
+            Self::Capture(_)
+                | Self::Check(_)
+                | Self::Top(top::Options { json: false, .. })
+                | Self::History(history::Options { follow: true, .. })
+        )
     }
 }
 
@@ -52,8 +65,10 @@ fn parse_zone(text: &str) -> Result<u16, &'static str> {
     zone.ok_or("expected zone= and a number from 0 to 65535")
 }
 
-pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<ExitCode> {
     match command {
+        Command::Check(options) => return check::run(&options, rundir, out),
+        Command::History(options) => history::run(&options, rundir, out),
         Command::DumpConntrack { zone, json: false } => daemon::call(
             rundir,
             "dpctl/dump-conntrack",
@@ -68,7 +83,8 @@ pub fn run(command: Command, rundir: &RunDir, out: &mut impl Write) -> Result<()
         Command::Trace(options) => trace::run(options, rundir, out),
         Command::Capture(options) => capture::run(options, rundir, out),
         Command::Top(options) => top::run(&options, rundir, out),
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Sends `stop()` for each signal that asks the process to end, and when `timeout` is up.

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use vswitch_config::RunDir;
-use vswitch_report::command;
 use vswitch_report::trace::{Change, Event, Outcome, Pass, Request, Step, Trace, Verdict};
+use vswitch_report::{Flow, command};
 
 use super::ask;
 use crate::daemon;
-use crate::output::{ACCENT, BAD, FAINT, GOOD, HEADING, paint, plain, print_json};
+use crate::output::{ACCENT, BAD, FAINT, GOOD, HEADING, origin, paint, plain, print_json};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -59,7 +59,22 @@ fn print(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
     if trace.truncated {
         writeln!(out, "{}", paint(BAD, "The way is too long to show; the rest is left out."))?;
     }
+    let is_placed = |it: &Verdict| matches!(it.fate, Outcome::Drop { place: Some(_), .. });
+    if !trace.verdicts.iter().all(is_placed) {
+        print_last_flow(trace, out)?;
+    }
     trace.verdicts.iter().try_for_each(|verdict| print_verdict(verdict, out))
+}
+
+fn print_last_flow(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
+    let mut steps = trace.passes.iter().flat_map(|pass| &pass.steps).rev();
+    let last = steps.find_map(|step| match &step.event {
+        Event::Lookup { table, flow: Some(flow) } => Some((table, flow)),
+        _ => None,
+    });
+    let Some((table, flow @ Flow { origin: Some(added), .. })) = last else { return Ok(()) };
+    let place = plain(format!("table {table}: {}", flow.heading()));
+    writeln!(out, "{} {place}\n  {}", paint(HEADING, "Last flow:"), origin(added))
 }
 
 fn print_step(Step { depth, event }: &Step, out: &mut impl Write) -> io::Result<()> {
@@ -109,7 +124,10 @@ fn print_verdict(verdict: &Verdict, out: &mut impl Write) -> io::Result<()> {
     match &verdict.fate {
         Outcome::Drop { meaning, place, .. } => {
             writeln!(out, "  {meaning}")?;
-            place.iter().try_for_each(|place| writeln!(out, "  in {}", plain(place)))
+            let Some(place) = place else { return Ok(()) };
+            writeln!(out, "  in {}", plain(place))?;
+            let added = place.flow.as_ref().and_then(|flow| flow.origin.as_ref());
+            added.iter().try_for_each(|added| writeln!(out, "  {}", origin(added)))
         }
         _ => {
             print_changes(&verdict.changes, "  ", out)?;

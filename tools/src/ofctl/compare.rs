@@ -13,10 +13,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use vswitch_config::BridgeFlows;
 use vswitch_openflow::Version::{self, V13, V14};
 use vswitch_openflow::message::text::{self, Numbered};
-use vswitch_openflow::message::{Change, FlowCommand, FlowFlags, FlowMod};
-use vswitch_openflow::text::{Names, Parsed, Span};
+use vswitch_openflow::message::{Change, FlowFlags, FlowMod};
+use vswitch_openflow::text::Names;
 use vswitch_openflow::{Match, TableId, action};
 
 use super::input::Input;
@@ -24,8 +25,8 @@ use super::switch::Switch;
 use super::{Context, json, load, table, translate};
 use crate::output::{BAD, GOOD, paint, print_json};
 
-/// The exit status of `diff-flows` when the flows differ.
-const DIFFERENT: u8 = 2;
+/// The exit status of a comparison that finds a difference.
+pub const DIFFERENT: u8 = 2;
 
 pub fn diff(sources: [&str; 2], context: &Context, out: &mut impl Write) -> Result<ExitCode> {
     ensure!(sources != ["-"; 2], "standard input can be only one of the two");
@@ -78,6 +79,37 @@ pub fn replace(switch: &Switch, input: Input, out: &mut impl Write) -> Result<()
     if lines.is_empty() { Ok(()) } else { load::apply(switch, input, lines) }
 }
 
+fn input_of(flows: &BridgeFlows) -> Input {
+    Input::of(flows.path.display().to_string(), flows.text.clone())
+}
+
+/// Makes a bridge's flows those that a configuration file gives it.
+pub fn replace_flows(flows: &BridgeFlows, context: &Context) -> Result<()> {
+    replace(&Switch::new(&flows.bridge, context)?, input_of(flows), &mut std::io::sink())
+}
+
+/// The flows that would go and come, as lines.
+#[derive(Default)]
+pub struct Drift {
+    pub old: Vec<String>,
+    pub new: Vec<String>,
+}
+
+/// What [`replace_flows`] would change. The bridge's ports have, or will have, these `names`.
+pub fn drift(flows: &BridgeFlows, names: &Names, exists: bool, context: &Context) -> Result<Drift> {
+    let new = Flows::new(flows.parse(names)?, Vec::new());
+    let old = match exists {
+        true => Flows::of_switch(&Switch::new(&flows.bridge, context)?)?,
+        false => Flows::new([], Vec::new()),
+    };
+    let mut drift = Drift::default();
+    for Pair { old, new } in Comparison::new(&old, &new, context).differences() {
+        drift.old.extend(old.map(|it| line(&it.value, names).to_string()));
+        drift.new.extend(new.map(|it| line(&it.value, names).to_string()));
+    }
+    Ok(drift)
+}
+
 /// What identifies a flow in a switch. It sorts in the order in which differences are printed.
 type Identity = (TableId, Reverse<u16>, String);
 
@@ -96,7 +128,7 @@ impl Flows {
     }
 
     fn of_file(input: &Input, names_from: Option<&Switch>) -> Result<Self> {
-        Ok(Self::new(input.parse(names_from, parse_addition)?, Vec::new()))
+        Ok(Self::new(input.parse(names_from, text::parse_addition)?, Vec::new()))
     }
 
     fn of_switch(switch: &Switch) -> Result<Self> {
@@ -104,14 +136,6 @@ impl Flows {
         let numbered = |value| Numbered { line: Input::NO_LINE, value };
         Ok(Self::new(flows.into_iter().map(numbered), versions))
     }
-}
-
-fn parse_addition(line: &str, names: &Names) -> Parsed<FlowMod> {
-    let flow = text::parse_flow(line, None, names)?;
-    if flow.command != FlowCommand::Add {
-        return Err(Span::from(line).trim().error("this file lists flows, so a line can only add"));
-    }
-    Ok(flow)
 }
 
 fn identity(flow: &FlowMod) -> Identity {

@@ -2,14 +2,14 @@
 
 use std::io::{BufReader, Read, Write};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use vswitch_openflow::Version;
 use vswitch_openflow::message::{
     Codec, ErrorMessage, FormatRequest, FromSwitch, Reply, Request, Versions, Xid, encode_hello,
     frame,
 };
+use vswitch_openflow::{ErrorCode, Version};
 
 use super::target::Target;
 use crate::progress;
@@ -27,8 +27,8 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn receive(target: &Target) -> Result<Self> {
-        let (reader, outgoing) = target.connect()?;
+    pub fn receive(target: &Target, patience: Option<Duration>) -> Result<Self> {
+        let (reader, outgoing) = target.connect(patience)?;
         let mut incoming = Incoming(BufReader::new(reader));
         let offered = Versions::offered_by(&incoming.message()?);
         Ok(Self {
@@ -124,6 +124,28 @@ impl Connection {
         Ok(())
     }
 
+    /// Sends requests that have no reply, and returns the errors, each with the place of its request.
+    pub fn try_all(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Result<Vec<(usize, ErrorMessage)>> {
+        let (first, mut messages) = (self.last_xid.0 + 1, Vec::new());
+        for request in requests {
+            let xid = self.next_xid();
+            self.codec.encode_request(xid, &request, &mut messages)?;
+        }
+        let refusals = self.pipeline(messages, &Request::Barrier)?.into_iter();
+        Ok(refusals.map(|(xid, error)| (xid.0.wrapping_sub(first) as usize, error)).collect())
+    }
+
+    /// The same, but any error is a failure.
+    pub fn order(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<()> {
+        match self.try_all(requests)?.first() {
+            Some((_, error)) => bail!("the switch refused it: {error}{}", advice(error)),
+            None => Ok(()),
+        }
+    }
+
     /// Sends `messages` and then `last` without waiting, and collects the errors that come before
     /// the answer to `last`. A second thread writes, for a switch stops reading while its errors
     /// go unread.
@@ -156,5 +178,26 @@ impl Connection {
         let mut message = Vec::new();
         self.codec.encode_request(xid, request, &mut message)?;
         send(&mut self.outgoing, &message)
+    }
+}
+
+/// Plain words for the errors that a well-formed line can meet.
+pub fn advice(error: &ErrorMessage) -> &'static str {
+    match error.code {
+        Ok(ErrorCode::OFPBAC_BAD_OUT_GROUP) => " (add the group before the flows that use it)",
+        Ok(ErrorCode::OFPMMFC_INVALID_METER) => " (add the meter before the flows that use it)",
+        Ok(ErrorCode::OFPGMFC_GROUP_EXISTS) => " (mod-group changes a group that exists)",
+        Ok(ErrorCode::OFPGMFC_UNKNOWN_GROUP) => " (there is no such group)",
+        Ok(ErrorCode::OFPMMFC_METER_EXISTS) => " (mod-meter changes a meter that exists)",
+        Ok(ErrorCode::OFPMMFC_UNKNOWN_METER) => " (there is no such meter)",
+        Ok(ErrorCode::NXTTMFC_INVALID_TLV_DEL) => " (delete the flows that use the field first)",
+        Ok(ErrorCode::OFPFMFC_OVERLAP) => {
+            " (a flow of the same priority can match the same packets)"
+        }
+        Ok(ErrorCode::OFPFMFC_TABLE_FULL) => " (the table has reached its flow limit)",
+        Ok(ErrorCode::NXFMFC_INVALID_TLV_FIELD) => {
+            " (map the tun_metadata field to an option first)"
+        }
+        _ => "",
     }
 }

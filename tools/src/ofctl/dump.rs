@@ -116,20 +116,25 @@ fn parse_port(switch: &Switch, port: Option<String>) -> Result<Option<OfPort>> {
         .transpose()
 }
 
-struct Answer {
+pub struct Answer {
     version: Version,
     xid: Xid,
     parts: Vec<Reply>,
 }
 
 impl Answer {
-    fn get(connection: &mut Connection, request: &Request) -> Result<Self> {
+    pub fn get(connection: &mut Connection, request: &Request) -> Result<Self> {
         let (xid, parts) = connection.ask(request)?;
         Ok(Self { version: connection.codec.version, xid, parts })
     }
 
     /// Prints in the form that the user chose.
-    fn report(self, switch: &Switch, names: Option<&Names>, out: &mut impl Write) -> Result<()> {
+    pub fn report(
+        self,
+        switch: &Switch,
+        names: Option<&Names>,
+        out: &mut impl Write,
+    ) -> Result<()> {
         if !switch.context.json {
             return self.print(names, out);
         }
@@ -161,6 +166,10 @@ impl Answer {
             Reply::Flows(_) => format!("{family}_FLOW reply"),
             Reply::Aggregate(_) => format!("{family}_AGGREGATE reply"),
             Reply::Groups(_) => format!("{family}_GROUP_DESC reply"),
+            Reply::Meters(_) => "OFPST_METER_CONFIG reply".into(),
+            Reply::MeterStats(_) => "OFPST_METER reply".into(),
+            Reply::MeterFeatures(_) => "OFPST_METER_FEATURES reply".into(),
+            Reply::TlvTable(_) => "NXT_TLV_TABLE_REPLY".into(),
             _ => bail!("the switch's reply is to another request"),
         })
     }
@@ -171,6 +180,8 @@ impl Answer {
             Reply::Config(config) => writeln!(out, " {config}")?,
             Reply::Aggregate(totals) => writeln!(out, " {totals}")?,
             Reply::PortStats(ports) => writeln!(out, " {} ports", ports.len())?,
+            Reply::Meters(none) if none.is_empty() => {}
+            Reply::MeterStats(none) if none.is_empty() => {}
             _ => writeln!(out)?,
         }
         match part {
@@ -186,6 +197,18 @@ impl Answer {
                 let mut lines = groups.iter().map(|group| group.display(names, self.version));
                 lines.try_for_each(|line| writeln!(out, " {line}"))?;
             }
+            Reply::Meters(meters) => writeln!(
+                out,
+                "{}",
+                Vec::from_iter(meters.iter().map(|it| format!("{it:#}"))).join("\n\n")
+            )?,
+            Reply::MeterStats(meters) => writeln!(
+                out,
+                "{}",
+                Vec::from_iter(meters.iter().map(ToString::to_string)).join("\n\n")
+            )?,
+            Reply::MeterFeatures(features) => writeln!(out, "{features}")?,
+            Reply::TlvTable(mappings) => writeln!(out, "{}", text::display_tlv_table(mappings))?,
             Reply::Flows(flows) => print_flows(flows, names, true, out)?,
             _ => {}
         }

@@ -29,6 +29,11 @@ impl Input {
         if text == "-" { Self::file("-") } else { Ok(Self { file: None, text }) }
     }
 
+    /// Text that has been read from `file`.
+    pub fn of(file: String, text: String) -> Self {
+        Self { file: Some(file), text }
+    }
+
     pub fn file_name(&self) -> Option<&str> {
         self.file.as_deref()
     }
@@ -83,6 +88,11 @@ pub fn parse_argument<T>(
     parse: impl Fn(&str, &Names) -> Result<T, ParseError>,
 ) -> Result<T> {
     switch.parse(|names| parse(text, names))?.map_err(|error| in_argument(text, error))
+}
+
+/// The same for text that can have no names in it.
+pub fn parse_nameless<T>(text: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<T> {
+    parse(text).map_err(|error| in_argument(text, error))
 }
 
 fn in_argument(text: &str, error: ParseError) -> anyhow::Error {

@@ -9,8 +9,8 @@ use bitflags::Flags;
 use serde::Serialize;
 use serde_json::{Value, json};
 use vswitch_openflow::message::{
-    Aggregate, Bucket, EthernetErrors, FlowMod, FlowStats, Group, PortDesc, PortStats, Reply,
-    Selection, Traffic,
+    Aggregate, Band, Bucket, EthernetErrors, FlowMod, FlowStats, Group, Meter, MeterStats,
+    PortDesc, PortStats, Reply, Selection, Traffic,
 };
 use vswitch_openflow::text::Names;
 use vswitch_openflow::{Action, OfPort};
@@ -105,6 +105,20 @@ pub fn reply(parts: Vec<Reply>, names: &Names) -> Result<Value> {
         Some(Reply::PortDescs(_) | Reply::PortStats(_)) => {
             in_order(parts.iter().flat_map(|part| ports(part, names)))
         }
+        Some(Reply::Meters(_) | Reply::MeterStats(_)) => in_order(parts.iter().flat_map(meters)),
+        Some(Reply::MeterFeatures(features)) => json!({
+            "max_meters": features.max_meters,
+            "max_bands": features.max_bands,
+            "band_types": &["drop", "dscp_remark"][..=usize::from(features.can_remark)],
+            "flags": flag_names(&features.flags),
+        }),
+        Some(Reply::TlvTable(mappings)) => in_order(mappings.iter().map(|it| {
+            let field = format!("tun_metadata{}", it.index);
+            (
+                it.index.into(),
+                json!({"class": it.class, "type": it.kind, "len": it.len, "field": field}),
+            )
+        })),
         _ => bail!("the switch's reply is to another request"),
     })
 }
@@ -121,6 +135,30 @@ fn ports(part: &Reply, names: &Names) -> Vec<(u32, Value)> {
         Reply::PortStats(ports) => {
             ports.iter().map(|it| (it.port.0, port_stats(it, names))).collect()
         }
+        _ => Vec::new(),
+    }
+}
+
+fn meters(part: &Reply) -> Vec<(u32, Value)> {
+    let band = |Band { rate, burst, remark }: &Band| {
+        let kind = remark.map_or("drop", |_| "dscp_remark");
+        json!({"type": kind, "rate": rate, "burst_size": burst, "prec_level": remark})
+    };
+    let meter = |Meter { id, flags, bands }: &Meter| {
+        let bands = Value::from_iter(bands.iter().map(band));
+        (id.0, json!({"id": id.0, "flags": flag_names(flags), "bands": bands}))
+    };
+    let stats = |MeterStats { meter, flows, input, duration, bands }: &MeterStats| {
+        let bands = bands.iter().map(|it| json!({"packets": it.packets, "bytes": it.bytes}));
+        let value = json!({
+            "id": meter.0, "flows": flows, "packets": input.packets, "bytes": input.bytes,
+            "duration": duration.as_secs_f64(), "bands": Value::from_iter(bands),
+        });
+        (meter.0, value)
+    };
+    match part {
+        Reply::Meters(meters) => meters.iter().map(meter).collect(),
+        Reply::MeterStats(meters) => meters.iter().map(stats).collect(),
         _ => Vec::new(),
     }
 }

@@ -10,7 +10,7 @@ use vswitch_openflow::message::{
 };
 use vswitch_openflow::text::{Names, ParseError};
 
-use super::connection::{Connection, Refusals};
+use super::connection::{Connection, Refusals, advice};
 use super::input::Input;
 use super::switch::{OLDEST_FIRST, Switch};
 use super::translate;
@@ -208,23 +208,5 @@ impl Load {
             Some(refusals.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")),
         );
         if report.is_empty() { Ok(()) } else { Err(anyhow!(report.join("\n"))) }
-    }
-}
-
-/// Plain words for the errors that a well-formed line can meet.
-fn advice(error: &ErrorMessage) -> &'static str {
-    match error.code {
-        Ok(ErrorCode::OFPBAC_BAD_OUT_GROUP) => " (add the group before the flows that use it)",
-        Ok(ErrorCode::OFPMMFC_INVALID_METER) => " (add the meter before the flows that use it)",
-        Ok(ErrorCode::OFPGMFC_GROUP_EXISTS) => " (mod-group changes a group that exists)",
-        Ok(ErrorCode::OFPGMFC_UNKNOWN_GROUP) => " (there is no such group)",
-        Ok(ErrorCode::OFPFMFC_OVERLAP) => {
-            " (a flow of the same priority can match the same packets)"
-        }
-        Ok(ErrorCode::OFPFMFC_TABLE_FULL) => " (the table has reached its flow limit)",
-        Ok(ErrorCode::NXFMFC_INVALID_TLV_FIELD) => {
-            " (map the tun_metadata field to an option first)"
-        }
-        _ => "",
     }
 }

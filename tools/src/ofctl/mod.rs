@@ -7,25 +7,31 @@ mod graph;
 mod input;
 mod json;
 mod load;
+mod meters;
+mod pipeline;
 mod reply;
 mod sort;
 mod switch;
 mod table;
 mod target;
+mod tlv;
 mod translate;
 mod undo;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueHint};
 use vswitch_config::RunDir;
 use vswitch_openflow::Version;
 use vswitch_openflow::message::text::{self, GroupCommand};
-use vswitch_openflow::message::{Change, FlowCommand};
+use vswitch_openflow::message::{Change, FlowCommand, MeterMod, Request, TlvMod};
 
+pub use compare::{DIFFERENT, Drift, drift, replace_flows};
 use input::Input;
+pub use pipeline::Pipeline;
 use switch::Switch;
 
 /// What every command is run with.
@@ -37,9 +43,20 @@ pub struct Context {
     pub json: bool,
     pub dry_run: bool,
     pub allow_empty: bool,
+    /// How long a switch may be silent.
+    pub patience: Option<Duration>,
 }
 
-#[derive(Debug, Args)]
+impl Context {
+    /// For OpenFlow as a step of another command, which must not wait for ever.
+    pub fn plain(rundir: &RunDir) -> Self {
+        let (options, terminal, json, dry_run) = Default::default();
+        let (rundir, patience) = (rundir.clone(), Some(Duration::from_secs(120)));
+        Self { options, rundir, terminal, json, dry_run, allow_empty: true, patience }
+    }
+}
+
+#[derive(Debug, Default, Args)]
 #[command(next_help_heading = "OpenFlow options")]
 pub struct Options {
     /// The versions that may be spoken [default: OpenFlow10, or a later one where it is needed]
@@ -82,6 +99,15 @@ fn parse_version(name: &str) -> Result<Version, &'static str> {
 pub struct On {
     /// A bridge's name, unix:PATH or tcp:HOST[:PORT]
     bridge: String,
+}
+
+#[derive(Debug, Args)]
+pub struct SomeMeters {
+    #[command(flatten)]
+    on: On,
+    /// meter=N
+    #[arg(default_value = "all")]
+    meter: String,
 }
 
 #[derive(Debug, Subcommand)]
@@ -182,6 +208,46 @@ pub enum Command {
         /// The group's number
         group: Option<String>,
     },
+    /// Add a meter
+    AddMeter {
+        #[command(flatten)]
+        on: On,
+        /// Such as meter=1,kbps,bands=type=drop,rate=1000
+        meter: String,
+    },
+    /// Replace a meter's settings
+    ModMeter {
+        #[command(flatten)]
+        on: On,
+        /// Such as meter=1,pktps,bands=type=drop,rate=100
+        meter: String,
+    },
+    /// Delete a meter or all of them, and the flows that use them
+    #[command(visible_alias = "del-meter")]
+    DelMeters(SomeMeters),
+    /// Print a meter, or all of them
+    #[command(visible_alias = "dump-meter")]
+    DumpMeters(SomeMeters),
+    /// Print the counters of a meter, or of all of them
+    MeterStats(SomeMeters),
+    /// Print what a bridge's meters can do
+    MeterFeatures(On),
+    /// Map Geneve options to tun_metadata fields
+    AddTlvMap {
+        #[command(flatten)]
+        on: On,
+        /// Such as {class=0xffff,type=0,len=4}->tun_metadata0; commas separate several
+        map: String,
+    },
+    /// Remove mappings of Geneve options, or all of them
+    DelTlvMap {
+        #[command(flatten)]
+        on: On,
+        /// As for add-tlv-map
+        map: Option<String>,
+    },
+    /// Print the mappings of Geneve options
+    DumpTlvMap(On),
     /// Print the counters of a port, or of all of them
     DumpPorts {
         #[command(flatten)]
@@ -236,6 +302,21 @@ pub fn run(command: Command, context: &Context, out: &mut impl Write) -> Result<
         Command::DelGroups { on, group } => {
             groups(on, argument(group)?, Some(GroupCommand::Delete))
         }
+        Command::AddMeter { on, meter } => meters::put(&switch(on)?, &meter, MeterMod::Add),
+        Command::ModMeter { on, meter } => meters::put(&switch(on)?, &meter, MeterMod::Modify),
+        Command::DelMeters(SomeMeters { on, meter }) => meters::delete(&switch(on)?, &meter),
+        Command::DumpMeters(SomeMeters { on, meter }) => {
+            meters::dump(&switch(on)?, &meter, Request::Meters, out)
+        }
+        Command::MeterStats(SomeMeters { on, meter }) => {
+            meters::dump(&switch(on)?, &meter, Request::MeterStats, out)
+        }
+        Command::MeterFeatures(on) => {
+            meters::dump(&switch(on)?, "all", |_| Request::MeterFeatures, out)
+        }
+        Command::AddTlvMap { on, map } => tlv::change(&switch(on)?, Some(&map), TlvMod::Add),
+        Command::DelTlvMap { on, map } => tlv::change(&switch(on)?, map.as_deref(), TlvMod::Delete),
+        Command::DumpTlvMap(on) => tlv::dump(&switch(on)?, out),
         Command::DumpFlows { on, flow } => dump::flows(&switch(on)?, flow, out),
         Command::DumpAggregate { on, flow } => dump::aggregate(&switch(on)?, flow, out),
         Command::DumpGroups { on, group } => dump::groups(&switch(on)?, group, out),

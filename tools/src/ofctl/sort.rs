@@ -17,7 +17,7 @@ enum Key {
 }
 
 /// Keys, each with whether it descends, in the order in which they were given.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sort(Vec<(Key, bool)>);
 
 impl Sort {

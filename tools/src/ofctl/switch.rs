@@ -29,7 +29,7 @@ impl<'a> Switch<'a> {
     }
 
     pub fn greet(&self) -> Result<Greeting> {
-        Greeting::receive(&self.target)
+        Greeting::receive(&self.target, self.context.patience)
     }
 
     /// `greeting`, or a new one if the switch may have timed out waiting for our answer.
@@ -135,7 +135,6 @@ mod tests {
     use std::os::unix::net::UnixListener;
     use std::thread;
 
-    use clap::{Args, Command, FromArgMatches};
     use vswitch_config::RunDir;
     use vswitch_openflow::message::{Xid, encode_hello};
 
@@ -154,16 +153,7 @@ mod tests {
                 listener.accept().unwrap().0.write_all(&hello).unwrap();
             }
         });
-        let arguments = Options::augment_args(Command::new("test")).get_matches_from(["test"]);
-        let options = Options::from_arg_matches(&arguments).unwrap();
-        let context = Context {
-            options,
-            rundir,
-            terminal: false,
-            json: false,
-            dry_run: false,
-            allow_empty: false,
-        };
+        let context = Context::plain(&rundir);
         let switch = Switch::new("br0", &context).unwrap();
 
         let mut greeting = switch.greet().unwrap();

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use vswitch_config::RunDir;
@@ -40,12 +41,13 @@ impl Target {
         })
     }
 
-    pub fn connect(&self) -> Result<StreamHalves> {
+    pub fn connect(&self, patience: Option<Duration>) -> Result<StreamHalves> {
         let unix = match self {
             Self::Tcp(address) => {
                 let context = || format!("cannot connect to tcp:{address}");
                 let stream = TcpStream::connect(address).with_context(context)?;
                 stream.set_nodelay(true)?;
+                stream.set_read_timeout(patience)?;
                 return Ok((Box::new(stream.try_clone()?), Box::new(stream)));
             }
             Self::Unix(path) => {
@@ -54,6 +56,8 @@ impl Target {
             Self::Bridge(name, rundir) => UnixStream::connect(rundir.mgmt_socket(name))
                 .map_err(|error| missing_bridge(name, rundir, error))?,
         };
+        unix.set_read_timeout(patience)?;
+        unix.set_write_timeout(patience)?;
         Ok((Box::new(unix.try_clone()?), Box::new(unix)))
     }
 }

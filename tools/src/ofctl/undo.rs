@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use vswitch_openflow::Version::V10;
 use vswitch_openflow::message::{Change, FlowMod, FormatRequest, Group, GroupMod, Request};
 use vswitch_openflow::{GroupId, Match, TableId};
@@ -43,15 +43,10 @@ impl Snapshot {
         applied: impl Iterator<Item = &'a Change>,
     ) -> Result<()> {
         let mut now = Self::take(switch)?;
-        let (codec, mut messages) = (now.connection.codec, Vec::new());
+        let codec = now.connection.codec;
         let changes = [self.lost_in(&now), now.added_since(&self, applied)].concat();
-        for change in changes.into_iter().flat_map(|change| translate::fit(change, &codec)) {
-            codec.encode_change(now.connection.next_xid(), &change, &mut messages)?;
-        }
-        match now.connection.pipeline(messages, &Request::Barrier)?.first() {
-            Some((_, error)) => bail!("the switch said {error}"),
-            None => Ok(()),
-        }
+        let changes = changes.into_iter().flat_map(|change| translate::fit(change, &codec));
+        now.connection.order(changes.map(Request::Change))
     }
 
     fn lost_in(&self, later: &Self) -> Vec<Change> {

@@ -3,50 +3,41 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clap::Args;
 use serde_json::json;
-use vswitch_config::{DATABASE, RunDir, root};
+use vswitch_config::{DATABASE, Plan, RunDir, root};
 use vswitch_ovsdb::{Client, ClientError, Database, Row, Transaction};
 use vswitch_report::Remark;
 
-use super::edits::Edit;
 use crate::daemon;
 
 /// How long a command waits.
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy)]
 pub struct Waiting {
-    /// Return once the database has the change, before the switch has acted on it
-    #[arg(long)]
-    no_wait: bool,
-    /// Give up after this many seconds; 0 waits for ever
-    #[arg(short, long, value_name = "SECONDS")]
-    timeout: Option<u32>,
+    /// Until the switch has acted on the change, and not only until the database has it.
+    pub for_switch: bool,
+    pub timeout: Option<Duration>,
 }
 
 /// Commits what `compose` asks for, and returns the warnings that result. If the rows that it
 /// relied on change before the commit, `compose` runs again on fresh ones.
-pub(super) fn commit(
+pub fn commit(
     rundir: &RunDir,
     waiting: Waiting,
-    compose: impl Fn(&mut Edit) -> Result<()>,
+    mut compose: impl FnMut(&Database) -> Result<Plan>,
 ) -> Result<Vec<String>> {
     let mut client = daemon::database(rundir)?;
-    let timeout = waiting.timeout.filter(|&seconds| seconds > 0);
-    client
-        .set_deadline(timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())));
+    client.set_deadline(waiting.timeout.map(|timeout| Instant::now() + timeout));
     loop {
         let before = client.snapshot(DATABASE)?;
         let Some(root) = root(&before) else {
             initialise(&mut client)?;
             continue;
         };
-        let mut edit = Edit::new(&before, root);
-        compose(&mut edit)?;
-        let Edit { mut transaction, mut warnings, .. } = edit;
+        let Plan { mut transaction, mut warnings } = compose(&before)?;
         if transaction.is_empty() {
             return Ok(warnings);
         }
-        let remarks = (!waiting.no_wait).then(|| daemon::remarks(rundir));
+        let remarks = waiting.for_switch.then(|| daemon::remarks(rundir));
         transaction.verify(root, &[]);
         transaction.mutate(root, "next_cfg", "+=", 1);
         transaction.select(root, &["next_cfg"]);

@@ -37,7 +37,7 @@ fn shortcut(rundir: &RunDir) -> Option<Shortcut> {
 }
 
 /// The same outline, with the rows of each list in order of name.
-pub(crate) fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
+pub fn show_json(rundir: &RunDir, out: &mut impl Write) -> Result<()> {
     let db = daemon::database(rundir)?.snapshot(DATABASE)?;
     let root = vswitch_config::root(&db);
     let mut outline =

@@ -93,16 +93,28 @@ fn a_missing_permission_or_a_stopped_daemon_says_what_to_do() {
 #[test]
 fn a_shell_completes_and_man_explains() {
     require!("bash");
-    let host = Host::new();
+    let host = switch_with_bridge();
+    host.sh("vswitchctl add-port br0 inside type=internal -- add-br 'b;r'");
     host.write(
         "complete",
-        "source <(vswitchctl completions bash)
-         COMP_WORDS=(vswitchctl repl) COMP_CWORD=1
-         _vswitchctl vswitchctl repl vswitchctl
-         echo \"${COMPREPLY[@]}\"",
+        r#"source <(vswitchctl completions bash)
+           COMP_WORDS=(vswitchctl "$@") COMP_CWORD=$#
+           $(complete -p vswitchctl | grep -oP -- '-F \K\S+') vswitchctl "${!#}"
+           echo "${COMPREPLY[@]}""#,
     );
-    assert_eq!(host.sh("bash complete"), "replace-flows");
+    for (typed, offered) in [
+        ("repl", "replace-flows"),
+        ("dump-flows b", "br0"),
+        ("capture i", "inside"),
+        ("del-port br0 i", "inside"),
+        ("list int", "interface"),
+        ("set port i", "inside"),
+        ("add-br b", ""),
+    ] {
+        assert_eq!(host.sh(&format!("bash complete {typed}")), offered, "{typed}");
+    }
     host.sh("vswitchctl manpages man/man1");
     assert!(host.sh("cat man/man1/vswitchctl.1").contains(r"vswitchctl\-graph(1)"));
     assert!(host.sh("cat man/man1/vswitchctl-apply.1").contains(r"\-\-dry\-run"));
+    assert_eq!(host.sh("! grep --files-without-match '^.SH EXAMPLES' man/man1/* | grep ."), "");
 }

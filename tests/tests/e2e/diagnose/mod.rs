@@ -1,7 +1,9 @@
-//! Trace, drops, capture, top and metrics.
+//! Check, history, trace, drops, capture, top and metrics.
 
 mod capture;
+mod check;
 mod drops;
+mod history;
 mod metrics;
 mod top;
 mod trace;

@@ -19,7 +19,11 @@ fn the_manuals_example_prints_what_the_manual_shows() {
     ["client", "server"].iter().for_each(|name| switch.add_port("br0", name, "type=dummy"));
     switch.sh(&documented(MANUAL, "create Flow_Table"));
     let command = documented(MANUAL, "vswitchctl trace br0 in_port=client");
-    assert_eq!(switch.sh(&command), documented(MANUAL, "Pass 1").trim_end());
+    let timeless = |text: String| {
+        let lines = text.trim_end().lines().map(|it| it.split("  added 2").next().unwrap());
+        Vec::from_iter(lines).join("\n")
+    };
+    assert_eq!(timeless(switch.sh(&command)), timeless(documented(MANUAL, "Pass 1")));
 }
 
 #[test]

@@ -1,19 +1,11 @@
 //! The commands against a stock ovsdb-server, with ovs-vsctl as the reference.
 
+use std::io::Write;
 use std::process::{self, Child};
 use std::thread;
 use std::time::Duration;
 
-use clap::Parser;
 use tempfile::TempDir;
-
-use super::*;
-
-#[derive(Parser)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
 
 struct Ovs {
     dir: TempDir,
@@ -45,12 +37,10 @@ impl Ovs {
     }
 
     fn ours(&self, args: &str) -> Result<String, String> {
-        let command =
-            Cli::try_parse_from(["vswitchctl"].into_iter().chain(args.split(' '))).unwrap().command;
-        let mut out = Vec::new();
-        run(command, &RunDir::new(self.dir.path()), false, &mut out)
-            .map_err(|error| format!("{error:#}"))?;
-        Ok(String::from_utf8(out).unwrap())
+        let line = format!("{} {args}", env!("CARGO_BIN_EXE_vswitchctl"));
+        let output = tool(&self.dir, &line).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        if output.status.success() { Ok(text) } else { Err(text) }
     }
 
     fn edit(&self, args: &str) {
@@ -58,9 +48,7 @@ impl Ovs {
     }
 
     fn show(&self) -> String {
-        let mut out = Vec::new();
-        show(&RunDir::new(self.dir.path()), &mut out).unwrap();
-        String::from_utf8(out).unwrap()
+        self.ours("show").unwrap()
     }
 }
 
