@@ -73,10 +73,6 @@ section! {
         managers: Vec<Name>,
         external_ids: Ids,
     }
-    MANAGER given_to_managers {
-        manager_inactivity_probe: Number<0> => "inactivity_probe",
-        manager_max_backoff: Number<1000> => "max_backoff",
-    }
     SWITCH given {
         pmd_cpu_mask: CpuMask => "other_config:pmd-cpu-mask",
         pmd_sleep_max: Number<0> => "other_config:pmd-sleep-max",
@@ -89,6 +85,10 @@ section! {
         kernel_conntrack_mirror_all: bool => "other_config:kernel-conntrack-mirror-all",
         shortcut: bool => "other_config:shortcut",
         ct_zone_limits: ZoneLimits => "other_config:ct-zone-limits",
+    }
+    MANAGER given_to_managers {
+        manager_inactivity_probe: Number<0> => "inactivity_probe",
+        manager_max_backoff: Number<1000> => "max_backoff",
     }
 }
 
@@ -130,10 +130,6 @@ section! {
         external_ids: Ids,
         flows: Option<Name>,
     }
-    CONTROLLER given_to_controllers {
-        controller_inactivity_probe: Number<0> => "inactivity_probe",
-        controller_max_backoff: Number<1000> => "max_backoff",
-    }
     BRIDGE given {
         fail_mode: FailMode,
         protocols: Vec<Protocol>,
@@ -161,6 +157,10 @@ section! {
         mcast_snooping_aging_time: Number<1> => "other_config:mcast-snooping-aging-time",
         mcast_snooping_table_size: Number<1> => "other_config:mcast-snooping-table-size",
         mcast_snooping_disable_flood_unregistered: bool => "other_config:mcast-snooping-disable-flood-unregistered",
+    }
+    CONTROLLER given_to_controllers {
+        controller_inactivity_probe: Number<0> => "inactivity_probe",
+        controller_max_backoff: Number<1000> => "max_backoff",
     }
 }
 

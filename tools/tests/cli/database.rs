@@ -127,7 +127,7 @@ fn a_refused_command_says_why_and_changes_nothing() {
         ("del-port br0", "local port"),
         ("add-port br0 p2 tga=1", "no such column; did you mean \"tag\"?"),
         ("add-port br0 p2 option:key=1", "no such column; did you mean \"options\"?"),
-        ("add-br br2 fail_mod=secure", "no such column; did you mean \"fail_mode\"?"),
+        ("add-br br2 fial_mode=secure", "no such column; did you mean \"fail_mode\"?"),
         ("del-port p2", "no port named p2"),
         ("set-controller br0 192.0.2.1", "expected a target"),
     ] {
