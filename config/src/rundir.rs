@@ -49,6 +49,15 @@ impl RunDir {
         self.0.join("ovsdb-server.pid")
     }
 
+    /// With [`Self::connections_file`], what the next daemon has after a crash.
+    pub fn journal_file(&self) -> PathBuf {
+        self.0.join("vswitch.journal")
+    }
+
+    pub fn connections_file(&self) -> PathBuf {
+        self.0.join("vswitch.connections")
+    }
+
     /// The appctl socket of the daemon whose process id is `pid`.
     pub fn control_socket(&self, pid: u32) -> PathBuf {
         self.0.join(format!("ovs-vswitchd.{pid}.ctl"))

@@ -36,6 +36,11 @@ impl Row {
         self.table.position(column).map_or(&ABSENT, |at| &self.values[at])
     }
 
+    /// Empty if the table has no such column.
+    pub fn name(&self) -> &str {
+        self.get("name").as_str().unwrap_or_default()
+    }
+
     /// The declared columns that do not hold their default value.
     pub fn non_default(&self) -> impl Iterator<Item = (&Column, &Datum)> {
         let columns = self.table.declared().iter().zip(&self.values[DECLARED..]);

@@ -11,4 +11,5 @@ mod netlink;
 mod ofctl;
 mod output;
 mod progress;
+mod signals;
 mod vsctl;

@@ -9,7 +9,7 @@ use vswitch_openflow::{Names, OfPort};
 use super::FileError;
 use super::syntax::{self, Name};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BridgeFlows {
     pub bridge: String,
     pub path: PathBuf,

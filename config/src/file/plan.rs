@@ -13,7 +13,6 @@ use super::keys::Key;
 use super::rows::Wanted;
 use super::{Fault, syntax};
 use crate::DATABASE;
-use crate::state::name_of;
 
 /// What applying a file does.
 #[derive(Debug, Default)]
@@ -235,12 +234,12 @@ impl<'a> Planner<'a> {
     }
 
     fn stays(&mut self, row: &'a Row, parent: &Row) -> Result<bool, Fault> {
-        let (table, name) = (row.table().name.as_str(), name_of(row));
+        let (table, name) = (row.table().name.as_str(), row.name());
         let is_local_port =
-            parent.table().name == "Bridge" && table == "Port" && name == name_of(parent);
+            parent.table().name == "Bridge" && table == "Port" && name == parent.name();
         let is_fixed = is_local_port || !is_ours(row);
         if let Some(&at) = self.movable.get(&(table, name)) {
-            let owner = format!("{} {}", parent.table().name.to_lowercase(), name_of(parent));
+            let owner = format!("{} {}", parent.table().name.to_lowercase(), parent.name());
             let message = format!("{name} is already part of {owner}; delete it there first");
             return if is_fixed { Err(Fault { at, message }) } else { Ok(false) };
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use vswitch_ovsdb::{Atom, Database, Row, Uuid};
 
 use super::{
-    Claimed, Controller, FlowExport, InterfaceKind, Port, PortCache, Reader, SpanningTree, name_of,
+    Claimed, Controller, FlowExport, InterfaceKind, Port, PortCache, Reader, SpanningTree,
 };
 use crate::keyword::{FailMode, OverflowPolicy, Protocol};
 use crate::value::{self, Mac};
@@ -170,7 +170,7 @@ impl Mirror {
             self.select_src_ports.iter().chain(&self.select_dst_ports).chain(&self.output_port);
         let foreign = named.filter(|&&uuid| own.iter().all(|port| port.uuid != uuid));
         let names: BTreeSet<_> =
-            foreign.filter_map(|&uuid| db.row("Port", uuid)).map(name_of).collect();
+            foreign.filter_map(|&uuid| db.row("Port", uuid)).map(Row::name).collect();
         self.unsupported
             .extend(names.iter().map(|name| format!("port {name:?} is on another bridge")));
     }

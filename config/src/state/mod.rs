@@ -191,17 +191,13 @@ fn read_bridges(db: &Database, root: &mut Reader, cache: &mut PortCache) -> Vec<
     let mut claimed = Claimed::default();
     let mut bridges = Vec::new();
     for row in claimed.take(root, "bridges") {
-        match value::check_bridge_name(name_of(row)) {
+        match value::check_bridge_name(row.name()) {
             Ok(()) => bridges.push(Bridge::read(db, row, &mut claimed, cache)),
             Err(fault) => root.report(fault),
         }
     }
     cache.retain(&claimed);
     bridges
-}
-
-pub(crate) fn name_of(row: &Row) -> &str {
-    row.get("name").as_str().unwrap_or_default()
 }
 
 /// The schema lets two bridges share a port, or two ports an interface. The first by name gets it.
@@ -219,7 +215,7 @@ impl Claimed {
                 row.get("name")
             ));
         }
-        free.sort_by_cached_key(|row| name_of(row));
+        free.sort_by_cached_key(|row| row.name());
         free
     }
 }

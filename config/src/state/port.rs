@@ -2,7 +2,7 @@
 
 use vswitch_ovsdb::{Database, Row, Uuid};
 
-use super::{Bond, Claimed, Interface, Qos, Reader, SpanningTree, TreePort, name_of};
+use super::{Bond, Claimed, Interface, Qos, Reader, SpanningTree, TreePort};
 use crate::keyword::{PriorityTags, VlanMode};
 use crate::value::{self, Mac};
 
@@ -77,7 +77,7 @@ impl Port {
         let tag = row.number("tag");
         let default_mode = if tag.is_some() { VlanMode::Access } else { VlanMode::Trunk };
         let interfaces = claimed.take(&mut row, "interfaces");
-        let members: Vec<_> = interfaces.iter().map(|it| name_of(it)).collect();
+        let members: Vec<_> = interfaces.iter().map(|it| it.name()).collect();
         let vlan_mode = row.keyword("vlan_mode").unwrap_or(default_mode);
         for column in unused_by(vlan_mode).iter().filter(|column| !port.get(column).is_empty()) {
             row.report(format!("{column} is not used, since the port's VLAN mode is {vlan_mode}"));

@@ -7,7 +7,7 @@ use vswitch_openflow::Version::{V10, V13, V14, V15};
 use vswitch_openflow::message::text::Numbered;
 use vswitch_openflow::message::{Change, Codec, FlowEncoding, FlowMod, Request, Xid};
 use vswitch_openflow::{Error, Names};
-use vswitch_pipeline::model::deleted;
+use vswitch_pipeline::model::{Bridge, deleted};
 
 use super::{Switch, Target};
 use crate::history::Author;
@@ -20,6 +20,11 @@ impl Switch {
             state.named(bridge).map(|it| Namer::new(state, self.now()).names(it).clone())
         });
         names.unwrap_or_default()
+    }
+
+    pub fn has_flows(&self, bridge: &str) -> bool {
+        let has_any = |it: &Bridge| it.programmed().flows.iter().any(|(_, table)| table.active > 0);
+        self.read(|state| state.named(bridge).is_ok_and(has_any))
     }
 
     /// Makes `flows` all that the bridge has, but for learned ones. A failure changes nothing, and

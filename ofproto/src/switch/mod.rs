@@ -4,7 +4,7 @@
 //!
 //! Locks are taken in this order, and any may be left out:
 //!
-//! 0. The journal's outputs, which a flush holds.
+//! 0. The journal's outputs, which a flush holds; `expiring`; or `links_sending`.
 //! 1. The `writer` of a bridge's tables, which a transaction holds from its start to its end. That of
 //!    incoming tables comes before that of the live ones.
 //! 2. `control`, which every thread takes before `state` unless it only forwards a packet. So nobody

@@ -27,7 +27,7 @@ const WARM_UP: Duration = Duration::from_millis(200);
 /// Opens UDP connections through a switch, loads them one way with 64-byte frames from one core,
 /// and prints the offered and delivered rates as JSON. A frame counts as delivered only if it has
 /// the right addresses and checksums. The sender's interface must be a veth whose other end has
-/// an XDP program or `ethtool -K DEVICE gro on`.
+/// an XDP program or `ethtool -K DEVICE gro on`. It needs Linux 6.6.
 #[derive(Parser)]
 #[command(version)]
 struct Options {

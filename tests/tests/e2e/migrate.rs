@@ -19,9 +19,11 @@ gone() { ! test -e "$1"; }
 case "$1 $2 ${3-}" in
 "start vswitch ")
     [ ! -e broken ] || { echo the unit failed >&2; exit 1; }
+    [ ! -e vanishing ] || ip link del spare
     echo "vswitchd --db /var/lib/vswitch/conf.db" >requests
     await ovs-appctl version
-    [ ! -e unplugged ] || ip link set eth0 down ;;
+    [ ! -e unplugged ] || ip link set eth0 down
+    ;;
 "start openvswitch-switch ")
     ip link set eth0 up
     echo "ovsdb-server /var/lib/openvswitch/conf.db --remote=punix:db.sock --pidfile -vsyslog:off" >requests
@@ -133,6 +135,17 @@ fn a_move_that_fails_goes_back_by_itself() {
         );
         site.assert_runs("openvswitch-switch", &state);
     }
+
+    // A port that goes meanwhile is missing for both switches.
+    site.host.sh(
+        "mv unplugged vanishing; ip link add name spare type veth; ovs-vsctl add-port br1 spare",
+    );
+    let (_, complaint) = site.migrate("");
+    assert!(
+        complaint.contains("gone back to Open vSwitch") && complaint.contains("but could not open"),
+        "{complaint}"
+    );
+    site.assert_runs("openvswitch-switch", &state);
 }
 
 #[test]

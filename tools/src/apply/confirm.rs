@@ -15,16 +15,18 @@ use anyhow::{Context as _, Result, bail, ensure};
 use jiff::Timestamp;
 use nix::unistd::{daemon, dup2_stderr};
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use vswitch_config::RunDir;
+use vswitch_report::{Finding, Severity};
 
 use crate::ofctl::Context;
 use crate::output::{local_time, print_json};
+use crate::signals::outlast_signals;
 
 const CONFIRM: u8 = b'c';
 const UNDO: u8 = b'u';
 const CONFIRMED: &str = "confirmed";
 const UNDONE: &str = "undone";
+const FAILED: &str = "not wholly undone";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn socket(rundir: &RunDir) -> PathBuf {
@@ -42,6 +44,17 @@ const PENDING: &str =
 pub fn refuse_if_pending(rundir: &RunDir) -> Result<()> {
     ensure!(File::open(log(rundir)).ok().is_none_or(|log| log.try_lock_shared().is_ok()), PENDING);
     Ok(())
+}
+
+/// For `check`.
+pub fn finding(rundir: &RunDir) -> Option<Finding> {
+    if refuse_if_pending(rundir).is_err() {
+        let problem = "a change will be undone unless it is confirmed";
+        return Some(Finding::new(Severity::Warning, "apply", problem, "Run: vswitchctl confirm"));
+    }
+    let outcome = fs::read_to_string(log(rundir)).ok().filter(|it| it.contains(FAILED))?;
+    let remedy = format!("Apply the earlier file again, and delete {}.", log(rundir).display());
+    Some(Finding::new(Severity::Error, "apply", outcome.trim(), remedy))
 }
 
 pub struct Pending {
@@ -63,12 +76,7 @@ impl Pending {
         let listener = UnixListener::bind(&path)
             .with_context(|| format!("cannot listen on {}", path.display()))?;
         listener.set_nonblocking(true)?;
-        let is_interrupted = Arc::default();
-        signal_hook::flag::register(SIGHUP, Arc::default())?;
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-        }
-        Ok(Self { log, listener, path, is_interrupted })
+        Ok(Self { log, listener, path, is_interrupted: outlast_signals()? })
     }
 
     /// Ends this process, and waits in another. A request to stop makes that undo at once.
@@ -78,10 +86,7 @@ impl Pending {
         let answer = self.await_answer(Instant::now() + time);
         let outcome = match answer {
             Some((CONFIRM, _)) => CONFIRMED.to_owned(),
-            _ => undo().map_or_else(
-                |error| format!("not wholly undone: {error:#}"),
-                |()| UNDONE.to_owned(),
-            ),
+            _ => undo().map_or_else(|error| format!("{FAILED}: {error:#}"), |()| UNDONE.to_owned()),
         };
         let _ =
             writeln!(&self.log, "at {} the last one was {outcome}", local_time(Timestamp::now()));

@@ -15,10 +15,12 @@ use serde_json::json;
 use vswitch_config::{ConfigFile, DATABASE, Export};
 
 use self::confirm::Pending;
+pub use self::confirm::finding;
 use self::undo::Undo;
 use crate::daemon;
 use crate::ofctl::{self, Context};
 use crate::output::{print_diagnostic, print_json, print_warnings};
+use crate::signals::outlast_signals;
 use crate::vsctl::{Waiting, commit};
 
 #[derive(Debug, Subcommand)]
@@ -94,10 +96,17 @@ fn apply(
         return commit(rundir, waiting, |db| Ok(file.plan(db)?)).map(|it| print_warnings(&it));
     }
     let (pending, mut undo) = (confirm_within.map(|_| Pending::begin(rundir)).transpose()?, None);
-    let committed = commit(rundir, Waiting { for_switch: true, ..waiting }, |db| {
+    // It no longer ends when it is asked to, so it must not wait for ever.
+    let timeout = waiting.timeout.or(openflow.patience);
+    let committed = commit(rundir, Waiting { for_switch: true, timeout }, |db| {
         undo = None;
         let plan = file.plan(db)?;
-        undo = Some(Undo::prepare(db, &plan.transaction, file, openflow)?);
+        let prepared = Undo::prepare(db, &plan.transaction, file, openflow)?;
+        if let (Some(_), [loss, ..]) = (confirm_within, prepared.losses()) {
+            bail!("the change could not be undone: {loss}");
+        }
+        outlast_signals()?;
+        undo = Some(prepared);
         Ok(plan)
     });
     let Some(mut undo) = undo else { return committed.map(drop) };

@@ -9,8 +9,8 @@ use vswitch_config::RunDir;
 use vswitch_report::{Finding, Severity, command};
 
 use super::ask;
-use crate::daemon;
 use crate::output::{ACCENT, BAD, FAINT, GOOD, paint, plain, print_json};
+use crate::{apply, daemon};
 
 /// A probe must get an answer, also of a switch that hangs.
 const DEFAULT_TIMEOUT: u32 = 10;
@@ -28,10 +28,12 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<ExitCode> {
-    let findings = fetch(options, rundir).unwrap_or_else(|error| {
+    let mut findings = fetch(options, rundir).unwrap_or_else(|error| {
         let remedy = "See `systemctl status vswitch` and `journalctl -u vswitch`.";
         vec![Finding::new(Severity::Error, "vswitchd", format!("{error:#}"), remedy)]
     });
+    findings.extend(apply::finding(rundir));
+    findings.sort();
     let is_strict = options.fail_on.eq_ignore_ascii_case("warning");
     let worst_allowed = if is_strict { Severity::Note } else { Severity::Warning };
     let is_well = findings.iter().all(|finding| finding.severity >= worst_allowed);

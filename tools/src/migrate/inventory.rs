@@ -35,10 +35,6 @@ pub struct BridgeSummary {
     pub tlv_maps: usize,
 }
 
-pub fn name(row: &Row) -> &str {
-    row.get("name").as_str().unwrap_or_default()
-}
-
 /// The interface's OpenFlow port number, if it has opened.
 pub fn ofport(interface: &Row) -> Option<i64> {
     interface.get("ofport").as_integer().filter(|&number| number > 0)
@@ -72,7 +68,9 @@ impl Inventory {
         );
 
         let (mut pipelines, mut unreadable) = (Vec::new(), Vec::new());
-        for bridge in db.rows("Bridge").filter(|it| !it.get("datapath_id").is_empty()).map(name) {
+        for bridge in
+            db.rows("Bridge").filter(|it| !it.get("datapath_id").is_empty()).map(Row::name)
+        {
             match Pipeline::read(bridge, context) {
                 Ok(pipeline) => pipelines.push(pipeline),
                 Err(error) => unreadable.push(format!("{bridge}: {error:#}")),
@@ -82,8 +80,9 @@ impl Inventory {
         let is_internal = |row: &&Row| {
             matches!(row.get("type").as_str(), Some("internal" | "tap")) && ofport(row).is_some()
         };
-        let addressing =
-            Addressing::read(&Vec::from_iter(db.rows("Interface").filter(is_internal).map(name)))?;
+        let addressing = Addressing::read(&Vec::from_iter(
+            db.rows("Interface").filter(is_internal).map(Row::name),
+        ))?;
         Ok(Self { db, file, pipelines, unreadable, addressing })
     }
 

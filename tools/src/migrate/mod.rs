@@ -9,20 +9,20 @@ mod service;
 mod set_up;
 mod trial;
 
+use std::fmt::Write as _;
 use std::io::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use self::inventory::{BridgeSummary, Inventory};
 use self::service::Service;
 use self::set_up::set_up;
 use crate::ofctl::Context;
 use crate::output::{BAD, GOOD, HEADING, paint, plain, print_json};
+use crate::signals::outlast_signals;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -69,7 +69,7 @@ pub fn run(options: &Options, context: &Context, out: &mut impl Write) -> Result
         routes: inventory.addressing.routes.len(),
         obstacles: obstacles::forbidding(&inventory, to)?,
         losses: obstacles::losses(&inventory, to),
-        notes: obstacles::notes(&inventory),
+        notes: obstacles::notes(&inventory, to),
         moved: false,
     };
     if !context.json {
@@ -93,39 +93,48 @@ pub fn run(options: &Options, context: &Context, out: &mut impl Write) -> Result
 }
 
 fn move_host(to: Service, options: &Options, context: &Context) -> Result<()> {
-    // The operator's connection may run through the switch, and half a move leaves the host cut off.
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::default())?;
-    }
+    outlast_signals()?;
     // Again, since controllers have had the time of the trial to change things.
     let (from, inventory) = (to.other(), &Inventory::take(to.other(), context)?);
     let copies = inventory.keep_copies()?;
     let patience =
         Some(Duration::from_secs(options.gateway_timeout.into())).filter(|it| !it.is_zero());
-    let moved = from.stop(context).and_then(|()| set_up(to, inventory, context)).and_then(|()| {
-        patience.map_or(Ok(()), |patience| inventory.addressing.await_network(patience))?;
-        to.enable()
-    });
+    let moved =
+        from.stop(context).and_then(|()| set_up(to, inventory, context, Err)).and_then(|()| {
+            patience.map_or(Ok(()), |patience| inventory.addressing.await_network(patience))?;
+            to.enable()
+        });
     let Err(error) = moved else { return Ok(()) };
+    // There is no further way back, so a port that has gone meanwhile must not stop this.
+    let mut gaps = String::new();
+    let tolerate = |gap| Ok(write!(gaps, "\nbut {gap:#}")?);
     let returned = to
         .stop(context)
-        .and_then(|()| set_up(from, inventory, context))
+        .and_then(|()| set_up(from, inventory, context, tolerate))
         .and_then(|()| from.enable());
     returned.with_context(|| {
         let (name, copies) = (from.name(), copies.display());
         format!("{error:#}\nthe database and the flows are in {copies}\nthe host could not go back to {name}")
     })?;
-    bail!("{error:#}\nthe host has gone back to {}", from.name())
+    bail!("{error:#}\nthe host has gone back to {}{gaps}", from.name())
 }
 
 impl Report {
     fn print(&self, out: &mut impl Write) -> Result<()> {
         writeln!(out, "{}", paint(HEADING, format!("To move from {} to {}:", self.from, self.to)))?;
         for BridgeSummary { name, ports, flows, groups, meters, tlv_maps } in &self.bridges {
-            write!(out, "  bridge {}: {ports} ports, {flows} flows, ", plain(name))?;
-            writeln!(out, "{groups} groups, {meters} meters, {tlv_maps} TLV maps")?;
+            let counts = [
+                (*ports, "port"),
+                (*flows, "flow"),
+                (*groups, "group"),
+                (*meters, "meter"),
+                (*tlv_maps, "TLV map"),
+            ];
+            writeln!(out, "  bridge {}: {}", plain(name), counts.map(counted).join(", "))?;
         }
-        writeln!(out, "  internal ports: {} addresses, {} routes", self.addresses, self.routes)?;
+        let counts = [(self.addresses, "address"), (self.routes, "route")];
+        writeln!(out, "  internal ports: {}", counts.map(counted).join(", "))?;
+
         let lists = [
             (BAD, "Obstacles:", &self.obstacles),
             (BAD, "Would not carry over:", &self.losses),
@@ -137,4 +146,9 @@ impl Report {
         }
         Ok(())
     }
+}
+
+fn counted((count, noun): (usize, &str)) -> String {
+    let ending = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { ending })
 }

@@ -6,6 +6,7 @@ use vswitch_config::{Config, InterfaceKind};
 use super::inventory::{Inventory, ofport};
 use super::service::Service;
 use super::trial;
+use crate::ofctl::Pipeline;
 
 /// What would leave a bridge without some of its flows, or the host without a switch.
 pub fn forbidding(inventory: &Inventory, to: Service) -> Result<Vec<String>> {
@@ -64,12 +65,33 @@ pub fn lost_interfaces(inventory: &Inventory, to: Service) -> Vec<(String, Strin
     lost.collect()
 }
 
-pub fn notes(inventory: &Inventory) -> Vec<String> {
-    let mut all = vec![
-        "Nothing is forwarded for a few seconds. Tracked connections, learned addresses and counters start afresh.".to_owned(),
+pub fn notes(inventory: &Inventory, to: Service) -> Vec<String> {
+    let Inventory { addressing, db, pipelines, .. } = inventory;
+    let notes = [
+        (
+            true,
+            "Nothing is forwarded for a few seconds. Tracked connections, learned addresses and counters start afresh.",
+        ),
+        (
+            addressing.has_lease(),
+            "An address is leased. Restart its DHCP client afterwards, since the device is a new one.",
+        ),
+        (
+            !addressing.addresses.is_empty() && addressing.witnesses().is_empty(),
+            "No gateway or neighbour is known behind an internal port, so a loss of the network would go unnoticed. Ping one first.",
+        ),
+        (
+            db.find("Bridge", "name", "br-int").is_some(),
+            "Restart the agent that fills br-int afterwards. What it changes during the move is overwritten.",
+        ),
+        (
+            !pipelines.iter().all(Pipeline::tells_meters),
+            "A bridge's protocols are all older than OpenFlow 1.3, so any meters that it has cannot be read.",
+        ),
+        (
+            to == Service::Ovs,
+            "The flows have not been tried on Open vSwitch. If it refuses one, the host stays with vswitch.",
+        ),
     ];
-    if inventory.addressing.has_lease() {
-        all.push("An address is leased. Restart its DHCP client afterwards, since the device is a new one.".to_owned());
-    }
-    all
+    notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
 }

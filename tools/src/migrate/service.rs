@@ -6,10 +6,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context as _, Result, ensure};
+use vswitch_config::RunDir;
 
 use crate::daemon;
 use crate::ofctl::Context;
@@ -67,14 +68,18 @@ impl Service {
         );
         units
             .iter()
-            .try_for_each(|unit| systemctl(&["stop", "--job-mode=ignore-dependencies", unit]))
+            .try_for_each(|unit| systemctl(&["stop", "--job-mode=ignore-dependencies", unit]))?;
+        // One that has crashed still keeps its devices from Open vSwitch.
+        if self == Self::Vswitch {
+            let _ = vswitchd(&context.rundir).arg("--release-devices").process_group(0).status();
+        }
+        Ok(())
     }
 
     /// Removes what an earlier stay has saved, which would be taken for the present state.
     pub fn forget(self, context: &Context) -> Result<()> {
         let beside = ["state", "boot"].map(|it| self.database().with_added_extension(it));
-        let running =
-            ["vswitch.journal", "vswitch.connections"].map(|it| context.rundir.path().join(it));
+        let running = [context.rundir.journal_file(), context.rundir.connections_file()];
         for path in beside.iter().chain(&running).filter(|_| self == Self::Vswitch) {
             match fs::remove_file(path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -104,6 +109,16 @@ impl Service {
             Self::Vswitch => systemctl(&["start", "ovsdb-server"]),
         }
     }
+}
+
+/// With no input or output.
+pub fn vswitchd(rundir: &RunDir) -> Command {
+    let mut command = Command::new("vswitchd");
+    // After `su`, root's search path may lack it.
+    command.env("PATH", format!("{}:/usr/sbin", env::var("PATH").unwrap_or_default()));
+    command.arg("--rundir").arg(rundir.path());
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 /// Keeps a second `migrate` out.

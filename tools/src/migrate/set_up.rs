@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use vswitch_config::{Plan, root};
 use vswitch_ovsdb::{Database, Datum, Row, Server, Transaction};
 
-use super::inventory::{Inventory, name, ofport, snapshot};
+use super::inventory::{Inventory, ofport, snapshot};
 use super::obstacles::lost_interfaces;
 use super::service::{FOLDER, PATIENCE, Service};
 use crate::ofctl::Context;
@@ -22,7 +22,13 @@ const HOLD: &str = "flow-restore-wait";
 /// In milliseconds. A bridge gives its controllers up after three of these, and may then fail open.
 const LONG_PROBE: i64 = 3_600_000;
 
-pub fn set_up(service: Service, inventory: &Inventory, context: &Context) -> Result<()> {
+/// A port or an address that cannot be had goes to `weigh`, which decides whether to go on.
+pub fn set_up(
+    service: Service,
+    inventory: &Inventory,
+    context: &Context,
+    mut weigh: impl FnMut(anyhow::Error) -> Result<()>,
+) -> Result<()> {
     let path = service.database();
     write_database(service, inventory)
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -33,9 +39,9 @@ pub fn set_up(service: Service, inventory: &Inventory, context: &Context) -> Res
         root(db).into_iter().for_each(|root| transaction.mutate(root, "next_cfg", "+=", 1));
     })?;
     change(context, |db, transaction| keep_identities(&inventory.db, db, transaction))?;
-    check_interfaces(service, inventory, &snapshot(context)?)?;
+    check_interfaces(service, inventory, &snapshot(context)?).or_else(&mut weigh)?;
     inventory.pipelines.iter().try_for_each(|pipeline| pipeline.load(context))?;
-    inventory.addressing.restore()?;
+    inventory.addressing.restore().or_else(&mut weigh)?;
 
     change(context, |db, transaction| {
         root(db)
@@ -107,7 +113,7 @@ fn write_database(service: Service, inventory: &Inventory) -> Result<()> {
 fn keep_identities(old: &Database, new: &Database, transaction: &mut Transaction) {
     for (was, is) in counterparts(old, new, "Bridge") {
         let mac = |db: &Database| {
-            db.find("Interface", "name", name(was)).map(|it| it.get("mac_in_use").clone())
+            db.find("Interface", "name", was.name()).map(|it| it.get("mac_in_use").clone())
         };
         let pairs = [
             ("hwaddr", mac(old), mac(new)),
@@ -130,7 +136,7 @@ fn keep_identities(old: &Database, new: &Database, transaction: &mut Transaction
 fn check_interfaces(service: Service, inventory: &Inventory, db: &Database) -> Result<()> {
     let accepted = lost_interfaces(inventory, service);
     for (old, new) in counterparts(&inventory.db, db, "Interface") {
-        let (name, Some(number)) = (name(old), ofport(old)) else { continue };
+        let (name, Some(number)) = (old.name(), ofport(old)) else { continue };
         match ofport(new) {
             Some(now) => ensure!(now == number, "{name} has become port {now}, and was {number}"),
             None if accepted.iter().any(|lost| lost.0 == name) => {}

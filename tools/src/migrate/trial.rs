@@ -1,14 +1,14 @@
 //! Loading the flows into a vswitchd of their own, which can reach nothing.
 
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{io, thread};
 
 use anyhow::{Context as _, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 use vswitch_config::{ConfigFile, RunDir};
 
-use super::service::PATIENCE;
+use super::service::{PATIENCE, vswitchd};
 use crate::daemon;
 use crate::ofctl::{Context, Pipeline};
 use crate::vsctl::{Waiting, commit};
@@ -27,10 +27,7 @@ fn start(rundir: &RunDir) -> io::Result<Child> {
     // A namespace belongs to a thread, and to what that starts.
     let spawn = || {
         unshare(CloneFlags::CLONE_NEWNET)?;
-        let path = format!("{}:/usr/sbin", env::var("PATH").unwrap_or_default());
-        let mut command = Command::new("vswitchd");
-        command.env("PATH", path).arg("--enable-dummy").arg("--rundir").arg(rundir.path());
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+        vswitchd(rundir).arg("--enable-dummy").spawn()
     };
     thread::scope(|scope| scope.spawn(spawn).join()).expect("it does not panic")
 }

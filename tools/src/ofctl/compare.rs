@@ -5,7 +5,7 @@
 //! speak can turn both into the same dump.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display};
 use std::io::Write;
 use std::path::Path;
@@ -18,7 +18,7 @@ use vswitch_openflow::Version::{self, V13, V14};
 use vswitch_openflow::message::text::{self, Numbered};
 use vswitch_openflow::message::{Change, FlowFlags, FlowMod};
 use vswitch_openflow::text::Names;
-use vswitch_openflow::{Match, TableId, action};
+use vswitch_openflow::{Action, Match, TableId, action};
 
 use super::input::Input;
 use super::switch::Switch;
@@ -54,13 +54,23 @@ fn is_file(name: &str) -> bool {
 }
 
 pub fn replace(switch: &Switch, input: Input, out: &mut impl Write) -> Result<()> {
+    replace_some(switch, input, |all, _| all, out)
+}
+
+/// `select` leaves, of the switch's flows, those that the file is about.
+fn replace_some(
+    switch: &Switch,
+    input: Input,
+    select: fn(Flows, &Flows) -> Flows,
+    out: &mut impl Write,
+) -> Result<()> {
     let new = Flows::of_file(&input, Some(switch))?;
     ensure!(
         !new.additions.is_empty() || switch.context.allow_empty,
         "{}: the file has no flows; to remove every flow, add --allow-empty",
         input.file_name().unwrap_or_default()
     );
-    let old = Flows::of_switch(switch)?;
+    let old = select(Flows::of_switch(switch)?, &new);
     let comparison = Comparison::new(&old, &new, switch.context);
     let readd = switch.context.options.readd;
     let pairs = if readd { comparison.pairs().collect() } else { comparison.differences() };
@@ -85,7 +95,12 @@ fn input_of(flows: &BridgeFlows) -> Input {
 
 /// Makes a bridge's flows those that a configuration file gives it.
 pub fn replace_flows(flows: &BridgeFlows, context: &Context) -> Result<()> {
-    replace(&Switch::new(&flows.bridge, context)?, input_of(flows), &mut std::io::sink())
+    replace_some(
+        &Switch::new(&flows.bridge, context)?,
+        input_of(flows),
+        Flows::without_learned,
+        &mut std::io::sink(),
+    )
 }
 
 /// The flows that would go and come, as lines.
@@ -99,7 +114,7 @@ pub struct Drift {
 pub fn drift(flows: &BridgeFlows, names: &Names, exists: bool, context: &Context) -> Result<Drift> {
     let new = Flows::new(flows.parse(names)?, Vec::new());
     let old = match exists {
-        true => Flows::of_switch(&Switch::new(&flows.bridge, context)?)?,
+        true => Flows::of_switch(&Switch::new(&flows.bridge, context)?)?.without_learned(&new),
         false => Flows::new([], Vec::new()),
     };
     let mut drift = Drift::default();
@@ -125,6 +140,20 @@ impl Flows {
         // Of two lines for one flow the later wins, as it does in a load.
         flows.additions.extend(additions.into_iter().map(|it| (identity(&it.value), it)));
         flows
+    }
+
+    /// OpenFlow does not say which flows were learned, so this takes any that could be, by `file`'s actions.
+    fn without_learned(mut self, file: &Self) -> Self {
+        let actions = file.additions.values().flat_map(|it| action::walk(&it.value.actions));
+        let learned = HashSet::<_>::from_iter(actions.filter_map(|action| match action {
+            Action::Learn(it) => Some((it.table, it.priority, Some(it.cookie))),
+            _ => None,
+        }));
+        self.additions.retain(|identity, Numbered { value: flow, .. }| {
+            file.additions.contains_key(identity)
+                || !learned.contains(&(flow.table(), flow.priority, flow.cookie))
+        });
+        self
     }
 
     fn of_file(input: &Input, names_from: Option<&Switch>) -> Result<Self> {

@@ -60,6 +60,10 @@ impl Pipeline {
         self.flows.len()
     }
 
+    pub fn tells_meters(&self) -> bool {
+        self.newest >= V13
+    }
+
     /// Whether the bridge now has no flow, although this has.
     pub fn is_lost(&self, context: &Context) -> Result<bool> {
         let connection = &mut Switch::new(&self.bridge, context)?.connect_in(&NEWEST_FIRST)?;

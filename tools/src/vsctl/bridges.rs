@@ -37,7 +37,7 @@ impl<'a> Bridge<'a> {
     }
 
     pub fn name(self) -> &'a str {
-        name_of(self.fake.unwrap_or(self.row))
+        self.fake.unwrap_or(self.row).name()
     }
 
     pub fn vlan(self) -> Option<i64> {
@@ -59,8 +59,4 @@ impl<'a> Bridge<'a> {
 
 fn is_fake(port: &Row) -> bool {
     port.get("fake_bridge").as_bool() == Some(true) && !port.get("tag").is_empty()
-}
-
-pub(super) fn name_of(row: &Row) -> &str {
-    row.get("name").as_str().unwrap_or_default()
 }

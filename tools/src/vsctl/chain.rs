@@ -139,6 +139,8 @@ impl<'a> Chain<'a> {
             Command::DelController { bridge } => edit.set_controllers(bridge, &[]),
             Command::SetManager { targets } => edit.set_managers(targets),
             Command::DelManager => edit.set_managers(&[]),
+            Command::SetSsl { files } => edit.set_ssl(files),
+            Command::DelSsl => edit.set_ssl(&[]),
             Command::SetFailMode { bridge, mode } => edit.set_fail_mode(bridge, mode),
             Command::DelFailMode { bridge } => edit.set_fail_mode(bridge, "[]"),
             Command::Set { record, settings } => {

@@ -1,7 +1,7 @@
 //! The commands that change the columns of any row.
 
 use anyhow::{Context, Result, ensure};
-use vswitch_ovsdb::{Datum, Row, Transaction};
+use vswitch_ovsdb::{Row, Transaction};
 
 use super::records;
 use super::values::Reader;
@@ -26,15 +26,9 @@ pub(super) fn mutate(
     ensure!(kind.min < kind.max, "{} always has one value; use set", column.name);
     transaction.verify(row, &[&column.name]);
     for item in items {
-        let operand = || match (&kind.value, item.split_once('=')) {
-            (None, _) => reader.set(&kind.key, item),
-            (Some(base), Some((key, value))) => {
-                Ok(Datum::map([(reader.atom(&kind.key, key)?, reader.atom(base, value)?)]))
-            }
-            (Some(_), None) => {
-                ensure!(!is_insert, "expected KEY=VALUE");
-                Ok(reader.atom(&kind.key, item)?.into())
-            }
+        let operand = || match kind.value {
+            Some(_) if is_insert || item.contains('=') => reader.value(column, item),
+            _ => reader.set(&kind.key, item),
         };
         let operand = operand().with_context(|| item.clone())?;
         transaction.mutate(row, &column.name, if is_insert { "insert" } else { "delete" }, operand);

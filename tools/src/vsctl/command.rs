@@ -83,6 +83,14 @@ pub enum Command {
     },
     /// Remove the database's managers
     DelManager,
+    /// Name the files for ssl: and pssl: targets
+    SetSsl {
+        /// Absolute paths
+        #[arg(value_names = ["PRIVATE_KEY", "CERTIFICATE", "CA_CERT"], num_args = 3, required = true)]
+        files: Vec<String>,
+    },
+    /// Forget the files for TLS
+    DelSsl,
     /// Say what a bridge does without a controller; if it has none, it loses its flows
     SetFailMode {
         /// The bridge's name

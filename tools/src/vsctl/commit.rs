@@ -82,8 +82,7 @@ fn await_switch(client: &mut Client, next_cfg: i64) -> Result<Database, ClientEr
 }
 
 fn describe(Remark { name, text, .. }: Remark) -> String {
-    let whole = if name.is_empty() { text } else { format!("{name}: {text}") };
-    whole.replace(char::is_control, " ")
+    if name.is_empty() { text } else { format!("{name}: {text}") }
 }
 
 fn new_errors<'a>(before: &'a Database, after: &'a Database) -> impl Iterator<Item = String> + 'a {
@@ -91,7 +90,7 @@ fn new_errors<'a>(before: &'a Database, after: &'a Database) -> impl Iterator<It
         let error = interface.get("error");
         let is_old =
             before.row("Interface", interface.uuid()).is_some_and(|it| it.get("error") == error);
-        let (name, cause) = (interface.get("name"), error.as_str()?.replace(char::is_control, " "));
+        let (name, cause) = (interface.get("name"), error.as_str()?);
         (!is_old).then(|| format!("could not set up {name}: {cause}"))
     })
 }
@@ -104,7 +103,7 @@ fn new_warnings<'a>(
     after.rows("Interface").filter_map(move |interface| {
         let text = warning(interface)?;
         let is_old = before.row("Interface", interface.uuid()).and_then(warning) == Some(text);
-        let (name, text) = (interface.get("name"), text.replace(char::is_control, " "));
+        let (name, text) = (interface.get("name"), text);
         (!is_old).then(|| format!("{name}: {text}"))
     })
 }

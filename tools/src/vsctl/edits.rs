@@ -101,6 +101,14 @@ impl<'a> Edit<'a> {
         if may_exist
             && Bridge::holding(self.db, "Port", name).is_some_and(|it| it.name() == bridge.name())
         {
+            let members = self
+                .db
+                .find("Port", "name", name)
+                .into_iter()
+                .flat_map(|it| self.db.follow(it, "interfaces"));
+            let is_same =
+                Datum::set(members.map(Row::name)) == Datum::set(interfaces.iter().copied());
+            ensure!(is_same, "port {name} exists, but has other interfaces");
             return Ok(());
         }
         self.claim_name(name, "port")?;
@@ -161,6 +169,18 @@ impl<'a> Edit<'a> {
         let rows = Datum::set(rows);
         self.transaction.verify(owner, &[column]);
         self.transaction.update(owner, [(column, rows)]);
+        Ok(())
+    }
+
+    /// No `files` turn it off.
+    pub fn set_ssl(&mut self, files: &[String]) -> Result<()> {
+        // The daemon opens them, from another directory.
+        ensure!(files.iter().all(|it| it.starts_with('/')), "the paths must be absolute");
+        let columns = ["private_key", "certificate", "ca_cert"]
+            .into_iter()
+            .zip(files.iter().map(Datum::from));
+        let row = (!files.is_empty()).then(|| self.transaction.insert("SSL", columns));
+        self.transaction.update(self.root, [("ssl", Datum::set(row))]);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use vswitch_ovsdb::schema::Table;
 use vswitch_ovsdb::{Database, Row};
 
-use super::bridges::{Bridge, name_of};
+use super::bridges::Bridge;
 use super::condition::{Condition, column_and_key, value_of};
 use super::listing::{self, Listing};
 use super::records;
@@ -146,12 +146,12 @@ pub(super) fn answer<'a>(query: &Query, db: &'a Database) -> Result<Option<Listi
         Query::BrExists { .. } => return Ok(None),
         Query::ListPorts { bridge } => {
             let ports = Bridge::named(db, bridge)?.ports().into_iter();
-            Listing::names(ports.map(name_of).filter(|name| name != bridge))
+            Listing::names(ports.map(Row::name).filter(|name| name != bridge))
         }
         Query::ListIfaces { bridge } => {
             let ports = Bridge::named(db, bridge)?.ports().into_iter();
             let interfaces = ports.flat_map(|port| db.follow(port, "interfaces"));
-            Listing::names(interfaces.map(name_of).filter(|name| name != bridge))
+            Listing::names(interfaces.map(Row::name).filter(|name| name != bridge))
         }
         Query::PortToBr { port } => holder("Port", port)?,
         Query::IfaceToBr { interface } => holder("Interface", interface)?,
@@ -159,7 +159,7 @@ pub(super) fn answer<'a>(query: &Query, db: &'a Database) -> Result<Option<Listi
             let vlan = Bridge::named(db, bridge)?.vlan().unwrap_or(0);
             Listing::Values(vec![(vlan.to_string(), vlan.into())])
         }
-        Query::BrToParent { bridge } => Listing::names([name_of(Bridge::named(db, bridge)?.row)]),
+        Query::BrToParent { bridge } => Listing::names([Bridge::named(db, bridge)?.row.name()]),
         Query::GetFailMode { bridge } => {
             Listing::names(Bridge::named(db, bridge)?.row.get("fail_mode").as_str())
         }
@@ -205,6 +205,6 @@ fn find<'a>(
     let mut rows = Vec::from_iter(
         db.rows(&table.name).filter(|row| conditions.iter().all(|it| it.holds(row))),
     );
-    rows.sort_by_key(|row| name_of(row));
+    rows.sort_by_key(|row| row.name());
     layout.show(table, rows)
 }

@@ -14,6 +14,9 @@ const OWNERS: [(&str, &str, &str); 5] = [
     ("sFlow", "Bridge", "sflow"),
 ];
 
+/// How much of a UUID must be given.
+const MIN_PREFIX_LEN: usize = 4;
+
 /// Letter case does not matter, and `-` stands for `_`.
 pub(super) fn fold(name: &str) -> String {
     name.to_ascii_lowercase().replace('-', "_")
@@ -47,12 +50,17 @@ fn find<'a>(db: &'a Database, table: &Table, record: &str) -> Option<&'a Row> {
         let rows = Vec::from_iter(db.follow(db.find(owner, "name", record)?, column));
         rows.first().copied().filter(|_| rows.len() == 1)
     };
+    let by_prefix = || {
+        let mut rows = db.rows(&table.name).filter(|it| it.uuid().to_string().starts_with(record));
+        rows.next().filter(|_| record.len() >= MIN_PREFIX_LEN && rows.next().is_none())
+    };
     (record.parse().ok().and_then(|uuid| db.row(&table.name, uuid)))
         .or_else(|| {
             db.rows(&table.name).next().filter(|_| record == "." && table.max_rows == Some(1))
         })
         .or_else(|| ["name", "target"].into_iter().find_map(|it| db.find(&table.name, it, record)))
         .or_else(by_owner)
+        .or_else(by_prefix)
 }
 
 /// `None` only `if_exists`.

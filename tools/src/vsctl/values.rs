@@ -20,7 +20,9 @@ impl Reader {
     pub fn value(&self, column: &Column, text: &str) -> Result<Datum> {
         let kind = &column.kind;
         match &kind.value {
-            None if kind.max == 1 && text != "[]" => Ok(self.atom(&kind.key, text)?.into()),
+            None if kind.max == 1 && !(text.starts_with('[') && text.ends_with(']')) => {
+                Ok(self.atom(&kind.key, &unescaped(text))?.into())
+            }
             None => self.set(&kind.key, text),
             Some(base) => {
                 let pair = |item: &str| {
@@ -44,7 +46,7 @@ impl Reader {
                     ensure!(is_sane, "a range must rise, and hold at most {MAX_RANGE_LEN} numbers");
                     atoms.extend((first..=last).map(Atom::from));
                 }
-                _ => atoms.push(self.atom(base, item)?),
+                _ => atoms.push(self.atom(base, &unescaped(item))?),
             }
         }
         Ok(Datum::set(atoms))
@@ -71,6 +73,11 @@ impl Reader {
         };
         atom.with_context(|| format!("{text:?} is not a valid {}", base.kind))
     }
+}
+
+/// ovs-vsctl needs a backslash before each colon of a value that has no quotes, as in an Ethernet address.
+fn unescaped(text: &str) -> String {
+    if text.starts_with('"') { text.to_owned() } else { text.replace("\\:", ":") }
 }
 
 /// What stands between the commas and blanks that are outside quotes.

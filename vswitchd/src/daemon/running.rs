@@ -14,7 +14,6 @@ use vswitch_config::{ConfigFile, RunDir};
 use vswitch_dataplane::Dataplane;
 use vswitch_netdev::Inheritance;
 use vswitch_netdev::host::{Change, QueueTally, queue_tallies};
-use vswitch_ofproto::history::Author;
 use vswitch_ofproto::{Host, QueueCounts, Switch};
 
 use crate::Options;
@@ -211,18 +210,7 @@ impl Daemon {
             // The flows may name ports that a take-over has only just asked for.
             self.reconciler.open_devices(&self.host).await;
             self.reconciler.reconcile(&self.host);
-            let (bridge, path) = (&own.bridge, own.path.display());
-            let loaded = own
-                .parse(&self.switch.names(bridge))
-                .map_err(|it| it.to_string())
-                .and_then(|flows| {
-                    let author = Author(format!("vswitchd --config {path}"));
-                    let replaced = self.switch.replace_flows(bridge, author, &flows);
-                    replaced.map_err(|it| format!("{path}:{}: {}", it.line, it.value))
-                });
-            loaded.unwrap_or_else(|why| {
-                tracing::error!("cannot load the flows of {bridge:?}: {why}")
-            });
+            self.reconciler.file_flows.load(own, &self.switch);
         }
     }
 
@@ -276,7 +264,10 @@ impl Daemon {
                     self.switch.dataplane().balance();
                 }
                 _ = inspection.tick() => self.reconciler.inspect_devices(&self.host),
-                _ = retry.tick() => self.reconciler.retry_failed_devices(&self.host),
+                _ = retry.tick() => {
+                    self.reconciler.retry_failed_devices(&self.host);
+                    self.reconciler.file_flows.retry(&self.switch);
+                }
             }
             // Much of the above is ready at once, and the devices' jobs must have their turn.
             tokio::task::yield_now().await;

@@ -9,6 +9,7 @@
 //! pass with nothing to do changes nothing. A commit that touches no setting gets no pass.
 
 mod export;
+mod file_flows;
 mod identity;
 mod link_protocols;
 mod numbering;
@@ -32,6 +33,7 @@ use vswitch_ofproto::{BridgeIdentity, Surroundings, Switch};
 use vswitch_packet::{Time, VlanLimit};
 use vswitch_pipeline::SwitchSpec;
 
+use self::file_flows::FileFlows;
 use self::link_protocols::LinkProtocols;
 use self::numbering::Numbering;
 pub use self::wanted::{Wanted, interfaces};
@@ -64,6 +66,7 @@ pub struct Reconciler {
     managers: Managers,
     tls: Tls,
     conntrack_sync: KernelConntrackSync,
+    pub file_flows: FileFlows,
     link_protocols: LinkProtocols,
     collectors: Arc<Collectors>,
     zones: Zones,
@@ -109,6 +112,7 @@ impl Reconciler {
             admin_requests,
             devices,
             conntrack_sync: KernelConntrackSync::default(),
+            file_flows: FileFlows::default(),
             port_cache: PortCache::default(),
             wanted: Wanted::default(),
             warnings: Warnings::default(),

@@ -2,12 +2,11 @@
 //! ahead of them.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::Result;
-use vswitch_config::RunDir;
 use vswitch_conntrack::{Conntrack, RecordMemory};
 
 use super::run_file::{self, RunFile};
@@ -17,10 +16,6 @@ const SIGNATURE: &str = "vswitch connections 1\n";
 const HEADROOM: usize = 4 << 20;
 const STEP: usize = 256 << 10;
 const MIN_SPARE: usize = 1 << 20;
-
-pub fn path(dir: &RunDir) -> PathBuf {
-    dir.path().join("vswitch.connections")
-}
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     run_file::read(path, SIGNATURE, Conntrack::MAX_RECORDS_LEN)

@@ -1,11 +1,10 @@
 //! The journal's file: a copy of the switch's state, and then every change to it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
 use anyhow::Result;
 use tracing::warn;
-use vswitch_config::RunDir;
 use vswitch_ofproto::{Journal, JournalUse, Switch};
 
 use super::run_file::{self, HEADER_LEN, RunFile};
@@ -16,10 +15,6 @@ const MAX_LEN: usize = 2 << 30;
 const SPARE: usize = 64 << 10;
 /// A journal is not rewritten to save less than this.
 const MIN_WASTE: usize = 1 << 20;
-
-pub fn path(dir: &RunDir) -> PathBuf {
-    dir.path().join("vswitch.journal")
-}
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     run_file::read(path, SIGNATURE, MAX_LEN)

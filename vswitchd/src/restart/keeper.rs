@@ -13,7 +13,7 @@ use vswitch_dataplane::shortcut::Table;
 use vswitch_ofproto::Switch;
 use vswitch_protocols::Protocol;
 
-use super::connections::{self, ConnectionFile};
+use super::connections::ConnectionFile;
 use super::journal;
 use crate::threads::STACK_SIZE;
 
@@ -74,7 +74,7 @@ pub struct ConnectionKeeper {
 impl ConnectionKeeper {
     /// Records the connections that there are, in a file that does not count yet.
     pub fn new(switch: Arc<Switch>, dir: &RunDir) -> Self {
-        let (path, file) = (connections::path(dir), None);
+        let (path, file) = (dir.connections_file(), None);
         let mut keeper = Self { switch, path, file, is_published: false, is_failing: false };
         let outcome = keeper.make_room();
         keeper.report(outcome);
@@ -129,7 +129,7 @@ impl JournalKeeper {
     /// Writes the journal. Call before anything is acknowledged.
     pub fn new(switch: Arc<Switch>, dir: &RunDir) -> Self {
         let mut keeper =
-            Self { switch, path: journal::path(dir), first_len: 0, retry_at: Instant::now() };
+            Self { switch, path: dir.journal_file(), first_len: 0, retry_at: Instant::now() };
         if let Err(error) = keeper.rewrite() {
             let _ = fs::remove_file(&keeper.path);
             journal::warn_of_failure(&keeper.path, &error);

@@ -36,12 +36,12 @@ pub struct Sources {
 
 impl Sources {
     pub fn has_any(&self) -> bool {
-        exists(self.file.path()) || exists(&journal::path(&self.dir))
+        exists(self.file.path()) || exists(&self.dir.journal_file())
     }
 
     /// Restores the clock and the connections, and returns the rest.
     pub fn load(&self, dataplane: &Dataplane) -> Option<Earlier> {
-        let (journal, was_stopped) = (journal::path(&self.dir), exists(self.file.path()));
+        let (journal, was_stopped) = (self.dir.journal_file(), exists(self.file.path()));
         if was_stopped || !exists(&journal) {
             forget_crash_state(&self.dir);
         }
@@ -72,14 +72,14 @@ impl Sources {
         }
         let mut state = match was_stopped {
             true => self.file.read()?,
-            false => SavedState::decode_journal(&journal::read(&journal::path(&self.dir))?)?,
+            false => SavedState::decode_journal(&journal::read(&self.dir.journal_file())?)?,
         };
         let is_ours = state.surroundings.database == self.database;
         ensure!(is_ours, "it is stale: it was saved with another database");
         let age = age(state.date, SystemTime::now())?;
         if !was_stopped {
             let (path, now) =
-                (connections::path(&self.dir), (state.clock + age).max(dataplane.clock.now()));
+                (self.dir.connections_file(), (state.clock + age).max(dataplane.clock.now()));
             state.assume_traffic(now);
             let records = if exists(&path) { connections::read(&path) } else { Ok(Vec::new()) };
             let connections = records.and_then(|records| {
@@ -102,7 +102,7 @@ pub fn set_clock(dataplane: &Dataplane, now: Time) {
 
 pub fn forget_crash_state(dir: &RunDir) {
     // The connections count only with the journal.
-    [journal::path(dir), connections::path(dir)]
+    [dir.journal_file(), dir.connections_file()]
         .iter()
         .for_each(|path| drop(fs::remove_file(path)));
 }

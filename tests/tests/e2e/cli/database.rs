@@ -30,6 +30,9 @@ const CHANGES: &str = "
     set bridge br0 mirrors=@m -- --id=@p get port p1 -- --id=@m create mirror name=m select-src-port=@p output-vlan=9
     set bridge br0 external_ids='{a=1,b=\"x, y\"}' -- add bridge br0 external_ids c=3 -- set bridge br0 external_ids:d=4
     create flow_sample_collector_set id=1 bridge=$(ovs-vsctl get bridge br0 _uuid) -- --all destroy flow_sample_collector_set
+    add port p2 external_ids e=1,f=2 '{g=3,h=4}' -- remove port p2 external_ids e,f -- set port p2 tag=[10]
+    set interface p3 'mac=02\\:00\\:00\\:00\\:00\\:03'
+    set-ssl /key /certificate /ca
     set-manager punix:m1 punix:m2
     add-br br1 -- set-fail-mode br1 secure -- add-br br2 -- set-fail-mode br2 secure -- del-fail-mode br2";
 
@@ -55,6 +58,8 @@ const QUERIES: &str = "
     --columns=name find port tag=[] lacp=active
     --columns=name find port tag=11
     iface-to-br m1 -- br-to-vlan vlan10 -- br-to-vlan br0 -- br-to-parent vlan10
+    get port p2 external_ids -- get interface p3 mac -- get ssl . private_key certificate ca_cert
+    get port $(ovs-vsctl get port p2 _uuid | cut -c 1-8) name
     get-fail-mode br1 -- get-fail-mode br2 -- get-manager
     get interface p3 type options -- get port p3 tag -- get qos p3 type
     get bridge br0 external_ids -- get mirror m output_vlan -- list flow_sample_collector_set
@@ -93,11 +98,11 @@ fn changes_and_answers_are_those_of_ovs_vsctl() {
     let json = |line| ours.sh(&format!("vswitchctl --json {line}")).parse::<Value>().unwrap();
     assert_eq!(json("list-br"), json!(["br0", "br1", "br2", "vlan10"]));
     assert_eq!(json("get-fail-mode br1 -- br-to-vlan vlan10"), json!([["secure"], [10]]));
-    assert_eq!(ours.sh("vswitchctl del-manager -- get-manager"), "");
+    assert_eq!(ours.sh("vswitchctl del-manager -- get-manager -- del-ssl -- list ssl"), "");
     assert_eq!(json("get port p1 tag trunks external_ids:d"), json!([null, [1, 5, 7, 8], "4"]));
     assert_eq!(
-        json("find port tag=10 --columns name,external_ids"),
-        json!([{"name": "p2", "external_ids": {}}, {"name": "vlan10", "external_ids": {}}])
+        json("find port tag=10 --columns name,other_config"),
+        json!([{"name": "p2", "other_config": {}}, {"name": "vlan10", "other_config": {}}])
     );
 }
 
@@ -118,8 +123,9 @@ fn a_wrong_command_says_why_and_changes_nothing() {
         ("set port p1 external_ids:e=5 tag=5000", "constraint violation"),
         ("set port p1 name=p3", "the column cannot be set"),
         ("add port p1 trunks 9 x", "x: \"x\" is not a valid integer"),
-        ("add port p1 external_ids e", "expected KEY=VALUE"),
+        ("add port p1 external_ids e", "the column is a map"),
         ("clear port p1 trunks interfaces", "interfaces must have a value"),
+        ("--may-exist add-bond br0 bond0 m1 m9", "has other interfaces"),
         ("add-bond br0 bond1 m3", "two interfaces or more"),
         ("add-bond br0 bond1 m3 m1", "an interface named m1 already exists on bridge br0"),
         ("add-br other br0 10", "vlan10 is the bridge of VLAN 10 already"),

@@ -1,7 +1,7 @@
 //! A file's flows, probes and `external_ids`, and finding where the switch differs from it.
 
 use serde_json::json;
-use vswitch_tests::{Host, Switch, require};
+use vswitch_tests::{Host, Switch, require, wait_until};
 
 use super::{json, outcome};
 
@@ -18,6 +18,7 @@ flows = """
 priority=10,in_port=pod1,actions=pod2
 priority=10,in_port=pod2,actions=pod1
 priority=20,tcp,actions=drop
+priority=30,arp,actions=learn(table=9,eth_src),flood
 """
 
 [bridge.br0.port]
@@ -105,7 +106,7 @@ fn a_fault_in_them_has_its_place_and_changes_nothing() {
         ("20,tcp", "20,tpc", "host.toml:13:13: unknown keyword \"tpc\"; did you mean \"tcp\"?"),
         ("actions=pod1", "actions=output:pod3", "host.toml:12:41: unknown port \"pod3\""),
         ("controllers = ", "# ", "host.toml:7:31: this key needs controllers"),
-        ("rack", "\"a b\"", "host.toml:18:27: a key of external_ids may not"),
+        ("rack", "\"a b\"", "host.toml:19:27: a key of external_ids may not"),
         ("priority", "# priority", "the flows of br0 are empty"),
     ] {
         switch.write("host.toml", &FILE.replace(right, wrong).replace('\n', "\r\n"));
@@ -113,4 +114,21 @@ fn a_fault_in_them_has_its_place_and_changes_nothing() {
         assert!(status == 1 && complaint.contains(cause), "{complaint}");
     }
     assert_eq!(switch.sh("vswitchctl list-br"), "");
+}
+
+#[test]
+fn flows_that_wait_for_a_port_are_an_error_until_it_comes() {
+    require!();
+    let host = Host::new();
+    host.write("host.toml", FILE);
+    let switch = Switch::run(host, "vswitchd --config host.toml");
+    let (status, findings) = outcome(&switch, "vswitchctl check");
+    assert!(
+        status == 1 && findings.contains("lacks the flows of --config: host.toml:11:"),
+        "{findings}"
+    );
+    let [pod, _other] =
+        [1, 2].map(|n| switch.pod(&format!("pod{n}"), "", &format!("10.0.0.{n}/24")));
+    pod.await_ping("10.0.0.2");
+    wait_until("health", || outcome(&switch, "vswitchctl check").0 == 0);
 }

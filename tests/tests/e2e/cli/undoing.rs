@@ -18,14 +18,16 @@ fn managed_over_its_bridge() -> (Switch, Host) {
                vswitchctl add-flow br0 actions=meter:1,group:1
                vswitchctl add-flow br0 udp,actions=mod_vlan_vid:5,normal");
     switch.configure("br0", "10.0.0.1/24");
-    switch.sh("ip route add default via 10.0.0.2");
+    // No route leads to the first one's gateway any more.
+    switch.sh("ip route add 10.5.0.1 dev br0; ip route add 128.0.0.0/1 via 10.5.0.1; ip route del 10.5.0.1
+               ip route add default via 10.0.0.2");
     neighbour.await_ping("10.0.0.1");
     (switch, neighbour)
 }
 
 fn state(switch: &Switch) -> String {
     switch
-        .sh("vswitchctl export; ip -4 route; vswitchctl dump-meters br0; vswitchctl dump-groups br0
+        .sh("vswitchctl export; ip -4 route | sed 's/onlink //'; vswitchctl dump-meters br0; vswitchctl dump-groups br0
                vswitchctl --no-stats dump-flows br0 | sort; vswitchctl list qos --columns type")
 }
 
@@ -84,4 +86,29 @@ fn flows_that_the_switch_refuses_take_the_rest_of_the_file_with_them() {
     assert!(complaint.contains("the change was undone"), "{complaint}");
     assert_eq!(state(&switch), before);
     neighbour.await_ping("10.0.0.1");
+}
+
+#[test]
+fn it_is_undone_despite_a_name_that_is_taken_and_a_switch_that_restarts() {
+    require!();
+    let (mut switch, neighbour) = managed_over_its_bridge();
+    switch.write("new.toml", "[bridge.br0]\nflows = 'actions=drop'");
+    switch.sh("vswitchctl apply --confirm-within 3 new.toml; vswitchctl add-port br0 eth0");
+    assert!(switch.sh("vswitchctl check").contains("warning: apply: a change will be undone"));
+    switch.kill();
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    switch.resume("vswitchd");
+    wait_until("the undoing", || switch.sh("cat vswitchctl-apply.log").contains("was undone"));
+    neighbour.await_ping("10.0.0.1");
+}
+
+#[test]
+fn a_change_that_could_not_be_undone_is_refused() {
+    require!();
+    let (switch, _neighbour) = managed_over_its_bridge();
+    switch.sh("ip link add name over link br0 type macvlan");
+    switch.write("new.toml", &FILE.replace("br0", "br1"));
+    let (status, complaint) = outcome(&switch, "vswitchctl apply --confirm-within 60 new.toml");
+    assert!(status == 1 && complaint.contains("over stands on br0"), "{complaint}");
+    assert_eq!(switch.sh("vswitchctl list-br"), "br0");
 }

@@ -17,6 +17,15 @@ pub fn findings(context: &Context) -> Vec<Finding> {
     let mut all = limits::findings(&inspect::overview(context.switch), config);
     all.extend(context.reconciler.remarks().into_iter().filter(Remark::is_warning).map(ignored));
     all.extend(of_daemon(context));
+    all.extend(context.reconciler.file_flows.refused().iter().map(|it| {
+        let (subject, problem) = (
+            format!("bridge {}", it.flows.bridge),
+            format!("it lacks the flows of --config: {}", it.cause),
+        );
+        let remedy =
+            "Add what the flow needs, or correct the file. Then run: systemctl reload vswitch";
+        Finding::new(if it.has_others { Warning } else { Error }, subject, problem, remedy)
+    }));
     let server = context.database.read();
     let db = server.database();
     all.extend(ports::findings(db));
@@ -33,7 +42,12 @@ fn ignored(Remark { table, name, text, .. }: Remark) -> Finding {
         DATABASE => "switch".to_owned(),
         _ => format!("{} {name}", table.to_lowercase()),
     };
-    Finding::new(Warning, subject, text, "The setting has no effect. Correct it, or remove it.")
+    Finding::new(
+        Warning,
+        subject,
+        text,
+        "The setting has no effect. Remove it, unless it is only misspelt.",
+    )
 }
 
 fn of_daemon(context: &Context) -> impl Iterator<Item = Finding> {

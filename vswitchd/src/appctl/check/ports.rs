@@ -18,23 +18,19 @@ pub fn findings(db: &Database) -> Vec<Finding> {
     all
 }
 
-fn name(row: &Row) -> &str {
-    row.get("name").as_str().unwrap_or_default()
-}
-
 fn of_bridge(bridge: &Row) -> Option<Finding> {
-    let remedy = format!("Remove the cause, or the bridge: vswitchctl del-br {}", name(bridge));
+    let remedy = format!("Remove the cause, or the bridge: vswitchctl del-br {}", bridge.name());
     let problem = bridge.get("status").get("error")?;
-    Some(Finding::new(Error, format!("bridge {}", name(bridge)), problem, remedy))
+    Some(Finding::new(Error, format!("bridge {}", bridge.name()), problem, remedy))
 }
 
 fn of_interface(row: &Row, port: &Row) -> Vec<Finding> {
     let mut all = Vec::new();
     let mut add = |severity, problem: &str, remedy: &str| {
-        all.push(Finding::new(severity, format!("interface {}", name(row)), problem, remedy));
+        all.push(Finding::new(severity, format!("interface {}", row.name()), problem, remedy));
     };
     if let Some(error) = row.get("error").as_str() {
-        let removal = format!("vswitchctl del-port {}", name(port));
+        let removal = format!("vswitchctl del-port {}", port.name());
         add(Error, error, &format!("It opens once the cause is gone. To remove it: {removal}"));
     }
     if let Some(warning) = row.get("status").get("warning") {
@@ -51,7 +47,7 @@ fn of_interface(row: &Row, port: &Row) -> Vec<Finding> {
         let severity = if port.get("interfaces").len() > 1 { Warning } else { Note };
         match row.get("admin_state").as_str() {
             Some("down") => {
-                add(severity, "it is down", &format!("Run: ip link set {} up", name(row)))
+                add(severity, "it is down", &format!("Run: ip link set {} up", row.name()))
             }
             _ => {
                 add(severity, "it has no carrier", "Check its cable, or the other end of the veth.")
@@ -74,7 +70,7 @@ fn without_shortcut(db: &Database) -> impl Iterator<Item = Finding> {
         if let Some(reason) =
             row.get("status").get("shortcut").and_then(|it| it.strip_prefix("off: "))
         {
-            ports.entry(reason).or_default().push(name(row));
+            ports.entry(reason).or_default().push(row.name());
         }
     }
     ports.into_iter().map(|(reason, mut names)| {

@@ -1,5 +1,7 @@
 //! What the host has set on internal ports, which it loses when their devices are made anew.
 
+mod messages;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -7,18 +9,16 @@ use std::{fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use rtnetlink::LinkUnspec;
-use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
-use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
+use rtnetlink::packet_route::address::{AddressFlags, AddressMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
-use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteNextHopFlags, RouteProtocol,
-};
+use rtnetlink::packet_route::route::{RouteFlags, RouteMessage, RouteProtocol};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
+use self::messages::*;
 use crate::netlink::{Netlink, ignore_errno};
 
 const MAX_WITNESSES: usize = 16;
@@ -77,7 +77,7 @@ impl Addressing {
         self.addresses.iter().any(|it| it.header.family == AddressFamily::Inet && is_leased(it))
     }
 
-    /// Gives it all to the devices that now have the same names.
+    /// Gives it all to the devices that now have the same names. What fails does not stop the rest.
     pub fn restore(&self) -> Result<()> {
         let netlink = Netlink::open()?;
         let indexes = self.new_indexes(&netlink)?;
@@ -87,50 +87,47 @@ impl Addressing {
                 let _ = fs::write(path, value);
             }
         }
-        for (name, old) in &self.links {
-            let link = LinkUnspec::new_with_index(indexes[&old.header.index]);
-            let mut link =
-                if old.header.flags.contains(LinkFlags::Up) { link.up() } else { link }.build();
-            let is_setting = |it: &&LinkAttribute| {
-                matches!(it, LinkAttribute::Address(_) | LinkAttribute::Mtu(_))
-            };
-            link.attributes.extend(old.attributes.iter().filter(is_setting).cloned());
-            netlink
-                .change(Message::SetLink(link), 0)
-                .with_context(|| format!("cannot set {name} up"))?;
-        }
-        let add = |message, flags| {
-            ignore_errno(Errno::EEXIST, netlink.change(message, NLM_F_CREATE | flags))
+        let mut failures = Vec::new();
+        let mut note = |what: String, outcome: io::Result<()>| {
+            failures.extend(
+                ignore_errno(Errno::EEXIST, outcome).err().map(|it| format!("{what}: {it}")),
+            );
         };
+        let add = |message, flags| netlink.change(message, NLM_F_CREATE | flags);
+        let index_of = |old| indexes.get(&old).copied().ok_or(io::Error::from(Errno::ENODEV));
+        for (name, old) in &self.links {
+            let outcome = index_of(old.header.index)
+                .and_then(|it| netlink.change(Message::SetLink(link_as(old, it)), 0));
+            note(format!("cannot set {name} up"), outcome);
+        }
         for old in self.addresses.iter().filter(|it| !is_temporary(it)) {
-            let address = address_on(old, indexes[&old.header.index]);
-            add(Message::NewAddress(address), 0)
-                .with_context(|| format!("cannot add the address {:?}", old.attributes.first()))?;
+            let outcome = index_of(old.header.index)
+                .and_then(|it| add(Message::NewAddress(address_on(old, it)), 0));
+            note(format!("cannot add the address {}", show_address(old)), outcome);
         }
         for old in &self.routes {
-            let route = route_through(old, &indexes);
-            add(Message::NewRoute(route), NLM_F_APPEND)
-                .with_context(|| format!("cannot add the route {:?}", old.attributes))?;
+            let mut route = route_through(old, &indexes);
+            // The route that led to its gateway may have gone long ago.
+            let outcome =
+                ignore_errno(Errno::EEXIST, add(Message::NewRoute(route.clone()), NLM_F_APPEND))
+                    .or_else(|error| {
+                        route.header.flags |= RouteFlags::Onlink;
+                        add(Message::NewRoute(route), NLM_F_APPEND).or(Err(error))
+                    });
+            note(format!("cannot add the route to {}", show_destination(old)), outcome);
         }
         for old in self.neighbours.iter().filter(|it| it.header.state == NeighbourState::Permanent)
         {
-            let mut neighbour = old.clone();
-            neighbour.header.ifindex = indexes[&old.header.ifindex];
-            neighbour.attributes.retain(|it| {
-                matches!(
-                    it,
-                    NeighbourAttribute::Destination(_) | NeighbourAttribute::LinkLayerAddress(_)
-                )
-            });
-            add(Message::NewNeighbour(neighbour), NLM_F_REPLACE)
-                .context("cannot add a static neighbour")?;
+            let outcome = index_of(old.header.ifindex)
+                .and_then(|it| add(Message::NewNeighbour(neighbour_on(old, it)), NLM_F_REPLACE));
+            note("cannot add a static neighbour".to_owned(), outcome);
         }
+        ensure!(failures.is_empty(), failures.join("\n"));
         Ok(())
     }
 
-    /// Waits until one of the gateways answers ARP or neighbour discovery again, or if none was
-    /// known, one of the neighbours that the host was talking to.
-    pub fn await_network(&self, patience: Duration) -> Result<()> {
+    /// The gateways that the host knew, or else the neighbours that it was talking to.
+    pub fn witnesses(&self) -> Vec<(&NeighbourMessage, &NeighbourAddress)> {
         use NeighbourState::{Delay, Probe, Reachable, Stale};
         let those = |states: &[NeighbourState], is_wanted: &dyn Fn(&NeighbourAddress) -> bool| {
             let known = self.neighbours.iter().filter(|it| states.contains(&it.header.state));
@@ -140,32 +137,33 @@ impl Addressing {
         };
         let is_gateway =
             |address: &_| self.routes.iter().flat_map(gateways).any(|it| it == *address);
-        let mut witnesses = those(&[Reachable, Delay, Probe, Stale], &is_gateway);
-        if witnesses.is_empty() {
-            witnesses = those(&[Reachable, Delay, Probe], &|_| true);
-        }
-        let (netlink, start) = (Netlink::open()?, Instant::now());
+        let gateways = those(&[Reachable, Delay, Probe, Stale], &is_gateway);
+        if gateways.is_empty() { those(&[Reachable, Delay, Probe], &|_| true) } else { gateways }
+    }
+
+    /// Waits until one of the [witnesses](Self::witnesses) answers ARP or neighbour discovery again.
+    pub fn await_network(&self, patience: Duration) -> Result<()> {
+        let (netlink, start, witnesses) = (Netlink::open()?, Instant::now(), self.witnesses());
         let indexes = self.new_indexes(&netlink)?;
-        while !witnesses.is_empty() {
-            for &(old, address) in &witnesses {
-                let mut probe = NeighbourMessage::default();
-                (probe.header.family, probe.header.ifindex) =
-                    (old.header.family, indexes[&old.header.ifindex]);
-                probe.header.flags = NeighbourFlags::Use;
-                probe.attributes.push(NeighbourAttribute::Destination(address.clone()));
-                netlink.request(Message::NewNeighbour(probe), NLM_F_ACK | NLM_F_CREATE)?;
-            }
-            thread::sleep(Duration::from_millis(100));
-            let is_witness = |it: &NeighbourMessage| {
-                witnesses.iter().any(|(_, own)| address_of(it) == Some(own))
-            };
-            if all_neighbours(&netlink)?.any(|it| it.header.state == Reachable && is_witness(&it)) {
-                break;
-            }
+        let has_answered = |it: NeighbourMessage| {
+            it.header.state == NeighbourState::Reachable
+                && witnesses.iter().any(|(_, own)| address_of(&it) == Some(own))
+        };
+        while !witnesses.is_empty() && !all_neighbours(&netlink)?.any(has_answered) {
             ensure!(
                 start.elapsed() < patience,
                 "the host's gateway and neighbours have not answered for {patience:?}"
             );
+            for &(old, address) in &witnesses {
+                let mut probe = NeighbourMessage::default();
+                probe.header.ifindex =
+                    *indexes.get(&old.header.ifindex).context("an internal port has gone")?;
+                (probe.header.family, probe.header.flags) =
+                    (old.header.family, NeighbourFlags::Use);
+                probe.attributes.push(NeighbourAttribute::Destination(address.clone()));
+                netlink.change(Message::NewNeighbour(probe), NLM_F_CREATE)?;
+            }
+            thread::sleep(Duration::from_millis(100));
         }
         Ok(())
     }
@@ -173,10 +171,9 @@ impl Addressing {
     fn new_indexes(&self, netlink: &Netlink) -> Result<HashMap<u32, u32>> {
         let now: HashMap<_, _> = all_links(netlink)?.into_iter().collect();
         let pair = |(name, old): &(String, LinkMessage)| {
-            let new = now.get(name).with_context(|| format!("the host has no interface {name}"))?;
-            Ok((old.header.index, new.header.index))
+            Some((old.header.index, now.get(name)?.header.index))
         };
-        self.links.iter().map(pair).collect()
+        Ok(self.links.iter().filter_map(pair).collect())
     }
 }
 
@@ -237,79 +234,4 @@ fn losses(
         );
     }
     losses
-}
-
-fn flags_of(address: &AddressMessage) -> AddressFlags {
-    let flags = address
-        .attributes
-        .iter()
-        .find_map(|it| if let AddressAttribute::Flags(it) = it { Some(*it) } else { None });
-    flags.unwrap_or(AddressFlags::empty())
-}
-
-/// Of IPv6's privacy extensions, which share their flag with IPv4's secondary addresses.
-fn is_temporary(address: &AddressMessage) -> bool {
-    address.header.family == AddressFamily::Inet6
-        && flags_of(address).contains(AddressFlags::Secondary)
-}
-
-fn address_on(old: &AddressMessage, index: u32) -> AddressMessage {
-    let mut address = old.clone();
-    let mut flags = flags_of(old) & (AddressFlags::Noprefixroute | AddressFlags::Managetempaddr);
-    // It was this host's a moment ago, and routes cannot use it while duplicates are looked for.
-    flags.set(AddressFlags::Nodad, old.header.family == AddressFamily::Inet6);
-    (address.header.index, address.header.flags) = (index, Default::default());
-    address
-        .attributes
-        .retain(|it| !matches!(it, AddressAttribute::Flags(_) | AddressAttribute::Other(_)));
-    address.attributes.push(AddressAttribute::Flags(flags));
-    address
-}
-
-fn route_through(old: &RouteMessage, indexes: &HashMap<u32, u32>) -> RouteMessage {
-    let mut route = old.clone();
-    // The other flags and these attributes are the kernel's to report.
-    route.header.flags &= RouteFlags::Onlink;
-    route.attributes.retain(|it| {
-        !matches!(
-            it,
-            RouteAttribute::CacheInfo(_) | RouteAttribute::NhId(_) | RouteAttribute::Other(_)
-        )
-    });
-    for attribute in &mut route.attributes {
-        if let RouteAttribute::MultiPath(hops) = attribute {
-            hops.iter_mut().for_each(|hop| hop.flags &= RouteNextHopFlags::Onlink);
-        }
-    }
-    devices_of(&mut route).for_each(|index| *index = indexes.get(index).copied().unwrap_or(*index));
-    route
-}
-
-fn devices_of(route: &mut RouteMessage) -> impl Iterator<Item = &mut u32> {
-    route.attributes.iter_mut().flat_map(|attribute| match attribute {
-        RouteAttribute::Oif(index) => vec![index],
-        RouteAttribute::MultiPath(hops) => {
-            hops.iter_mut().map(|hop| &mut hop.interface_index).collect()
-        }
-        _ => Vec::new(),
-    })
-}
-
-fn gateways(route: &RouteMessage) -> impl Iterator<Item = NeighbourAddress> {
-    let of_hops = route.attributes.iter().flat_map(|attribute| match attribute {
-        RouteAttribute::MultiPath(hops) => hops.iter().flat_map(|hop| &hop.attributes).collect(),
-        other => vec![other],
-    });
-    of_hops.filter_map(|attribute| match *attribute {
-        RouteAttribute::Gateway(RouteAddress::Inet(ip)) => Some(NeighbourAddress::Inet(ip)),
-        RouteAttribute::Gateway(RouteAddress::Inet6(ip)) => Some(NeighbourAddress::Inet6(ip)),
-        _ => None,
-    })
-}
-
-fn address_of(neighbour: &NeighbourMessage) -> Option<&NeighbourAddress> {
-    neighbour
-        .attributes
-        .iter()
-        .find_map(|it| if let NeighbourAttribute::Destination(it) = it { Some(it) } else { None })
 }
