@@ -46,7 +46,7 @@ reasons! {
     PortBlocked "port_blocked" "The port does not exist, or is set not to receive or forward.",
     SpanningTree "spanning_tree" "Spanning tree keeps the port from forwarding.",
     SamePort "same_port" "The only output was the input port.",
-    RestoreWait "flow_restore_wait" "The switch is waiting for flow-restore-wait to be cleared.",
+    RestoreWait "flow_restore_wait" "The packet came while flow-restore-wait was set.",
     TtlExpired "ttl_expired" "A flow counted the packet's TTL down to zero.",
     PacketType "packet_type" "An encap or decap did not fit the packet, or left it without Ethernet.",
     VlanFiltered "vlan_filtered" "The port does not carry the frame's VLAN.",

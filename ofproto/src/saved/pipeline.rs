@@ -156,7 +156,7 @@ pub fn credit(switch: &Switch, id: BridgeId, records: gathered::Pipeline, rules:
         let flow = record.flow;
         if let Some(rule) = rules.get(&number) {
             rule.counters.credit(tally(flow.traffic), before(Time(at), flow.idle_age));
-            rule.modified.advance(before(Time(at), flow.hard_age));
+            rule.modified.advance(modified(&flow, Time(at)));
         }
     }
     let of_bridge = |bridge: &Bridge| (bridge.tables.meters.clone(), bridge.tables.groups.clone());
@@ -174,6 +174,16 @@ pub fn credit(switch: &Switch, id: BridgeId, records: gathered::Pipeline, rules:
             let buckets = group.bucket_counters.iter().zip(record.buckets);
             buckets.for_each(|(it, bucket)| it.credit(tally(bucket.traffic), group.created));
         }
+    }
+}
+
+/// An age has only whole seconds, which would make a flow younger with each restart.
+fn modified(flow: &format::Flow, at: Time) -> Time {
+    let created = Time(flow.created).min(at);
+    if (at - created).as_secs() == u64::from(flow.hard_age) {
+        created
+    } else {
+        before(at, flow.hard_age)
     }
 }
 
@@ -249,7 +259,7 @@ fn decode_flow(gathered::Flow { at, record, author }: gathered::Flow) -> Result<
         is_learned,
         author,
         created: Time(record.created).min(at),
-        modified: before(at, record.hard_age),
+        modified: modified(&record, at),
         used: before(at, record.idle_age),
         traffic: tally(record.traffic),
     })

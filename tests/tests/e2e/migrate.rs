@@ -100,6 +100,7 @@ fn a_host_moves_and_moves_back_with_all_that_it_has() {
     require!("ovs-vswitchd");
     let site = Site::under_ovs();
     let state = site.host.sh(firewall::STATE);
+    assert!(site.host.sh("vswitchctl check || true").contains("vswitchctl migrate"));
     let (report, complaint) = site.migrate("--dry-run");
     assert_eq!((&report["moved"], &*complaint), (&json!(false), ""));
     assert_eq!(

@@ -112,9 +112,7 @@ fn apply(
     let Some(mut undo) = undo else { return committed.map(drop) };
     let applied = committed.and_then(|warnings| {
         print_warnings(&warnings);
-        file.flows().iter().try_for_each(|flows| {
-            ofctl::replace_flows(flows, openflow).map(|()| undo.note_flows_of(&flows.bridge))
-        })
+        file.flows().iter().try_for_each(|flows| undo.load(flows, openflow))
     });
     if let Err(error) = applied {
         let error = format!("{error:#}").replace("\nnothing was changed", "");
@@ -125,14 +123,18 @@ fn apply(
     }
     let Some((pending, seconds)) = pending.zip(confirm_within) else { return Ok(()) };
     // The change may have cut the terminal off, and that must not keep it from being undone.
-    let _ = match context.json {
-        true => print_json(&json!({"confirm_within": seconds}), out).is_ok(),
-        false => {
-            writeln!(out, "Run `vswitchctl confirm` within {seconds} s, or the change is undone.")
-                .is_ok()
-        }
-    } && out.flush().is_ok();
+    let _ = ask_to_confirm(seconds, context.json, out);
     pending.watch(Duration::from_secs(seconds.into()), || undo.run(openflow))
+}
+
+fn ask_to_confirm(seconds: u32, json: bool, out: &mut impl Write) -> Result<()> {
+    match json {
+        true => print_json(&json!({"confirm_within": seconds}), out)?,
+        false => {
+            writeln!(out, "Run `vswitchctl confirm` within {seconds} s, or the change is undone.")?
+        }
+    }
+    Ok(out.flush()?)
 }
 
 fn export(context: &Context, out: &mut impl Write) -> Result<()> {

@@ -1,27 +1,34 @@
 //! Taking back what a file has changed.
 //!
 //! The database keeps what others have changed since. A bridge whose flows were replaced or lost gets
-//! back exactly the flows, groups and meters that it had.
+//! back exactly those that it had.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use vswitch_config::{ConfigFile, Plan};
+use vswitch_config::{BridgeFlows, ConfigFile, Plan};
 use vswitch_ovsdb::{Database, Datum, Row, Transaction};
 
 use crate::addressing::Addressing;
 use crate::daemon;
-use crate::ofctl::{Context, Pipeline};
+use crate::ofctl::{Context, Pipeline, replace_flows};
 use crate::vsctl::{Waiting, commit};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// What the change has done to a bridge's pipeline.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Untouched,
+    NewFlows,
+    Emptied,
+}
+
 pub struct Undo {
     before: Database,
     after: Database,
-    /// Each with whether it is known to have been replaced.
-    pipelines: Vec<(Pipeline, bool)>,
+    pipelines: Vec<(Pipeline, Fate)>,
     /// Of the internal ports that go.
     addressing: Addressing,
 }
@@ -45,7 +52,10 @@ impl Undo {
         for bridge in before.rows("Bridge").filter(|it| !it.get("datapath_id").is_empty()) {
             let is_flushed = after.row("Bridge", bridge.uuid()).map(mode) != Some(mode(bridge));
             if is_flushed || file.flows().iter().any(|flows| flows.bridge == bridge.name()) {
-                pipelines.push((Pipeline::read(bridge.name(), context)?, is_flushed));
+                pipelines.push((
+                    Pipeline::read(bridge.name(), context)?,
+                    if is_flushed { Fate::Emptied } else { Fate::Untouched },
+                ));
             }
         }
         let is_internal = |row: &&Row| row.get("type").as_str() == Some("internal");
@@ -58,8 +68,17 @@ impl Undo {
         Ok(Self { before: before.clone(), after, pipelines, addressing })
     }
 
-    pub fn note_flows_of(&mut self, bridge: &str) {
-        self.pipelines.iter_mut().for_each(|(it, is_replaced)| *is_replaced |= it.bridge == bridge);
+    /// Call after the commit. If that has emptied the bridge, it first gets back what flows rely on.
+    pub fn load(&mut self, flows: &BridgeFlows, context: &Context) -> Result<()> {
+        let own = self.pipelines.iter_mut().find(|it| it.0.bridge == flows.bridge);
+        if let Some((pipeline, Fate::Emptied)) = &own {
+            pipeline.load_groundwork(context)?;
+        }
+        replace_flows(flows, context)?;
+        if let Some((_, fate @ Fate::Untouched)) = own {
+            *fate = Fate::NewFlows;
+        }
+        Ok(())
     }
 
     /// What no undoing could bring back.
@@ -77,7 +96,11 @@ impl Undo {
         let inverse = |now: &_| Ok(Plan { transaction: self.inverse(now), warnings: Vec::new() });
         // Each step may be the one that gives the host back, so all are tried.
         let mut outcomes = vec![commit(&context.rundir, waiting, inverse).map(drop)];
-        outcomes.extend(self.pipelines.iter().filter(|it| it.1).map(|(it, _)| it.load(context)));
+        outcomes.extend(self.pipelines.iter().map(|(pipeline, fate)| match fate {
+            Fate::Untouched => Ok(()),
+            Fate::NewFlows => pipeline.restore_flows(context),
+            Fate::Emptied => pipeline.load(context),
+        }));
         outcomes.push(self.addressing.restore());
         outcomes.into_iter().collect()
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use vswitch_config::RunDir;
+use vswitch_ovsdb::ClientError;
 use vswitch_report::{Finding, Severity, command};
 
 use super::ask;
@@ -46,7 +47,14 @@ fn fetch(options: &Options, rundir: &RunDir) -> Result<Vec<Finding>> {
     let mut daemon = daemon::control(rundir)?;
     let seconds = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|&it| it > 0);
     daemon.set_deadline(seconds.map(|it| Instant::now() + Duration::from_secs(it.into())));
-    ask(&mut daemon, command::CHECK, None)
+    ask(&mut daemon, command::CHECK, None).or_else(|error| match error.downcast_ref() {
+        Some(ClientError::Refused(_)) => {
+            let problem = "the running switch is Open vSwitch, or an older vswitch";
+            let remedy = "See `vswitchctl migrate --dry-run`, or run `systemctl reload vswitch`.";
+            Ok(vec![Finding::new(Severity::Error, "vswitchd", problem, remedy)])
+        }
+        _ => Err(error),
+    })
 }
 
 fn print(findings: &[Finding], out: &mut impl Write) -> Result<()> {

@@ -91,6 +91,9 @@ pub fn run(options: &Options, rundir: &RunDir, out: &mut impl Write) -> Result<(
     if forgotten > 0 && options.last.is_none() {
         print_diagnostic(&format!("{forgotten} older changes are no longer kept"));
     }
+    if all.is_empty() && !options.follow && !options.json {
+        print_diagnostic("no such change since the daemon was last started, reloaded or upgraded");
+    }
     if options.json && !options.follow {
         return print_json(&changes, out);
     }

@@ -16,7 +16,7 @@ use super::input::parse_argument;
 use super::json;
 use super::reply::{flows_in, groups_in};
 use super::switch::Switch;
-use crate::output::{ACCENT, BAD, FAINT, paint, print_json};
+use crate::output::{ACCENT, BAD, FAINT, paint, print_diagnostic, print_json};
 
 const ACTIONS: &str = "actions=";
 
@@ -55,11 +55,25 @@ pub fn flows(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> R
     }
     let mut flows = flows_in(answer.parts);
     if answer.version == V10 {
+        // Such a dump is often saved, to be loaded again.
+        if options.no_stats && options.protocols.is_empty() && uses_meters(switch) {
+            print_diagnostic(
+                "warning: OpenFlow 1.0 cannot show the flows' meters; add -O OpenFlow15",
+            );
+        }
         // `ovs-ofctl` prints Nicira's ages only under a heading.
         flows.iter_mut().for_each(|flow| (flow.idle_age, flow.hard_age) = (None, None));
     }
     flows.sort_by(|left, right| options.sort.compare(left, right));
     print_flows(&flows, names.unwrap_or(&no_names), !options.no_stats, out)
+}
+
+fn uses_meters(switch: &Switch) -> bool {
+    let answer =
+        switch.connect_in(&[V13, V14, V15]).and_then(|mut it| it.ask(&Request::MeterStats(None)));
+    let has_flows =
+        |part: &Reply| matches!(part, Reply::MeterStats(all) if all.iter().any(|it| it.flows > 0));
+    answer.is_ok_and(|(_, parts)| parts.iter().any(has_flows))
 }
 
 pub fn aggregate(switch: &Switch, filter: Option<String>, out: &mut impl Write) -> Result<()> {

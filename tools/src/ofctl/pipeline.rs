@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 
 use anyhow::{Result, bail};
 use vswitch_openflow::Version::{self, V10, V13};
+use vswitch_openflow::message::text::Numbered;
 use vswitch_openflow::message::{
     Change, FlowCommand, FlowEncoding, FlowFlags, FlowMod, FormatRequest, Group, GroupMod, Meter,
     MeterMod, Reply, Request, TlvMapping, TlvMod,
@@ -13,9 +14,11 @@ use vswitch_openflow::message::{
 use vswitch_openflow::text::Names;
 
 use super::connection::Connection;
+use super::input::Input;
 use super::reply::groups_in;
 use super::switch::{NEWEST_FIRST, Switch};
-use super::{Context, table, translate};
+use super::table::key;
+use super::{Context, load, table, translate};
 
 /// How many of the things that a switch refuses are named.
 const MAX_REPORTED: usize = 10;
@@ -102,6 +105,36 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Adds the TLV maps, meters and groups to a bridge that has been emptied.
+    pub fn load_groundwork(&self, context: &Context) -> Result<()> {
+        connect(&Switch::new(&self.bridge, context)?, self.newest)?.order(self.groundwork())
+    }
+
+    /// Changes only the flows that differ, so the others keep their counters and authors.
+    pub fn restore_flows(&self, context: &Context) -> Result<()> {
+        let now = Self::read(&self.bridge, context)?;
+        let [wanted, present] = [self, &now]
+            .map(|it| HashMap::<_, _>::from_iter(it.flows.iter().map(|it| (key(&it.1), it))));
+        let extra = now.flows.iter().filter(|it| !wanted.contains_key(&key(&it.1)));
+        let missing = self.flows.iter().filter(|it| present.get(&key(&it.1)) != Some(it));
+        let (old, new): (Vec<_>, Vec<_>) = missing.cloned().partition(|it| it.0 != self.newest);
+        let deletions = extra.map(|(_, flow)| (self.newest, table::deletion(flow)));
+        // Left to itself, a load gives its lines their meaning in OpenFlow 1.0.
+        for (protocols, flows) in
+            [(Vec::new(), old), (vec![self.newest], new.into_iter().chain(deletions).collect())]
+        {
+            let mut context = Context::plain(&context.rundir);
+            context.options.protocols = protocols;
+            let line = |(_, flow)| Numbered { line: Input::NO_LINE, value: Change::Flow(flow) };
+            if !flows.is_empty() {
+                let (switch, input) =
+                    (Switch::new(&self.bridge, &context)?, Input::argument(String::new())?);
+                load::apply(&switch, input, flows.into_iter().map(line).collect())?;
+            }
+        }
+        Ok(())
+    }
+
     fn speaks(&self, version: Version) -> bool {
         version == self.newest || self.flows.iter().any(|flow| flow.0 == version)
     }
@@ -139,7 +172,6 @@ fn prefer_openflow_10(
     switch: &Switch,
     newest: Version,
 ) -> Result<()> {
-    let key = |flow: &FlowMod| (flow.table(), flow.priority, flow.filter.matches.clone());
     let dump = table::flows(&mut switch.connect_in(&[V10])?)?;
     let twins: HashMap<_, _> = dump.iter().map(table::addition).map(|it| (key(&it), it)).collect();
     let text =

@@ -7,6 +7,7 @@ use vswitch_openflow::Version::{self, V10};
 use vswitch_openflow::message::{
     FlowCommand, FlowEncoding, FlowFilter, FlowMod, FlowStats, FormatRequest, Request,
 };
+use vswitch_openflow::{Match, TableId};
 
 use super::connection::Connection;
 use super::reply::flows_in;
@@ -60,6 +61,11 @@ pub fn addition(flow: &FlowStats) -> FlowMod {
         flags,
         actions: flow.actions.clone(),
     }
+}
+
+/// What tells a flow from the others of its bridge.
+pub fn key(flow: &FlowMod) -> (TableId, u16, Match) {
+    (flow.table(), flow.priority, flow.filter.matches.clone())
 }
 
 /// What deletes the flow that `addition` makes, and no other.

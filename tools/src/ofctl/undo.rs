@@ -27,11 +27,10 @@ impl Snapshot {
         }
         let flows = table::flows(&mut connection)?;
         let flows = flows.iter().map(table::addition);
-        let key = |flow: &FlowMod| (flow.table(), flow.priority, flow.filter.matches.clone());
         let groups = groups_in(connection.ask(&Request::Groups(None))?.1);
         Ok(Self {
             connection,
-            flows: flows.map(|flow| (key(&flow), flow)).collect(),
+            flows: flows.map(|flow| (table::key(&flow), flow)).collect(),
             groups: groups.into_iter().map(|group| (group.id, group)).collect(),
         })
     }

@@ -132,3 +132,20 @@ fn flows_that_wait_for_a_port_are_an_error_until_it_comes() {
     pod.await_ping("10.0.0.2");
     wait_until("health", || outcome(&switch, "vswitchctl check").0 == 0);
 }
+
+#[test]
+fn a_running_bridges_flows_can_move_into_the_file() {
+    require!();
+    let switch = Switch::start();
+    switch.sh("vswitchctl add-br br0; vswitchctl add-meter br0 meter=1,kbps,bands=type=drop,rate=9
+               vswitchctl add-flow br0 ip,actions=meter:1,normal");
+    assert!(
+        outcome(&switch, "vswitchctl dump-flows --no-stats br0").1.contains("add -O OpenFlow15")
+    );
+    let dump = || switch.sh("vswitchctl dump-flows -O OpenFlow15 --no-stats br0 | sort");
+    let flows = dump();
+    switch.write("host.toml", &format!("[bridge.br0]\nflows = {flows:?}"));
+    // The bridge becomes secure, which deletes its meters.
+    switch.sh("vswitchctl apply host.toml");
+    assert_eq!(dump(), flows);
+}

@@ -112,3 +112,17 @@ fn a_change_that_could_not_be_undone_is_refused() {
     assert!(status == 1 && complaint.contains("over stands on br0"), "{complaint}");
     assert_eq!(switch.sh("vswitchctl list-br"), "br0");
 }
+
+#[test]
+fn flows_that_the_change_kept_keep_their_authors() {
+    require!();
+    let (switch, _neighbour) = managed_over_its_bridge();
+    switch.sh("ovs-ofctl add-flow br0 priority=9,in_port=eth0,sctp,actions=drop");
+    switch.write(
+        "new.toml",
+        &FILE
+            .replace("fail_mode = 'secure'", "flows = 'priority=9,in_port=eth0,sctp,actions=drop'"),
+    );
+    switch.sh("vswitchctl apply --confirm-within 60 new.toml; vswitchctl confirm --undo");
+    assert_eq!(switch.sh("vswitchctl history sctp | wc -l"), "1");
+}

@@ -46,7 +46,7 @@ fn ignored(Remark { table, name, text, .. }: Remark) -> Finding {
         Warning,
         subject,
         text,
-        "The setting has no effect. Remove it, unless it is only misspelt.",
+        "The setting has no effect. Correct its spelling, or take it away with `vswitchctl remove` or `clear`.",
     )
 }
 
