@@ -26,6 +26,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 use vswitch_openflow::{Action, layout};
 
 pub(crate) use self::scan::{Cursor, Scope};
@@ -116,7 +117,6 @@ impl Classifier {
         mut clause: impl FnMut(&'a Rule),
     ) -> Option<&'a Arc<Rule>> {
         let mut best: Option<&Arc<Rule>> = None;
-        let mut scratch = Flow::ZERO.0;
         for subtable in self.by_rank.values().map(|&index| &self.subtables[index]) {
             let wins = move |priority| best.is_none_or(|best| priority > best.priority);
             if !wins(subtable.best_priority) {
@@ -126,10 +126,9 @@ impl Classifier {
                 continue;
             }
             let masked = |&(word, mask): &(u8, u64)| flow.0[usize::from(word)] & mask;
-            let values = &mut scratch[..subtable.mask.len()];
-            values.iter_mut().zip(&subtable.mask).for_each(|(value, term)| *value = masked(term));
-            let Some(place) = subtable.probe(values, consulted) else { continue };
-            let chain = subtable.rules.chain(place, values);
+            let values: SmallVec<[u64; 16]> = subtable.mask.iter().map(masked).collect();
+            let Some(place) = subtable.probe(&values, consulted) else { continue };
+            let chain = subtable.rules.chain(place, &values);
             for rule in chain.take_while(|r| wins(r.priority)).filter(|r| r.is_visible(version)) {
                 if !rule.is_conjunctive() {
                     best = Some(rule);

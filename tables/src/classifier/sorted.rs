@@ -76,7 +76,8 @@ impl Sorted {
 
     /// The rules from `place` on that have `values`.
     pub fn chain(&self, place: Gap, values: &[u64]) -> impl Iterator<Item = &Arc<Rule>> {
-        self.after(place).map_while(move |(theirs, rule)| (theirs == values).then_some(rule))
+        // `==` would call `memcmp`, which is slow for the few words, or none, that a mask has.
+        self.after(place).map_while(move |(theirs, rule)| theirs.iter().eq(values).then_some(rule))
     }
 
     pub fn insert(&mut self, values: &[u64], rule: Arc<Rule>) {
