@@ -26,13 +26,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use slab::Slab;
-use smallvec::SmallVec;
 use vswitch_openflow::{Action, layout};
 
 pub(crate) use self::scan::{Cursor, Scope};
 pub(crate) use self::subtable::Rank;
 use self::subtable::Subtable;
-use crate::pattern::{Flow, Mask, Pattern};
+use crate::pattern::{Flow, Mask, Pattern, Values};
 use crate::rule::{Rule, TablesVersion};
 
 #[derive(Debug, Default)]
@@ -126,7 +125,7 @@ impl Classifier {
                 continue;
             }
             let masked = |&(word, mask): &(u8, u64)| flow.0[usize::from(word)] & mask;
-            let values: SmallVec<[u64; 16]> = subtable.mask.iter().map(masked).collect();
+            let values: Values = subtable.mask.iter().map(masked).collect();
             let Some(place) = subtable.probe(&values, consulted) else { continue };
             let chain = subtable.rules.chain(place, &values);
             for rule in chain.take_while(|r| wins(r.priority)).filter(|r| r.is_visible(version)) {
