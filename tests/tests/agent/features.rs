@@ -64,10 +64,11 @@ fn traffic_control_mirrors_to_a_tunnel_and_redirects_through_a_device() {
     let options = [["remote_ip", "192.0.2.2"], ["key", "7"], ["dst_port", "14789"]];
     let tunnel = node.add_port("vxlan-1", json!({"type": "vxlan", "options": ["map", options]}));
     let [target, _] = ["target", "return"].map(|name| node.add_internal_port(name));
+    // Flooding stops first, or `engine` may learn that the server is behind `target`.
     node.switch.sh("ip link add name engine up type bridge
          for port in target return; do
-             ip link set $port master engine up
              ovs-ofctl -O OpenFlow10 mod-port br-int $port no-flood
+             ip link set $port master engine up
          done
          ovs-ofctl -O OpenFlow10 mod-port br-int vxlan-1 no-flood");
     node.of.commit_flows(&format!(
