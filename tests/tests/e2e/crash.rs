@@ -5,13 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use vswitch_tests::{
-    Connection, Host, Switch, TcpServer, Udp, assert_connected, noise, require, rounds,
+    Connection, Host, Switch, TcpServer, Udp, assert_connected, noise, require, rounds, wait_until,
 };
 
 use crate::two_pods;
 
 pub const SERVICE: &str = "10.0.0.100:80";
 /// Only a SYN opens a connection, and only one whose mark and label are right gets an answer.
+/// A repeated SYN is still new, but comes to table 1 translated, so it has a flow of its own.
 pub const LOAD_BALANCER: &str = "
     priority=0,actions=drop
     priority=1,ipv6,actions=normal
@@ -20,6 +21,8 @@ pub const LOAD_BALANCER: &str = "
     table=1,ct_state=+trk+new,tcp,tcp_flags=+syn-ack,nw_dst=10.0.0.100,tp_dst=80,\
         actions=ct(commit,zone=1,nat(dst=10.0.0.2:8080),\
         exec(set_field:7->ct_mark,set_field:0x90000000000000008->ct_label)),pod-b
+    table=1,ct_state=+trk+new+dnat,ct_mark=7,ct_label=0x90000000000000008,tcp,tcp_flags=+syn-ack,\
+        actions=pod-b
     table=1,ct_state=+trk+est,ct_mark=7,ct_label=0x90000000000000008,actions=normal";
 
 pub fn route_to_service(client: &Host, backend: &Host) {
@@ -116,6 +119,27 @@ fn sigkill_loses_no_flow_that_was_acknowledged_and_no_connection() {
     println!(
         "{rounds} rounds: none of {changes} changes was lost, nor a connection in {checked} checks"
     );
+}
+
+#[test]
+fn a_connection_whose_syn_was_committed_and_lost_opens_after_a_crash() {
+    require!();
+    let (mut switch, a, b) = two_pods("");
+    switch.add_flows("br0", LOAD_BALANCER);
+    route_to_service(&a, &b);
+    let _server = TcpServer::start(&b, 8080);
+    switch.sh("ovs-ofctl mod-port br0 pod-b no-forward");
+    thread::scope(|scope| {
+        let opener = scope.spawn(|| Connection::open(&a, SERVICE));
+        wait_until("the SYN to be committed", || {
+            switch.sh("ovs-appctl dpctl/dump-conntrack").contains("mark=7")
+        });
+        switch.kill();
+        switch.resume("vswitchd");
+        switch.daemon().await_log("restored 1 connection");
+        switch.sh("ovs-ofctl mod-port br0 pod-b forward");
+        opener.join().unwrap().echo(100);
+    });
 }
 
 #[test]
